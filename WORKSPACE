@@ -1,0 +1,7 @@
+workspace(name = "sednn")
+
+load("//tools/bazel:deps.bzl", "sednn_deps", "sednn_offline_shims")
+
+sednn_offline_shims()
+
+sednn_deps()

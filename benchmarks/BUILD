@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel:cuda.bzl", "NEEDS_CUDA")
+
+cc_binary(
+    name = "libsednn_bridge.so",
+    srcs = ["bridge.cc"],
+    # PyTorch has its own CUDA runtime and protobuf: export nothing but the bridge.
+    linkopts = ["-Wl,--version-script=$(location bridge.lds)"],
+    linkshared = True,
+    target_compatible_with = NEEDS_CUDA,
+    deps = [
+        "bridge.lds",
+        "//:sednn",
+    ],
+)

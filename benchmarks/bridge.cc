@@ -1,0 +1,70 @@
+// Lets the benchmark run sednn in PyTorch's process, on its tensors and stream,
+// so that both can be timed in interleaved rounds. See bridge.py.
+#include <map>
+#include <string>
+
+#include "cuda/runtime/cuda_platform.h"
+#include "dnn/dnn_support.h"
+#include "dnn/io/text.h"
+#include "support/status.h"
+
+namespace sednn {
+
+struct Bridge {
+  absl::Status Record(const char* text, void* native_stream) {
+    ASSIGN_OR_RETURN(StreamExecutor* const executor,
+                     gpu::GetCudaPlatform().ExecutorForDevice(0));
+    RETURN_IF_ERROR(executor->DnnStatus());
+    ASSIGN_OR_RETURN(stream, executor->WrapStream(native_stream));
+    ASSIGN_OR_RETURN(const Graph graph, ParseGraph(text));
+    std::vector<DeviceAddressBase> weights;
+    std::vector<DeviceAddressBase> operands;
+    for (const Port& port : graph.ports()) {
+      (port.role == Role::kWeight ? weights : operands)
+          .push_back(tensors[port.name]);
+    }
+    ASSIGN_OR_RETURN(Executable executable, executor->AsDnn()->Compile(graph));
+    ASSIGN_OR_RETURN(executable, executable.Bind(*stream, weights));
+    ASSIGN_OR_RETURN(workspace,
+                     ExecutorAllocator(*executor)(executable.workspace_size()));
+    ASSIGN_OR_RETURN(
+        commands, executor->CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
+    RETURN_IF_ERROR(
+        executable.Record(*commands, operands, workspace.address()).status());
+    message = executable.Explain();
+    return commands->Finalize();
+  }
+
+  bool Report(const absl::Status& status) {
+    if (!status.ok()) message = status.ToString();
+    return status.ok();
+  }
+
+  std::map<std::string, DeviceAddressBase> tensors;
+  std::string message;  // The last error, or else the explanation.
+  std::unique_ptr<Stream> stream;
+  DeviceBuffer workspace;
+  std::unique_ptr<CommandBuffer> commands;
+};
+
+extern "C" {
+
+Bridge* BridgeCreate() { return new Bridge; }
+void BridgeDestroy(Bridge* bridge) { delete bridge; }
+const char* BridgeMessage(Bridge* bridge) { return bridge->message.c_str(); }
+
+void BridgeAddTensor(Bridge* bridge, const char* name, void* data,
+                     size_t size) {
+  bridge->tensors[name] = DeviceAddressBase(data, size);
+}
+
+bool BridgeRecord(Bridge* bridge, const char* graph, void* stream) {
+  return bridge->Report(bridge->Record(graph, stream));
+}
+
+bool BridgeReplay(Bridge* bridge) {
+  return bridge->Report(bridge->commands->Submit(*bridge->stream));
+}
+
+}  // extern "C"
+}  // namespace sednn

@@ -1,0 +1,110 @@
+"""Times forward passes beside PyTorch, each as a replay of one CUDA graph."""
+
+import argparse
+import json
+import pathlib
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from benchmarks.bridge import Recorded
+from benchmarks.workloads import WORKLOADS, Workload
+
+ROUNDS = 60
+TOLERANCE = 3e-2  # Relative L2 error of bf16 against f32, through a whole model.
+
+
+def capture(
+    peer: Callable[[], torch.Tensor],
+) -> tuple[Callable[[], None], torch.Tensor]:
+    for _ in range(3):  # Compiles and tunes.
+        peer()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = peer()
+    return graph.replay, output
+
+
+def time_interleaved(runs: Mapping[str, Callable[[], None]]) -> dict[str, list[float]]:
+    """Microseconds per run. Each starts with a flushed L2 cache."""
+    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    names = list(runs)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(ROUNDS):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            flush.zero_()
+            torch.cuda._sleep(1_000_000)  # Keeps the host's launch out of the time.
+            start.record()
+            runs[name]()
+            stop.record()
+            stop.synchronize()
+            samples[name].append(start.elapsed_time(stop) * 1000)
+    return samples
+
+
+def measure(workload: Workload) -> dict[str, Any]:
+    expected = workload.expected
+    output = torch.full(expected.shape, torch.nan, dtype=torch.bfloat16, device="cuda")
+    began = time.monotonic()
+    ours = Recorded(workload.graph, {**workload.inputs, workload.output: output})
+    compile_seconds = time.monotonic() - began
+    contenders = {name: capture(peer) for name, peer in workload.peers.items()}
+    contenders["sednn"] = (ours, output)
+
+    errors = {}
+    for name, (run, result) in contenders.items():
+        run()
+        errors[name] = float((result.float() - expected).norm() / expected.norm())
+        if not errors[name] < TOLERANCE:
+            raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
+
+    samples = time_interleaved({name: run for name, (run, _) in contenders.items()})
+    medians = {name: statistics.median(times) for name, times in samples.items()}
+    pieces = ours.explain()
+    ours.close()
+    return {
+        "ratio": min(medians[name] for name in workload.peers) / medians["sednn"],
+        "microseconds": medians,
+        "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
+        "relative_error": errors,
+        "compile_seconds": compile_seconds,
+        "pieces": pieces.splitlines(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--json", type=pathlib.Path, help="a file for all the figures")
+    flags = parser.parse_args()
+
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    setup = {
+        "gpu": torch.cuda.get_device_name(),
+        "pytorch": torch.__version__,
+        "cudnn": torch.backends.cudnn.version(),
+    }
+    print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
+    results = {}
+    for name in flags.workloads or WORKLOADS:
+        result = results[name] = measure(WORKLOADS[name]())
+        times = ", ".join(
+            f"{who} {us:.1f}" for who, us in result["microseconds"].items()
+        )
+        print(
+            f"{name:14} {result['ratio']:.3f} of the fastest peer; us: {times}",
+            flush=True,
+        )
+        if flags.json:
+            flags.json.write_text(json.dumps({**setup, "results": results}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

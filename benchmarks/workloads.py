@@ -1,0 +1,184 @@
+"""Each workload as a sednn graph, and as PyTorch runs it at its best."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch.fx.experimental.optimization import fuse
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from examples import generate
+
+Tensors = Mapping[str, torch.Tensor]
+
+
+@dataclasses.dataclass
+class Workload:
+    graph: str
+    inputs: Tensors
+    output: str
+    expected: torch.Tensor  # Computed in f32.
+    peers: Mapping[str, Callable[[], torch.Tensor]]
+
+
+def normal(*dims: int, scale: float = 1.0) -> torch.Tensor:
+    return (torch.randn(dims, device="cuda") * scale).bfloat16()
+
+
+def attend(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, backend: SDPBackend
+) -> torch.Tensor:
+    grouped = q.dtype != torch.float32  # The f32 backend lacks grouped heads.
+    if not grouped:
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    with sdpa_kernel(backend):
+        return F.scaled_dot_product_attention(
+            q, k, v, is_causal=True, enable_gqa=grouped
+        )
+
+
+def attention() -> Workload:
+    q = normal(2, 32, 8192, 128)
+    k, v = normal(2, 8, 8192, 128), normal(2, 8, 8192, 128)
+    return Workload(
+        graph="""
+            input q: bf16[2,32,8192,128]
+            input k: bf16[2,8,8192,128]
+            input v: bf16[2,8,8192,128]
+            output o = attention(q, k, v, causal=true)""",
+        inputs={"q": q, "k": k, "v": v},
+        output="o",
+        expected=attend(
+            q.float(), k.float(), v.float(), SDPBackend.EFFICIENT_ATTENTION
+        ),
+        peers={
+            "cuDNN": lambda: attend(q, k, v, SDPBackend.CUDNN_ATTENTION),
+            "flash": lambda: attend(q, k, v, SDPBackend.FLASH_ATTENTION),
+        },
+    )
+
+
+def matmul() -> Workload:
+    x, w, bias = normal(8192, 1024), normal(4096, 1024, scale=1 / 32), normal(4096)
+
+    def layer(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        return F.gelu(F.linear(x, w, bias), approximate="tanh")
+
+    compiled = torch.compile(layer)
+    return Workload(
+        graph="""
+            input x: bf16[8192,1024]
+            weight w: bf16[4096,1024]
+            weight bias: bf16[4096]
+            p = matmul(x, transpose(w, order=[1,0]))
+            output y = gelu_approx_tanh(add(p, bias))""",
+        inputs={"x": x, "w": w, "bias": bias},
+        output="y",
+        expected=layer(x.float(), w.float(), bias.float()),
+        peers={
+            "eager": lambda: layer(x, w, bias),
+            "cuBLASLt epilogue": lambda: torch._addmm_activation(
+                bias, x, w.T, use_gelu=True
+            ),
+            "torch.compile": lambda: compiled(x, w, bias),
+        },
+    )
+
+
+def resnet50(batch: int) -> Workload:
+    """PyTorch gets channels-last tensors, and its batch norms folded."""
+    model = torchvision.models.resnet50().cuda().eval()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.weight.uniform_(0.5, 1.0)
+            module.bias.uniform_(-0.2, 0.2)
+        elif isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
+            module.bfloat16().float()  # Everyone starts from the same bits.
+    image = normal(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    folded = fuse(copy.deepcopy(model)).to(
+        torch.bfloat16, memory_format=torch.channels_last
+    )
+    compiled = torch.compile(folded, dynamic=False, options={"freezing": True})
+    weights = {
+        name: tensor.bfloat16() if tensor.dim() > 1 or name == "fc.bias" else tensor
+        for name, tensor in model.state_dict().items()
+    }
+    return Workload(
+        graph=generate.resnet(50, batch, "bf16", channels_last=True),
+        inputs={"image": image, **weights},
+        output="logits",
+        expected=model(image.float()),
+        peers={
+            "eager": lambda: folded(image),
+            "torch.compile": lambda: compiled(image),
+        },
+    )
+
+
+def decoder_block(t: Tensors, backend: SDPBackend) -> torch.Tensor:
+    def norm(name: str, x: torch.Tensor) -> torch.Tensor:
+        return F.rms_norm(x, x.shape[-1:], t[f"{name}.weight"], 1e-5)
+
+    def project(name: str, x: torch.Tensor) -> torch.Tensor:
+        return F.linear(x, t[f"{name}_proj.weight"])
+
+    def rotate(x: torch.Tensor) -> torch.Tensor:
+        return x * t["cos"] + torch.cat((-x[..., 64:], x[..., :64]), -1) * t["sin"]
+
+    h = norm("input_layernorm", t["x"])
+    q, k, v = (
+        project(f"self_attn.{name}", h).unflatten(-1, (-1, 128)).transpose(1, 2)
+        for name in "qkv"
+    )
+    o = attend(rotate(q), rotate(k), v, backend).transpose(1, 2).flatten(2)
+    x = t["x"] + project("self_attn.o", o)
+    h = norm("post_attention_layernorm", x)
+    return x + project(
+        "mlp.down", F.silu(project("mlp.gate", h)) * project("mlp.up", h)
+    )
+
+
+def llama_block() -> Workload:
+    frequencies = 5e5 ** (-torch.arange(0, 128, 2, device="cuda") / 128)
+    angles = torch.outer(torch.arange(4096.0, device="cuda"), frequencies).repeat(1, 2)
+    t = {
+        "x": normal(2, 4096, 4096),
+        "cos": angles.cos().bfloat16(),
+        "sin": angles.sin().bfloat16(),
+    }
+    for name in ("input_layernorm", "post_attention_layernorm"):
+        t[f"{name}.weight"] = 1 + normal(4096, scale=0.1)
+    for name, rows, columns in (
+        ("self_attn.q", 4096, 4096),
+        ("self_attn.k", 1024, 4096),
+        ("self_attn.v", 1024, 4096),
+        ("self_attn.o", 4096, 4096),
+        ("mlp.gate", 14336, 4096),
+        ("mlp.up", 14336, 4096),
+        ("mlp.down", 4096, 14336),
+    ):
+        t[f"{name}_proj.weight"] = normal(rows, columns, scale=columns**-0.5)
+    compiled = torch.compile(decoder_block)
+    wide = {name: tensor.float() for name, tensor in t.items()}
+    return Workload(
+        graph=generate.llama_block(2, "bf16"),
+        inputs=t,
+        output="y",
+        expected=decoder_block(wide, SDPBackend.EFFICIENT_ATTENTION),
+        peers={
+            "eager": lambda: decoder_block(t, SDPBackend.CUDNN_ATTENTION),
+            "torch.compile": lambda: compiled(t, SDPBackend.CUDNN_ATTENTION),
+        },
+    )
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "attention": attention,
+    "matmul": matmul,
+    "resnet50_b1": lambda: resnet50(1),
+    "resnet50_b128": lambda: resnet50(128),
+    "llama_block": llama_block,
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "dnn/compiler/options.h"
+
+namespace sednn::cli {
+
+// What the command line holds. Each command reads its own part.
+struct Flags {
+  std::string graph;
+  std::string device = "auto";
+  std::vector<std::string> inputs;
+  std::string output;
+  std::optional<std::string> cache;
+  std::optional<Tuning> tuning;
+  bool deterministic = false;
+  bool no_tf32 = false;
+  bool check = false;
+  bool json = false;
+  bool dot = false;
+};
+
+absl::Status Run(const Flags& flags);
+absl::Status Explain(const Flags& flags);
+absl::Status Compile(const Flags& flags);
+absl::Status ListDevices(const Flags& flags);
+
+}  // namespace sednn::cli

@@ -1,0 +1,124 @@
+#include "cli/device.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "stream_executor/host/host_platform.h"
+#include "support/file.h"
+#include "support/status.h"
+
+#ifdef SEDNN_HAS_CUDA
+#include "cuda/cuda_dnn.h"
+#include "cuda/runtime/cuda_platform.h"
+#include "cuda/runtime/gpu_descriptions.h"
+#endif
+
+namespace sednn::cli {
+namespace {
+
+absl::StatusOr<Device> OpenPresent(std::string_view name, Platform& platform,
+                                   int ordinal) {
+  ASSIGN_OR_RETURN(StreamExecutor* const executor,
+                   platform.ExecutorForDevice(ordinal));
+  RETURN_IF_ERROR(executor->DnnStatus());
+  return Device{
+      absl::StrCat(name, " (", executor->GetDeviceDescription().name, ")"),
+      executor->AsDnn()};
+}
+
+#ifdef SEDNN_HAS_CUDA
+
+Platform* GpuPlatform() { return &gpu::GetCudaPlatform(); }
+
+absl::StatusOr<Device> OpenDescribed(const std::string& name) {
+  Device device;
+  DeviceDescription description;
+  if (const gpu::KnownGpu* known = gpu::FindKnownGpu(name)) {
+    description = known->description;
+    if (!known->measured) {
+      device.notes.emplace_back("This GPU's figures come from its data sheet.");
+    }
+  } else if (const auto file = ReadFile(name); file.ok()) {
+    ASSIGN_OR_RETURN(description, WithContext(name, gpu::GpuFromJson(*file)));
+  } else {
+    return Invalid(
+        "--device %s is not auto, cpu, cuda:N, a100, h100, h200, b200 or a "
+        "readable file",
+        name);
+  }
+  device.notes.emplace_back(
+      "A described GPU is offered fewer plans than a real one, and none is "
+      "timed.");
+  device.label = absl::StrCat(description.name, " (described)");
+  device.described = std::make_unique<gpu::CudnnSupport>(description);
+  device.dnn = device.described.get();
+  RETURN_IF_ERROR(device.dnn->Init());
+  return device;
+}
+
+std::string GpuJson(const DeviceDescription& gpu) { return gpu::ToJson(gpu); }
+
+#else
+
+Platform* GpuPlatform() { return nullptr; }
+
+absl::StatusOr<Device> OpenDescribed(const std::string& name) {
+  return Invalid("--device %s: %s, so it takes only auto and cpu", name,
+                 WhyNoGpu());
+}
+
+std::string GpuJson(const DeviceDescription&) { return ""; }
+
+#endif
+
+int GpuCount() {
+  return GpuPlatform() ? GpuPlatform()->VisibleDeviceCount() : 0;
+}
+
+}  // namespace
+
+std::string_view WhyNoGpu() {
+  return GpuPlatform() ? "no NVIDIA driver or GPU was found"
+                       : "this build has no CUDA backend";
+}
+
+absl::StatusOr<Device> Device::Open(const std::string& name) {
+  std::string plain = absl::AsciiStrToLower(name);
+  if (plain == "auto") plain = GpuCount() > 0 ? "cuda:0" : "cpu";
+  if (plain == "cuda") plain = "cuda:0";
+  if (plain == "cpu") return OpenPresent(plain, host::GetHostPlatform(), 0);
+  if (!plain.starts_with("cuda:")) return OpenDescribed(name);
+  int ordinal = 0;
+  if (!absl::SimpleAtoi(absl::StripPrefix(plain, "cuda:"), &ordinal) ||
+      ordinal < 0 || ordinal >= GpuCount()) {
+    return Invalid("--device %s: %s", name,
+                   GpuCount() == 0 ? WhyNoGpu() : "see `sednn devices`");
+  }
+  return OpenPresent(plain, *GpuPlatform(), ordinal);
+}
+
+std::vector<std::pair<std::string, DeviceDescription>> PresentDevices() {
+  std::vector<std::pair<std::string, DeviceDescription>> devices;
+  const auto add = [&](std::string name, const Platform& platform,
+                       int ordinal) {
+    if (auto description = platform.DescriptionForDevice(ordinal);
+        description.ok()) {
+      devices.emplace_back(std::move(name), *std::move(description));
+    }
+  };
+  add("cpu", host::GetHostPlatform(), 0);
+  for (int i = 0; i < GpuCount(); ++i) {
+    add(absl::StrCat("cuda:", i), *GpuPlatform(), i);
+  }
+  return devices;
+}
+
+absl::StatusOr<std::string> DescriptionFile(const Device& device) {
+  const DeviceDescription& description = device.dnn->target().device;
+  if (description.compute_capability == 0) {
+    return Invalid("only a GPU can be described, not %s", device.label);
+  }
+  return GpuJson(description);
+}
+
+}  // namespace sednn::cli

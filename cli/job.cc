@@ -1,0 +1,127 @@
+#include "cli/job.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "absl/time/clock.h"
+#include "dnn/compiler/serialization.h"
+#include "dnn/io/graph_proto.h"
+#include "support/file.h"
+#include "support/status.h"
+
+namespace sednn::cli {
+namespace {
+
+void ShowProgress(int done, int total) {
+  std::cerr << "\r\x1b[K";
+  if (done < total)
+    std::cerr << "Tuning: " << done << " of " << total << " pieces";
+}
+
+}  // namespace
+
+absl::Status AsBadInput(const absl::Status& status) {
+  return status.ok() ? status : absl::InvalidArgumentError(status.message());
+}
+
+absl::StatusOr<std::string> ReadInput(const std::string& path) {
+  absl::StatusOr<std::string> contents = ReadFile(path);
+  RETURN_IF_ERROR(AsBadInput(contents.status()));
+  return contents;
+}
+
+absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
+  Job job;
+  ASSIGN_OR_RETURN(const std::string contents, ReadInput(flags.graph));
+  const bool compiled = LooksLikeExecutable(contents);
+  if (!compiled) {
+    ASSIGN_OR_RETURN(job.graph_, WithContext(flags.graph, ReadGraph(contents)));
+  } else if (flags.tuning || flags.cache || flags.deterministic ||
+             flags.no_tf32) {
+    return Invalid(
+        "%s is compiled already, so --tune, --cache, --deterministic and "
+        "--no-tf32 do not apply",
+        flags.graph);
+  }
+  ASSIGN_OR_RETURN(job.device_, Device::Open(flags.device));
+  if (flags.tuning.value_or(Tuning::kOff) != Tuning::kOff &&
+      (flags.deterministic || job.device_.described)) {
+    return Invalid("--tune needs a real device, and excludes --deterministic");
+  }
+  job.options_ = {.tuning = flags.tuning.value_or(default_tuning),
+                  .deterministic = flags.deterministic,
+                  .allow_tf32 = !flags.no_tf32,
+                  .cache_directory = flags.cache};
+  if (isatty(STDERR_FILENO) != 0) job.options_.progress = ShowProgress;
+  if (!compiled) return job;
+
+  const absl::Time start = absl::Now();
+  const absl::StatusOr<Executable> loaded =
+      WithContext(flags.graph, job.device_.dnn->Load(contents));
+  if (absl::IsFailedPrecondition(loaded.status())) {
+    return AsBadInput(loaded.status());
+  }
+  RETURN_IF_ERROR(loaded.status());
+  job.compile_seconds_ = absl::ToDoubleSeconds(absl::Now() - start);
+  job.graph_ = loaded->graph();
+  job.loaded_ = *loaded;
+  return job;
+}
+
+absl::StatusOr<Executable> Job::Compile() {
+  if (loaded_) return *loaded_;
+  const absl::Time start = absl::Now();
+  absl::StatusOr<Executable> executable =
+      device_.dnn->Compile(graph_, options_);
+  compile_seconds_ = absl::ToDoubleSeconds(absl::Now() - start);
+  return executable;
+}
+
+Json Job::Summary(const Executable& executable) const {
+  return {{"device", device_.label},
+          {"notes", device_.notes},
+          {"compile_seconds", compile_seconds_},
+          {"candidates_timed", executable.candidates_timed()},
+          {"cache_hits", executable.cache_hits()},
+          {"workspace_bytes", executable.workspace_size()}};
+}
+
+std::string Job::SummaryText(const Executable& executable) const {
+  std::string text = absl::StrFormat(
+      "%s for %s in %.2f s: %d candidates timed, %d cache hits, %.1f MiB of "
+      "workspace.\n",
+      loaded_ ? "Loaded" : "Compiled", device_.label, compile_seconds_,
+      executable.candidates_timed(), executable.cache_hits(),
+      static_cast<double>(executable.workspace_size()) / (1 << 20));
+  for (const std::string& note : device_.notes)
+    absl::StrAppend(&text, note, "\n");
+  return text;
+}
+
+Json ToJson(const std::vector<PieceReport>& pieces) {
+  Json list = Json::array();
+  for (const PieceReport& piece : pieces) {
+    Json declined = Json::array();
+    for (const auto& [engine, reason] : piece.declined) {
+      declined.push_back({{"engine", engine}, {"reason", reason}});
+    }
+    list.push_back({{"name", piece.name},
+                    {"ops", piece.ops},
+                    {"engine", piece.plan.engine},
+                    {"plan", piece.plan.ToString()},
+                    {"checked", piece.checked},
+                    {"at_bind", piece.at_bind},
+                    {"microseconds",
+                     piece.microseconds ? Json(*piece.microseconds) : Json()},
+                    {"roofline_microseconds", piece.roofline_microseconds},
+                    {"declined", std::move(declined)}});
+  }
+  return list;
+}
+
+void Print(const Json& json) {
+  std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
+}
+
+}  // namespace sednn::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cli/commands.h"
+#include "cli/device.h"
+#include "nlohmann/json.hpp"
+
+namespace sednn::cli {
+
+using Json = nlohmann::ordered_json;
+
+// A graph or executable that was read from a file, and the device to run it on.
+class Job {
+ public:
+  static absl::StatusOr<Job> Open(const Flags& flags, Tuning default_tuning);
+
+  const Device& device() const { return device_; }
+  const Graph& graph() const { return graph_; }
+  const CompileOptions& options() const { return options_; }
+
+  // Compiles the graph, unless the file was an executable.
+  absl::StatusOr<Executable> Compile();
+  double compile_seconds() const { return compile_seconds_; }
+
+  // The fields that the JSON of all commands shares.
+  Json Summary(const Executable& executable) const;
+  // The same, and the device's notes, as lines of text.
+  std::string SummaryText(const Executable& executable) const;
+
+ private:
+  Device device_;
+  Graph graph_;
+  CompileOptions options_;
+  std::optional<Executable> loaded_;
+  double compile_seconds_ = 0;
+};
+
+Json ToJson(const std::vector<PieceReport>& pieces);
+void Print(const Json& json);
+
+// Marks a failure to read or write what the user named as the user's error.
+absl::Status AsBadInput(const absl::Status& status);
+absl::StatusOr<std::string> ReadInput(const std::string& path);
+
+}  // namespace sednn::cli

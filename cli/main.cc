@@ -1,0 +1,107 @@
+#include <iostream>
+#include <map>
+#include <new>
+
+#include "CLI/CLI.hpp"
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "cli/commands.h"
+
+namespace sednn::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+int ExitStatus(const absl::Status& status) {
+  if (status.ok()) return 0;
+  std::cerr << "sednn: " << status.message() << "\n";
+  return absl::IsInvalidArgument(status) ? kBadInput : kFailure;
+}
+
+void AddCompileFlags(CLI::App& command, std::string_view devices,
+                     Flags& flags) {
+  const std::map<std::string, Tuning> efforts = {{"off", Tuning::kOff},
+                                                 {"default", Tuning::kDefault},
+                                                 {"full", Tuning::kFull}};
+  command
+      .add_option("GRAPH", flags.graph,
+                  "A graph (text, JSON or binary) or a compiled .sednn file")
+      ->required();
+  command.add_option("--device", flags.device, std::string(devices));
+  command
+      .add_option_function<std::string>(
+          "--tune",
+          [&flags, efforts](const std::string& name) {
+            flags.tuning = efforts.at(name);
+          },
+          "How many plans to time")
+      ->transform(CLI::IsMember(efforts, CLI::ignore_case));
+  command.add_option("--cache", flags.cache,
+                     "Folder of tuning results; \"\" for none");
+  command.add_flag("--deterministic", flags.deterministic,
+                   "Give the same bits in every run; choose plans by rule");
+  command.add_flag("--no-tf32", flags.no_tf32, "Keep f32 products in full f32");
+}
+
+int Main(int argc, char** argv) {
+  constexpr std::string_view kPresent = "auto, cpu or cuda:N";
+  constexpr std::string_view kAny =
+      "auto, cpu, cuda:N, a100, h100, h200, b200, or a file from `devices`";
+  Flags flags;
+  CLI::App app("Compiles, tunes and runs neural network graphs.", "sednn");
+  app.require_subcommand(1);
+
+  CLI::App& run =
+      *app.add_subcommand("run", "Compile, tune, record and replay");
+  AddCompileFlags(run, kPresent, flags);
+  run.add_option("--inputs", flags.inputs,
+                 "A safetensors file of inputs and weights; may be repeated")
+      ->allow_extra_args(false);
+  run.add_option("--outputs", flags.output, "A safetensors file to write");
+  run.add_flag("--check", flags.check, "Compare with an independent result");
+  run.add_flag("--json", flags.json, "Print one JSON object");
+
+  CLI::App& explain =
+      *app.add_subcommand("explain", "Say who runs each piece, and why");
+  AddCompileFlags(explain, kAny, flags);
+  explain.add_flag("--dot", flags.dot, "Print the pieces for Graphviz")
+      ->excludes(
+          explain.add_flag("--json", flags.json, "Print one JSON object"));
+
+  CLI::App& compile = *app.add_subcommand("compile", "Save an executable");
+  AddCompileFlags(compile, kAny, flags);
+  compile.add_option("-o,--output", flags.output, "The file to write")
+      ->required();
+
+  CLI::App& devices = *app.add_subcommand("devices", "List the devices");
+  devices.add_flag("--json", flags.json, "Print one JSON object");
+  CLI::Option* save =
+      devices.add_option("-o,--output", flags.output,
+                         "Save a GPU's description, for --device FILE");
+  devices.add_option("--device", flags.device, "The GPU to save")->needs(save);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  return ExitStatus(run.parsed()       ? Run(flags)
+                    : explain.parsed() ? Explain(flags)
+                    : compile.parsed() ? Compile(flags)
+                                       : ListDevices(flags));
+}
+
+}  // namespace
+}  // namespace sednn::cli
+
+int main(int argc, char** argv) try {
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
+  return sednn::cli::Main(argc, argv);
+} catch (const std::exception& error) {
+  const bool memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  std::cerr << "sednn: " << (memory ? "out of host memory" : error.what())
+            << "\n";
+  return sednn::cli::kFailure;
+}

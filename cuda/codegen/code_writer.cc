@@ -1,0 +1,176 @@
+#include "cuda/codegen/code_writer.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "dnn/graph/strides.h"
+
+namespace sednn::gpu {
+namespace {
+
+// `index` as quotient * divisor + rest, by its factors alone.
+std::pair<Affine, Affine> SplitFactors(const Affine& index, int64_t divisor) {
+  Affine quotient = index.constant / divisor;
+  Affine rest = index.constant % divisor;
+  for (const auto& [variable, factor] : index.terms) {
+    if (factor % divisor == 0) {
+      quotient.terms[variable] = factor / divisor;
+    } else {
+      rest.terms[variable] = factor;
+    }
+  }
+  return {quotient, rest};
+}
+
+}  // namespace
+
+Affine Offset(const Index& index, const Dims& strides) {
+  Affine offset;
+  for (size_t i = 0; i < index.size(); ++i)
+    offset = offset + index[i] * strides[i];
+  return offset;
+}
+
+void CodeWriter::Open(std::string_view header) {
+  Line(header, " {");
+  scopes_.emplace_back();
+}
+
+void CodeWriter::Close(std::string_view suffix) {
+  scopes_.pop_back();
+  Line("}", suffix);
+}
+
+std::string CodeWriter::NewName(std::string_view prefix) {
+  return absl::StrCat(prefix, names_++);
+}
+
+Affine CodeWriter::Existing(std::string name, int64_t extent) {
+  if (extent == 1) return 0;
+  variables_.push_back({std::move(name), extent});
+  return Affine::Variable(static_cast<int>(variables_.size()) - 1);
+}
+
+Affine CodeWriter::Declare(std::string_view expression, int64_t extent) {
+  const std::string name = NewName("i");
+  if (extent > 1) Line("const Int ", name, " = ", expression, ";");
+  return Existing(name, extent);
+}
+
+Affine CodeWriter::OpenLoop(int64_t extent) {
+  const std::string name = NewName("i");
+  Line(extent <= 16 ? "#pragma unroll" : "#pragma unroll 8");
+  Open(
+      absl::StrFormat("for (Int %1$s = 0; %1$s < %2$d; ++%1$s)", name, extent));
+  return Existing(name, extent);
+}
+
+std::string CodeWriter::Text(const Affine& index) const {
+  std::vector<std::string> parts;
+  for (const auto& [variable, factor] : index.terms) {
+    const std::string& name = variables_[variable].name;
+    parts.push_back(factor == 1 ? name
+                                : absl::StrCat(name, " * Int(", factor, ")"));
+  }
+  if (index.constant != 0 || parts.empty()) {
+    parts.push_back(absl::StrCat("Int(", index.constant, ")"));
+  }
+  return absl::StrJoin(parts, " + ");
+}
+
+int64_t CodeWriter::LaneFactor(const Affine& index) {
+  const auto term = index.terms.find(kLane);
+  return term == index.terms.end() ? 0 : term->second;
+}
+
+bool CodeWriter::IsMultiple(const Affine& index, int64_t n) {
+  return index.constant % n == 0 &&
+         std::ranges::all_of(index.terms, [&](const auto& term) {
+           return term.first == kLane || term.second % n == 0;
+         });
+}
+
+int64_t CodeWriter::Max(const Affine& index) const {
+  int64_t max = index.constant;
+  for (const auto& [variable, factor] : index.terms) {
+    max += factor * (variables_[variable].extent - 1);
+  }
+  return max;
+}
+
+std::pair<Affine, Affine> CodeWriter::EmitDivMod(const Affine& index,
+                                                 int64_t divisor) {
+  const std::pair key = {index, divisor};
+  for (const Scope& scope : scopes_) {
+    if (scope.divisions.contains(key)) return scope.divisions.at(key);
+  }
+  const std::string dividend = absl::StrCat("UInt(", Text(index), ")");
+  const Affine quotient =
+      Declare(absl::StrCat(dividend, " / UInt(", divisor, ")"),
+              std::max<int64_t>(Max(index), 0) / divisor + 1);
+  const Affine rest =
+      Declare(absl::StrCat(dividend, " % UInt(", divisor, ")"), divisor);
+  return scopes_.back().divisions[key] = {quotient, rest};
+}
+
+std::pair<Affine, Affine> CodeWriter::DivMod(const Affine& index,
+                                             int64_t divisor) {
+  if (divisor == 1) return {index, 0};
+  // With a negative constant, the parts could be negative on their own.
+  const auto [whole, rest] = index.constant >= 0
+                                 ? SplitFactors(index, divisor)
+                                 : std::pair<Affine, Affine>(0, index);
+  if (rest.constant >= 0 && Max(rest) < divisor) return {whole, rest};
+  if (LaneFactor(rest) == 0) {
+    const auto [quotient, remainder] = EmitDivMod(rest, divisor);
+    return {whole + quotient, remainder};
+  }
+  if (LaneFactor(rest) != 1 || divisor % lanes() != 0 ||
+      !IsMultiple(rest, lanes())) {
+    lanes_diverge_ = true;
+    return {0, 0};
+  }
+  const auto [quotient, remainder] =
+      DivMod(SplitFactors(rest, lanes()).first, divisor / lanes());
+  return {whole + quotient, remainder * lanes() + lane()};
+}
+
+Index CodeWriter::Split(Affine position, const Dims& dims, Dims order) {
+  if (order.empty()) order = RowMajorOrder(static_cast<int>(dims.size()));
+  std::erase_if(order, [&](int64_t axis) { return dims[axis] == 1; });
+  Index index(dims.size());
+  for (const int64_t axis : std::views::reverse(order)) {
+    if (axis == order.front()) {
+      index[axis] = position;
+    } else {
+      std::tie(position, index[axis]) = DivMod(position, dims[axis]);
+    }
+  }
+  return index;
+}
+
+std::string CodeWriter::Within(const Affine& index, int64_t low, int64_t high) {
+  if (index.constant >= low && Max(index) < high) return "true";
+  RequireUniform(LaneFactor(index) == 0 ||
+                 (LaneFactor(index) == 1 && IsMultiple(index, lanes()) &&
+                  low % lanes() == 0 && high % lanes() == 0));
+  Affine first = index + -low;
+  first.terms.erase(kLane);
+  return absl::StrCat("UInt(", Text(first), ") < UInt(", high - low, ")");
+}
+
+const Lanes* CodeWriter::Recall(int value, const Index& index) const {
+  for (const Scope& scope : scopes_) {
+    const auto known = scope.values.find({value, index});
+    if (known != scope.values.end()) return &known->second;
+  }
+  return nullptr;
+}
+
+void CodeWriter::Remember(int value, const Index& index, Lanes lanes) {
+  scopes_.back().values[{value, index}] = std::move(lanes);
+}
+
+}  // namespace sednn::gpu

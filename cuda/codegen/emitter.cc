@@ -1,0 +1,347 @@
+#include "cuda/codegen/emitter.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "cuda/codegen/prelude.h"
+#include "dnn/compiler/engine.h"
+#include "dnn/graph/strides.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+std::string_view StoredType(DType dtype) {
+  return dtype == kBool ? "boolean" : NameOf(dtype);
+}
+
+bool Varies(const Index& index) {
+  return std::ranges::any_of(index, CodeWriter::LaneFactor);
+}
+
+// 32-bit indices are much faster. The margin covers the threads past the end.
+bool NeedsWideIndices(const Piece& piece) {
+  constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
+  for (const Port& port : piece.graph.ports()) {
+    if (port.bytes() / ByteWidth(port.type.dtype) > kLimit) return true;
+  }
+  for (const Node& node : piece.graph.nodes()) {
+    for (const Attribute& attribute : node.op.attributes()) {
+      const Dims* list = std::get_if<Dims>(&attribute.value);
+      if (list != nullptr && node.op.kind() == OpKind::kAnchor &&
+          std::ranges::max(*list) > (1 << 16)) {
+        return true;  // A padding or a stride beyond any margin.
+      }
+    }
+  }
+  return std::ranges::any_of(piece.graph.values(), [](const ValueInfo& value) {
+    return value.type.elements() > kLimit;
+  });
+}
+
+}  // namespace
+
+std::string_view ComputeType(DType dtype) {
+  return NameOf(AccumulatorType(dtype));
+}
+
+std::string Literal(double value, DType dtype) {
+  if (std::isfinite(value)) {
+    return absl::StrCat(ComputeType(dtype), "(",
+                        absl::StrFormat("%#.17g", value), ")");
+  }
+  return absl::StrCat(ComputeType(dtype), "(__longlong_as_double(",
+                      std::bit_cast<int64_t>(value), "ll))");
+}
+
+Index Broadcasted(const Index& index, const Dims& operand) {
+  Index result(index.end() - std::ssize(operand), index.end());
+  for (size_t axis = 0; axis < operand.size(); ++axis) {
+    if (operand[axis] == 1) result[axis] = 0;
+  }
+  return result;
+}
+
+std::string Emitter::Function(const Formula& formula) {
+  const auto [known, fresh] = functions_.try_emplace(formula.text());
+  if (fresh) known->second = NewName("Formula");
+  return known->second;
+}
+
+void Emitter::Assign(const Lanes& to, std::string_view expression) {
+  Line(to.varies ? "EACH_LANE " : "", to.at_lane(), " = ", expression, ";");
+}
+
+Lanes Emitter::Define(DType dtype, bool varies, std::string_view expression) {
+  const Lanes lanes = {NewName("v"), varies};
+  Line(ComputeType(dtype), " ", lanes.name, varies ? "[kLanes];" : ";");
+  if (!expression.empty()) Assign(lanes, expression);
+  return lanes;
+}
+
+Lanes Emitter::Accumulator(DType dtype, bool varies, double initial) {
+  return Define(dtype, varies, Literal(initial, dtype));
+}
+
+std::string Emitter::WideAddress(int operand, const Affine& offset) const {
+  const int width = ByteWidth(piece_.port(operand).type.dtype);
+  const int word = std::min(width * lanes(), kFullAlignment);
+  if (LaneFactor(offset) != 1 || piece_.alignments[operand] < word ||
+      !IsMultiple(offset, word / width)) {
+    return "";
+  }
+  return absl::StrCat("p", operand, " + (", Text(offset + lane() * -1), ")");
+}
+
+Lanes Emitter::Load(int operand, const Index& index) {
+  const Port& port = piece_.port(operand);
+  if (port.role == Role::kScalar) {
+    return Define(port.type.dtype, false,
+                  absl::StrCat("Widen(p", operand, ")"));
+  }
+  const Affine offset = Offset(index, port.strides);
+  if (const std::string address = WideAddress(operand, offset);
+      !address.empty()) {
+    const Lanes lanes = Define(port.type.dtype, true, "");
+    Line("LoadLanes(", lanes.name, ", ", address, ");");
+    return lanes;
+  }
+  return Define(port.type.dtype, LaneFactor(offset) != 0,
+                absl::StrCat("Widen(p", operand, "[", Text(offset), "])"));
+}
+
+void Emitter::Store(const Port& output, const Index& index) {
+  const int operand = piece_.OperandOf(output.value);
+  const std::string value = Evaluate(output.value, index).at_lane();
+  const Affine offset = Offset(index, output.strides);
+  if (const std::string address = WideAddress(operand, offset);
+      !address.empty()) {
+    const std::string pack = NewName("pack");
+    Line("Pack<", StoredType(output.type.dtype), "> ", pack, ";");
+    Line("EACH_LANE Set(", pack, ".lanes[l], ", value, ");");
+    Line("StoreLanes(", address, ", ", pack, ");");
+  } else {
+    Line(Varies(index) ? "EACH_LANE " : "", "Set(p", operand, "[", Text(offset),
+         "], ", value, ");");
+  }
+}
+
+Index Emitter::Reshaped(const Index& index, const Dims& from, const Dims& to) {
+  return from == to ? index : Split(Offset(index, RowMajorStrides(from)), to);
+}
+
+Lanes Emitter::Pointwise(const Node& node, const PointwiseOp& op,
+                         const Index& index) {
+  const DType data = graph().type(node.operands.back()).dtype;
+  const DType result = graph().type(node.results[0]).dtype;
+  bool varies = false;
+  std::vector<std::string> arguments;
+  for (const ValueId id : node.operands) {
+    const Lanes operand =
+        Evaluate(id, Broadcasted(index, graph().type(id).dims));
+    varies |= operand.varies;
+    arguments.push_back(operand.at_lane());
+  }
+  std::string call =
+      absl::StrCat(Function(op.FormulaFor(data)), "<", ComputeType(data), ">(",
+                   absl::StrJoin(arguments, ", "), ")");
+  if (!IsFloat(result)) {
+    call = absl::StrCat("Round<", StoredType(result), ">(", call, ")");
+  }
+  return Define(result, varies, call);
+}
+
+Lanes Emitter::View(const Node& node, Index index) {
+  const ValueId x = node.operands[0];
+  const Dims& dims = graph().type(x).dims;
+  if (const auto* transpose = node.op.As<TransposeOp>()) {
+    index = Permute(index, InversePermutation(transpose->order));
+  } else if (const auto* slice = node.op.As<SliceOp>()) {
+    for (size_t i = 0; i < index.size(); ++i) {
+      index[i] = index[i] * slice->step[i] + slice->start[i];
+    }
+  } else if (const auto* reshape = node.op.As<ReshapeOp>()) {
+    index = Reshaped(index, reshape->dims, dims);
+  }
+  return Evaluate(x, Broadcasted(index, dims));
+}
+
+Lanes Emitter::Concatenate(const Node& node, int64_t axis, const Index& index) {
+  const Lanes result =
+      Accumulator(graph().type(node.results[0]).dtype, Varies(index), 0);
+  int64_t start = 0;
+  for (const ValueId part : node.operands) {
+    const Dims& dims = graph().type(part).dims;
+    Index inner = index;
+    inner[axis] = index[axis] + -start;
+    Open(absl::StrCat("if (", Within(inner[axis], 0, dims[axis]), ")"));
+    Assign(result, Evaluate(part, Broadcasted(inner, dims)).at_lane());
+    Close();
+    start += dims[axis];
+  }
+  return result;
+}
+
+Lanes Emitter::Pad(const Node& node, const PadOp& op, Index index) {
+  const TensorType& x = graph().type(node.operands[0]);
+  const Lanes result = Accumulator(x.dtype, Varies(index), op.value);
+  std::vector<std::string> inside = {"true"};
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (op.before[axis] == 0 && op.after[axis] == 0) continue;
+    index[axis] = index[axis] + -op.before[axis];
+    inside.push_back(Within(index[axis], 0, x.dims[axis]));
+  }
+  Open(absl::StrCat("if (", absl::StrJoin(inside, " && "), ")"));
+  Assign(result,
+         Evaluate(node.operands[0], Broadcasted(index, x.dims)).at_lane());
+  Close();
+  return result;
+}
+
+Lanes Emitter::Gather(const Node& node, int64_t axis, Index index) {
+  const TensorType& x = graph().type(node.operands[0]);
+  const Lanes result = Accumulator(x.dtype, Varies(index), 0);
+  const auto first = index.begin() + axis;
+  const auto last = first + graph().type(node.operands[1]).rank();
+  const Lanes chosen = Evaluate(node.operands[1], {first, last});
+  RequireUniform(!chosen.varies);
+  Open(absl::StrCat("if (U(", chosen.name, ") < ", x.dims[axis], ")"));
+  index.insert(index.erase(first, last), Declare(chosen.name, x.dims[axis]));
+  Assign(result, Evaluate(node.operands[0], index).at_lane());
+  Close();
+  return result;
+}
+
+// One thread loops over all the terms. The row scheme does better.
+Lanes Emitter::Reduce(const Node& node, const ReduceOp& op, Index index) {
+  const TensorType& x = graph().type(node.operands[0]);
+  const Lanes total = Accumulator(x.dtype, Varies(index), op.mode->identity);
+  const Dims sizes = Permute(x.dims, op.axes);
+  const Index inner = Split(OpenLoop(Product(sizes)), sizes);
+  for (size_t i = 0; i < inner.size(); ++i) {
+    if (!op.keep_dims) index.emplace(index.begin() + op.axes[i]);
+    index[op.axes[i]] = inner[i];
+  }
+  const Lanes term = Evaluate(node.operands[0], index);
+  Assign(total,
+         absl::StrCat(Function(op.mode->combine), "(", total.at_lane(), ", ",
+                      Function(op.mode->map), "(", term.at_lane(), "))"));
+  Close();
+  Assign(
+      total,
+      absl::StrCat(Function(op.mode->finish), "(", total.at_lane(), ", ",
+                   Literal(static_cast<double>(Product(sizes)), x.dtype), ")"));
+  return total;
+}
+
+std::pair<Index, std::string> Emitter::Tap(const Dims& x, Index output,
+                                           const Index& tap,
+                                           const ConvOp& motion) {
+  std::vector<std::string> inside;
+  for (size_t i = 0; i < tap.size(); ++i) {
+    Affine& at = output[i + 2];
+    at = at * motion.stride[i] + tap[i] * motion.dilation[i] +
+         -motion.padding[i];
+    inside.push_back(Within(at, 0, x[i + 2]));
+  }
+  return {Broadcasted(output, x), absl::StrJoin(inside, " && ")};
+}
+
+Lanes Emitter::Pool(const Node& node, const PoolOp& op, const Index& index) {
+  const TensorType& x = graph().type(node.operands[0]);
+  const Lanes total =
+      Accumulator(x.dtype, Varies(index), op.average ? 0 : -INFINITY);
+  const Lanes count = Accumulator(x.dtype, false, 0);
+  const auto [source, inside] =
+      Tap(x.dims, index, Split(OpenLoop(Product(op.window)), op.window),
+          {op.stride, op.padding, op.padding_after, Dims(op.window.size(), 1)});
+  Open(absl::StrCat("if (", inside, ")"));
+  const std::string term = Evaluate(node.operands[0], source).at_lane();
+  Assign(total, op.average ? absl::StrCat(total.at_lane(), " + ", term)
+                           : absl::StrFormat(
+                                 "%1$s > %2$s || %1$s != %1$s ? %1$s : %2$s",
+                                 term, total.at_lane()));
+  Line(count.name, " += 1;");
+  Close();
+  Close();
+  if (op.average)
+    Assign(total, absl::StrCat(total.at_lane(), " / ", count.name));
+  return total;
+}
+
+Lanes Emitter::Compute(ValueId id, const Index& index) {
+  const Node* node = graph().producer(id);
+  if (node == nullptr) return Load(piece_.OperandOf(id), index);
+  const Op& op = node->op;
+  const DType dtype = graph().type(id).dtype;
+  const auto rounded = [&](std::string_view value) {
+    return absl::StrCat("Round<", StoredType(dtype), ">(", value, ")");
+  };
+  if (op.kind() == OpKind::kView) return View(*node, index);
+  if (const auto* constant = op.As<ConstantOp>()) {
+    return {Literal(constant->value, dtype)};
+  }
+  if (const auto* iota = op.As<IotaOp>()) {
+    const Affine& at = index[iota->axis];
+    return Define(dtype, LaneFactor(at) != 0,
+                  rounded(absl::StrCat("i64(", Text(at), ")")));
+  }
+  if (op.As<ConvertOp>()) {
+    const Lanes x = Evaluate(node->operands[0], index);
+    return Define(dtype, x.varies, rounded(x.at_lane()));
+  }
+  if (const auto* o = op.As<PointwiseOp>()) return Pointwise(*node, *o, index);
+  if (const auto* o = op.As<ConcatenateOp>()) {
+    return Concatenate(*node, o->axis, index);
+  }
+  if (const auto* o = op.As<PadOp>()) return Pad(*node, *o, index);
+  if (const auto* o = op.As<GatherOp>()) return Gather(*node, o->axis, index);
+  if (const auto* o = op.As<ReduceOp>()) return Reduce(*node, *o, index);
+  if (const auto* o = op.As<PoolOp>()) return Pool(*node, *o, index);
+  status_.Update(Decline("does not generate %s", op.name()));
+  return {};
+}
+
+Lanes Emitter::Evaluate(ValueId id, const Index& index) {
+  if (const Lanes* known = Recall(id, index)) return *known;
+  Lanes lanes = Compute(id, index);
+  Remember(id, index, lanes);
+  return lanes;
+}
+
+absl::StatusOr<KernelSource> Emitter::Finish(
+    LaunchDimensions dimensions, std::string_view definitions) const {
+  RETURN_IF_ERROR(status_);
+  if (lanes_diverge()) return Decline("%d lanes would diverge", lanes());
+  if (dimensions.blocks > INT32_MAX) return Decline("needs too many blocks");
+
+  const bool wide = NeedsWideIndices(piece_);
+  std::string text =
+      absl::StrCat("using Int = ", wide ? "long long" : "int",
+                   ";\nusing UInt = unsigned ", wide ? "long long" : "int",
+                   ";\nconstexpr int kLanes = ", lanes(), ";\n", kPrelude);
+  for (const auto& [formula, name] : functions_) {
+    absl::StrAppend(&text, "template <class T> DEVICE T ", name,
+                    "(T a, T b = 0, T c = 0) { return T", formula, "; }\n");
+  }
+  // An input may be the output of an in-place update, but then each element is
+  // read only by the thread that later writes it, so `restrict` is harmless.
+  std::vector<std::string> parameters;
+  for (const Port& port : graph().ports()) {
+    parameters.push_back(absl::StrCat(
+        port.role == Role::kOutput ? "" : "const ", StoredType(port.type.dtype),
+        port.role == Role::kScalar ? "" : "* __restrict__", " p",
+        parameters.size()));
+  }
+  const std::string entry = absl::StrCat(
+      "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
+  absl::StrAppend(&text, definitions,
+                  "\nextern \"C\" __global__ void __launch_bounds__(",
+                  dimensions.threads_per_block, ") ", entry, "(",
+                  absl::StrJoin(parameters, ", "), ") {\n", code(), "}\n");
+  return KernelSource{entry, std::move(text), dimensions};
+}
+
+}  // namespace sednn::gpu

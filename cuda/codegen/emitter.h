@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cuda/codegen/code_writer.h"
+#include "dnn/compiler/piece.h"
+#include "dnn/ops/ops.h"
+#include "stream_executor/kernel.h"
+
+namespace sednn::gpu {
+
+// The text of one kernel. Its parameters are the piece's ports: a pointer each,
+// or for a scalar its value.
+struct KernelSource {
+  std::string entry;
+  std::string text;
+  LaunchDimensions dimensions;
+};
+
+// Writes the code that computes any value of a piece at a given index, from its
+// inputs, in the accumulator type. A scheme (see schemes.h) decides which
+// thread takes which index, and supplies the values that need threads to
+// cooperate. No name from the user's graph reaches the code.
+class Emitter : public CodeWriter {
+ public:
+  // The piece must outlive this.
+  Emitter(const Piece& piece, int lanes) : CodeWriter(lanes), piece_(piece) {}
+
+  const Piece& piece() const { return piece_; }
+  const Graph& graph() const { return piece_.graph; }
+
+  Lanes Evaluate(ValueId id, const Index& index);
+  void Store(const Port& output, const Index& index);
+
+  // The name of a device function that computes `formula`.
+  std::string Function(const Formula& formula);
+  // A variable of `dtype`'s accumulator type that `Assign` can set.
+  Lanes Accumulator(DType dtype, bool varies, double initial);
+  void Assign(const Lanes& to, std::string_view expression);
+
+  // The index of the same element under other dims.
+  Index Reshaped(const Index& index, const Dims& from, const Dims& to);
+  // The index into x of a window's tap, and the condition that it is no
+  // padding.
+  std::pair<Index, std::string> Tap(const Dims& x, Index output,
+                                    const Index& tap, const ConvOp& motion);
+
+  // `definitions` go before the kernel. Declines if lanes diverged or an op
+  // could not be emitted.
+  absl::StatusOr<KernelSource> Finish(LaunchDimensions dimensions,
+                                      std::string_view definitions = "") const;
+
+ private:
+  Lanes Compute(ValueId id, const Index& index);
+  Lanes Load(int operand, const Index& index);
+  Lanes Define(DType dtype, bool varies, std::string_view expression);
+  // The lane-0 address if one wide access reaches all lanes, else nothing.
+  std::string WideAddress(int operand, const Affine& offset) const;
+
+  Lanes Pointwise(const Node& node, const PointwiseOp& op, const Index& index);
+  Lanes View(const Node& node, Index index);
+  Lanes Concatenate(const Node& node, int64_t axis, const Index& index);
+  Lanes Pad(const Node& node, const PadOp& op, Index index);
+  Lanes Gather(const Node& node, int64_t axis, Index index);
+  Lanes Reduce(const Node& node, const ReduceOp& op, Index index);
+  Lanes Pool(const Node& node, const PoolOp& op, const Index& index);
+
+  const Piece& piece_;
+  std::map<std::string_view, std::string> functions_;  // By formula text.
+  absl::Status status_;
+};
+
+// The C++ name of the type that `dtype` is computed in.
+std::string_view ComputeType(DType dtype);
+
+// A literal of that type, exact for NaN and infinities too.
+std::string Literal(double value, DType dtype);
+
+// The index of an operand that broadcasts to a result at `index`.
+Index Broadcasted(const Index& index, const Dims& operand);
+
+}  // namespace sednn::gpu

@@ -1,0 +1,188 @@
+#include "cuda/codegen/engines.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "cuda/codegen/schemes.h"
+#include "dnn/graph/rewriter.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+// Plan ids and knobs. Callers store them, so they keep their numbers.
+enum Scheme : uint8_t { kLoop = 0, kRows = 1, kProduct = 2, kAttention = 3 };
+enum Knob : uint8_t { kLanes = 0, kThreads = 1 };
+
+constexpr double kPlainSlowdown = 30;
+
+bool HasProducts(const Piece& piece) {
+  const Op& op = piece.Work()[0]->op;
+  return op.kind() == OpKind::kAnchor && op.As<PoolOp>() == nullptr;
+}
+
+absl::StatusOr<Piece> InPrimitives(Piece piece) {
+  if (HasProducts(piece)) return piece;  // Attention keeps its own scheme.
+  ASSIGN_OR_RETURN(piece.graph, DecomposeAll(piece.graph));
+  return piece;
+}
+
+Plan LoopPlan(int lanes) { return {.id = kLoop, .knobs = {{kLanes, lanes}}}; }
+
+Plan RowPlan(int lanes, int64_t threads) {
+  threads = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(threads, 32, 1024)));
+  return {.id = kRows, .knobs = {{kLanes, lanes}, {kThreads, threads}}};
+}
+
+absl::StatusOr<KernelSource> Emit(const Piece& piece, const Plan& plan) {
+  if (plan.id == kProduct) return EmitProduct(piece);
+  if (plan.id == kAttention) return EmitAttention(piece);
+  const int lanes = static_cast<int>(plan.knobs.at(kLanes));
+  if (plan.id == kLoop) return EmitLoop(piece, lanes);
+  return EmitRows(piece, lanes, static_cast<int>(plan.knobs.at(kThreads)));
+}
+
+// Enough lanes for 16-byte accesses to the narrowest large port.
+int WidestLanes(const Piece& piece) {
+  const std::vector<Port> ports = piece.graph.ports();
+  const Port& largest = *std::ranges::max_element(
+      ports, {}, [](const Port& port) { return port.type.elements(); });
+  int width = ByteWidth(largest.type.dtype);
+  for (const Port& port : piece.graph.outputs()) {
+    width = std::min(width, ByteWidth(port.type.dtype));
+  }
+  return kFullAlignment / width;
+}
+
+// Whether a thread's lanes, along a row, are neighbours in memory.
+bool RowsAreContiguous(const Piece& piece) {
+  for (const Node* node : piece.Work()) {
+    const auto* reduce = node->op.As<ReduceOp>();
+    if (reduce == nullptr) continue;
+    for (const Port& port : piece.graph.inputs()) {
+      if (port.type.dims != piece.graph.type(node->operands[0]).dims) continue;
+      return std::ranges::any_of(
+          reduce->axes, [&](int64_t axis) { return port.strides[axis] == 1; });
+    }
+  }
+  return true;
+}
+
+// Adds `make(lanes)` for the most lanes, up to `lanes`, that can be emitted.
+void AddWidest(const Piece& piece, int lanes, absl::FunctionRef<Plan(int)> make,
+               std::vector<Plan>& plans, absl::Status& refusal) {
+  for (; lanes >= 1; lanes /= 2) {
+    const Plan plan = make(lanes);
+    refusal = Emit(piece, plan).status();
+    if (!refusal.ok()) continue;
+    if (std::ranges::count(plans, plan) == 0) plans.push_back(plan);
+    return;
+  }
+}
+
+absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
+  if (HasProducts(piece)) {
+    return Decline("leaves %s to other engines", piece.Work()[0]->op.name());
+  }
+  std::vector<Plan> plans;
+  absl::Status refusal;
+  const int widest = WidestLanes(piece);
+  const int64_t row = RowLength(piece);
+  const auto add_rows = [&] {
+    for (const int vectors_per_thread : {4, 2, 8}) {
+      const auto make = [&](int lanes) {
+        return RowPlan(lanes, row / lanes / vectors_per_thread);
+      };
+      AddWidest(piece, RowsAreContiguous(piece) ? widest : 1, make, plans,
+                refusal);
+    }
+  };
+  // A thread of the loop scheme walks its row alone: good only if there are
+  // many rows, and neighbouring threads read neighbouring addresses.
+  const int64_t outputs = piece.graph.outputs().back().type.elements();
+  const bool rows_first =
+      row >= 32 && (RowsAreContiguous(piece) || row > outputs);
+  if (rows_first) add_rows();
+  if (!rows_first || row <= 4096) {
+    AddWidest(piece, widest, LoopPlan, plans, refusal);
+    AddWidest(piece, std::max(widest / 4, 1), LoopPlan, plans, refusal);
+  }
+  if (row > 0 && !rows_first) add_rows();
+  if (plans.empty()) return refusal;
+  return plans;
+}
+
+absl::StatusOr<std::vector<Plan>> PlainPlans(const Piece& piece) {
+  Plan plan = LoopPlan(1);
+  if (HasProducts(piece)) {
+    plan = {.id =
+                piece.Work()[0]->op.As<AttentionOp>() ? kAttention : kProduct};
+  } else if (const int64_t row = RowLength(piece); row > 0) {
+    plan = RowPlan(1, std::min<int64_t>(row / 4, 256));
+  }
+  RETURN_IF_ERROR(Emit(piece, plan).status());
+  plan.fallback = true;
+  // Rising with the ops, so that it does not pay to take one from a fast
+  // engine.
+  plan.slowdown = kPlainSlowdown + 2 * static_cast<double>(piece.Work().size());
+  return std::vector{plan};
+}
+
+class GeneratingEngine final : public Engine {
+ public:
+  using Planner = absl::StatusOr<std::vector<Plan>> (*)(const Piece&);
+
+  GeneratingEngine(std::string_view name, Planner planner,
+                   const KernelCompiler& compiler)
+      : name_(name), planner_(planner), compiler_(compiler) {}
+
+  std::string_view name() const override { return name_; }
+
+  absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions&) const override {
+    ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
+    return planner_(primitives);
+  }
+
+  absl::StatusOr<std::unique_ptr<Step>> Build(
+      const Piece& piece, const Plan& plan,
+      std::string_view binary) const override {
+    if (!IsWellFormed(plan)) return Decline("has no such plan");
+    ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
+    ASSIGN_OR_RETURN(const KernelSource source, Emit(primitives, plan));
+    return compiler_.Build(primitives, source, binary);
+  }
+
+ private:
+  // A stored plan stays valid even when `Propose` comes to prefer others.
+  static bool IsWellFormed(const Plan& plan) {
+    const auto in_range = [&](Knob knob, int64_t least, int64_t most) {
+      const auto found = plan.knobs.find(knob);
+      return found != plan.knobs.end() && found->second >= least &&
+             found->second <= most &&
+             std::has_single_bit<uint64_t>(found->second);
+    };
+    if (plan.id == kProduct || plan.id == kAttention) return plan.knobs.empty();
+    return in_range(kLanes, 1, 16) &&
+           (plan.id == kLoop ? plan.knobs.size() == 1
+                             : plan.id == kRows && plan.knobs.size() == 2 &&
+                                   in_range(kThreads, 32, 1024));
+  }
+
+  std::string_view name_;
+  Planner planner_;
+  KernelCompiler compiler_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> MakeFusionEngine(const KernelCompiler& compiler) {
+  return std::make_unique<GeneratingEngine>("fusion", FusionPlans, compiler);
+}
+
+std::unique_ptr<Engine> MakePlainEngine(const KernelCompiler& compiler) {
+  return std::make_unique<GeneratingEngine>("kernel", PlainPlans, compiler);
+}
+
+}  // namespace sednn::gpu

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/codegen/generated_step.h"
+#include "dnn/compiler/engine.h"
+
+namespace sednn::gpu {
+
+// "fusion": pointwise, shape, reduction, norm and pooling ops in one pass over
+// memory.
+std::unique_ptr<Engine> MakeFusionEngine(const KernelCompiler& compiler);
+
+// "kernel": every piece, in the plainest way. It is the last resort, and the
+// check on all other engines.
+std::unique_ptr<Engine> MakePlainEngine(const KernelCompiler& compiler);
+
+}  // namespace sednn::gpu

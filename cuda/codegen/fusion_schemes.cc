@@ -1,0 +1,187 @@
+#include <algorithm>
+
+#include "cuda/codegen/schemes.h"
+#include "dnn/compiler/engine.h"
+#include "dnn/graph/strides.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+constexpr int kLoopThreads = 128;
+constexpr int kWarp = 32;
+constexpr int kWarpRowsPerBlock = 4;
+// Up to this many elements of a row per thread stay in registers between
+// passes.
+constexpr int64_t kMaxKeptElements = 64;
+
+std::vector<const Node*> Reductions(const Piece& piece) {
+  std::vector<const Node*> nodes = piece.Work();
+  std::erase_if(nodes, [](const Node* node) {
+    return node->op.kind() != OpKind::kReduction;
+  });
+  return nodes;
+}
+
+// The memory order of a port that has these dims, for neighbouring threads to
+// touch neighbouring addresses.
+Dims MemoryOrder(const Piece& piece, const Dims& dims) {
+  for (const Port& port : piece.graph.ports()) {
+    if (port.type.dims == dims) return OrderOf(dims, port.strides);
+  }
+  return RowMajorOrder(static_cast<int>(dims.size()));
+}
+
+// Each reduction is one pass of the row's threads over it, and the outputs are
+// another. Between passes, results are remembered at the row's index.
+class RowScheme {
+ public:
+  RowScheme(const Piece& piece, int lanes, int threads)
+      : e_(piece, lanes),
+        threads_(threads),
+        reductions_(Reductions(piece)),
+        axes_(reductions_[0]->op.As<ReduceOp>()->axes),
+        dims_(piece.graph.type(reductions_[0]->operands[0]).dims),
+        row_dims_(dims_),
+        column_dims_(dims_.size(), 1) {
+    for (const int64_t axis : axes_) {
+      std::swap(row_dims_[axis], column_dims_[axis]);
+    }
+  }
+
+  absl::StatusOr<KernelSource> Emit() {
+    const int64_t rows = Product(row_dims_);
+    if (Product(column_dims_) % e_.lanes() != 0) {
+      return Decline("rows do not divide into %d lanes", e_.lanes());
+    }
+    const int rows_per_block = threads_ == kWarp ? kWarpRowsPerBlock : 1;
+    e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
+            " + threadIdx.x / ", threads_, ";");
+    e_.Line("if (row >= ", rows, ") return;");
+    row_ = e_.Split(e_.Existing("row", rows), row_dims_);
+    thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
+
+    for (const Node* node : reductions_) RETURN_IF_ERROR(Reduce(*node));
+    for (const Port& output : e_.graph().outputs()) {
+      if (output.type.dims == dims_) {
+        ForEachColumn([&](const Index& index) { e_.Store(output, index); });
+      } else if (output.type.elements() == rows) {
+        e_.Open(absl::StrCat("if (", e_.Text(thread_), " == 0)"));
+        e_.Store(output, e_.Reshaped(row_, row_dims_, output.type.dims));
+        e_.Close();
+      } else {
+        return Decline("an output has neither a value per row nor per element");
+      }
+    }
+    return e_.Finish(
+        {CeilDiv(rows, rows_per_block), threads_ * rows_per_block});
+  }
+
+ private:
+  // Calls `emit` to write the code for this thread's share of the row.
+  void ForEachColumn(absl::FunctionRef<void(const Index&)> emit) {
+    const int64_t vectors = Product(column_dims_) / e_.lanes();
+    const int64_t full_turns = vectors / threads_;
+    const auto visit = [&](const Affine& turn) {
+      const Affine column =
+          (turn * threads_ + thread_) * e_.lanes() + e_.lane();
+      Index index =
+          e_.Split(column, column_dims_, MemoryOrder(e_.piece(), dims_));
+      for (size_t i = 0; i < index.size(); ++i) index[i] = index[i] + row_[i];
+      emit(index);
+    };
+    if (full_turns * e_.lanes() <= kMaxKeptElements && full_turns <= 8) {
+      for (int64_t turn = 0; turn < full_turns; ++turn) visit(turn);
+    } else {
+      visit(e_.OpenLoop(full_turns));
+      e_.Close();
+    }
+    if (vectors % threads_ != 0) {
+      e_.Open(absl::StrCat("if (", e_.Text(thread_), " < ", vectors % threads_,
+                           ")"));
+      visit(full_turns);
+      e_.Close();
+    }
+  }
+
+  absl::Status Reduce(const Node& node) {
+    const ReduceOp& op = *node.op.As<ReduceOp>();
+    const TensorType& x = e_.graph().type(node.operands[0]);
+    if (op.axes != axes_ || x.dims != dims_) {
+      return Decline("its reductions run over different rows");
+    }
+    const std::string combine = e_.Function(op.mode->combine);
+    const Lanes total = e_.Accumulator(x.dtype, false, op.mode->identity);
+    ForEachColumn([&](const Index& index) {
+      const Lanes term = e_.Evaluate(node.operands[0], index);
+      e_.Line("EACH_LANE ", total.name, " = ", combine, "(", total.name, ", ",
+              e_.Function(op.mode->map), "(", term.at_lane(), "));");
+    });
+    e_.Assign(
+        total,
+        absl::StrFormat(
+            "%s(AllReduce<%d>(%s, [](auto a, auto b) { return %s(a, b); }), "
+            "%s)",
+            e_.Function(op.mode->finish), threads_, total.name, combine,
+            Literal(static_cast<double>(Product(column_dims_)), x.dtype)));
+    const ValueId result = node.results[0];
+    e_.Remember(result,
+                e_.Reshaped(row_, row_dims_, e_.graph().type(result).dims),
+                total);
+    return absl::OkStatus();
+  }
+
+  Emitter e_;
+  int threads_;
+  std::vector<const Node*> reductions_;
+  Dims axes_;
+  Dims dims_;
+  Dims row_dims_;     // `dims_`, with 1 on the reduced axes.
+  Dims column_dims_;  // `dims_`, with 1 on the others.
+  Index row_;
+  Affine thread_;  // Within the row.
+};
+
+}  // namespace
+
+int64_t RowLength(const Piece& piece) {
+  const std::vector<const Node*> reductions = Reductions(piece);
+  if (reductions.empty()) return 0;
+  return piece.graph.type(reductions[0]->operands[0]).elements() /
+         piece.graph.type(reductions[0]->results[0]).elements();
+}
+
+absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
+                                      int threads) {
+  if (RowLength(piece) == 0) return Decline("there is no reduction");
+  return RowScheme(piece, lanes, threads).Emit();
+}
+
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes) {
+  const Port& last = piece.graph.outputs().back();
+  const Dims& dims = last.type.dims;
+  const int64_t elements = last.type.elements();
+  if (elements % lanes != 0) {
+    return Decline("the output does not divide into %d lanes", lanes);
+  }
+  for (const Node* node : Reductions(piece)) {
+    if (piece.graph.type(node->results[0]).elements() < elements) {
+      return Decline("every element would repeat a reduction");
+    }
+  }
+  Emitter e(piece, lanes);
+  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
+         " + threadIdx.x;");
+  e.Line("if (thread >= ", elements / lanes, ") return;");
+  const Index index =
+      e.Split(e.Existing("thread", elements / lanes) * lanes + e.lane(), dims,
+              OrderOf(dims, last.strides));
+  for (const Port& output : piece.graph.outputs()) {
+    if (output.type.dims != dims) return Decline("the outputs differ in shape");
+    e.Store(output, index);
+  }
+  return e.Finish({CeilDiv(elements / lanes, kLoopThreads), kLoopThreads});
+}
+
+}  // namespace sednn::gpu

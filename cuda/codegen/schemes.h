@@ -1,0 +1,27 @@
+// The ways to spread a piece over threads. Each declines what it cannot do.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "cuda/codegen/emitter.h"
+
+namespace sednn::gpu {
+
+// These two take pieces of primitives (fusion_schemes.cc).
+
+// A thread per `lanes` consecutive elements of the outputs.
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes);
+
+// `threads` per row, where a row is what one result of a reduction depends on.
+absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
+                                      int threads);
+
+// The length of a row, or 0 if the piece has no reduction.
+int64_t RowLength(const Piece& piece);
+
+// These take their op, of any type and stride, with any pointwise ops after it.
+// They use no tensor cores, and exist to be right (plain_schemes.cc).
+
+absl::StatusOr<KernelSource> EmitProduct(const Piece& piece);
+absl::StatusOr<KernelSource> EmitAttention(const Piece& piece);
+
+}  // namespace sednn::gpu

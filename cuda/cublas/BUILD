@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:cuda.bzl", "NEEDS_CUDA")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+cc_library(
+    name = "cublas",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    target_compatible_with = NEEDS_CUDA,
+    visibility = layers_above(),
+    deps = [
+        "//cuda/runtime",
+        "//dnn/compiler",
+    ],
+)

@@ -1,0 +1,110 @@
+#include "cuda/cudnn/context.h"
+
+#include "cuda/runtime/cuda_stream.h"
+#include "nlohmann/json.hpp"
+#include "support/status.h"
+
+namespace sednn::gpu::cudnn {
+namespace {
+
+constexpr int kOldestVersion = 91400;
+
+// cuDNN needs every one of these keys. Those without a source in `device` are
+// the same on all data-centre GPUs, or do not affect planning.
+std::string DeviceJson(const DeviceDescription& device) {
+  const nlohmann::json json = {
+      {"deviceName", device.name},
+      {"deviceVer", device.compute_capability * 10},
+      {"multiProcessorCount", device.core_count},
+      {"smClockRateKHz", static_cast<int>(device.clock_rate_ghz * 1e6)},
+      {"totalGlobalMem", device.memory_size},
+      {"l2CacheSize", device.l2_cache_size},
+      {"maxSharedMemoryPerBlockOptin", device.shared_memory_per_block},
+      {"driverVer", CUDART_VERSION},
+      {"memClockRateKHz", 3201000},
+      {"maxGridSize", {2147483647, 65535, 65535}},
+      {"maxBlockSize", {1024, 1024, 64}},
+      {"warpSize", 32},
+      {"regsPerBlock", 65536},
+      {"maxRegistersPerSM", 65536},
+      {"maxSharedMemoryPerBlock", 49152},
+      {"reservedSharedMemoryPerBlock", 1024},
+      {"maxCtasPerSM", 32},
+      {"maxThreadsPerBlock", 1024},
+      {"maxThreadsPerSM", 2048},
+      {"supportCoopLaunch", 1},
+      {"isTccDriver", 0},
+      {"pciDeviceId", 0},
+      {"cudaDeviceId", 0},
+  };
+  return json.dump();
+}
+
+absl::StatusOr<cudnnHandle_t> NewHandle() {
+  cudnnHandle_t handle = nullptr;
+  const absl::Status status =
+      ToStatus(Api().cudnnCreate(&handle), "cudnnCreate");
+  if (!status.ok()) return absl::InternalError(status.message());
+  return handle;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Context>> Context::Create(
+    const DeviceDescription& device, StreamExecutor* executor) {
+  RETURN_IF_ERROR(Import<CudnnApi>().status());
+  auto context = std::make_shared<Context>();
+  context->version_ = LoadedCudnnVersion();
+  context->executor_ = executor;
+  if (context->version_ < kOldestVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("cuDNN %d is loaded; sednn needs %d or later",
+                        context->version_, kOldestVersion));
+  }
+  if (executor == nullptr) {
+    LoadDriverOrStub();
+    const std::string json = DeviceJson(device);
+    RETURN_IF_ERROR(
+        context->description_.emplace().SetAll(kDeviceJson, json).Finalize());
+  } else {
+    const ScopedDevice active(*executor);
+    ASSIGN_OR_RETURN(context->launcher_, NewHandle());
+  }
+  return context;
+}
+
+Context::~Context() {
+  if (launcher_ != nullptr) idle_.push_back(launcher_);
+  for (cudnnHandle_t handle : idle_) Api().cudnnDestroy(handle);
+}
+
+absl::Status Context::WithHandle(
+    absl::FunctionRef<absl::Status(cudnnHandle_t)> work) {
+  if (executor_ == nullptr) return work(nullptr);
+  const ScopedDevice active(*executor_);
+  std::unique_lock lock(pool_mutex_);
+  if (idle_.empty()) {
+    ASSIGN_OR_RETURN(cudnnHandle_t fresh, NewHandle());
+    idle_.push_back(fresh);
+  }
+  cudnnHandle_t handle = idle_.back();
+  idle_.pop_back();
+  lock.unlock();
+  const absl::Status status = work(handle);
+  lock.lock();
+  idle_.push_back(handle);
+  return status;
+}
+
+absl::Status Context::Execute(Stream& stream, const PlanDesc& plan,
+                              const PackDesc& pack) {
+  RETURN_IF_ERROR(pack.Finalize());
+  const ScopedDevice active(*executor_);
+  const std::scoped_lock lock(launch_mutex_);
+  RETURN_IF_ERROR(ToStatus(
+      Api().cudnnSetStream(launcher_, NativeHandle(stream)), "cudnnSetStream"));
+  return ToStatus(Api().cudnnBackendExecute(launcher_, plan.raw(), pack.raw()),
+                  "cudnnBackendExecute");
+}
+
+}  // namespace sednn::gpu::cudnn

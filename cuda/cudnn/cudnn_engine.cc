@@ -1,0 +1,258 @@
+#include "cuda/cudnn/cudnn_engine.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "cuda/cudnn/context.h"
+#include "cuda/cudnn/errata.h"
+#include "cuda/cudnn/lowering.h"
+#include "dnn/ops/matmul.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+using namespace cudnn;
+
+// Guesses, for when nothing is timed. Kernels that cuDNN generates tend to
+// trail its precompiled ones, and take a second to build.
+constexpr double kPrecompiledSlowdown = 1.05;
+constexpr double kGeneratedSlowdown = 1.3;
+constexpr double kFallbackSlowdown = 10;
+
+template <typename T>
+bool Has(const std::vector<T>& notes, T note) {
+  return std::ranges::count(notes, note) > 0;
+}
+
+absl::StatusOr<bool> IsGenerated(const EngineDesc& engine) {
+  ASSIGN_OR_RETURN(
+      const auto notes,
+      engine.GetAll(kEngineBehaviorNotes, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
+  return Has(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+}
+
+absl::StatusOr<Plan> PlanOf(const ConfigDesc& config, const Piece& piece) {
+  ASSIGN_OR_RETURN(const EngineDesc engine, config.Get(kConfigEngine));
+  ASSIGN_OR_RETURN(
+      const auto notes,
+      engine.GetAll(kEngineNumericalNotes, CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+  const Node& head = *piece.Work()[0];
+  const DType dtype = piece.graph.type(head.results[0]).dtype;
+  const bool transforms = Has(notes, CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
+                          Has(notes, CUDNN_NUMERICAL_NOTE_FFT);
+  if (Has(notes, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
+      Has(notes, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) ||
+      (transforms && ByteWidth(dtype) < 4)) {
+    return Decline("its plans lose precision");
+  }
+
+  Plan plan;
+  plan.deterministic = !Has(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  // Every f32 matmul engine uses TF32, and not all of them say so.
+  plan.tf32 = dtype == kF32 && (Has(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
+                                head.op.As<MatmulOp>() != nullptr);
+  ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
+  plan.slowdown = generated ? kGeneratedSlowdown : kPrecompiledSlowdown;
+  ASSIGN_OR_RETURN(plan.id, engine.Get(kEngineIndex));
+  ASSIGN_OR_RETURN(const auto knobs,
+                   config.GetAll(kConfigKnobs, CUDNN_KNOB_TYPE_COUNTS));
+  for (const KnobDesc& knob : knobs) {
+    ASSIGN_OR_RETURN(const cudnnBackendKnobType_t type, knob.Get(kKnobType));
+    ASSIGN_OR_RETURN(plan.knobs[type], knob.Get(kKnobValue));
+  }
+  return plan;
+}
+
+class CudnnStep final : public Step {
+ public:
+  CudnnStep(std::shared_ptr<Context> context, const OperationGraph& graph)
+      : context_(std::move(context)),
+        bindings_(graph.bindings()),
+        fingerprint_(graph.Fingerprint()) {}
+
+  // Compiles, unless `binary` is a saved plan of the same lowering.
+  absl::Status Build(const ConfigDesc& config, bool generated,
+                     std::string_view binary, cudnnHandle_t handle) {
+    if (handle == nullptr) return CompileWithoutDevice(config);
+    worth_saving_ = generated;
+    const bool loaded = absl::ConsumePrefix(&binary, fingerprint_) &&
+                        plan_.Set(kPlanHandle, handle)
+                            .SetAll(kPlanJson, binary)
+                            .Finalize()
+                            .ok();
+    if (!loaded) {
+      plan_ = PlanDesc().Set(kPlanHandle, handle).Set(kPlanConfig, config);
+      RETURN_IF_ERROR(plan_.Finalize());
+    }
+    ASSIGN_OR_RETURN(workspace_size_, plan_.Get(kPlanWorkspaceSize));
+    return absl::OkStatus();
+  }
+
+  int64_t workspace_size() const override { return workspace_size_; }
+
+  std::string binary() const override {
+    if (!worth_saving_) return "";
+    const auto json = plan_.GetAll(kPlanJson);
+    return json.ok() ? fingerprint_ + std::string(json->begin(), json->end())
+                     : "";
+  }
+
+  absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
+                       void* workspace) const override {
+    std::vector<int64_t> uids;
+    std::vector<void*> pointers;
+    for (const Binding& binding : bindings_) {
+      uids.push_back(binding.uid);
+      pointers.push_back(binding.operand == kNone
+                             ? const_cast<float*>(&binding.literal)
+                             : operands[binding.operand]);
+    }
+    return context_->Execute(stream, plan_,
+                             PackDesc()
+                                 .SetAll(kPackUids, uids)
+                                 .SetAll(kPackPointers, pointers)
+                                 .Set(kPackWorkspace, workspace));
+  }
+
+ private:
+  // A kernel that compiles fails one stage later, when the driver is to load
+  // it.
+  absl::Status CompileWithoutDevice(const ConfigDesc& config) {
+    const absl::Status status = plan_.Set(kPlanConfig, config)
+                                    .Set(kPlanDevice, *context_->description())
+                                    .Finalize();
+    if (!status.ok() && !absl::StrContains(status.message(), "CUDA_DRIVER")) {
+      return status;
+    }
+    ASSIGN_OR_RETURN(workspace_size_, config.Get(kConfigWorkspaceSize));
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<Context> context_;
+  std::vector<Binding> bindings_;
+  std::string fingerprint_;
+  PlanDesc plan_;
+  int64_t workspace_size_ = 0;
+  bool worth_saving_ = false;
+};
+
+class CudnnEngine final : public Engine {
+ public:
+  explicit CudnnEngine(std::shared_ptr<Context> context)
+      : context_(std::move(context)) {}
+
+  std::string_view name() const override { return "cudnn"; }
+
+  absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions& options) const override {
+    OperationGraph lowered(piece);
+    RETURN_IF_ERROR(Lower(lowered));
+    std::vector<Plan> plans;
+    absl::Status refusal = Decline("its heuristics offer no plan");
+    RETURN_IF_ERROR(
+        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
+          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+          RETURN_IF_ERROR(Ask(graph, CUDNN_HEUR_MODE_A, piece, plans, refusal));
+          // Some graphs, or some options, leave only the fallback list.
+          const size_t first_fallback = plans.size();
+          const bool have_better = std::ranges::any_of(
+              plans,
+              [&](const Plan& p) { return options.allow_tf32 || !p.tf32; });
+          RETURN_IF_ERROR(
+              Ask(graph, CUDNN_HEUR_MODE_FALLBACK, piece, plans, refusal));
+          for (size_t i = 0; i < plans.size(); ++i) {
+            plans[i].fallback = have_better && i >= first_fallback;
+            // One guess for a whole list keeps it in cuDNN's order.
+            plans[i].slowdown =
+                plans[i].fallback ? kFallbackSlowdown : plans[0].slowdown;
+          }
+          return absl::OkStatus();
+        }));
+    if (plans.empty()) return refusal;
+    return plans;
+  }
+
+  absl::StatusOr<std::unique_ptr<Step>> Build(
+      const Piece& piece, const Plan& plan,
+      std::string_view binary) const override {
+    OperationGraph lowered(piece);
+    RETURN_IF_ERROR(Lower(lowered));
+    RETURN_IF_ERROR(CheckErrata(context_->version(), piece, plan));
+    auto step = std::make_unique<CudnnStep>(context_, lowered);
+    RETURN_IF_ERROR(
+        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
+          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+          const EngineDesc engine;
+          engine.Set(kEngineGraph, graph).Set(kEngineIndex, plan.id);
+          if (handle == nullptr)
+            engine.Set(kEngineDevice, *context_->description());
+          ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
+          ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
+          return step->Build(config, generated, binary, handle);
+        }));
+    return step;
+  }
+
+ private:
+  static absl::StatusOr<ConfigDesc> Configure(const EngineDesc& engine,
+                                              const Plan& plan) {
+    std::vector<KnobDesc> knobs;
+    for (const auto& [type, value] : plan.knobs) {
+      if (type < 0 || type >= CUDNN_KNOB_TYPE_COUNTS) {
+        return Decline("has no knob %d", type);
+      }
+      knobs.push_back(
+          KnobDesc()
+              .Set(kKnobType, static_cast<cudnnBackendKnobType_t>(type))
+              .Set(kKnobValue, value));
+    }
+    const ConfigDesc config;
+    config.Set(kConfigEngine, engine);
+    if (!knobs.empty()) config.SetAll(kConfigKnobs, knobs);
+    RETURN_IF_ERROR(config.Finalize());
+    return config;
+  }
+
+  // Adds the new plans of one heuristic. `refusal` gets the reason for any that
+  // is left out.
+  absl::Status Ask(const GraphDesc& graph, cudnnBackendHeurMode_t mode,
+                   const Piece& piece, std::vector<Plan>& plans,
+                   absl::Status& refusal) const {
+    const HeuristicDesc heuristic;
+    heuristic.Set(kHeuristicGraph, graph).Set(kHeuristicMode, mode);
+    if (const DeviceDesc* device = context_->description()) {
+      heuristic.Set(kHeuristicDevice, *device);
+    }
+    heuristic.Finalize().IgnoreError();  // `GetAll` returns that error.
+    const auto configs = heuristic.GetAll(kHeuristicResults);
+    if (IsDecline(configs.status())) return absl::OkStatus();
+    RETURN_IF_ERROR(configs.status());
+    for (const ConfigDesc& config : *configs) {
+      const absl::StatusOr<Plan> plan = PlanOf(config, piece);
+      const absl::Status usable =
+          plan.ok() ? CheckErrata(context_->version(), piece, *plan)
+                    : plan.status();
+      if (IsDecline(usable)) {
+        refusal = usable;
+        continue;
+      }
+      RETURN_IF_ERROR(usable);
+      if (!Has(plans, *plan)) plans.push_back(*plan);
+    }
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<Context> context_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(
+    const DeviceDescription& device, StreamExecutor* executor) {
+  ASSIGN_OR_RETURN(auto context, Context::Create(device, executor));
+  return std::make_unique<CudnnEngine>(std::move(context));
+}
+
+}  // namespace sednn::gpu

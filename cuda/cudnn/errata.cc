@@ -1,0 +1,61 @@
+#include "cuda/cudnn/errata.h"
+
+#include <climits>
+
+#include "dnn/compiler/engine.h"
+#include "dnn/ops/ops.h"
+
+namespace sednn::gpu::cudnn {
+namespace {
+
+struct Case {
+  const Graph& graph;
+  const Node& head;
+  const Node& last;
+  const Plan& plan;
+
+  const TensorType& x() const { return graph.type(head.operands[0]); }
+};
+
+struct Erratum {
+  std::string_view fault;
+  int fixed_in;  // The first version without it.
+  bool (*applies)(const Case&);
+};
+
+constexpr int kUnfixed = INT_MAX;
+
+constexpr Erratum kErrata[] = {
+    {"causal attention gives NaN unless its scale is known to be positive",
+     kUnfixed,
+     [](const Case& c) {
+       const auto* op = c.head.op.As<AttentionOp>();
+       return op != nullptr && op->causal &&
+              !(ConstantValue(c.graph, c.head.operands[3]).value_or(0) > 0);
+     }},
+    {"attention fails to launch past 65,535 samples or heads", kUnfixed,
+     [](const Case& c) {
+       return c.head.op.As<AttentionOp>() != nullptr &&
+              std::max(c.x().dims[0], c.x().dims[1]) > 65535;
+     }},
+    {"3-D convolution in bf16 is reported to give wrong values", 91500,
+     [](const Case& c) {
+       return c.head.op.As<ConvOp>() != nullptr && c.x().rank() == 5 &&
+              c.x().dtype == kBF16;
+     }},
+};
+
+}  // namespace
+
+absl::Status CheckErrata(int version, const Piece& piece, const Plan& plan) {
+  const std::vector<const Node*> work = piece.Work();
+  for (const Erratum& erratum : kErrata) {
+    if (version < erratum.fixed_in &&
+        erratum.applies({piece.graph, *work.front(), *work.back(), plan})) {
+      return Decline("known fault: %s", erratum.fault);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sednn::gpu::cudnn

@@ -1,0 +1,56 @@
+#include "cuda/codegen/engines.h"
+#include "cuda/cublas/cublas_engine.h"
+#include "cuda/cuda_dnn.h"
+#include "cuda/cudnn/cudnn_engine.h"
+#include "cuda/runtime/cuda_platform.h"
+#include "dnn/register_plugin.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+constexpr int kOldestComputeCapability = 80;
+
+[[maybe_unused]] const bool kRegistered =
+    dnn::RegisterPlugin<CudnnSupport>(GetCudaPlatform(), "cuDNN");
+
+}  // namespace
+
+absl::Status CudnnSupport::Init() {
+  if (device_.compute_capability < kOldestComputeCapability) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("%s is sm_%d; sednn needs sm_%d or later", device_.name,
+                        device_.compute_capability, kOldestComputeCapability));
+  }
+  // These two come first: cuDNN then finds the same copies.
+  ASSIGN_OR_RETURN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
+  ASSIGN_OR_RETURN(const CublasApi* const cublas, Import<CublasApi>());
+  const KernelCompiler compiler = {nvrtc, device_.compute_capability, parent_};
+
+  Target target = {device_, parent_};
+  ASSIGN_OR_RETURN(target.engines.emplace_back(),
+                   MakeCudnnEngine(device_, parent_));
+  ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));
+  target.engines.push_back(MakeFusionEngine(compiler));
+  target.engines.push_back(MakePlainEngine(compiler));
+  target.checker = target.engines.back().get();
+
+  int major = 0;
+  int minor = 0;
+  nvrtc->nvrtcVersion(&major, &minor);
+  target.device.dnn_version = LoadedCudnnVersion();
+  target.key = absl::StrFormat(
+      "%s, sm_%d, %d SMs, cuDNN %d, cuBLASLt %d, NVRTC %d.%d", device_.name,
+      device_.compute_capability, device_.core_count, target.device.dnn_version,
+      cublas->cublasLtGetVersion(), major, minor);
+  set_target(std::move(target));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<dnn::VersionInfo> CudnnSupport::GetVersion() {
+  RETURN_IF_ERROR(Import<CudnnApi>().status());
+  const int version = LoadedCudnnVersion();
+  return dnn::VersionInfo(version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace sednn::gpu

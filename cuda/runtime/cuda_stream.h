@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "stream_executor/stream_executor.h"
+
+namespace sednn::gpu {
+
+class ScopedDevice final : public ActivateContext {
+ public:
+  explicit ScopedDevice(const StreamExecutor& executor);
+  ~ScopedDevice() override;
+
+ private:
+  int ordinal_;
+  int previous_;
+};
+
+class CudaEvent final : public Event {
+ public:
+  static absl::StatusOr<std::unique_ptr<CudaEvent>> Create(
+      const StreamExecutor& executor, bool timed);
+  ~CudaEvent() override { cudaEventDestroy(handle_); }
+
+  Status PollForStatus() override;
+  cudaEvent_t handle() const { return handle_; }
+
+ private:
+  cudaEvent_t handle_ = nullptr;
+};
+
+class CudaKernel final : public Kernel {
+ public:
+  static absl::StatusOr<std::shared_ptr<const Kernel>> Load(
+      const StreamExecutor& executor, const DeviceCode& code);
+  using Kernel::Kernel;
+  ~CudaKernel() override;
+
+  cudaKernel_t handle() const { return handle_; }
+
+ private:
+  cudaLibrary_t library_ = nullptr;
+  cudaKernel_t handle_ = nullptr;
+};
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(StreamExecutor* parent, cudaStream_t handle, bool owned)
+      : Stream(parent), handle_(handle), owned_(owned) {}
+  // An owned stream finishes its work first.
+  ~CudaStream() override;
+
+  bool ok() const override;
+  void* native_handle() const override { return handle_; }
+
+  using Stream::WaitFor;
+  absl::Status RecordEvent(Event* event) override;
+  absl::Status WaitFor(Event* event) override;
+  absl::Status DoHostCallback(std::function<void()> callback) override;
+  absl::Status BlockHostUntilDone() override;
+  absl::StatusOr<std::unique_ptr<EventBasedTimer>> CreateEventBasedTimer(
+      bool use_delay_kernel) override;
+
+ private:
+  absl::Status DoCopy(void* to, const void* from, uint64_t size) override;
+  absl::Status DoFill(void* to, BitPattern pattern, uint64_t count) override;
+  absl::Status DoLaunch(const Kernel& kernel, LaunchDimensions dimensions,
+                        const KernelArgs& args) override;
+
+  bool IsCapturing() const;
+
+  cudaStream_t handle_;
+  bool owned_;
+  DeviceBuffer released_;  // The delay kernel's counter, in pinned memory.
+  uint64_t last_ticket_ = 0;
+};
+
+inline cudaStream_t NativeHandle(const Stream& stream) {
+  return static_cast<cudaStream_t>(stream.native_handle());
+}
+
+}  // namespace sednn::gpu

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace sednn::gpu {
+
+// A shared library, loaded for the life of the process. None is linked, so that
+// a program starts without CUDA and shares the copy that a framework loaded.
+class Library {
+ public:
+  // Takes the copy already in the process, else the loader's choice, else the
+  // one in `directory`.
+  Library(const std::string& soname, const std::string& directory);
+
+  // The first failure to load the library or a function.
+  const absl::Status& status() const { return status_; }
+
+  template <typename Function>
+  Function* Find(const char* name) {
+    return reinterpret_cast<Function*>(FindSymbol(name));
+  }
+
+ private:
+  void* FindSymbol(const char* name);
+
+  std::string soname_;
+  void* handle_ = nullptr;
+  absl::Status status_;
+};
+
+// In a struct with a `Library library`, declares a member that is the function.
+#define SEDNN_IMPORT(function) \
+  decltype(::function)* function = library.Find<decltype(::function)>(#function)
+
+// The one instance of such a struct.
+template <typename Api>
+absl::StatusOr<const Api*> Import() {
+  static const Api* const api = new Api;
+  if (!api->library.status().ok()) return api->library.status();
+  return api;
+}
+
+// cuDNN compiles kernels only if it finds a driver. Without a real one, this
+// loads the toolkit's stub, under which they compile and then fail to load.
+void LoadDriverOrStub();
+
+}  // namespace sednn::gpu

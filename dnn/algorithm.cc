@@ -1,0 +1,64 @@
+#include "dnn/algorithm.h"
+
+#include <algorithm>
+
+#include "proto/dnn.pb.h"
+#include "support/status.h"
+
+namespace sednn {
+
+CompileOptions ToCompileOptions(const EngineOptions& options) {
+  return {.deterministic = options.require_determinism,
+          .allow_tf32 = options.allow_tf32};
+}
+
+namespace dnn {
+namespace {
+
+// Callers store ids, so this list only ever grows at its end.
+constexpr std::string_view kEngines[] = {"cudnn", "cublas", "fusion", "kernel",
+                                         "host"};
+constexpr int64_t kIdsPerEngine = 1'000'000;
+
+}  // namespace
+
+AlgorithmDesc::AlgorithmDesc(const AlgorithmProto& proto)
+    : id_(proto.algo_id()),
+      knobs_(proto.tuning_knobs().begin(), proto.tuning_knobs().end()),
+      tensor_ops_(proto.math_type() == AlgorithmProto::TENSOR_OP_MATH) {
+  if (proto.has_workspace_size()) {
+    workspace_size_ = proto.workspace_size().value();
+  }
+}
+
+AlgorithmProto AlgorithmDesc::ToProto() const {
+  AlgorithmProto proto;
+  proto.set_algo_id(id_);
+  if (tensor_ops_) proto.set_math_type(AlgorithmProto::TENSOR_OP_MATH);
+  proto.mutable_tuning_knobs()->insert(knobs_.begin(), knobs_.end());
+  if (workspace_size_) {
+    proto.mutable_workspace_size()->set_value(*workspace_size_);
+  }
+  return proto;
+}
+
+absl::StatusOr<AlgorithmDesc> AlgorithmDesc::FromPlan(const Plan& plan,
+                                                      uint64_t workspace_size) {
+  const auto* const engine = std::ranges::find(kEngines, plan.engine);
+  if (engine == std::end(kEngines)) {
+    return Invalid("engine \"%s\" has no range of ids", plan.engine);
+  }
+  return AlgorithmDesc((engine - kEngines) * kIdsPerEngine + plan.id,
+                       plan.knobs, workspace_size);
+}
+
+absl::StatusOr<Plan> AlgorithmDesc::ToPlan() const {
+  if (id_ < 0 || id_ >= std::ssize(kEngines) * kIdsPerEngine) {
+    return Invalid("algorithm id %d belongs to no engine", id_);
+  }
+  return Plan{std::string(kEngines[id_ / kIdsPerEngine]), id_ % kIdsPerEngine,
+              knobs_};
+}
+
+}  // namespace dnn
+}  // namespace sednn

@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+cc_library(
+    name = "compiler",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = layers_above(),
+    deps = [
+        "//dnn/io",
+        "//dnn/reference",
+        "//stream_executor",
+    ],
+)

@@ -1,0 +1,151 @@
+#include "dnn/compiler/compiler.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "dnn/compiler/cover.h"
+#include "dnn/compiler/schedule.h"
+#include "dnn/compiler/simplify.h"
+#include "dnn/compiler/tuner.h"
+#include "dnn/graph/rewriter.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+struct Matched {
+  Layout layout;
+  Matches matches;
+};
+
+absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
+  if (!std::has_single_bit(static_cast<unsigned>(options.alignment)) ||
+      options.alignment < 0) {
+    return Invalid("alignment must be a power of two, got %d",
+                   options.alignment);
+  }
+  for (const std::string& name : options.engines) {
+    if (target.FindEngine(name) == nullptr) {
+      return Invalid("%s has no engine \"%s\"", target.device.name, name);
+    }
+  }
+  const std::optional<Plan>& plan = options.plan;
+  if (plan && ((options.deterministic && !plan->deterministic) ||
+               (!options.allow_tf32 && plan->tf32))) {
+    return Invalid("the options bar plan %s", plan->ToString());
+  }
+  return absl::OkStatus();
+}
+
+// A composite that no engine takes is decomposed, and matching starts over.
+absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
+                                       const CompileOptions& options) {
+  RETURN_IF_ERROR(CheckOptions(target, options));
+  while (true) {
+    Matched matched;
+    Layout& layout = matched.layout;
+    ASSIGN_OR_RETURN(graph, Simplify(graph));
+    ASSIGN_OR_RETURN(layout, AssignLayouts(graph, options.alignment));
+    ASSIGN_OR_RETURN(matched.matches, MatchEngines(target, layout, options));
+    if (matched.matches.unclaimed.empty()) return matched;
+
+    std::set<NodeId> composites;
+    for (const Match& match : matched.matches.unclaimed) {
+      if (!layout.graph.nodes()[match.region[0]].op.is_composite()) {
+        return NothingRuns(layout, match);
+      }
+      composites.insert(match.region[0]);
+    }
+    ASSIGN_OR_RETURN(graph, Decompose(layout.graph, [&](NodeId id) {
+                       return composites.contains(id);
+                     }));
+  }
+}
+
+// The costliest piece of the cover that estimates choose. An anchor, or else a
+// norm, counts above the copies around it. Null if there are no steps.
+absl::StatusOr<const Match*> MainMatch(const Matched& matched) {
+  ASSIGN_OR_RETURN(const auto cover, Cover(matched.layout, matched.matches));
+  if (cover.empty()) return nullptr;
+  return std::ranges::max(cover, {}, [&](const Match* match) {
+    OpKind heaviest = OpKind::kPointwise;
+    for (const Node* node : match->offer->piece.Work()) {
+      heaviest = std::max(heaviest, node->op.kind());
+    }
+    return std::tuple(match->offer->runs_repeatedly, heaviest,
+                      match->offer->roofline);
+  });
+}
+
+// Builds `plan` for the main piece, at a price that keeps it in the cover.
+absl::Status Impose(const Plan& plan, const Matched& matched, Tuner& tuner) {
+  ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
+  if (main == nullptr) return Invalid("the graph has no step to take a plan");
+  Offer& offer = *main->offer;
+  const auto offered =
+      std::ranges::find(offer.candidates, plan, &Candidate::plan);
+  offer.candidates = {
+      Candidate{offered == offer.candidates.end() ? plan : offered->plan}};
+  offer.cached = true;  // The caller's choice is not one to store.
+  ASSIGN_OR_RETURN(const bool built, tuner.BuildBest({&offer}));
+  if (built) return absl::OkStatus();
+  return Decline("%s %s", offer.declined.back().engine,
+                 offer.declined.back().reason);
+}
+
+absl::Status RankAll(const Matches& matches, Tuner& tuner) {
+  std::vector<Offer*> offers;
+  offers.reserve(matches.offers.size());
+  for (const auto& [key, offer] : matches.offers) offers.push_back(offer.get());
+  return tuner.Rank(std::move(offers));
+}
+
+absl::StatusOr<std::vector<const Match*>> BuildCover(const Matched& matched,
+                                                     Tuner& tuner) {
+  while (true) {
+    ASSIGN_OR_RETURN(auto cover, Cover(matched.layout, matched.matches));
+    std::vector<Offer*> offers;
+    offers.reserve(cover.size());
+    for (const Match* match : cover) offers.push_back(match->offer);
+    ASSIGN_OR_RETURN(const bool built, tuner.BuildBest(std::move(offers)));
+    if (built) return cover;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
+                                   const CompileOptions& options) {
+  ASSIGN_OR_RETURN(const Matched matched,
+                   MatchEveryNode(target, graph, options));
+  CompileOptions tuner_options = options;
+  // Cached timings could change the cover, and so what a plan refers to.
+  if (options.plan) tuner_options.cache_directory = "";
+  Tuner tuner(target, tuner_options);
+  RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
+                               : RankAll(matched.matches, tuner));
+  ASSIGN_OR_RETURN(const auto cover, BuildCover(matched, tuner));
+
+  Program program = StartProgram(target, graph, options.alignment);
+  Schedule(matched.layout, matched.matches, cover, program);
+  program.candidates_timed = tuner.candidates_timed();
+  program.cache_hits = tuner.cache_hits();
+  return Executable(std::make_shared<Program>(std::move(program)));
+}
+
+absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,
+                                            const Graph& graph,
+                                            const CompileOptions& options) {
+  ASSIGN_OR_RETURN(const Matched matched,
+                   MatchEveryNode(target, graph, options));
+  ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
+  std::vector<Plan> plans;
+  if (main == nullptr) return plans;
+  for (const Candidate& candidate : main->offer->candidates) {
+    plans.push_back(candidate.plan);
+  }
+  return plans;
+}
+
+}  // namespace sednn

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/types/span.h"
+#include "dnn/compiler/options.h"
+#include "dnn/compiler/piece.h"
+#include "dnn/compiler/plan.h"
+#include "stream_executor/stream_executor.h"
+#include "support/thread_pool.h"
+
+namespace sednn {
+
+// A built plan. Thread-safe.
+class Step {
+ public:
+  virtual ~Step() = default;
+
+  virtual int64_t workspace_size() const { return 0; }
+
+  // What lets `Build` skip its compilation next time, if anything.
+  virtual std::string binary() const { return ""; }
+
+  // Takes an address per port of the piece. A scalar's is in host memory, and
+  // is read before the call returns. Must be safe under stream capture.
+  virtual absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
+                               void* workspace) const = 0;
+};
+
+// Something that runs pieces on one kind of device. Thread-safe.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual std::string_view name() const = 0;
+
+  // Cheap. Gives plans, best guess first, or declines. The caller drops plans
+  // whose notes `options` bar.
+  virtual absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions& options) const = 0;
+
+  // May be slow, and may still decline. `binary` is empty, or what a step of
+  // this piece and plan gave; one that no longer serves is ignored.
+  virtual absl::StatusOr<std::unique_ptr<Step>> Build(
+      const Piece& piece, const Plan& plan, std::string_view binary) const = 0;
+};
+
+// An engine's "not this one", with the reason. The compiler keeps it for
+// `Explain` and goes on; any other error stops compilation.
+template <typename... Args>
+absl::Status Decline(const absl::FormatSpec<Args...>& format,
+                     const Args&... args) {
+  return absl::UnimplementedError(absl::StrFormat(format, args...));
+}
+
+inline bool IsDecline(const absl::Status& status) {
+  return absl::IsUnimplemented(status);
+}
+
+// All that the compiler knows of where a graph will run.
+struct Target {
+  // Null if it has none of that name.
+  const Engine* FindEngine(std::string_view name) const {
+    for (const auto& engine : engines) {
+      if (engine->name() == name) return engine.get();
+    }
+    return nullptr;
+  }
+
+  DeviceDescription device;
+  // Null for a described device, whose steps build but cannot run.
+  StreamExecutor* executor = nullptr;
+  // Names the device and libraries that plans and binaries are good for.
+  std::string key;
+  // Of two equal estimates, the earlier engine's wins.
+  std::vector<std::unique_ptr<const Engine>> engines;
+  // The engine whose results a timed plan must match, if any.
+  const Engine* checker = nullptr;
+  std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();
+};
+
+}  // namespace sednn

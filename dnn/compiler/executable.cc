@@ -1,0 +1,224 @@
+#include "dnn/compiler/executable.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "dnn/compiler/operand_checks.h"
+#include "dnn/compiler/program.h"
+#include "dnn/compiler/test_bench.h"
+#include "dnn/graph/builder.h"
+#include "support/status.h"
+
+namespace sednn {
+
+struct Executable::Bound {
+  std::vector<void*> ports;  // Set for the weights.
+  DeviceBuffer folded;
+};
+
+// Where each space of `Location` lies.
+struct Executable::Addresses {
+  void* Locate(const Location& location) const {
+    void* const bases[] = {ports[location.port], workspace, folded};
+    return static_cast<char*>(bases[location.space]) + location.offset;
+  }
+
+  absl::Status Enqueue(const Instruction& instruction, Stream& stream) const {
+    std::vector<void*> operands;
+    operands.reserve(instruction.operands.size());
+    for (const Location& operand : instruction.operands) {
+      operands.push_back(Locate(operand));
+    }
+    const absl::Status status = instruction.built->step->Enqueue(
+        stream, operands,
+        Locate({Location::kWorkspace, 0, instruction.workspace_offset}));
+    if (status.ok()) return status;
+    return WithContext(Describe("piece", instruction.name), status);
+  }
+
+  absl::Status EnqueueAll(const Program& program, bool at_bind,
+                          Stream& stream) const {
+    for (const Instruction& instruction : program.instructions) {
+      if (instruction.at_bind != at_bind) continue;
+      RETURN_IF_ERROR(Enqueue(instruction, stream));
+    }
+    return absl::OkStatus();
+  }
+
+  std::vector<void*> ports;
+  void* workspace = nullptr;
+  void* folded = nullptr;
+};
+
+namespace {
+
+int64_t CountWeights(const Program& program) {
+  return std::ranges::count(program.ports, Role::kWeight, &Port::role);
+}
+
+// Checks `given` and puts each in its place, for the weights or for the rest.
+absl::Status Assign(const Program& program, bool weights,
+                    Executable::Operands given, std::vector<void*>& ports) {
+  const int64_t count = weights
+                            ? CountWeights(program)
+                            : std::ssize(program.ports) - CountWeights(program);
+  if (std::ssize(given) != count) {
+    return Invalid("the graph takes %d %s, got %d", count,
+                   weights ? "weights" : "operands (inputs, then outputs)",
+                   given.size());
+  }
+  for (size_t i = 0; i < program.ports.size(); ++i) {
+    const Port& port = program.ports[i];
+    if ((port.role == Role::kWeight) != weights) continue;
+    RETURN_IF_ERROR(CheckOperand(program, port, given.front()));
+    ports[i] = given.front().opaque();
+    given.remove_prefix(1);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Program StartProgram(const Target& target, const Graph& graph, int alignment) {
+  return {graph,           graph.ports(), target.device,
+          target.executor, target.key,    alignment};
+}
+
+Executable::Executable(std::shared_ptr<const Program> program)
+    : program_(std::move(program)) {
+  if (CountWeights(*program_) == 0) {
+    bound_ = std::make_shared<Bound>(
+        Bound{std::vector<void*>(program_->ports.size())});
+  }
+}
+
+const Graph& Executable::graph() const { return program_->graph; }
+int64_t Executable::workspace_size() const { return program_->workspace_size; }
+int Executable::candidates_timed() const { return program_->candidates_timed; }
+int Executable::cache_hits() const { return program_->cache_hits; }
+
+bool Executable::uses_tf32() const {
+  return std::ranges::any_of(program_->instructions, [](const Instruction& i) {
+    return i.built->plan.tf32;
+  });
+}
+
+absl::StatusOr<Executable> Executable::Bind(Stream& stream, Operands weights,
+                                            const Allocator& allocator) const {
+  RETURN_IF_ERROR(CheckExecutor(*program_, stream.parent()));
+  Bound bound{std::vector<void*>(program_->ports.size())};
+  RETURN_IF_ERROR(Assign(*program_, /*weights=*/true, weights, bound.ports));
+  const Allocator allocate =
+      allocator ? allocator : ExecutorAllocator(*program_->executor);
+  ASSIGN_OR_RETURN(bound.folded, allocate(program_->folded_size));
+  ASSIGN_OR_RETURN(const DeviceBuffer workspace,
+                   allocate(program_->bind_workspace_size));
+
+  const Addresses addresses = {bound.ports, workspace.address().opaque(),
+                               bound.folded.address().opaque()};
+  absl::Status status =
+      addresses.EnqueueAll(*program_, /*at_bind=*/true, stream);
+  status.Update(stream.BlockHostUntilDone());  // Before the buffers are freed.
+  RETURN_IF_ERROR(status);
+
+  Executable result = *this;
+  result.bound_ = std::make_shared<Bound>(std::move(bound));
+  return result;
+}
+
+absl::StatusOr<Executable::Addresses> Executable::Resolve(
+    const StreamExecutor* executor, Operands operands,
+    DeviceAddressBase workspace) const {
+  RETURN_IF_ERROR(CheckExecutor(*program_, executor));
+  if (bound_ == nullptr) {
+    return absl::FailedPreconditionError(
+        "the graph has weights: run the executable that Bind returns");
+  }
+  Addresses addresses = {bound_->ports, workspace.opaque(),
+                         bound_->folded.address().opaque()};
+  RETURN_IF_ERROR(
+      Assign(*program_, /*weights=*/false, operands, addresses.ports));
+  RETURN_IF_ERROR(CheckWorkspace(*program_, workspace));
+  RETURN_IF_ERROR(
+      CheckOverlaps(*program_, addresses.ports, workspace.opaque()));
+  return addresses;
+}
+
+absl::Status Executable::Run(Stream& stream, Operands operands,
+                             DeviceAddressBase workspace) const {
+  ASSIGN_OR_RETURN(const Addresses addresses,
+                   Resolve(stream.parent(), operands, workspace));
+  return addresses.EnqueueAll(*program_, /*at_bind=*/false, stream);
+}
+
+absl::StatusOr<StreamWork> Executable::WorkFor(
+    const StreamExecutor* executor, Operands operands,
+    DeviceAddressBase workspace) const {
+  ASSIGN_OR_RETURN(Addresses addresses, Resolve(executor, operands, workspace));
+  const auto scalars =
+      std::make_shared<std::vector<int64_t>>(addresses.ports.size());
+  for (size_t i = 0; i < scalars->size(); ++i) {
+    const Port& port = program_->ports[i];
+    if (port.role != Role::kScalar) continue;
+    addresses.ports[i] =
+        std::memcpy(&(*scalars)[i], addresses.ports[i], port.bytes());
+  }
+  return [self = *this, scalars,
+          addresses = std::move(addresses)](Stream& stream) {
+    return addresses.EnqueueAll(*self.program_, /*at_bind=*/false, stream);
+  };
+}
+
+absl::StatusOr<const CommandBuffer::Command*> Executable::Record(
+    CommandBuffer& commands, Operands operands, DeviceAddressBase workspace,
+    CommandBuffer::Dependencies dependencies) const {
+  ASSIGN_OR_RETURN(StreamWork work,
+                   WorkFor(commands.parent(), operands, workspace));
+  return commands.CreateTracedCommand(std::move(work), dependencies);
+}
+
+absl::Status Executable::UpdateRecord(CommandBuffer& commands,
+                                      const CommandBuffer::Command* command,
+                                      Operands operands,
+                                      DeviceAddressBase workspace) const {
+  ASSIGN_OR_RETURN(StreamWork work,
+                   WorkFor(commands.parent(), operands, workspace));
+  return commands.UpdateTracedCommand(command, std::move(work));
+}
+
+absl::StatusOr<std::vector<PieceReport>> Executable::Profile(
+    Stream& stream, Operands operands, DeviceAddressBase workspace) const {
+  constexpr int kRuns = 3;
+  ASSIGN_OR_RETURN(const Addresses addresses,
+                   Resolve(stream.parent(), operands, workspace));
+  RETURN_IF_ERROR(Run(stream, operands, workspace));  // Loads the kernels.
+  std::vector<PieceReport> reports = pieces();
+  std::vector<std::vector<double>> samples(reports.size());
+  for (int run = 0; run < kRuns; ++run) {
+    for (size_t i = 0; i < reports.size(); ++i) {
+      if (reports[i].at_bind) continue;
+      ASSIGN_OR_RETURN(samples[i].emplace_back(),
+                       TimeMicroseconds(stream, [&](Stream& timed) {
+                         return addresses.Enqueue(program_->instructions[i],
+                                                  timed);
+                       }));
+      reports[i].microseconds = Median(samples[i]);
+    }
+  }
+  return reports;
+}
+
+std::vector<PieceReport> Executable::pieces() const {
+  std::vector<PieceReport> reports;
+  for (const Instruction& instruction : program_->instructions) {
+    const BuiltPiece& built = *instruction.built;
+    reports.push_back(
+        {instruction.name, built.piece.OpNames(), built.plan,
+         instruction.at_bind, built.checked, built.measured,
+         built.piece.RooflineMicroseconds(program_->device, built.plan.tf32),
+         instruction.reads, instruction.declined});
+  }
+  return reports;
+}
+
+}  // namespace sednn

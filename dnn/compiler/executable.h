@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "dnn/compiler/report.h"
+#include "dnn/graph/graph.h"
+#include "stream_executor/stream_executor.h"
+
+namespace sednn {
+
+struct Program;
+
+// A compiled graph. Immutable, cheap to copy, and safe to run from many threads
+// and streams at once, each with its own workspace. It must outlive the work
+// that `Run` queues; a command buffer keeps its own copy.
+//
+// `operands` are the graph's inputs in order, without the weights, and then its
+// outputs. A scalar is given by its address in host memory, and read during the
+// call. An aliased output is given by its input's address; no other output may
+// overlap anything. The workspace is aligned to 256 bytes.
+class Executable {
+ public:
+  using Operands = absl::Span<const DeviceAddressBase>;
+
+  explicit Executable(std::shared_ptr<const Program> program);
+
+  const Graph& graph() const;
+  int64_t workspace_size() const;
+
+  // Runs the steps that need nothing but `weights`, which are in the graph's
+  // order, and waits. The result owns what those steps made and borrows the
+  // weights, which must not change. A graph without weights needs no `Bind`.
+  absl::StatusOr<Executable> Bind(Stream& stream, Operands weights,
+                                  const Allocator& allocator = nullptr) const;
+
+  // Queues the steps. It never allocates device memory, waits or compiles, so
+  // it may be called while the stream is being captured.
+  absl::Status Run(Stream& stream, Operands operands,
+                   DeviceAddressBase workspace) const;
+
+  // Adds the steps as one command. Scalars keep the values they have now.
+  absl::StatusOr<const CommandBuffer::Command*> Record(
+      CommandBuffer& commands, Operands operands, DeviceAddressBase workspace,
+      CommandBuffer::Dependencies dependencies = {}) const;
+
+  // Gives a recorded command new operands, in a buffer that is being updated.
+  absl::Status UpdateRecord(CommandBuffer& commands,
+                            const CommandBuffer::Command* command,
+                            Operands operands,
+                            DeviceAddressBase workspace) const;
+
+  // Checks the operands, and returns what `Record` would record.
+  absl::StatusOr<StreamWork> WorkFor(const StreamExecutor* executor,
+                                     Operands operands,
+                                     DeviceAddressBase workspace) const;
+
+  // Runs a few times with a timer around each step, and returns `pieces()` with
+  // those times. On a GPU the timer adds a few microseconds to each.
+  absl::StatusOr<std::vector<PieceReport>> Profile(
+      Stream& stream, Operands operands, DeviceAddressBase workspace) const;
+
+  std::vector<PieceReport> pieces() const;
+  // Who runs each piece; who declined, and why.
+  std::string Explain() const { return FormatPieces(pieces(), true); }
+  bool uses_tf32() const;
+  // Of the compilation that made this; 0 after loading.
+  int candidates_timed() const;
+  int cache_hits() const;
+
+  // The graph, its plans and their kernels, but no weights.
+  std::string Serialize() const;
+
+ private:
+  struct Bound;
+  struct Addresses;
+
+  absl::StatusOr<Addresses> Resolve(const StreamExecutor* executor,
+                                    Operands operands,
+                                    DeviceAddressBase workspace) const;
+
+  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const Bound> bound_;  // Null until the weights are bound.
+};
+
+}  // namespace sednn

@@ -1,0 +1,101 @@
+#include "dnn/compiler/gemm_view.h"
+
+#include <algorithm>
+
+#include "dnn/compiler/engine.h"
+#include "dnn/graph/strides.h"
+#include "dnn/ops/matmul.h"
+#include "dnn/ops/window.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+// Folds a port, broadcast to `dims` and permuted by `order`, into three axes.
+absl::StatusOr<GemmView::Strides> Fold(const Piece& piece, ValueId id,
+                                       const Dims& dims, const Dims& order,
+                                       const Dims& to) {
+  const int operand = piece.OperandOf(id);
+  if (operand == kNone || piece.port(operand).role == Role::kScalar) {
+    return Decline("takes no scalar in its epilogue");
+  }
+  const Port& port = piece.port(operand);
+  const Dims strides = BroadcastStrides(port.type.dims, port.strides,
+                                        static_cast<int>(dims.size()));
+  const std::optional<Dims> folded =
+      ReshapeStrides(Permute(dims, order), Permute(strides, order), to);
+  if (!folded)
+    return Decline("the axes of %v do not fold into three", port.type);
+  return GemmView::Strides{(*folded)[0], (*folded)[1], (*folded)[2]};
+}
+
+// `order` puts the result's n axis last.
+absl::Status FoldEpilogue(const Piece& piece, const Chain& chain,
+                          const Dims& order, GemmView& view) {
+  std::vector<ValueId> values = {chain.result()};
+  for (const Chain::Link& link : chain.links) {
+    if (link.other != kNone) values.push_back(link.other);
+  }
+  for (const ValueId id : values) {
+    ASSIGN_OR_RETURN(view.epilogue[id],
+                     Fold(piece, id, piece.graph.type(chain.result()).dims,
+                          order, {view.batch, view.m, view.n}));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<GemmView> ViewMatmul(const Piece& piece, const Chain& chain,
+                                    bool merge_batch) {
+  const ValueId a = chain.head->operands[0];
+  const ValueId b = chain.head->operands[1];
+  const Dims& c = piece.graph.type(chain.result()).dims;
+  const Dims order = RowMajorOrder(static_cast<int>(c.size()));
+  GemmView view = {
+      .m = c.end()[-2], .n = c.back(), .k = piece.graph.type(a).dims.back()};
+  const int64_t batch = Product(c) / view.m / view.n;
+  (merge_batch ? view.m : view.batch) *= batch;
+
+  Dims a_dims = c;
+  Dims b_dims = c;
+  a_dims.back() = b_dims.end()[-2] = view.k;
+  ASSIGN_OR_RETURN(view.a,
+                   Fold(piece, a, a_dims, order, {view.batch, view.m, view.k}));
+  ASSIGN_OR_RETURN(view.b,
+                   Fold(piece, b, b_dims, order, {batch, view.k, view.n}));
+  if (merge_batch && view.b.batch != 0) return Decline("b has a batch");
+  RETURN_IF_ERROR(FoldEpilogue(piece, chain, order, view));
+  return view;
+}
+
+absl::StatusOr<GemmView> ViewConv(const Piece& piece, const Chain& chain,
+                                  const ConvOp& op) {
+  const Dims& x = piece.graph.type(chain.head->operands[0]).dims;
+  const Dims& w = piece.graph.type(chain.head->operands[1]).dims;
+  const Dims zeros(op.padding.size());
+  if (Product(Spatial(w)) != 1 || op.stride != Dims(zeros.size(), 1) ||
+      op.padding != zeros || op.padding_after != zeros || op.groups != 1) {
+    return Decline(
+        "takes only convolutions that are products: 1x1, stride 1, no padding");
+  }
+  const Dims order = ChannelsLastOrder(static_cast<int>(x.size()));
+  GemmView view = {.m = Product(x) / x[1], .n = w[0], .k = w[1]};
+  ASSIGN_OR_RETURN(view.a, Fold(piece, chain.head->operands[0], x, order,
+                                {1, view.m, view.k}));
+  ASSIGN_OR_RETURN(view.b, Fold(piece, chain.head->operands[1], w, order,
+                                {1, view.n, view.k}));
+  std::swap(view.b.row, view.b.column);
+  RETURN_IF_ERROR(FoldEpilogue(piece, chain, order, view));
+  return view;
+}
+
+}  // namespace
+
+absl::StatusOr<GemmView> GemmView::Of(const Piece& piece, const Chain& chain) {
+  const Op& op = chain.head->op;
+  if (const auto* conv = op.As<ConvOp>()) return ViewConv(piece, chain, *conv);
+  if (op.As<MatmulOp>() == nullptr) return Decline("takes only products");
+  auto merged = ViewMatmul(piece, chain, /*merge_batch=*/true);
+  return merged.ok() ? merged : ViewMatmul(piece, chain, /*merge_batch=*/false);
+}
+
+}  // namespace sednn

@@ -1,0 +1,294 @@
+#include "dnn/compiler/layout.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "dnn/compiler/piece.h"
+#include "dnn/compiler/simplify.h"
+#include "dnn/graph/rewriter.h"
+#include "dnn/graph/strides.h"
+#include "dnn/ops/pointwise.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+int Alignment(const Layout& layout, ValueId id, DType dtype) {
+  const Placement& place = layout.placements[id];
+  const int width = ByteWidth(dtype);
+  const int base =
+      layout.ports.contains(place.base)
+          ? std::clamp(layout.port_alignment, width, kFullAlignment)
+          : kFullAlignment;
+  return static_cast<int>(std::gcd(place.offset * width, base));
+}
+
+// The graph's order, but a node that only feeds an aliased output goes last,
+// after the readers of what it will overwrite.
+std::vector<NodeId> ExecutionOrder(const Graph& graph) {
+  std::set<NodeId> late;
+  for (const Port& output : graph.outputs()) {
+    const ValueInfo& value = graph.value(output.value);
+    if (output.aliases != kNone && value.producer != kNone &&
+        value.users.empty() &&
+        graph.nodes()[value.producer].results.size() == 1) {
+      late.insert(value.producer);
+    }
+  }
+  std::vector<NodeId> order(graph.nodes().size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order,
+                                [&](NodeId id) { return !late.contains(id); });
+  return order;
+}
+
+// Whether `writer` may put its result where `target` lies: every other reader
+// comes first, and `writer` reads only the element that it writes.
+bool CanOverwrite(const Graph& graph, const std::vector<int>& position,
+                  NodeId writer, ValueId target) {
+  if (graph.nodes()[writer].op.kind() == OpKind::kView) return false;
+  std::vector<ValueId> names = {target};  // The target and its views.
+  for (size_t i = 0; i < names.size(); ++i) {
+    const ValueInfo& value = graph.value(names[i]);
+    if (value.is_output) return false;
+    for (const NodeId user : value.users) {
+      const Node& node = graph.nodes()[user];
+      if (node.op.kind() == OpKind::kView) {
+        names.push_back(node.results[0]);
+      } else if (user == writer ? i > 0 || node.op.kind() != OpKind::kPointwise
+                                : position[user] > position[writer]) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+std::vector<bool> NodesAtBind(const Layout& layout) {
+  const Graph& graph = layout.graph;
+  const std::vector<bool> fixed = FixedValues(graph);
+  std::vector<bool> at_bind(graph.nodes().size());
+  // Work on weights is done once. Work on constants alone is done where it is
+  // used, since that is often cheaper than reading its result.
+  for (NodeId id = 0; id < std::ssize(at_bind); ++id) {
+    const Node& node = graph.nodes()[id];
+    at_bind[id] = fixed[node.results[0]] &&
+                  !layout.ports.contains(node.results[0]) &&
+                  std::ranges::any_of(node.operands, [&](ValueId operand) {
+                    const NodeId producer = graph.value(operand).producer;
+                    return producer == kNone || at_bind[producer];
+                  });
+  }
+  for (NodeId id = static_cast<int>(at_bind.size()) - 1; id >= 0; --id) {
+    for (const ValueId operand : graph.nodes()[id].operands) {
+      const NodeId producer = graph.value(operand).producer;
+      if (at_bind[id] && producer != kNone) at_bind[producer] = true;
+    }
+  }
+  return at_bind;
+}
+
+class Placer {
+ public:
+  Placer(const Graph& graph, int port_alignment)
+      : graph_(graph), rewriter_(graph) {
+    layout_.port_alignment = port_alignment;
+  }
+
+  absl::StatusOr<Layout> Run() && {
+    for (int i = 0; i < std::ssize(graph_.inputs()); ++i) {
+      const Port& input = graph_.inputs()[i];
+      Own(rewriter_[input.value], input.strides, i);
+    }
+    const std::vector<NodeId> order = ExecutionOrder(graph_);
+    PinOutputs(order);
+    for (const NodeId id : order) {
+      Place(graph_.nodes()[id]);
+      RETURN_IF_ERROR(rewriter_.builder().status());
+    }
+    const std::vector<Value> outputs = DeliverOutputs();
+    ASSIGN_OR_RETURN(layout_.graph, std::move(rewriter_).Finish(outputs));
+
+    for (const Port& output : layout_.graph.outputs()) {
+      const NodeId writer = layout_.graph.value(output.value).producer;
+      if (output.aliases != kNone && writer != kNone) {
+        layout_.overwriters[layout_.graph.inputs()[output.aliases].value] =
+            writer;
+      }
+    }
+    layout_.at_bind = NodesAtBind(layout_);
+    return std::move(layout_);
+  }
+
+ private:
+  // A wish that a value be written straight into an output's memory.
+  struct Pin {
+    int port;
+    Dims strides;
+  };
+
+  int PortOfOutput(size_t output) const {
+    return static_cast<int>(graph_.inputs().size() + output);
+  }
+
+  void PinOutputs(const std::vector<NodeId>& order) {
+    const std::vector<bool> fixed = FixedValues(graph_);
+    std::vector<int> position(order.size());
+    for (int i = 0; i < std::ssize(order); ++i) position[order[i]] = i;
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      const Port& output = graph_.outputs()[i];
+      ValueId id = output.value;
+      const Node* node = graph_.producer(id);
+      if (node == nullptr || fixed[id] ||
+          (output.aliases != kNone &&
+           !CanOverwrite(graph_, position, graph_.value(id).producer,
+                         graph_.inputs()[output.aliases].value))) {
+        continue;
+      }
+      std::optional<Dims> strides = output.strides;
+      while (strides && node != nullptr && node->op.kind() == OpKind::kView) {
+        const Dims& dims = graph_.type(id).dims;
+        id = node->operands[0];
+        strides =
+            StridesBeforeView(node->op, graph_.type(id).dims, dims, *strides);
+        node = graph_.producer(id);
+      }
+      if (strides) pins_.try_emplace(id, Pin{PortOfOutput(i), *strides});
+    }
+  }
+
+  Placement& PlacementOf(Value value) {
+    if (value.id() >= std::ssize(layout_.placements)) {
+      layout_.placements.resize(value.id() + 1);
+    }
+    return layout_.placements[value.id()];
+  }
+
+  int PortOf(Value value) {
+    const auto found = layout_.ports.find(PlacementOf(value).base);
+    return found == layout_.ports.end() ? kNone : found->second;
+  }
+
+  void Own(Value value, Dims strides, int port = kNone) {
+    PlacementOf(value) = {value.id(), 0, std::move(strides)};
+    if (port != kNone) layout_.ports[value.id()] = port;
+  }
+
+  Value Copy(Value value, Dims strides, int port = kNone) {
+    const Value copy = Pointwise("identity", {value});
+    Own(copy, std::move(strides), port);
+    return copy;
+  }
+
+  Value Repack(Value value, const Dims& strides) {
+    const auto [known, fresh] = repacked_.try_emplace({value.id(), strides});
+    if (fresh) known->second = Copy(value, strides);
+    return known->second;
+  }
+
+  bool InDeviceMemory(Value value) {
+    const int port = PortOf(value);
+    return PlacementOf(value).base != kNone &&
+           (port == kNone || port >= std::ssize(graph_.inputs()) ||
+            graph_.inputs()[port].role != Role::kScalar);
+  }
+
+  void PlaceView(const Node& node) {
+    Value x = rewriter_[node.operands[0]];
+    const auto view = [&] {
+      return sednn::PlaceView(
+          node.op, x.dims(), graph_.type(node.results[0]).dims, PlacementOf(x));
+    };
+    if (!InDeviceMemory(x) || !view()) x = Repack(x, RowMajorStrides(x.dims()));
+    const Placement place = view().value_or(Placement());
+    rewriter_.Replace(node, rewriter_.builder().AddNode(node.op, {x}));
+    PlacementOf(rewriter_[node.results[0]]) = place;
+  }
+
+  Value PrepareForAnchor(const Op& op, Value x) {
+    const bool ready =
+        InDeviceMemory(x) &&
+        Alignment(layout_, x.id(), x.dtype()) == kFullAlignment &&
+        Suits(op, x.type(), PlacementOf(x).strides);
+    return ready ? x : Repack(x, RepackedStrides(op, x.dims()));
+  }
+
+  void Place(const Node& node) {
+    const Op& op = node.op;
+    if (op.kind() == OpKind::kView) return PlaceView(node);
+
+    const bool anchor = op.kind() == OpKind::kAnchor;
+    std::vector<Value> operands = rewriter_.Operands(node);
+    std::vector<Dims> strides;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (anchor && op.info().operands[i].role != OperandSpec::kParameter) {
+        operands[i] = PrepareForAnchor(op, operands[i]);
+      }
+      strides.push_back(PlacementOf(operands[i]).strides);
+    }
+    rewriter_.Replace(node, rewriter_.builder().AddNode(op, operands));
+
+    for (const ValueId id : node.results) {
+      const TensorType& type = graph_.type(id);
+      const auto pin = pins_.find(id);
+      if (op.kind() == OpKind::kConstant) {
+        PlacementOf(rewriter_[id]).strides = Dims(type.rank());
+      } else if (pin != pins_.end() && Suits(op, type, pin->second.strides) &&
+                 (!anchor || layout_.port_alignment >= kFullAlignment)) {
+        Own(rewriter_[id], pin->second.strides, pin->second.port);
+      } else {
+        Own(rewriter_[id],
+            ResultStrides(op, type.dims, graph_.types(node.operands), strides));
+      }
+    }
+  }
+
+  // Copies what is not yet in its output's memory. Aliased outputs come last,
+  // and from memory that none of them overwrites.
+  std::vector<Value> DeliverOutputs() {
+    const std::vector<Port>& ports = graph_.outputs();
+    std::vector<Value> outputs;
+    std::vector<size_t> overwrites;
+    for (size_t i = 0; i < ports.size(); ++i) {
+      const Port& port = ports[i];
+      Value& value = outputs.emplace_back(rewriter_[port.value]);
+      const bool unchanged = port.aliases != kNone &&
+                             port.value == graph_.inputs()[port.aliases].value;
+      if (unchanged || port.type.elements() == 0 ||
+          PortOf(value) == PortOfOutput(i)) {
+        continue;
+      }
+      if (port.aliases == kNone) {
+        value = Copy(value, port.strides, PortOfOutput(i));
+        continue;
+      }
+      if (PortOf(value) != kNone) {
+        value = Copy(value, RowMajorStrides(value.dims()));
+      }
+      overwrites.push_back(i);
+    }
+    for (const size_t i : overwrites) {
+      outputs[i] = Copy(outputs[i], ports[i].strides, PortOfOutput(i));
+    }
+    return outputs;
+  }
+
+  const Graph& graph_;
+  Rewriter rewriter_;
+  Layout layout_;
+  std::map<ValueId, Pin> pins_;  // By value of the source graph.
+  std::map<std::pair<ValueId, Dims>, Value> repacked_;
+};
+
+}  // namespace
+
+int Layout::AlignmentOf(ValueId id) const {
+  return Alignment(*this, id, graph.type(id).dtype);
+}
+
+absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment) {
+  return Placer(graph, port_alignment).Run();
+}
+
+}  // namespace sednn

@@ -1,0 +1,114 @@
+#include "dnn/compiler/layout_rules.h"
+
+#include <algorithm>
+
+#include "dnn/compiler/piece.h"
+#include "dnn/graph/strides.h"
+#include "dnn/ops/ops.h"
+
+namespace sednn {
+namespace {
+
+// Rows that are contiguous along `axis`, apart, and aligned if they can be.
+bool HasRowsAlong(int axis, const TensorType& type, const Dims& strides) {
+  if (type.dims[axis] > 1 && strides[axis] != 1) return false;
+  const int64_t width = ByteWidth(type.dtype);
+  const bool can_align = type.dims[axis] * width % kFullAlignment == 0;
+  for (int other = 0; other < type.rank(); ++other) {
+    if (other == axis || type.dims[other] == 1) continue;
+    if (strides[other] < type.dims[axis] ||
+        (can_align && strides[other] * width % kFullAlignment != 0)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// BLAS takes row- or column-major matrices, a fixed step apart.
+bool SuitsMatmul(const TensorType& type, const Dims& strides) {
+  const Dims batch(type.dims.begin(), type.dims.end() - 2);
+  return (HasRowsAlong(type.rank() - 1, type, strides) ||
+          HasRowsAlong(type.rank() - 2, type, strides)) &&
+         ReshapeStrides(batch, strides, {Product(batch)}).has_value();
+}
+
+Dims OrderAfterReduction(const ReduceOp& op, Dims order) {
+  if (op.keep_dims) return order;
+  std::erase_if(order, [&](int64_t axis) { return op.Reduces(axis); });
+  for (int64_t& axis : order) {
+    axis -= std::ranges::lower_bound(op.axes, axis) - op.axes.begin();
+  }
+  return order;
+}
+
+}  // namespace
+
+bool Suits(const Op& op, const TensorType& type, const Dims& strides) {
+  if (strides == RepackedStrides(op, type.dims)) return true;
+  if (op.As<MatmulOp>()) return SuitsMatmul(type, strides);
+  if (op.As<AttentionOp>()) {
+    return type.rank() == 4 && HasRowsAlong(3, type, strides);
+  }
+  return op.As<ConvOp>() == nullptr;
+}
+
+Dims RepackedStrides(const Op& op, const Dims& dims) {
+  return op.As<ConvOp>() ? ChannelsLastStrides(dims) : RowMajorStrides(dims);
+}
+
+Dims ResultStrides(const Op& op, const Dims& dims, const OperandTypes& operands,
+                   const std::vector<Dims>& operand_strides) {
+  const auto order_of = [&](size_t i) {
+    return OrderOf(operands[i].dims, operand_strides[i]);
+  };
+  if (const auto* reduce = op.As<ReduceOp>()) {
+    return DenseStrides(dims, OrderAfterReduction(*reduce, order_of(0)));
+  }
+  if (op.As<ConvOp>() || op.As<MatmulOp>() || op.As<GatherOp>()) {
+    return RepackedStrides(op, dims);
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const bool whole = op.kind() == OpKind::kPointwise
+                           ? operands[i].dims == dims
+                           : operands[i].dims.size() == dims.size();
+    if (whole && operand_strides[i] != Dims(dims.size())) {
+      return DenseStrides(dims, order_of(i));
+    }
+  }
+  return RowMajorStrides(dims);
+}
+
+std::optional<Placement> PlaceView(const Op& view, const Dims& operand_dims,
+                                   const Dims& dims, Placement operand) {
+  Dims& strides = operand.strides;
+  if (const auto* transpose = view.As<TransposeOp>()) {
+    strides = Permute(strides, transpose->order);
+  } else if (const auto* slice = view.As<SliceOp>()) {
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      operand.offset += slice->start[axis] * strides[axis];
+      strides[axis] *= slice->step[axis];
+    }
+  } else if (view.As<BroadcastOp>()) {
+    strides =
+        BroadcastStrides(operand_dims, strides, static_cast<int>(dims.size()));
+  } else if (auto reshaped = ReshapeStrides(operand_dims, strides, dims)) {
+    strides = *std::move(reshaped);
+  } else {
+    return std::nullopt;
+  }
+  strides = NormalizeStrides(dims, strides);
+  return operand;
+}
+
+std::optional<Dims> StridesBeforeView(const Op& view, const Dims& operand_dims,
+                                      const Dims& dims, const Dims& strides) {
+  if (const auto* transpose = view.As<TransposeOp>()) {
+    return Permute(strides, InversePermutation(transpose->order));
+  }
+  if (view.As<ReshapeOp>()) {
+    return ReshapeStrides(dims, strides, operand_dims);
+  }
+  return std::nullopt;
+}
+
+}  // namespace sednn

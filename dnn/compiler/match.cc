@@ -1,0 +1,159 @@
+#include "dnn/compiler/match.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+// What any step costs, which makes an estimate favour fewer of them.
+constexpr double kLaunchMicroseconds = 2;
+
+absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
+                                               const Piece& piece,
+                                               const CompileOptions& options) {
+  ASSIGN_OR_RETURN(std::vector<Plan> plans, engine.Propose(piece, options));
+  std::erase_if(plans, [&](const Plan& plan) {
+    return (options.deterministic && !plan.deterministic) ||
+           (!options.allow_tf32 && plan.tf32);
+  });
+  if (plans.empty()) {
+    return Decline("all its plans use TF32 or vary between runs");
+  }
+  for (Plan& plan : plans) plan.engine = engine.name();
+  return plans;
+}
+
+absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
+                                           const CompileOptions& options) {
+  auto offer = std::make_unique<Offer>(Offer{std::move(piece)});
+  offer->roofline =
+      offer->piece.RooflineMicroseconds(target.device, options.allow_tf32);
+  for (const auto& engine : target.engines) {
+    if (!options.engines.empty() &&
+        std::ranges::count(options.engines, engine->name()) == 0) {
+      continue;
+    }
+    const auto plans = AllowedPlans(*engine, offer->piece, options);
+    if (IsDecline(plans.status())) {
+      offer->declined.push_back(
+          {std::string(engine->name()), std::string(plans.status().message())});
+      continue;
+    }
+    RETURN_IF_ERROR(plans.status());
+    for (const Plan& plan : *plans) {
+      offer->candidates.push_back({plan, Estimate(*offer, plan)});
+    }
+  }
+  std::ranges::stable_sort(offer->candidates, {}, &Candidate::estimate);
+  return offer;
+}
+
+class Matcher {
+ public:
+  Matcher(const Target& target, const Layout& layout,
+          const CompileOptions& options)
+      : target_(target),
+        layout_(layout),
+        graph_(layout.graph),
+        options_(options),
+        needed_(graph_.nodes().size()) {
+    matches_.by_root.resize(graph_.nodes().size());
+  }
+
+  // Walks from the outputs back, and visits only nodes whose results some
+  // region that was taken reads.
+  absl::StatusOr<Matches> Run() && {
+    for (const Port& output : graph_.outputs()) Need(output.value);
+    for (NodeId id = static_cast<int>(needed_.size()) - 1; id >= 0; --id) {
+      const Node& node = graph_.nodes()[id];
+      if (!needed_[id] || node.op.kind() == OpKind::kConstant) continue;
+      if (node.op.kind() == OpKind::kView) {
+        Need(node.operands[0]);
+      } else {
+        RETURN_IF_ERROR(MatchRoot(id));
+      }
+    }
+    return std::move(matches_);
+  }
+
+ private:
+  void Need(ValueId id) {
+    const NodeId producer = graph_.value(id).producer;
+    if (producer != kNone) needed_[producer] = true;
+  }
+
+  // Records the region if an engine takes it.
+  absl::StatusOr<Match> Try(const Region& region) {
+    ASSIGN_OR_RETURN(Cut cut, CutOut(layout_, region));
+    std::unique_ptr<Offer>& offer = matches_.offers[cut.piece.Key()];
+    if (offer == nullptr) {
+      ASSIGN_OR_RETURN(offer, Ask(target_, std::move(cut.piece), options_));
+    }
+    offer->runs_repeatedly |= !layout_.at_bind[region.back()];
+    Match match{region, cut.inputs, cut.outputs, offer.get()};
+    if (!offer->candidates.empty()) {
+      for (const ValueId id : match.inputs) Need(id);
+      matches_.by_root[region.back()].push_back(match);
+    }
+    return match;
+  }
+
+  static bool RunsWell(const Offer& offer) {
+    return !offer.candidates.empty() && !offer.candidates[0].plan.fallback;
+  }
+
+  void NoteUnfused(const Match& chain) {
+    std::vector<std::string> ops = chain.offer->piece.OpNames();
+    ops.erase(ops.begin());
+    for (const auto& [engine, reason] : chain.offer->declined) {
+      matches_.unfused[chain.region.front()].push_back(
+          {engine,
+           absl::StrCat("with ", absl::StrJoin(ops, "+"), ": ", reason)});
+    }
+  }
+
+  absl::Status MatchRoot(NodeId root) {
+    for (const Region& chain : ChainsEndingAt(layout_, root)) {
+      ASSIGN_OR_RETURN(const Match match, Try(chain));
+      if (!RunsWell(*match.offer)) NoteUnfused(match);
+    }
+    bool fused = false;
+    for (const Region& loop : LoopsEndingAt(layout_, root)) {
+      ASSIGN_OR_RETURN(const Match match, Try(loop));
+      fused |= match.outputs.size() == 1 && RunsWell(*match.offer);
+    }
+    // Alone, a pointwise op only adds a pass over memory. A composite may have
+    // a kernel of its own.
+    const Node& node = graph_.nodes()[root];
+    if (fused && !node.op.is_composite()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Match alone, Try({root}));
+    if (matches_.by_root[root].empty()) {
+      matches_.unclaimed.push_back(alone);
+      for (const ValueId id : node.operands) Need(id);
+    }
+    return absl::OkStatus();
+  }
+
+  const Target& target_;
+  const Layout& layout_;
+  const Graph& graph_;
+  const CompileOptions& options_;
+  std::vector<bool> needed_;
+  Matches matches_;
+};
+
+}  // namespace
+
+double Estimate(const Offer& offer, const Plan& plan) {
+  return (kLaunchMicroseconds + offer.roofline) * plan.slowdown;
+}
+
+absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
+                                     const CompileOptions& options) {
+  return Matcher(target, layout, options).Run();
+}
+
+}  // namespace sednn

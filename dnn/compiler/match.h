@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dnn/compiler/engine.h"
+#include "dnn/compiler/regions.h"
+
+namespace sednn {
+
+struct Candidate {
+  Plan plan;
+  double estimate = 0;  // Microseconds.
+  std::optional<double> measured;
+  bool checked = false;
+  std::string binary;                // From the cache, until it is built.
+  std::shared_ptr<const Step> step;  // Once it is built.
+
+  double cost() const { return measured.value_or(estimate); }
+};
+
+// What the engines say of one piece. Equal pieces share this.
+struct Offer {
+  Piece piece;
+  double roofline = 0;                // Microseconds.
+  std::vector<Candidate> candidates;  // Best first.
+  std::vector<Declined> declined;
+  bool runs_repeatedly = false;  // False if only `Bind` needs it.
+  bool cached = false;
+};
+
+// A region of the graph, and the offer for it.
+struct Match {
+  Region region;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Offer* offer;
+};
+
+struct Matches {
+  // By root: the regions that an engine takes. Empty for constants, for views,
+  // and for nodes that are only ever run inside a later root's region.
+  std::vector<std::vector<Match>> by_root;
+  // The nodes that nothing takes, each as a region of its own.
+  std::vector<Match> unclaimed;
+  // By anchor: why ops after it cannot join it.
+  std::map<NodeId, std::vector<Declined>> unfused;
+  // By the key of the piece.
+  std::map<std::string, std::unique_ptr<Offer>> offers;
+};
+
+absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
+                                     const CompileOptions& options);
+
+// The time that a plan is expected to take.
+double Estimate(const Offer& offer, const Plan& plan);
+
+}  // namespace sednn

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "dnn/compiler/plan.h"
+#include "stream_executor/allocator.h"
+
+namespace sednn {
+
+enum class Tuning : uint8_t {
+  kOff,      // Cached results, else a roofline estimate.
+  kDefault,  // Times each engine's most promising plans.
+  kFull,     // Times all of them.
+};
+
+struct CompileOptions {
+  Tuning tuning = Tuning::kDefault;
+
+  // Bars plans whose results vary between runs, and chooses among the rest by
+  // rule, whatever `tuning` says, so that every process makes the same choice.
+  bool deterministic = false;
+
+  // Lets f32 products round their operands to 10 bits of mantissa.
+  bool allow_tf32 = true;
+
+  // The most scratch memory that one step may ask for. Negative: no limit.
+  int64_t workspace_limit = -1;
+
+  // What the caller promises of every operand's address: a power of two. Below
+  // 16, operands are copied before they go to a vendor library.
+  int alignment = 16;
+
+  // Unset: $SEDNN_CACHE, else sednn in the user's cache folder. Empty: none.
+  std::optional<std::string> cache_directory;
+
+  // Pieces that tuning has not reached by then, costliest first, are estimated.
+  absl::Duration tuning_budget = absl::Minutes(10);
+
+  // The engines that may be used, by name. Empty: all.
+  std::vector<std::string> engines;
+
+  // One of `ListPlans`, for the costliest piece. The rest follow by rule.
+  std::optional<Plan> plan;
+
+  // Gives tuning its buffers. Unset: the executor does.
+  Allocator allocator;
+
+  // Called as pieces are tuned.
+  std::function<void(int done, int total)> progress;
+};
+
+}  // namespace sednn

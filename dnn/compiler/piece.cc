@@ -1,0 +1,110 @@
+#include "dnn/compiler/piece.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace sednn {
+namespace {
+
+double PeakFlops(const DeviceDescription& device, DType dtype, bool tf32) {
+  const DeviceDescription::Throughput& rates = device.throughput;
+  const int per_cycle = dtype == kF64   ? rates.f64
+                        : dtype != kF32 ? rates.f16
+                        : tf32          ? rates.tf32
+                                        : rates.f32;
+  return device.clock_rate_ghz * 1e9 * device.core_count * per_cycle;
+}
+
+// The bytes of an input that must be read: of a table, only the rows taken.
+int64_t BytesRead(const Graph& graph, const Port& port) {
+  int64_t elements = 0;
+  for (const NodeId user : graph.value(port.value).users) {
+    const Node& node = graph.nodes()[user];
+    elements += node.op.kind() == OpKind::kIndexing
+                    ? graph.type(node.results[0]).elements()
+                    : port.type.elements();
+  }
+  return std::min(
+      {elements * ByteWidth(port.type.dtype), port.type.bytes(), port.bytes()});
+}
+
+}  // namespace
+
+std::string Piece::Key() const {
+  return absl::StrCat(graph.Fingerprint(), "/", absl::StrJoin(alignments, ","));
+}
+
+std::vector<const Node*> Piece::Work() const {
+  std::vector<const Node*> work;
+  for (const Node& node : graph.nodes()) {
+    if (node.op.kind() != OpKind::kConstant) work.push_back(&node);
+  }
+  return work;
+}
+
+std::vector<std::string> Piece::OpNames() const {
+  std::vector<std::string> names;
+  for (const Node* node : Work()) names.emplace_back(node->op.name());
+  return names;
+}
+
+const Port& Piece::port(int operand) const {
+  const size_t inputs = graph.inputs().size();
+  return operand < inputs ? graph.inputs()[operand]
+                          : graph.outputs()[operand - inputs];
+}
+
+int Piece::OperandOf(ValueId id) const {
+  for (int operand = 0; operand < port_count(); ++operand) {
+    if (port(operand).value == id) return operand;
+  }
+  return kNone;
+}
+
+double Piece::RooflineMicroseconds(const DeviceDescription& device,
+                                   bool tf32) const {
+  int64_t bytes = 0;
+  for (const Port& input : graph.inputs()) bytes += BytesRead(graph, input);
+  for (const Port& output : graph.outputs()) bytes += output.type.bytes();
+  double arithmetic = 0;
+  for (const Node& node : graph.nodes()) {
+    const Types results = graph.types(node.results);
+    arithmetic += node.op.Flops(graph.types(node.operands), results) /
+                  PeakFlops(device, results[0].dtype, tf32);
+  }
+  return 1e6 *
+         std::max(arithmetic, static_cast<double>(bytes) /
+                                  static_cast<double>(device.memory_bandwidth));
+}
+
+std::optional<Chain> Chain::Of(const Piece& piece) {
+  const std::vector<const Node*> work = piece.Work();
+  Chain chain{work[0]};
+  for (const Node* node : absl::MakeConstSpan(work).subspan(1)) {
+    const ValueId carried = chain.result();
+    const std::vector<ValueId>& operands = node->operands;
+    if (node->op.kind() != OpKind::kPointwise || operands.size() > 2 ||
+        std::ranges::count(operands, carried) != 1 ||
+        piece.graph.value(carried).users.size() != 1 ||
+        piece.graph.value(carried).is_output ||
+        piece.graph.type(carried).dims !=
+            piece.graph.type(node->results[0]).dims) {
+      return std::nullopt;
+    }
+    Link link{node};
+    if (operands.size() == 2) {
+      link.other_is_first = operands[1] == carried;
+      link.other = operands[link.other_is_first ? 0 : 1];
+    }
+    chain.links.push_back(link);
+  }
+  return chain;
+}
+
+ValueId Chain::result() const {
+  return (links.empty() ? head : links.back().node)->results[0];
+}
+
+}  // namespace sednn

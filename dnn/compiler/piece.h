@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dnn/graph/graph.h"
+#include "stream_executor/device_description.h"
+
+namespace sednn {
+
+// No engine needs more alignment than this.
+inline constexpr int kFullAlignment = 16;
+
+// Part of a graph, cut out as a graph of its own, for one step to run. Every
+// port has its final strides and at least one element. It holds its own copy of
+// each constant that it uses.
+struct Piece {
+  Graph graph;
+  // Of each port's address, in bytes, up to `kFullAlignment`.
+  std::vector<int> alignments;
+
+  // Equal for pieces that any plan treats alike.
+  std::string Key() const;
+
+  // The nodes that are not constants.
+  std::vector<const Node*> Work() const;
+  std::vector<std::string> OpNames() const;
+
+  // The position of a value among the ports, which is its position among a
+  // step's operands, or kNone for a constant or an inner value.
+  int OperandOf(ValueId id) const;
+  const Port& port(int operand) const;
+  int port_count() const { return static_cast<int>(alignments.size()); }
+
+  // The least time that the device could take, by its bytes or its products.
+  double RooflineMicroseconds(const DeviceDescription& device, bool tf32) const;
+};
+
+// A piece seen as one op and the pointwise ops that follow it, each on the
+// result of the one before.
+struct Chain {
+  struct Link {
+    const Node* node;
+    ValueId other = kNone;  // The second operand of a binary op.
+    bool other_is_first = false;
+
+    std::string_view name() const { return node->op.name(); }
+  };
+
+  static std::optional<Chain> Of(const Piece& piece);
+
+  // The result of the last op.
+  ValueId result() const;
+
+  const Node* head;
+  std::vector<Link> links;
+};
+
+}  // namespace sednn

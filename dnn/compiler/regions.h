@@ -1,0 +1,35 @@
+// Finds the sets of nodes that might run as one step.
+//
+// A region's last node is its root, and its step runs at the root's position.
+// Every node leads to the root, and whoever else uses its results comes after
+// the root. So any regions that do not overlap can run in the order of their
+// roots, and choosing one never leaves an earlier node without a way to run.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dnn/compiler/layout.h"
+#include "dnn/compiler/piece.h"
+
+namespace sednn {
+
+// Ascending, and without constants.
+using Region = std::vector<NodeId>;
+
+// Each is an anchor and a path of pointwise ops from it to `root`.
+std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root);
+
+// The largest regions that one loop could compute with little repeated work:
+// with the root's results alone, and with others on the way.
+std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root);
+
+// A region as a piece, with the value of the whole graph behind each port.
+struct Cut {
+  Piece piece;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+absl::StatusOr<Cut> CutOut(const Layout& layout, const Region& region);
+
+}  // namespace sednn

@@ -1,0 +1,148 @@
+#include "dnn/compiler/schedule.h"
+
+#include <algorithm>
+#include <map>
+
+#include "dnn/compiler/cover.h"
+#include "dnn/graph/strides.h"
+#include "support/math.h"
+
+namespace sednn {
+namespace {
+
+// Hands out offsets, first fit.
+class Arena {
+ public:
+  int64_t Take(int64_t bytes) {
+    if (bytes == 0) return 0;
+    bytes = RoundUp(bytes, kWorkspaceAlignment);
+    int64_t offset = 0;
+    for (const auto& [start, end] : taken_) {
+      if (offset + bytes <= start) break;
+      offset = end;
+    }
+    taken_[offset] = offset + bytes;
+    size_ = std::max(size_, offset + bytes);
+    return offset;
+  }
+
+  void Release(int64_t offset) { taken_.erase(offset); }
+
+  int64_t size() const { return size_; }
+
+ private:
+  std::map<int64_t, int64_t> taken_;  // From start to end.
+  int64_t size_ = 0;
+};
+
+class Scheduler {
+ public:
+  Scheduler(const Layout& layout, const Matches& matches,
+            const std::vector<const Match*>& cover)
+      : layout_(layout), matches_(matches) {
+    for (const auto& [base, port] : layout.ports) {
+      homes_[base] = {Location::kPort, port};
+    }
+    for (const Match* match : cover) {
+      for (const ValueId id : match->inputs) {
+        // A reader in every run outlasts any reader at bind time.
+        const Match*& last = last_readers_[layout.placements[id].base];
+        if (last == nullptr || AtBind(*last) || !AtBind(*match)) last = match;
+      }
+    }
+  }
+
+  Instruction Add(const Match& match, int position) {
+    Instruction instruction{Built(*match.offer), NameOf(layout_, match.region),
+                            AtBind(match)};
+    Arena& arena = instruction.at_bind ? bind_workspace : workspace;
+    for (const ValueId id : match.outputs) {
+      if (homes_.contains(id)) continue;
+      const int64_t bytes =
+          SpanBytes(layout_.graph.type(id), layout_.placements[id].strides);
+      homes_[id] = instruction.at_bind && !AtBind(*last_readers_.at(id))
+                       ? Location{Location::kFolded, 0, folded.Take(bytes)}
+                       : Location{Location::kWorkspace, 0, arena.Take(bytes)};
+    }
+    if (const int64_t bytes = instruction.built->step->workspace_size()) {
+      instruction.workspace_offset = arena.Take(bytes);
+      arena.Release(instruction.workspace_offset);
+    }
+    for (const ValueId id : match.inputs) {
+      instruction.operands.push_back(Locate(id));
+      const ValueId base = layout_.placements[id].base;
+      if (writers_.contains(base)) instruction.reads.push_back(writers_[base]);
+      if (last_readers_.at(base) == &match &&
+          homes_.at(base).space == Location::kWorkspace) {
+        arena.Release(homes_.at(base).offset);
+      }
+    }
+    for (const ValueId id : match.outputs) {
+      instruction.operands.push_back(Locate(id));
+      writers_[id] = position;
+    }
+    instruction.declined = DeclinesOf(match);
+    return instruction;
+  }
+
+  Arena workspace;
+  Arena bind_workspace;
+  Arena folded;
+
+ private:
+  bool AtBind(const Match& match) const {
+    return layout_.at_bind[match.region.back()];
+  }
+
+  Location Locate(ValueId id) const {
+    const Placement& place = layout_.placements[id];
+    Location location = homes_.at(place.base);
+    location.offset += place.offset * ByteWidth(layout_.graph.type(id).dtype);
+    return location;
+  }
+
+  std::shared_ptr<const BuiltPiece> Built(const Offer& offer) {
+    std::shared_ptr<const BuiltPiece>& built = built_[&offer];
+    if (built == nullptr) {
+      const Candidate& best = offer.candidates[0];
+      built = std::make_shared<BuiltPiece>(BuiltPiece{
+          offer.piece, best.plan, best.step, best.measured, best.checked});
+    }
+    return built;
+  }
+
+  std::vector<Declined> DeclinesOf(const Match& match) const {
+    std::vector<Declined> declined = match.offer->declined;
+    const auto unfused = matches_.unfused.find(match.region.front());
+    if (unfused == matches_.unfused.end()) return declined;
+    // That an engine which declines the piece declines a longer one is no news.
+    for (const Declined& longer : unfused->second) {
+      if (std::ranges::count(declined, longer.engine, &Declined::engine) == 0) {
+        declined.push_back(longer);
+      }
+    }
+    return declined;
+  }
+
+  const Layout& layout_;
+  const Matches& matches_;
+  std::map<ValueId, Location> homes_;             // By base.
+  std::map<ValueId, const Match*> last_readers_;  // By base.
+  std::map<ValueId, int> writers_;                // By base.
+  std::map<const Offer*, std::shared_ptr<const BuiltPiece>> built_;
+};
+
+}  // namespace
+
+void Schedule(const Layout& layout, const Matches& matches,
+              const std::vector<const Match*>& cover, Program& program) {
+  Scheduler scheduler(layout, matches, cover);
+  for (int i = 0; i < std::ssize(cover); ++i) {
+    program.instructions.push_back(scheduler.Add(*cover[i], i));
+  }
+  program.workspace_size = scheduler.workspace.size();
+  program.bind_workspace_size = scheduler.bind_workspace.size();
+  program.folded_size = scheduler.folded.size();
+}
+
+}  // namespace sednn

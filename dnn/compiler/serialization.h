@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "dnn/compiler/engine.h"
+#include "dnn/compiler/executable.h"
+
+namespace sednn {
+
+// Whether `bytes` start as `Executable::Serialize` makes them.
+bool LooksLikeExecutable(std::string_view bytes);
+
+// Builds the saved plans again, with no search. `FailedPrecondition` if they
+// were made for another device or other library versions.
+absl::StatusOr<Executable> LoadExecutable(const Target& target,
+                                          std::string_view bytes);
+
+}  // namespace sednn

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dnn/graph/graph.h"
+
+namespace sednn {
+
+// Gives an equivalent graph with the same ports, in which:
+//  - a batch norm of weights is folded into the filter before it;
+//  - no shorthand op is left;
+//  - only constants are empty, and no other node uses one that is;
+//  - no node is dead, repeated, or without effect.
+absl::StatusOr<Graph> Simplify(const Graph& graph);
+
+// By value: whether it depends on nothing but weights and constants.
+std::vector<bool> FixedValues(const Graph& graph);
+
+}  // namespace sednn

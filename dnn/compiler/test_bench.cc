@@ -1,0 +1,137 @@
+#include "dnn/compiler/test_bench.h"
+
+#include <algorithm>
+
+#include "dnn/reference/compare.h"
+#include "dnn/reference/random_inputs.h"
+#include "support/status.h"
+
+namespace sednn {
+
+absl::StatusOr<double> TimeMicroseconds(Stream& stream,
+                                        const StreamWork& work) {
+  ASSIGN_OR_RETURN(const auto timer,
+                   stream.CreateEventBasedTimer(/*use_delay_kernel=*/true));
+  RETURN_IF_ERROR(work(stream));
+  ASSIGN_OR_RETURN(const absl::Duration elapsed, timer->GetElapsedDuration());
+  return absl::ToDoubleMicroseconds(elapsed);
+}
+
+double Median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
+absl::StatusOr<TestBench> TestBench::Create(const Target& target,
+                                            Stream& stream,
+                                            const Allocator& allocate,
+                                            const Piece& piece,
+                                            int64_t workspace_size) {
+  // A fully aligned operand is timed as allocators give it: on 256 bytes.
+  std::vector<int> alignments = piece.alignments;
+  std::ranges::replace(alignments, kFullAlignment, 256);
+  ASSIGN_OR_RETURN(
+      OperandBuffers operands,
+      OperandBuffers::Create(stream, allocate, piece.graph, alignments));
+  ASSIGN_OR_RETURN(GuardedBuffer workspace,
+                   GuardedBuffer::Create(stream, allocate, workspace_size));
+  TestBench bench(target, stream, allocate, piece, std::move(operands),
+                  std::move(workspace));
+  RETURN_IF_ERROR(bench.FillInputs());
+  return bench;
+}
+
+absl::Status TestBench::FillInputs() {
+  const RandomInputs random(piece_->graph);
+  for (int i = 0; i < std::ssize(piece_->graph.inputs()); ++i) {
+    RETURN_IF_ERROR(operands_.Fill(i, random.Pattern(i)));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<void*> TestBench::Pointers() const {
+  std::vector<void*> pointers;
+  for (const DeviceAddressBase& address : operands_.all()) {
+    pointers.push_back(address.opaque());
+  }
+  return pointers;
+}
+
+absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
+    const Step& step, int repeats) const {
+  ASSIGN_OR_RETURN(auto commands, stream_->parent()->CreateCommandBuffer(
+                                      CommandBuffer::Mode::kPrimary));
+  const auto work = [&step, repeats, pointers = Pointers(),
+                     workspace = workspace_.address()](Stream& stream) {
+    for (int i = 0; i < repeats; ++i) {
+      RETURN_IF_ERROR(step.Enqueue(stream, pointers, workspace.opaque()));
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(commands->CreateTracedCommand(work, {}).status());
+  RETURN_IF_ERROR(commands->Finalize());
+  return commands;
+}
+
+absl::Status TestBench::ComputeExpected(const Step& trusted) {
+  RETURN_IF_ERROR(FillInputs());  // A plan that was timed may have harmed them.
+  std::vector<void*> pointers = Pointers();
+  std::vector<GuardedBuffer> expected;
+  size_t port = piece_->graph.inputs().size();
+  for (const Port& output : piece_->graph.outputs()) {
+    ASSIGN_OR_RETURN(
+        expected.emplace_back(),
+        GuardedBuffer::Create(*stream_, *allocate_, output.bytes()));
+    pointers[port++] = expected.back().address().opaque();
+  }
+  RETURN_IF_ERROR(
+      trusted.Enqueue(*stream_, pointers, workspace_.address().opaque()));
+  expected_ = std::move(expected);
+  return absl::OkStatus();
+}
+
+// Compares the raw memory, so the gaps between rows must stay poisoned too.
+absl::Status TestBench::Compare(size_t output, double tolerance) const {
+  constexpr uint64_t kChunk = 16 << 20;
+  const int port = static_cast<int>(piece_->graph.inputs().size() + output);
+  const DType dtype = piece_->port(port).type.dtype;
+  const DeviceAddressBase got = operands_.address(port);
+  const DeviceAddressBase want = expected_[output].address();
+  const uint64_t half = std::min(kChunk, got.size());
+  ASSIGN_OR_RETURN(const DeviceBuffer staging,
+                   stream_->parent()->HostMemoryAllocate(2 * half));
+  auto* const host = static_cast<char*>(staging.address().opaque());
+
+  Difference difference;
+  for (uint64_t start = 0; start < got.size(); start += kChunk) {
+    const uint64_t size = std::min(kChunk, got.size() - start);
+    RETURN_IF_ERROR(stream_->Memcpy(host, got.GetByteSlice(start, size), size));
+    RETURN_IF_ERROR(
+        stream_->Memcpy(host + half, want.GetByteSlice(start, size), size));
+    RETURN_IF_ERROR(stream_->BlockHostUntilDone());
+    const TensorType type{dtype,
+                          {static_cast<int64_t>(size) / ByteWidth(dtype)}};
+    difference.Add({type, {1}, host}, {type, {1}, host + half},
+                   target_->pool.get());
+  }
+  return difference.Check(tolerance);
+}
+
+absl::Status TestBench::Check(const Step& step, bool tf32,
+                              const Step& trusted) {
+  if (expected_.empty()) RETURN_IF_ERROR(ComputeExpected(trusted));
+  ASSIGN_OR_RETURN(const auto commands, Record(step, 1));
+  RETURN_IF_ERROR(operands_.PoisonAll());
+  RETURN_IF_ERROR(FillInputs());
+  RETURN_IF_ERROR(workspace_.Poison(*stream_));
+  RETURN_IF_ERROR(commands->Submit(*stream_));
+  RETURN_IF_ERROR(operands_.CheckGuards());
+  RETURN_IF_ERROR(WithContext("workspace", workspace_.CheckGuards(*stream_)));
+  const std::vector<double> tolerances = Tolerances(piece_->graph, tf32);
+  for (size_t i = 0; i < tolerances.size(); ++i) {
+    RETURN_IF_ERROR(Compare(i, tolerances[i]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sednn

@@ -1,0 +1,248 @@
+#include "dnn/compiler/tuner.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/log/log.h"
+#include "absl/time/clock.h"
+#include "dnn/compiler/test_bench.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+constexpr int kDefaultPlansPerEngine = 12;
+constexpr size_t kPiecesPerBatch = 16;  // Built together, then timed.
+constexpr int kRounds = 7;
+constexpr double kDropFactor = 1.25;  // Of the leader's best time.
+// Short steps repeat within a sample, to rise above the timer's own cost.
+constexpr double kSampleMicroseconds = 40;
+constexpr int kMaxRepeats = 10;
+
+Declined DeclinedPlan(const Plan& plan, const absl::Status& why) {
+  return {plan.engine, absl::StrCat(plan.ToString(), ": ", why.message())};
+}
+
+void Drop(Offer& offer, const Plan& plan, const absl::Status& why) {
+  offer.declined.push_back(DeclinedPlan(plan, why));
+  offer.candidates.erase(
+      std::ranges::find(offer.candidates, plan, &Candidate::plan));
+}
+
+}  // namespace
+
+Tuner::Tuner(const Target& target, const CompileOptions& options)
+    : target_(target),
+      options_(options),
+      effort_(options.deterministic || target.executor == nullptr
+                  ? Tuning::kOff
+                  : options.tuning),
+      allocate_(options.allocator || target.executor == nullptr
+                    ? options.allocator
+                    : ExecutorAllocator(*target.executor)),
+      cache_(target, options) {}
+
+absl::Status Tuner::Build(const Offer& offer, Candidate& candidate) const {
+  const Engine* engine = target_.FindEngine(candidate.plan.engine);
+  if (engine == nullptr) return Decline("this device has no such engine");
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Step> step,
+      engine->Build(offer.piece, candidate.plan, candidate.binary));
+  if (options_.workspace_limit >= 0 &&
+      step->workspace_size() > options_.workspace_limit) {
+    return Decline("needs %d bytes of workspace, above the limit of %d",
+                   step->workspace_size(), options_.workspace_limit);
+  }
+  candidate.step = std::move(step);
+  return absl::OkStatus();
+}
+
+absl::Status Tuner::BuildAll(std::vector<Job>& jobs) const {
+  target_.pool->ParallelFor(std::ssize(jobs), [&](int64_t i) {
+    jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
+  });
+  std::vector<std::pair<const Job*, Plan>>
+      failed;  // Dropping moves candidates.
+  for (const Job& job : jobs) {
+    if (job.status.ok()) continue;
+    if (!IsDecline(job.status)) return job.status;
+    failed.emplace_back(&job, job.candidate->plan);
+  }
+  for (const auto& [job, plan] : failed) Drop(*job->offer, plan, job->status);
+  return absl::OkStatus();
+}
+
+std::vector<Candidate*> Tuner::Contenders(Offer& offer) const {
+  std::vector<Candidate*> contenders;
+  std::map<std::string, int> counts;
+  for (Candidate& candidate : offer.candidates) {
+    if (!candidate.plan.fallback &&
+        (effort_ == Tuning::kFull ||
+         ++counts[candidate.plan.engine] <= kDefaultPlansPerEngine)) {
+      contenders.push_back(&candidate);
+    }
+  }
+  return contenders;
+}
+
+// Rounds are interleaved because a GPU's clock drifts as it heats up.
+absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
+  struct Runner {
+    Candidate* candidate;
+    std::unique_ptr<CommandBuffer> commands;
+    std::vector<double> samples;
+
+    double best() const { return std::ranges::min(samples); }
+  };
+  const int repeats = static_cast<int>(
+      std::clamp<double>(kSampleMicroseconds / offer.roofline, 1, kMaxRepeats));
+  std::vector<Runner> runners;
+  for (Candidate& candidate : offer.candidates) {
+    if (candidate.step == nullptr) continue;
+    auto commands = bench.Record(*candidate.step, repeats);
+    const absl::Status warmed =
+        commands.ok() ? (*commands)->Submit(stream) : commands.status();
+    RETURN_IF_ERROR(WithContext(
+        absl::StrCat(candidate.plan.engine, " ", candidate.plan.ToString()),
+        stream.BlockHostUntilDone()));
+    if (warmed.ok()) {
+      runners.push_back({&candidate, *std::move(commands)});
+    } else {
+      offer.declined.push_back(DeclinedPlan(candidate.plan, warmed));
+    }
+  }
+  candidates_timed_ += static_cast<int>(runners.size());
+
+  for (int round = 0; round < kRounds && !runners.empty(); ++round) {
+    for (Runner& runner : runners) {
+      ASSIGN_OR_RETURN(const double time,
+                       TimeMicroseconds(stream, [&](Stream& timed) {
+                         return runner.commands->Submit(timed);
+                       }));
+      runner.samples.push_back(time / repeats);
+      runner.candidate->measured = Median(runner.samples);
+    }
+    const double lead =
+        std::ranges::min_element(runners, {}, &Runner::best)->best();
+    std::erase_if(runners, [&](const Runner& runner) {
+      return round > 0 && runner.best() > kDropFactor * lead;
+    });
+  }
+  std::erase_if(offer.candidates, [](const Candidate& candidate) {
+    return !candidate.measured && !candidate.plan.fallback;
+  });
+  std::ranges::stable_sort(offer.candidates, {}, [](const Candidate& c) {
+    return std::pair(!c.measured, c.cost());
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Tuner::Tune(Offer& offer, const Step* trusted, Stream& stream) {
+  int64_t workspace = trusted == nullptr ? 0 : trusted->workspace_size();
+  for (const Candidate& candidate : offer.candidates) {
+    if (candidate.step == nullptr) continue;
+    workspace = std::max(workspace, candidate.step->workspace_size());
+  }
+  ASSIGN_OR_RETURN(
+      TestBench bench,
+      TestBench::Create(target_, stream, allocate_, offer.piece, workspace));
+  RETURN_IF_ERROR(Race(offer, bench, stream));
+
+  std::vector<Declined> barred;
+  while (trusted != nullptr && !offer.candidates.empty() &&
+         offer.candidates[0].measured) {
+    Candidate& winner = offer.candidates[0];
+    const absl::Status verdict =
+        bench.Check(*winner.step, winner.plan.tf32, *trusted);
+    winner.checked = verdict.ok();
+    if (winner.checked) break;
+    if (!absl::IsDataLoss(verdict)) return verdict;
+    Drop(offer, winner.plan, WithContext("barred as wrong", verdict));
+    barred.push_back(offer.declined.back());
+    LOG(WARNING) << barred.back().engine << " " << barred.back().reason;
+  }
+  // Only the winner is sure to be right, so only it may be chosen.
+  std::erase_if(offer.candidates, [&](const Candidate& candidate) {
+    return trusted != nullptr && candidate.measured && !candidate.checked;
+  });
+  cache_.Store(effort_, offer, barred);
+  return absl::OkStatus();
+}
+
+absl::Status Tuner::TuneBatch(absl::Span<Offer* const> offers, Stream& stream) {
+  // The checker builds as an offer of its own, beside the contenders.
+  std::vector<Offer> checks(offers.size());
+  std::vector<Job> jobs;
+  for (size_t i = 0; i < offers.size(); ++i) {
+    for (Candidate* contender : Contenders(*offers[i])) {
+      jobs.push_back({offers[i], contender});
+    }
+    if (target_.checker == nullptr) continue;
+    const auto plans = target_.checker->Propose(offers[i]->piece, options_);
+    if (!plans.ok()) continue;
+    checks[i] = {.piece = offers[i]->piece, .candidates = {{plans->front()}}};
+    checks[i].candidates[0].plan.engine = target_.checker->name();
+    jobs.push_back({&checks[i], checks[i].candidates.data()});
+  }
+  RETURN_IF_ERROR(BuildAll(jobs));
+
+  for (size_t i = 0; i < offers.size(); ++i) {
+    const std::vector<Candidate>& check = checks[i].candidates;
+    const absl::Status tuned =
+        Tune(*offers[i], check.empty() ? nullptr : check[0].step.get(), stream);
+    if (!absl::IsResourceExhausted(tuned)) {
+      RETURN_IF_ERROR(tuned);
+    } else {
+      offers[i]->declined.push_back(
+          {"tuner", absl::StrCat("not tuned: ", tuned.message())});
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Tuner::Rank(std::vector<Offer*> offers) {
+  std::erase_if(offers, [&](Offer* offer) {
+    if (offer->candidates.empty()) return true;
+    // A lone plan is still timed if it can be checked, and to price the cover.
+    const size_t least = target_.checker == nullptr ? 2 : 1;
+    const bool tune = effort_ != Tuning::kOff && offer->runs_repeatedly &&
+                      Contenders(*offer).size() >= least;
+    offer->cached = cache_.Load(tune ? effort_ : Tuning::kOff, *offer);
+    cache_hits_ += offer->cached;
+    return offer->cached || !tune;
+  });
+  if (offers.empty()) return absl::OkStatus();
+
+  std::ranges::stable_sort(offers, std::greater(), &Offer::roofline);
+  ASSIGN_OR_RETURN(const auto stream, target_.executor->CreateStream());
+  const absl::Time deadline = absl::Now() + options_.tuning_budget;
+  const int total = static_cast<int>(offers.size());
+  for (int done = 0; done < total && absl::Now() < deadline;
+       done += kPiecesPerBatch) {
+    if (options_.progress) options_.progress(done, total);
+    RETURN_IF_ERROR(TuneBatch(
+        absl::MakeConstSpan(offers).subspan(done, kPiecesPerBatch), *stream));
+  }
+  if (options_.progress) options_.progress(total, total);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Tuner::BuildBest(std::vector<Offer*> offers) {
+  std::ranges::sort(offers, std::less());
+  offers.erase(std::ranges::unique(offers).begin(), offers.end());
+  std::vector<Job> jobs;
+  for (Offer* offer : offers) {
+    Candidate& best = offer->candidates[0];
+    if (best.step == nullptr) jobs.push_back({offer, &best});
+  }
+  RETURN_IF_ERROR(BuildAll(jobs));
+  for (const Job& job : jobs) {
+    if (job.status.ok() && !job.offer->cached &&
+        !job.offer->candidates[0].step->binary().empty()) {
+      cache_.Store(Tuning::kOff, *job.offer);
+    }
+  }
+  return std::ranges::all_of(jobs, &absl::Status::ok, &Job::status);
+}
+
+}  // namespace sednn

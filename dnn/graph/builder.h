@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dnn/graph/graph.h"
+
+namespace sednn {
+
+struct InputOptions {
+  std::optional<Dims> strides;  // Row-major if unset.
+  // Unset uids take the free numbers from 1: inputs in order, then outputs.
+  std::optional<int64_t> uid;
+};
+
+struct OutputOptions {
+  std::optional<Dims> strides;
+  std::optional<int64_t> uid;
+  // The name of an input to overwrite, whose type and strides the output has.
+  std::string aliases;
+};
+
+// Builds a graph. It keeps its first error for `Build` to return, so code that
+// adds ops (see dnn/ops) needs no checks of its own.
+class GraphBuilder {
+ public:
+  explicit GraphBuilder(std::string name = "");
+  // Values point to their builder.
+  GraphBuilder(const GraphBuilder&) = delete;
+  GraphBuilder& operator=(const GraphBuilder&) = delete;
+
+  Value Input(std::string name, DType dtype, Dims dims,
+              const InputOptions& options = {}) {
+    return AddInput(Role::kInput, std::move(name), {dtype, std::move(dims)},
+                    options);
+  }
+  Value Weight(std::string name, DType dtype, Dims dims,
+               const InputOptions& options = {}) {
+    return AddInput(Role::kWeight, std::move(name), {dtype, std::move(dims)},
+                    options);
+  }
+  Value Scalar(std::string name, DType dtype,
+               const InputOptions& options = {}) {
+    return AddInput(Role::kScalar, std::move(name), {dtype, {}}, options);
+  }
+  Value AddInput(Role role, std::string name, TensorType type,
+                 const InputOptions& options = {});
+
+  void Output(std::string name, Value value, const OutputOptions& options = {});
+
+  // Returns every result of the op. An error quotes `name`.
+  std::vector<Value> AddNode(const Op& op, const std::vector<Value>& operands,
+                             std::string_view name = "");
+
+  // Names a result, for reports. An input keeps its own name.
+  Value Name(Value value, std::string name);
+
+  // Records an error, unless there is one already.
+  void Fail(const absl::Status& error) { status_.Update(error); }
+  const absl::Status& status() const { return status_; }
+
+  absl::StatusOr<Graph> Build() &&;
+
+ private:
+  friend class Value;
+
+  absl::Status CheckOwned(Value value) const;
+  absl::Status AddPort(Port port, const std::optional<Dims>& strides,
+                       std::optional<int64_t> uid);
+  absl::Status AddOutput(std::string name, Value value,
+                         const OutputOptions& options);
+  absl::StatusOr<Node> MakeNode(const Op& op,
+                                const std::vector<Value>& operands);
+
+  absl::Status status_;
+  Graph::Data graph_;
+  std::map<std::string, int> input_positions_;
+  std::set<std::string> output_names_;
+  std::set<int> aliased_inputs_;
+  std::set<int64_t> uids_;
+};
+
+// As `matmul "fc"`, or `matmul` for a node without a name.
+std::string Describe(std::string_view kind, std::string_view name);
+
+}  // namespace sednn

@@ -1,0 +1,119 @@
+#include "dnn/graph/elements.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "Eigen/Core"
+
+namespace sednn {
+namespace {
+
+// Any byte is a valid one, unlike for `bool`.
+struct Bool {
+  uint8_t byte;
+};
+
+template <typename Function>
+void WithStorage(DType dtype, Function function) {
+  switch (dtype) {
+    case kF64:
+      return function(double{});
+    case kF32:
+      return function(float{});
+    case kF16:
+      return function(Eigen::half{});
+    case kBF16:
+      return function(Eigen::bfloat16{});
+    case kI64:
+      return function(int64_t{});
+    case kI32:
+      return function(int32_t{});
+    case kI8:
+      return function(int8_t{});
+    case kU8:
+      return function(uint8_t{});
+    case kBool:
+      return function(Bool{});
+  }
+}
+
+template <typename To, typename From>
+To Cast(From value) {
+  if constexpr (std::is_same_v<From, Bool>) {
+    return value.byte != 0;
+  } else if constexpr (std::is_class_v<From>) {
+    return Cast<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, Bool>) {
+    return {value != 0};
+  } else if constexpr (std::is_class_v<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_floating_point_v<To>) {
+    return static_cast<To>(value);
+  } else {
+    using Limits = std::numeric_limits<To>;
+    using Wide = std::conditional_t<std::is_integral_v<From>, int64_t, double>;
+    Wide wide = value;  // NOLINT(bugprone-signed-char-misuse): i8 is a number.
+    if constexpr (std::is_floating_point_v<From>) {
+      wide = std::isnan(wide) ? 0 : std::nearbyint(wide);
+    }
+    if (wide <= static_cast<Wide>(Limits::min())) return Limits::min();
+    if (wide >= static_cast<Wide>(Limits::max())) return Limits::max();
+    return static_cast<To>(wide);
+  }
+}
+
+// Gives a stride of 1 its own loop, which vectorizes.
+template <typename Function>
+void ForEachElement(int64_t stride, int64_t count, Function function) {
+  if (stride == 1) {
+    for (int64_t i = 0; i < count; ++i) function(i, i);
+  } else {
+    for (int64_t i = 0; i < count; ++i) function(i, i * stride);
+  }
+}
+
+}  // namespace
+
+template <typename T>
+void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
+             int64_t count, T* values) {
+  WithStorage(dtype, [&]<typename Stored>(Stored) {
+    const auto* row = static_cast<const char*>(data) + offset * sizeof(Stored);
+    ForEachElement(stride, count, [=](int64_t i, int64_t at) {
+      Stored element;
+      std::memcpy(static_cast<void*>(&element), row + at * sizeof(Stored),
+                  sizeof(Stored));
+      values[i] = Cast<T>(element);
+    });
+  });
+}
+
+template <typename T>
+void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
+              int64_t count, const T* values) {
+  WithStorage(dtype, [&]<typename Stored>(Stored) {
+    auto* row = static_cast<char*>(data) + offset * sizeof(Stored);
+    ForEachElement(stride, count, [=](int64_t i, int64_t at) {
+      const auto element = Cast<Stored>(values[i]);
+      std::memcpy(row + at * sizeof(Stored), &element, sizeof(Stored));
+    });
+  });
+}
+
+template void ReadRow(DType, const void*, int64_t, int64_t, int64_t, float*);
+template void ReadRow(DType, const void*, int64_t, int64_t, int64_t, double*);
+template void ReadRow(DType, const void*, int64_t, int64_t, int64_t, int64_t*);
+template void WriteRow(DType, void*, int64_t, int64_t, int64_t, const float*);
+template void WriteRow(DType, void*, int64_t, int64_t, int64_t, const double*);
+template void WriteRow(DType, void*, int64_t, int64_t, int64_t, const int64_t*);
+
+double RoundTo(DType dtype, double value) {
+  int64_t stored = 0;
+  WriteRow(dtype, &stored, 0, 1, 1, &value);
+  ReadRow(dtype, &stored, 0, 1, 1, &value);
+  return value;
+}
+
+}  // namespace sednn

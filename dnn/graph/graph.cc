@@ -1,0 +1,57 @@
+#include "dnn/graph/graph.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "dnn/graph/strides.h"
+#include "support/hash.h"
+
+namespace sednn {
+
+int64_t Port::bytes() const { return SpanBytes(type, strides); }
+
+std::vector<Port> Graph::ports() const {
+  std::vector<Port> ports = inputs();
+  ports.insert(ports.end(), outputs().begin(), outputs().end());
+  return ports;
+}
+
+Types Graph::types(const std::vector<ValueId>& ids) const {
+  Types types;
+  types.reserve(ids.size());
+  for (const ValueId id : ids) types.push_back(type(id));
+  return types;
+}
+
+const Node* Graph::producer(ValueId id) const {
+  const NodeId node = value(id).producer;
+  return node == kNone ? nullptr : &nodes()[node];
+}
+
+std::string NodeKey(const Op& op, const std::vector<ValueId>& operands) {
+  std::string key = absl::StrCat(op.name(), " ", absl::StrJoin(operands, ","));
+  for (const Attribute& attribute : op.attributes()) {
+    absl::StrAppend(&key, " ", attribute.name, "=", ToString(attribute.value));
+  }
+  return key;
+}
+
+std::string Graph::Fingerprint() const {
+  // Numbers inputs first, wherever they were declared among the nodes.
+  std::vector<ValueId> number(values().size());
+  int count = 0;
+  for (const Port& input : inputs()) number[input.value] = count++;
+  std::string text;
+  for (const Node& node : nodes()) {
+    std::vector<ValueId> operands = node.operands;
+    for (ValueId& operand : operands) operand = number[operand];
+    for (const ValueId result : node.results) number[result] = count++;
+    absl::StrAppend(&text, NodeKey(node.op, operands), "\n");
+  }
+  for (const Port& port : ports()) {
+    absl::StrAppend(&text, static_cast<int>(port.role), " ", number[port.value],
+                    " ", port.type, ToString(port.strides), port.aliases, "\n");
+  }
+  return StableHash(text);
+}
+
+}  // namespace sednn

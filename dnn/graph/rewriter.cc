@@ -1,0 +1,67 @@
+#include "dnn/graph/rewriter.h"
+
+#include <algorithm>
+
+#include "support/status.h"
+
+namespace sednn {
+
+Rewriter::Rewriter(Graph source, Role weight_role)
+    : source_(std::move(source)),
+      builder_(source_.name()),
+      values_(source_.values().size()) {
+  for (const Port& input : source_.inputs()) {
+    const Role role = input.role == Role::kWeight ? weight_role : input.role;
+    values_[input.value] = builder_.AddInput(role, input.name, input.type,
+                                             {input.strides, input.uid});
+  }
+}
+
+std::vector<Value> Rewriter::Operands(const Node& node) const {
+  std::vector<Value> operands;
+  operands.reserve(node.operands.size());
+  for (const ValueId id : node.operands) operands.push_back(values_[id]);
+  return operands;
+}
+
+void Rewriter::Replace(const Node& node, const std::vector<Value>& results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    values_[node.results[i]] = results[i];
+    const std::string& name = source_.value(node.results[i]).name;
+    if (!name.empty()) builder_.Name(results[i], name);
+  }
+}
+
+absl::StatusOr<Graph> Rewriter::Finish(const std::vector<Value>& outputs) && {
+  for (size_t i = 0; i < source_.outputs().size(); ++i) {
+    const Port& port = source_.outputs()[i];
+    builder_.Output(
+        port.name, outputs.empty() ? values_[port.value] : outputs[i],
+        {port.strides, port.uid,
+         port.aliases == kNone ? "" : source_.inputs()[port.aliases].name});
+  }
+  return std::move(builder_).Build();
+}
+
+absl::StatusOr<Graph> Decompose(const Graph& graph,
+                                absl::FunctionRef<bool(NodeId)> chosen) {
+  Rewriter rewriter(graph);
+  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+    const Node& node = graph.nodes()[id];
+    if (node.op.is_composite() && chosen(id)) {
+      rewriter.Replace(node, node.op.Decompose(rewriter.Operands(node)));
+    } else {
+      rewriter.Keep(node);
+    }
+  }
+  return std::move(rewriter).Finish();
+}
+
+absl::StatusOr<Graph> DecomposeAll(Graph graph) {
+  while (std::ranges::any_of(graph.nodes(), &Op::is_composite, &Node::op)) {
+    ASSIGN_OR_RETURN(graph, Decompose(graph, [](NodeId) { return true; }));
+  }
+  return graph;
+}
+
+}  // namespace sednn

@@ -1,0 +1,44 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+INSTRUCTION_SETS = {
+    "avx2": [
+        "-mavx2",
+        "-mfma",
+    ],
+    "avx512": [
+        "-mavx512f",
+        "-mavx512dq",
+        "-mfma",
+    ],
+    "sse2": [],
+}
+
+# Renaming Eigen keeps the linker from mixing the copies.
+[
+    cc_library(
+        name = "gemm_" + name,
+        srcs = [
+            "gemm.h",
+            "gemm_eigen.cc",
+        ],
+        copts = flags,
+        local_defines = [
+            "Eigen=Eigen_" + name,
+            "SEDNN_INSTRUCTION_SET=" + name,
+        ],
+        deps = ["@eigen"],
+    )
+    for name, flags in INSTRUCTION_SETS.items()
+]
+
+cc_library(
+    name = "host",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["gemm_eigen.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = layers_above(),
+    deps = ["//dnn/compiler"] + [":gemm_" + name for name in INSTRUCTION_SETS],
+)

@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <cmath>
+
+#include "dnn/graph/elements.h"
+#include "dnn/graph/strides.h"
+#include "dnn/host/kernels.h"
+
+namespace sednn::host {
+namespace {
+
+constexpr int64_t kMaxRow = StridedLoop::kMaxRow;
+
+// The part of `whole` that has `dims` and starts `offset` elements in.
+TensorView Part(const TensorView& whole, Dims dims, int64_t offset) {
+  return {
+      {whole.type.dtype, std::move(dims)},
+      whole.strides,
+      static_cast<char*>(whole.data) + offset * ByteWidth(whole.type.dtype)};
+}
+
+void FillWith(double value, const TensorView& to, const ThreadPool* pool) {
+  CopyElements({{kF64, to.type.dims}, Dims(to.type.rank()), &value}, to, pool);
+}
+
+template <typename T>
+void RunPointwise(const Formula& formula, const Call& call) {
+  const TensorView& out = call.out[0];
+  std::vector<Dims> strides = {out.strides};
+  for (const TensorView& in : call.in) {
+    strides.push_back(
+        BroadcastStrides(in.type.dims, in.strides, out.type.rank()));
+  }
+  const StridedLoop loop(out.type.dims, strides);
+  const int last = static_cast<int>(call.in.size()) - 1;
+  loop.Run(
+      [&](absl::Span<const int64_t> offsets, int64_t count) {
+        T rows[3][kMaxRow];
+        for (int i = 0; i <= last; ++i) {
+          ReadRow(call.in[i].type.dtype, call.in[i].data, offsets[i + 1],
+                  loop.row_stride(i + 1), count, rows[i]);
+        }
+        formula(rows[0], rows[std::min(1, last)], rows[last], rows[0], count);
+        WriteRow(out.type.dtype, out.data, offsets[0], loop.row_stride(0),
+                 count, rows[0]);
+      },
+      &call.pool);
+}
+
+}  // namespace
+
+void Run(const PointwiseOp& op, const Call& call) {
+  const DType dtype = call.in.back().type.dtype;
+  WithAccumulator(dtype, [&]<typename T>() {
+    RunPointwise<T>(op.FormulaFor(dtype), call);
+  });
+}
+
+void Run(const ConvertOp&, const Call& call) {
+  CopyElements(call.in[0], call.out[0], &call.pool);
+}
+
+void Run(const IotaOp& op, const Call& call) {
+  Dims values(op.dims[op.axis]);
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = i;
+  Dims strides(op.dims.size());
+  strides[op.axis] = 1;
+  CopyElements({{kI64, op.dims}, strides, values.data()}, call.out[0],
+               &call.pool);
+}
+
+void Run(const ConcatenateOp& op, const Call& call) {
+  const TensorView& out = call.out[0];
+  int64_t start = 0;
+  for (const TensorView& part : call.in) {
+    CopyElements(part, Part(out, part.type.dims, start * out.strides[op.axis]),
+                 &call.pool);
+    start += part.type.dims[op.axis];
+  }
+}
+
+void Run(const PadOp& op, const Call& call) {
+  const TensorView& x = call.in[0];
+  const TensorView& out = call.out[0];
+  FillWith(op.value, out, &call.pool);
+  CopyElements(x, Part(out, x.type.dims, OffsetOf(op.before, out.strides)),
+               &call.pool);
+}
+
+void Run(const GatherOp& op, const Call& call) {
+  const TensorView& x = call.in[0];
+  const TensorView& indices = call.in[1];
+  const TensorView& out = call.out[0];
+  // A slice of x for one index, and where it goes.
+  Dims dims = x.type.dims;
+  dims[op.axis] = 1;
+  TensorView slot = out;
+  const auto first = slot.strides.begin() + op.axis;
+  const Dims slot_steps(first, first + indices.type.rank());
+  slot.strides.insert(slot.strides.erase(first, first + indices.type.rank()),
+                      0);
+
+  call.pool.ParallelFor(indices.type.elements(), [&](int64_t position) {
+    const Dims index = IndexAt(position, indices.type.dims);
+    int64_t chosen = 0;
+    ReadRow(indices.type.dtype, indices.data, OffsetOf(index, indices.strides),
+            1, 1, &chosen);
+    const TensorView to = Part(slot, dims, OffsetOf(index, slot_steps));
+    if (chosen < 0 || chosen >= x.type.dims[op.axis]) {
+      FillWith(0, to, nullptr);
+    } else {
+      CopyElements(Part(x, dims, chosen * x.strides[op.axis]), to);
+    }
+  });
+}
+
+void Run(const ReduceOp& op, const Call& call) {
+  const TensorView& x = call.in[0];
+  const TensorView& out = call.out[0];
+  Dims kept = x.type.dims;
+  for (const int64_t axis : op.axes) kept[axis] = 1;
+  const StridedLoop loop(Permute(x.type.dims, op.axes),
+                         {Permute(x.strides, op.axes)});
+  const auto terms =
+      static_cast<double>(Product(Permute(x.type.dims, op.axes)));
+
+  call.pool.ParallelFor(out.type.elements(), [&](int64_t position) {
+    const int64_t start = OffsetOf(IndexAt(position, kept), x.strides);
+    double total = op.mode->identity;
+    loop.Run([&](absl::Span<const int64_t> offsets, int64_t count) {
+      double row[kMaxRow];
+      ReadRow(x.type.dtype, x.data, start + offsets[0], loop.row_stride(0),
+              count, row);
+      op.mode->map(row, row, row, row, count);
+      while (count > 1) {  // Folds the row in half.
+        const int64_t half = count / 2;
+        count -= half;
+        op.mode->combine(row, row + count, row, row, half);
+      }
+      total = op.mode->combine(total, row[0]);
+    });
+    total = op.mode->finish(total, terms);
+    WriteRow(out.type.dtype, out.data,
+             OffsetOf(IndexAt(position, out.type.dims), out.strides), 1, 1,
+             &total);
+  });
+}
+
+void Run(const PoolOp& op, const Call& call) {
+  const TensorView& x = call.in[0];
+  const TensorView& y = call.out[0];
+  const int64_t channels = x.type.dims[1];
+  const Window window(
+      x, y, op.window,
+      {op.stride, op.padding, op.padding_after, Dims(op.window.size(), 1)});
+  call.pool.ParallelFor(window.positions(), [&](int64_t position) {
+    std::vector<double> total(channels, op.average ? 0 : -INFINITY);
+    std::vector<double> pixel(channels);
+    double count = 0;
+    const int64_t to = window.Visit(position, [&](int64_t from) {
+      if (from < 0) return;
+      ReadRow(x.type.dtype, x.data, from, x.strides[1], channels, pixel.data());
+      ++count;
+      for (int64_t c = 0; c < channels; ++c) {
+        if (op.average) {
+          total[c] += pixel[c];
+        } else if (pixel[c] > total[c] || std::isnan(pixel[c])) {
+          total[c] = pixel[c];
+        }
+      }
+    });
+    if (op.average) {
+      for (double& sum : total) sum /= count;
+    }
+    WriteRow(y.type.dtype, y.data, to, y.strides[1], channels, total.data());
+  });
+}
+
+}  // namespace sednn::host

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+namespace sednn::host {
+
+// Contiguous along its rows or its columns.
+template <typename T>
+struct Matrix {
+  const T* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  Matrix Transposed() const {
+    return {data, columns, rows, column_stride, row_stride};
+  }
+};
+
+// Each computes the dense, row-major c = a b on one thread, for float or
+// double.
+namespace sse2 {
+template <typename T>
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c);
+}
+namespace avx2 {
+template <typename T>
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c);
+}
+namespace avx512 {
+template <typename T>
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c);
+}
+
+// Uses the widest of them that this CPU runs.
+template <typename T>
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c) {
+  if (__builtin_cpu_supports("avx512dq")) return avx512::Gemm(a, b, c);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return avx2::Gemm(a, b, c);
+  }
+  sse2::Gemm(a, b, c);
+}
+
+}  // namespace sednn::host

@@ -1,0 +1,127 @@
+#include "dnn/host/host_engine.h"
+
+#include <cstring>
+#include <functional>
+
+#include "dnn/graph/elements.h"
+#include "dnn/graph/strides.h"
+#include "dnn/host/kernels.h"
+#include "support/status.h"
+
+namespace sednn::host {
+namespace {
+
+using Kernel = std::function<void(const Call&)>;
+
+template <typename... Ops>
+Kernel KernelAmong(const Op& op) {
+  Kernel kernel;
+  const auto bind = [&](const auto* known) {
+    if (known) kernel = [op = *known](const Call& call) { Run(op, call); };
+  };
+  (bind(op.As<Ops>()), ...);
+  return kernel;
+}
+
+absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
+  const std::vector<const Node*> work = piece.Work();
+  if (work.size() != 1) return Decline("runs one op at a time");
+  const Op& op = work[0]->op;
+  if (op.As<ConvOp>()) {
+    const Port& w = piece.port(piece.OperandOf(work[0]->operands[1]));
+    if (w.strides != ChannelsLastStrides(w.type.dims)) {
+      return Decline("needs a channels-last filter");
+    }
+  }
+  Kernel kernel =
+      KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp, PadOp,
+                  GatherOp, ReduceOp, PoolOp, MatmulOp, ConvOp, AttentionOp>(
+          op);
+  if (kernel == nullptr) return Decline("has no kernel for %s", op.name());
+  return kernel;
+}
+
+class HostStep final : public Step {
+ public:
+  HostStep(Piece piece, Kernel kernel, std::shared_ptr<const ThreadPool> pool)
+      : piece_(std::move(piece)),
+        node_(*piece_.Work()[0]),
+        kernel_(std::move(kernel)),
+        pool_(std::move(pool)) {}
+
+  absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
+                       void*) const override {
+    // The task owns copies of constants and scalars, a slot per operand.
+    const auto numbers =
+        std::make_shared<std::vector<int64_t>>(node_.operands.size());
+    Call call = {.pool = *pool_};
+    for (size_t i = 0; i < node_.operands.size(); ++i) {
+      const ValueId id = node_.operands[i];
+      TensorView& view = call.in.emplace_back(ViewOf(id, operands));
+      void* const slot = &(*numbers)[i];
+      if (const auto constant = ConstantValue(piece_.graph, id)) {
+        WriteRow(view.type.dtype, slot, 0, 1, 1, &*constant);
+        view.data = slot;
+      } else if (piece_.port(piece_.OperandOf(id)).role == Role::kScalar) {
+        view.data = std::memcpy(slot, view.data, view.type.bytes());
+      }
+    }
+    for (const ValueId id : node_.results) {
+      call.out.push_back(ViewOf(id, operands));
+    }
+    return stream.DoHostCallback([kernel = kernel_, call = std::move(call),
+                                  numbers, pool = pool_] { kernel(call); });
+  }
+
+ private:
+  TensorView ViewOf(ValueId id, absl::Span<void* const> operands) const {
+    const TensorType& type = piece_.graph.type(id);
+    const int operand = piece_.OperandOf(id);
+    if (operand == kNone) return {type, Dims(type.rank()), nullptr};
+    return {type, piece_.port(operand).strides, operands[operand]};
+  }
+
+  Piece piece_;
+  const Node& node_;
+  Kernel kernel_;
+  std::shared_ptr<const ThreadPool> pool_;
+};
+
+class HostEngine final : public Engine {
+ public:
+  explicit HostEngine(std::shared_ptr<const ThreadPool> pool)
+      : pool_(std::move(pool)) {}
+
+  std::string_view name() const override { return "host"; }
+
+  absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions&) const override {
+    RETURN_IF_ERROR(KernelFor(piece).status());
+    return std::vector<Plan>(1);
+  }
+
+  absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
+                                              const Plan& plan,
+                                              std::string_view) const override {
+    if (plan.id != 0 || !plan.knobs.empty()) return Decline("has no such plan");
+    ASSIGN_OR_RETURN(Kernel kernel, KernelFor(piece));
+    return std::make_unique<HostStep>(piece, std::move(kernel), pool_);
+  }
+
+ private:
+  std::shared_ptr<const ThreadPool> pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> MakeHostEngine(std::shared_ptr<const ThreadPool> pool) {
+  return std::make_unique<HostEngine>(std::move(pool));
+}
+
+Target MakeHostTarget(StreamExecutor& executor) {
+  Target target = {executor.GetDeviceDescription(), &executor, "host"};
+  target.engines.push_back(MakeHostEngine(target.pool));
+  return target;
+}
+
+}  // namespace sednn::host

@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+cc_library(
+    name = "io",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = layers_above(),
+    deps = [
+        "//dnn/ops",
+        "//proto",
+        "@nlohmann_json",
+    ],
+)

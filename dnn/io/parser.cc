@@ -1,0 +1,323 @@
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "dnn/io/lexer.h"
+#include "dnn/io/text.h"
+#include "dnn/ops/ops.h"
+#include "support/spelling.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+constexpr int kMaxNesting = 64;
+
+// What the parentheses of a call hold.
+struct Arguments {
+  std::vector<Operand> operands;
+  std::vector<Attribute> attributes;
+  std::map<size_t, Operand> parameters;  // By their position among operands.
+};
+
+class Parser {
+ public:
+  explicit Parser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
+
+  absl::StatusOr<Graph> Run() {
+    while (position_ < tokens_.size()) {
+      const std::string where = absl::StrCat("line ", Peek().line);
+      RETURN_IF_ERROR(WithContext(where, Statement()));
+    }
+    return std::move(builder_).Build();
+  }
+
+ private:
+  const Token& Peek(size_t ahead = 0) const {
+    return tokens_[std::min(position_ + ahead, tokens_.size() - 1)];
+  }
+
+  // Whether the token is this symbol, or this keyword in any letter case.
+  bool Sees(std::string_view text, size_t ahead = 0) const {
+    return Peek(ahead).kind != Token::kQuoted &&
+           absl::EqualsIgnoreCase(Peek(ahead).text, text);
+  }
+
+  bool Accept(std::string_view text) {
+    if (!Sees(text)) return false;
+    ++position_;
+    return true;
+  }
+
+  absl::Status Expected(std::string_view what) const {
+    if (Peek().kind == Token::kEndOfLine) {
+      return Invalid("expected %s before the end of the line", what);
+    }
+    return Invalid("expected %s, found \"%s\"", what, Peek().text);
+  }
+
+  absl::Status Expect(std::string_view symbol) {
+    if (Accept(symbol)) return absl::OkStatus();
+    return Expected(absl::StrCat("\"", symbol, "\""));
+  }
+
+  absl::StatusOr<std::string> Name(std::string_view what = "a name") {
+    if (Peek().kind != Token::kWord && Peek().kind != Token::kQuoted) {
+      return Expected(what);
+    }
+    return tokens_[position_++].text;
+  }
+
+  absl::StatusOr<int64_t> Integer() {
+    int64_t value = 0;
+    if (Peek().kind != Token::kNumber ||
+        !absl::SimpleAtoi(Peek().text, &value)) {
+      return Expected("a 64-bit integer");
+    }
+    ++position_;
+    return value;
+  }
+
+  bool SeesNumber() const {
+    return Peek().kind == Token::kNumber || Sees("inf") || Sees("nan");
+  }
+
+  absl::StatusOr<double> Number() {
+    double value = 0;
+    if (!absl::SimpleAtod(Peek().text, &value)) return Expected("a number");
+    ++position_;
+    return value;
+  }
+
+  absl::StatusOr<Dims> List() {
+    RETURN_IF_ERROR(Expect("["));
+    Dims list;
+    while (!Accept("]")) {
+      ASSIGN_OR_RETURN(list.emplace_back(), Integer());
+      if (!Accept(",") && !Sees("]")) return Expected("\",\" or \"]\"");
+    }
+    return list;
+  }
+
+  absl::StatusOr<AttributeValue> Literal() {
+    if (Sees("[")) return List();
+    if (Accept("true")) return true;
+    if (Accept("false")) return false;
+    if (Peek().text != "-0") {  // An integer would lose that sign.
+      if (const auto integer = Integer(); integer.ok()) return *integer;
+    }
+    if (SeesNumber()) return Number();
+    ASSIGN_OR_RETURN(const std::string word, Name("a value"));
+    if (const auto dtype = ParseDType(word); dtype.ok()) return *dtype;
+    return Invalid("\"%s\" is not a number, a list, a type, true or false",
+                   word);
+  }
+
+  absl::StatusOr<Value> Lookup(const std::string& name) const {
+    if (const auto found = values_.find(name); found != values_.end()) {
+      return found->second;
+    }
+    std::vector<std::string_view> known;
+    known.reserve(values_.size());
+    for (const auto& [defined, value] : values_) known.push_back(defined);
+    return Invalid("\"%s\" is not defined above%s", name,
+                   DidYouMean(name, known));
+  }
+
+  absl::Status Define(const std::string& name, Value value) {
+    if (values_.emplace(name, value).second) return absl::OkStatus();
+    return Invalid("\"%s\" is defined twice", name);
+  }
+
+  absl::StatusOr<Operand> Expression(std::string_view node, int depth) {
+    if (SeesNumber() && !values_.contains(Peek().text)) return Number();
+    if (Sees("(", 1)) {
+      ASSIGN_OR_RETURN(const std::vector<Value> results, Call(node, depth + 1));
+      return results[0];
+    }
+    ASSIGN_OR_RETURN(const std::string name, Name("an operand"));
+    return Lookup(name);
+  }
+
+  absl::Status KeywordArgument(const OpInfo& info, std::string_view node,
+                               int depth, Arguments& arguments) {
+    ASSIGN_OR_RETURN(std::string keyword, Name());
+    RETURN_IF_ERROR(Expect("="));
+    for (size_t i = 0; i < info.operands.size(); ++i) {
+      if (!absl::EqualsIgnoreCase(info.operands[i].name, keyword)) continue;
+      if (info.operands[i].role != OperandSpec::kParameter) {
+        return Invalid("%s goes by position, not by keyword", keyword);
+      }
+      if (arguments.parameters.contains(i)) {
+        return Invalid("%s is given twice", keyword);
+      }
+      ASSIGN_OR_RETURN(arguments.parameters[i], Expression(node, depth));
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(AttributeValue value,
+                     WithContext("attribute " + keyword, Literal()));
+    arguments.attributes.push_back({std::move(keyword), std::move(value)});
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Arguments> ArgumentList(const OpInfo& info,
+                                         std::string_view node, int depth) {
+    Arguments arguments;
+    RETURN_IF_ERROR(Expect("("));
+    while (!Accept(")")) {
+      if (Sees("=", 1)) {
+        RETURN_IF_ERROR(KeywordArgument(info, node, depth, arguments));
+      } else {
+        ASSIGN_OR_RETURN(const Operand operand, Expression(node, depth));
+        arguments.operands.push_back(operand);
+      }
+      if (!Accept(",") && !Sees(")")) return Expected("\",\" or \")\"");
+    }
+    // With too few operands, `Apply` is left to say which are missing.
+    for (const auto& [position, operand] : arguments.parameters) {
+      const size_t count = arguments.operands.size();
+      if (count > position) {
+        return Invalid("%s is given twice", info.operands[position].name);
+      }
+      if (info.operands[count].role != OperandSpec::kParameter) break;
+      arguments.operands.resize(position);
+      arguments.operands.push_back(operand);
+    }
+    return arguments;
+  }
+
+  // `node` names the statement, for errors.
+  absl::StatusOr<std::vector<Value>> Call(std::string_view node, int depth) {
+    if (depth > kMaxNesting) {
+      return Invalid("calls nest past the limit of %d", kMaxNesting);
+    }
+    if (!Sees("(", 1)) return Expected("a call such as relu(x)");
+    ASSIGN_OR_RETURN(const std::string name, Name("an op"));
+    ASSIGN_OR_RETURN(Op op, WithContext(Describe("node", node), FindOp(name)));
+    const std::string where = Describe(op.name(), node);
+    absl::StatusOr<Arguments> arguments = ArgumentList(op.info(), node, depth);
+    if (!arguments.ok()) {
+      // Only the innermost call puts its name before an error.
+      return std::exchange(error_has_node_, true)
+                 ? arguments.status()
+                 : WithContext(where, arguments.status());
+    }
+    const absl::StatusOr<Op> configured =
+        op.WithAttributes(arguments->attributes);
+    builder_.Fail(WithContext(where, configured.status()));
+    std::vector<Value> results = Apply(builder_, configured.value_or(op),
+                                       std::move(arguments->operands), node);
+    error_has_node_ = !builder_.status().ok();
+    RETURN_IF_ERROR(builder_.status());
+    return results;
+  }
+
+  absl::Status Assignment() {
+    std::vector<std::string> names;
+    do {
+      ASSIGN_OR_RETURN(names.emplace_back(), Name());
+    } while (Accept(","));
+    if (!Accept("=")) {
+      return Invalid(
+          "\"%s\" starts no statement%s; expected input, weight, scalar, "
+          "output or NAME = op(...)",
+          names[0],
+          DidYouMean(names[0], {"input", "weight", "scalar", "output"}));
+    }
+    ASSIGN_OR_RETURN(const std::vector<Value> results, Call(names[0], 0));
+    if (names.size() > results.size()) {
+      return Invalid("%s: %d names are given, but the op has %d result(s)",
+                     Describe("node", names[0]), names.size(), results.size());
+    }
+    for (size_t i = 0; i < names.size(); ++i) {
+      RETURN_IF_ERROR(Define(names[i], builder_.Name(results[i], names[i])));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<OutputOptions> PortOptions(bool output) {
+    OutputOptions options;
+    while (Peek().kind != Token::kEndOfLine) {
+      if (!options.strides && Accept("strides")) {
+        ASSIGN_OR_RETURN(options.strides, List());
+      } else if (!options.uid && Accept("uid")) {
+        ASSIGN_OR_RETURN(options.uid, Integer());
+      } else if (output && options.aliases.empty() && Accept("aliases")) {
+        ASSIGN_OR_RETURN(options.aliases, Name());
+      } else {
+        return Expected(output ? "strides, uid or aliases, each at most once"
+                               : "strides or uid, each at most once");
+      }
+    }
+    return options;
+  }
+
+  absl::StatusOr<TensorType> Type() {
+    RETURN_IF_ERROR(Expect(":"));
+    ASSIGN_OR_RETURN(const std::string name, Name("a type such as f32[2,3]"));
+    TensorType type;
+    ASSIGN_OR_RETURN(type.dtype, ParseDType(name));
+    if (Sees("[")) {
+      ASSIGN_OR_RETURN(type.dims, List());
+    }
+    return type;
+  }
+
+  absl::Status Input(Role role) {
+    ASSIGN_OR_RETURN(const std::string name, Name());
+    const std::string where = Describe("input", name);
+    ASSIGN_OR_RETURN(TensorType type, WithContext(where, Type()));
+    ASSIGN_OR_RETURN(const OutputOptions options,
+                     WithContext(where, PortOptions(/*output=*/false)));
+    return Define(name, builder_.AddInput(role, name, std::move(type),
+                                          {options.strides, options.uid}));
+  }
+
+  absl::Status Output() {
+    ASSIGN_OR_RETURN(const std::string name, Name());
+    const std::string where = Describe("output", name);
+    ASSIGN_OR_RETURN(
+        const Operand source,
+        WithContext(where, Accept("=") ? Expression(name, 0) : Lookup(name)));
+    if (source.number) return Invalid("%s: use constant for a number", where);
+    ASSIGN_OR_RETURN(const OutputOptions options,
+                     WithContext(where, PortOptions(/*output=*/true)));
+    builder_.Output(name, source.value, options);
+    return absl::OkStatus();
+  }
+
+  absl::Status Dispatch() {
+    if (Sees("=", 1) || Sees(",", 1)) return Assignment();
+    if (Accept("input")) return Input(Role::kInput);
+    if (Accept("weight")) return Input(Role::kWeight);
+    if (Accept("scalar")) return Input(Role::kScalar);
+    if (Accept("output")) return Output();
+    return Assignment();
+  }
+
+  absl::Status Statement() {
+    RETURN_IF_ERROR(Dispatch());
+    RETURN_IF_ERROR(builder_.status());
+    if (Peek().kind != Token::kEndOfLine) {
+      return Expected("the end of the line");
+    }
+    ++position_;
+    return absl::OkStatus();
+  }
+
+  std::vector<Token> tokens_;
+  size_t position_ = 0;
+  GraphBuilder builder_;
+  std::map<std::string, Value> values_;
+  bool error_has_node_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Graph> ParseGraph(std::string_view text) {
+  ASSIGN_OR_RETURN(std::vector<Token> tokens, Tokenize(text));
+  return Parser(std::move(tokens)).Run();
+}
+
+}  // namespace sednn

@@ -1,0 +1,67 @@
+#include "dnn/ops/checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/status.h"
+
+namespace sednn {
+
+absl::Status CheckFloat(std::string_view name, const TensorType& type) {
+  if (IsFloat(type.dtype)) return absl::OkStatus();
+  return Invalid("%s must be a float tensor, got %v", name, type);
+}
+
+absl::Status CheckSameDType(const TensorType& a, const TensorType& b) {
+  if (a.dtype == b.dtype) return absl::OkStatus();
+  return Invalid(
+      "operands must have one element type, got %v and %v; use convert", a, b);
+}
+
+absl::Status NormalizeAxis(int64_t& axis, const TensorType& type) {
+  if (axis < -type.rank() || axis >= type.rank()) {
+    return Invalid("%v has no axis %d", type, axis);
+  }
+  if (axis < 0) axis += type.rank();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Dims> BroadcastDims(const Dims& a, const Dims& b) {
+  if (a.size() < b.size()) return BroadcastDims(b, a);
+  Dims result = a;
+  for (size_t i = 0; i < b.size(); ++i) {
+    int64_t& size = result[a.size() - b.size() + i];
+    if (size == 1) size = b[i];
+    if (b[i] != 1 && b[i] != size) {
+      return Invalid(
+          "dims %s and %s do not broadcast: from the right, sizes must be "
+          "equal or 1, but %d meets %d",
+          ToString(a), ToString(b), size, b[i]);
+    }
+  }
+  return result;
+}
+
+absl::Status ExpandList(std::string_view name, Dims& list, int count,
+                        int64_t fill, int64_t least) {
+  if (list.size() <= 1) list = Dims(count, list.empty() ? fill : list[0]);
+  if (std::ssize(list) != count) {
+    return Invalid("%s must have 1 or %d entries, got %s", name, count,
+                   ToString(list));
+  }
+  for (const int64_t entry : list) {
+    if (entry < least || entry > kMaxElements) {
+      return Invalid("%s must be at least %d and at most 2^48, got %s", name,
+                     least, ToString(list));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Range WeightRange(int64_t terms) {
+  const double bound =
+      std::sqrt(3 / static_cast<double>(std::max<int64_t>(terms, 1)));
+  return {-bound, bound};
+}
+
+}  // namespace sednn

@@ -1,0 +1,129 @@
+#include "dnn/ops/constant.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "dnn/graph/elements.h"
+#include "dnn/ops/checks.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+const OperandSpec& SpecOf(const OpInfo& info, size_t operand) {
+  return info.operands[std::min(operand, info.operands.size() - 1)];
+}
+
+// Pads `operands` with the parameters that were left out.
+absl::Status CompleteOperands(const OpInfo& info,
+                              std::vector<Operand>& operands) {
+  std::vector<std::string_view> required;
+  for (const OperandSpec& spec : info.operands) {
+    if (spec.role == OperandSpec::kVariadic) return absl::OkStatus();
+    if (spec.role != OperandSpec::kParameter) required.push_back(spec.name);
+  }
+  if (operands.size() < required.size() ||
+      operands.size() > info.operands.size()) {
+    return Invalid("takes the operands (%s), got %d",
+                   absl::StrJoin(required, ", "), operands.size());
+  }
+  operands.resize(info.operands.size());
+  return absl::OkStatus();
+}
+
+// The type of the first data operand that is not a number.
+DType DataTypeOf(const OpInfo& info, const std::vector<Operand>& operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const OperandSpec::Role role = SpecOf(info, i).role;
+    if (operands[i].value.builder() != nullptr &&
+        (role == OperandSpec::kData || role == OperandSpec::kVariadic)) {
+      return operands[i].value.dtype();
+    }
+  }
+  return kF32;
+}
+
+DType LiteralType(OperandSpec::Role role, DType data) {
+  if (role == OperandSpec::kControl) return kI32;
+  if (role == OperandSpec::kParameter) return data == kF64 ? kF64 : kF32;
+  return data;
+}
+
+}  // namespace
+
+const OpInfo& ConstantOp::Info() {
+  static const OpInfo info = {"constant", OpKind::kConstant};
+  return info;
+}
+
+absl::StatusOr<Types> ConstantOp::Infer(const OperandTypes&) {
+  const double rounded = RoundTo(type, value);
+  // From 2^53 on, the double that carries the value may have changed it.
+  if (!IsFloat(type) && (rounded != value || std::abs(value) >= 0x1p53)) {
+    return Invalid("%v cannot hold %s exactly", type, ToString(value));
+  }
+  value = std::isnan(rounded) ? NAN : rounded;
+  return Types{{type, dims}};
+}
+
+const OpInfo& IotaOp::Info() {
+  static const OpInfo info = {"iota", OpKind::kIndexing};
+  return info;
+}
+
+absl::StatusOr<Types> IotaOp::Infer(const OperandTypes&) {
+  RETURN_IF_ERROR(NormalizeAxis(axis, {type, dims}));
+  return Types{{type, dims}};
+}
+
+Value Constant(GraphBuilder& builder, double value, DType type, Dims dims) {
+  return builder.AddNode(ConstantOp{value, type, std::move(dims)}, {})[0];
+}
+
+Value Iota(GraphBuilder& builder, IotaOp op) {
+  return builder.AddNode(std::move(op), {})[0];
+}
+
+std::optional<double> ConstantValue(const Graph& graph, ValueId id) {
+  const Node* node = graph.producer(id);
+  if (node == nullptr || node->op.kind() != OpKind::kConstant) return {};
+  return node->op.As<ConstantOp>()->value;
+}
+
+std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
+                         std::vector<Operand> operands, std::string_view name) {
+  const OpInfo& info = op.info();
+  builder.Fail(
+      WithContext(Describe(info.name, name), CompleteOperands(info, operands)));
+  if (!builder.status().ok()) return builder.AddNode(op, {});
+
+  const DType data = DataTypeOf(info, operands);
+  std::vector<Value> values;
+  OperandTypes types;
+  for (Operand& operand : operands) {
+    const OperandSpec::Role role = SpecOf(info, values.size()).role;
+    if (role == OperandSpec::kParameter && !operand.number &&
+        operand.value.builder() == nullptr) {
+      operand.number = op.DefaultParameter(types);
+    }
+    if (operand.number) {
+      const ConstantOp literal{*operand.number, LiteralType(role, data)};
+      operand.value = builder.AddNode(literal, {}, name)[0];
+    }
+    values.push_back(operand.value);
+    types.push_back(operand.value.type());
+  }
+  return builder.AddNode(op, values, name);
+}
+
+std::vector<Value> Apply(const Op& op, std::vector<Operand> operands) {
+  for (const Operand& operand : operands) {
+    if (GraphBuilder* builder = operand.value.builder()) {
+      return Apply(*builder, op, std::move(operands));
+    }
+  }
+  return std::vector<Value>(op.info().results);  // Refused where they are used.
+}
+
+}  // namespace sednn

@@ -1,0 +1,172 @@
+#include "dnn/ops/shape.h"
+
+#include <algorithm>
+
+#include "dnn/graph/strides.h"
+#include "dnn/ops/checks.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace sednn {
+
+const OpInfo& BroadcastOp::Info() {
+  static const OpInfo info = {"broadcast", OpKind::kView, {{"x"}}};
+  return info;
+}
+
+absl::StatusOr<Types> BroadcastOp::Infer(const OperandTypes& in) {
+  ASSIGN_OR_RETURN(const Dims both, BroadcastDims(in[0].dims, dims));
+  if (both != dims) {
+    return Invalid("%v is larger than dims %s", in[0], ToString(dims));
+  }
+  return Types{{in[0].dtype, dims}};
+}
+
+const OpInfo& ReshapeOp::Info() {
+  static const OpInfo info = {"reshape", OpKind::kView, {{"x"}}};
+  return info;
+}
+
+absl::StatusOr<Types> ReshapeOp::Infer(const OperandTypes& in) {
+  TensorType result{in[0].dtype, dims};
+  const auto open = std::ranges::find(result.dims, -1);
+  if (open != result.dims.end()) *open = 1;
+  RETURN_IF_ERROR(result.Validate());
+  if (open != result.dims.end() && result.elements() > 0) {
+    *open = in[0].elements() / result.elements();
+  }
+  if (result.elements() != in[0].elements()) {
+    return Invalid("dims %s do not hold the %d elements of %v", ToString(dims),
+                   in[0].elements(), in[0]);
+  }
+  dims = result.dims;
+  return Types{result};
+}
+
+const OpInfo& TransposeOp::Info() {
+  static const OpInfo info = {"transpose", OpKind::kView, {{"x"}}};
+  return info;
+}
+
+absl::StatusOr<Types> TransposeOp::Infer(const OperandTypes& in) {
+  for (int64_t& axis : order) RETURN_IF_ERROR(NormalizeAxis(axis, in[0]));
+  if (!std::ranges::is_permutation(order, RowMajorOrder(in[0].rank()))) {
+    return Invalid("order %s must list each axis of %v once", ToString(order),
+                   in[0]);
+  }
+  return Types{{in[0].dtype, Permute(in[0].dims, order)}};
+}
+
+const OpInfo& SliceOp::Info() {
+  static const OpInfo info = {"slice", OpKind::kView, {{"x"}}};
+  return info;
+}
+
+absl::StatusOr<Types> SliceOp::Infer(const OperandTypes& in) {
+  TensorType result = in[0];
+  if (end.empty()) end = result.dims;
+  RETURN_IF_ERROR(ExpandList("start", start, result.rank(), 0, 0));
+  RETURN_IF_ERROR(ExpandList("end", end, result.rank(), 0, 0));
+  RETURN_IF_ERROR(ExpandList("step", step, result.rank(), 1, 1));
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    if (start[axis] > end[axis] || end[axis] > result.dims[axis]) {
+      return Invalid("[%d, %d) does not lie within axis %d of %v", start[axis],
+                     end[axis], axis, in[0]);
+    }
+    const int64_t size = CeilDiv(end[axis] - start[axis], step[axis]);
+    if (size <= 1) step[axis] = 1;
+    end[axis] = start[axis] + (size - 1) * step[axis] + 1;
+    result.dims[axis] = size;
+  }
+  return Types{result};
+}
+
+const OpInfo& ConcatenateOp::Info() {
+  static const OpInfo info = {
+      "concatenate", OpKind::kIndexing, {{"parts", OperandSpec::kVariadic}}};
+  return info;
+}
+
+absl::StatusOr<Types> ConcatenateOp::Infer(const OperandTypes& in) {
+  RETURN_IF_ERROR(NormalizeAxis(axis, in[0]));
+  TensorType result = in[0];
+  for (const TensorType& part : absl::MakeConstSpan(in).subspan(1)) {
+    RETURN_IF_ERROR(CheckSameDType(in[0], part));
+    Dims others = part.dims;
+    if (part.rank() == result.rank()) others[axis] = result.dims[axis];
+    if (others != result.dims) {
+      return Invalid("%v and %v may differ only on axis %d", in[0], part, axis);
+    }
+    result.dims[axis] += part.dims[axis];
+    RETURN_IF_ERROR(result.Validate());
+  }
+  return Types{result};
+}
+
+const OpInfo& PadOp::Info() {
+  static const OpInfo info = {"pad", OpKind::kIndexing, {{"x"}}};
+  return info;
+}
+
+absl::StatusOr<Types> PadOp::Infer(const OperandTypes& in) {
+  TensorType result = in[0];
+  RETURN_IF_ERROR(ExpandList("before", before, result.rank(), 0, 0));
+  RETURN_IF_ERROR(ExpandList("after", after, result.rank(), 0, 0));
+  ConstantOp fill{value, result.dtype};
+  RETURN_IF_ERROR(fill.Infer({}).status());
+  value = fill.value;
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    result.dims[axis] += before[axis] + after[axis];
+  }
+  return Types{result};
+}
+
+const OpInfo& GatherOp::Info() {
+  static const OpInfo info = {
+      "gather", OpKind::kIndexing, {{"x"}, {"indices", OperandSpec::kControl}}};
+  return info;
+}
+
+absl::StatusOr<Types> GatherOp::Infer(const OperandTypes& in) {
+  const TensorType& indices = in[1];
+  if (!IsInteger(indices.dtype)) {
+    return Invalid("indices must be integers, got %v", indices);
+  }
+  RETURN_IF_ERROR(NormalizeAxis(axis, in[0]));
+  TensorType result = in[0];
+  result.dims.insert(result.dims.erase(result.dims.begin() + axis),
+                     indices.dims.begin(), indices.dims.end());
+  return Types{result};
+}
+
+std::optional<Range> GatherOp::ValidRange(int operand,
+                                          const OperandTypes& in) const {
+  if (operand == 0) return std::nullopt;
+  return Range{0, static_cast<double>(in[0].dims[axis] - 1)};
+}
+
+Value Broadcast(Value x, Dims dims) {
+  return Apply(BroadcastOp{std::move(dims)}, {x})[0];
+}
+
+Value Reshape(Value x, Dims dims) {
+  return Apply(ReshapeOp{std::move(dims)}, {x})[0];
+}
+
+Value Transpose(Value x, Dims order) {
+  return Apply(TransposeOp{std::move(order)}, {x})[0];
+}
+
+Value Slice(Value x, SliceOp op) { return Apply(std::move(op), {x})[0]; }
+
+Value Concatenate(const std::vector<Value>& parts, int64_t axis) {
+  return Apply(ConcatenateOp{axis}, {parts.begin(), parts.end()})[0];
+}
+
+Value Pad(Value x, PadOp op) { return Apply(std::move(op), {x})[0]; }
+
+Value Gather(Value x, Value indices, int64_t axis) {
+  return Apply(GatherOp{axis}, {x, indices})[0];
+}
+
+}  // namespace sednn

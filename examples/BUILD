@@ -1,0 +1,5 @@
+filegroup(
+    name = "graphs",
+    srcs = glob(["*.graph"]),
+    visibility = ["//tests:__subpackages__"],
+)

@@ -1,0 +1,10 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+cc_library(
+    name = "host",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = layers_above(),
+    deps = ["//stream_executor"],
+)

@@ -1,0 +1,62 @@
+#include "support/file.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+// Returns 0 or the error number.
+int WriteInPlace(const std::string& path, std::string_view contents) {
+  std::FILE* file = std::fopen(path.c_str(), "wb");
+  if (file == nullptr) return errno;
+  const size_t written = std::fwrite(contents.data(), 1, contents.size(), file);
+  const int error = written == contents.size() ? 0 : errno;
+  return std::fclose(file) == 0 ? error : errno;
+}
+
+int WriteByRename(const std::string& path, std::string_view contents) {
+  const std::string draft =
+      absl::StrCat(path, ".", absl::Hex(std::random_device()()), ".tmp");
+  int error = WriteInPlace(draft, contents);
+  if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) {
+    error = errno;
+  }
+  if (error != 0) std::remove(draft.c_str());
+  return error;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const std::string action = absl::StrCat("cannot read ", path);
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return absl::ErrnoToStatus(errno, action);
+  const absl::Cleanup close = [file] { std::fclose(file); };
+
+  std::string contents;
+  std::error_code no_size;
+  const auto size = std::filesystem::file_size(path, no_size);
+  if (!no_size) contents.reserve(size);
+  char block[1 << 16];
+  while (const size_t count = std::fread(block, 1, sizeof(block), file)) {
+    contents.append(block, count);
+  }
+  if (std::ferror(file) != 0) return absl::ErrnoToStatus(errno, action);
+  return contents;
+}
+
+absl::Status WriteFile(const std::string& path, std::string_view contents) {
+  std::error_code ignored;
+  const int error = std::filesystem::is_other(path, ignored)
+                        ? WriteInPlace(path, contents)
+                        : WriteByRename(path, contents);
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path));
+}
+
+}  // namespace sednn

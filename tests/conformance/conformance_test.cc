@@ -1,0 +1,87 @@
+// Every case on every plan of every engine, directly and by replay.
+#include <set>
+
+#include "dnn/compiler/compiler.h"
+#include "dnn/io/text.h"
+#include "dnn/ops/ops.h"
+#include "dnn/reference/reference.h"
+#include "tests/conformance/cases.h"
+#include "tests/conformance/random_graph.h"
+#include "tests/harness/harness.h"
+
+namespace sednn {
+namespace {
+
+class ConformanceTest : public DeviceTest,
+                        public testing::WithParamInterface<Case> {};
+
+TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
+  const Case& c = GetParam();
+  const Target& target = dnn_->target();
+  const Graph graph = Parse(c.text);
+  const std::vector<Tensor> inputs = c.Inputs(graph);
+  ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
+
+  for (const auto& engine : target.engines) {
+    const std::string name(engine->name());
+    SCOPED_TRACE(name);
+    // The last engine runs everything, so it takes what this one leaves.
+    CompileOptions options =
+        ByRule({name, std::string(target.engines.back()->name())});
+    ASSERT_OK_AND_ASSIGN(const Executable by_rule,
+                         dnn_->Compile(graph, options));
+    EXPECT_OK(CheckExecutable(by_rule, *stream_, inputs, want))
+        << by_rule.Explain();
+    if (c.Requires(name)) {
+      EXPECT_OK(CheckRunsWhole(by_rule, name));
+    }
+
+    ASSERT_OK_AND_ASSIGN(const auto plans, ListPlans(target, graph, options));
+    for (const Plan& plan : plans) {
+      if (plan.engine != name || plans.size() == 1) continue;
+      options.plan = plan;
+      const absl::StatusOr<Executable> executable =
+          dnn_->Compile(graph, options);
+      if (IsDecline(executable.status())) continue;
+      ASSERT_OK(executable);
+      EXPECT_OK(CheckExecutable(*executable, *stream_, inputs, want))
+          << plan.ToString();
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, ConformanceTest, testing::ValuesIn(AllCases()),
+                         [](const auto& info) { return info.param.name; });
+
+using CaseListTest = DeviceTest;
+
+TEST_F(CaseListTest, CoversEveryOp) {
+  std::set<std::string_view> covered;
+  for (const Case& c : AllCases()) {
+    const Graph graph = Parse(c.text);
+    for (const Node& node : graph.nodes()) covered.insert(node.op.name());
+  }
+  for (const Op& op : AllOps())
+    EXPECT_TRUE(covered.contains(op.name())) << op.name();
+}
+
+class RandomGraphTest : public DeviceTest,
+                        public testing::WithParamInterface<int> {};
+
+TEST_P(RandomGraphTest, MatchesTheReference) {
+  for (int seed = GetParam() * 10; seed < GetParam() * 10 + 10; ++seed) {
+    const Graph graph = RandomGraph(seed);
+    SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", ToText(graph)));
+    CompileOptions options = ByRule();
+    options.alignment = seed % 4 == 0 ? 8 : 16;
+    ASSERT_OK_AND_ASSIGN(const Executable executable,
+                         dnn_->Compile(graph, options));
+    EXPECT_OK(CheckAgainstReference(executable, *stream_, options.alignment))
+        << executable.Explain();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraphTest, testing::Range(0, 48));
+
+}  // namespace
+}  // namespace sednn

@@ -1,0 +1,150 @@
+// What only CUDA has: a caller's own streams and graphs.
+#include <cuda_runtime_api.h>
+
+#include "cuda/cuda_dnn.h"
+#include "cuda/runtime/gpu_descriptions.h"
+#include "dnn/reference/random_inputs.h"
+#include "dnn/reference/reference.h"
+#include "stream_executor/host/host_platform.h"
+#include "tests/harness/harness.h"
+
+#define ASSERT_CUDA(call) ASSERT_EQ(call, cudaSuccess)
+
+namespace sednn::gpu {
+namespace {
+
+using testing::ElementsAre;
+using GpuTest = DeviceTest;
+
+// Each engine gets a piece of it.
+constexpr std::string_view kMixed = R"(
+  input x: bf16[2,16,16,64]
+  weight w: bf16[16,16,3,3]
+  weight m: bf16[64,64]
+  c = conv(x, w, padding=1)
+  q = tanh(matmul(c, m))
+  output y = attention(q, q, c, causal=true))";
+
+TEST_F(GpuTest, TheFirstRunWorksInsideTheCallersCapture) {
+  const Graph graph = Parse(kMixed);
+  const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
+  ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn_->Compile(graph, ByRule()));
+  ASSERT_OK_AND_ASSIGN(
+      OperandBuffers buffers,
+      OperandBuffers::Create(*stream_, ExecutorAllocator(*executor_), graph));
+  for (int i = 0; i < std::ssize(inputs); ++i)
+    ASSERT_OK(buffers.Write(i, inputs[i]));
+  ASSERT_OK_AND_ASSIGN(const Executable bound,
+                       executable.Bind(*stream_, buffers.weights()));
+  const DeviceAddressBase workspace = Allocate(bound.workspace_size());
+
+  cudaStream_t native = nullptr;
+  cudaGraph_t captured = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  ASSERT_CUDA(cudaStreamCreate(&native));
+  ASSERT_CUDA(cudaStreamBeginCapture(native, cudaStreamCaptureModeGlobal));
+  EXPECT_OK(bound.Run(**executor_->WrapStream(native), buffers.operands(),
+                      workspace));
+  ASSERT_CUDA(cudaStreamEndCapture(native, &captured));
+  EXPECT_FALSE(CompareOutputs(bound, buffers.ReadOutputs().value(), want).ok());
+  ASSERT_CUDA(cudaGraphInstantiate(&instance, captured, 0));
+  ASSERT_CUDA(cudaGraphLaunch(instance, native));
+  ASSERT_CUDA(cudaStreamSynchronize(native));
+  EXPECT_OK(CompareOutputs(bound, buffers.ReadOutputs().value(), want));
+  ASSERT_CUDA(cudaGraphExecDestroy(instance));
+  ASSERT_CUDA(cudaGraphDestroy(captured));
+  ASSERT_CUDA(cudaStreamDestroy(native));
+}
+
+TEST_F(GpuTest, VendorStepsUpdateToNewAddresses) {
+  const Graph graph = Parse(kMixed);
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn_->Compile(graph, ByRule()));
+  const std::vector<Tensor> inputs = RandomInputs(graph, 2).MakeAll();
+  ASSERT_OK_AND_ASSIGN(
+      const Replay first,
+      Replay::Create(executable, *stream_, RandomInputs(graph).MakeAll()));
+  ASSERT_OK_AND_ASSIGN(const Replay second,
+                       Replay::Create(executable, *stream_, inputs, 16));
+  const auto commands = NewCommands();
+  ASSERT_OK_AND_ASSIGN(const auto* command,
+                       first.bound.Record(*commands, first.buffers.operands(),
+                                          first.workspace.address()));
+  ASSERT_OK(commands->Finalize());
+  ASSERT_OK(commands->Update());
+  ASSERT_OK(second.bound.UpdateRecord(*commands, command,
+                                      second.buffers.operands(),
+                                      second.workspace.address()));
+  ASSERT_OK(commands->Finalize());
+  ASSERT_OK(commands->Submit(*stream_));
+  EXPECT_OK(CompareOutputs(executable, second.buffers.ReadOutputs().value(),
+                           EvaluateInF64(graph, inputs).value()));
+}
+
+TEST_F(GpuTest, TunedPlansAreCheckedAndTunedOnce) {
+  const CompileOptions options = {.cache_directory = FreshDirectory()};
+  ASSERT_OK_AND_ASSIGN(const Executable first,
+                       dnn_->Compile(Parse(kMixed), options));
+  EXPECT_GT(first.candidates_timed(), 0);
+  for (const PieceReport& piece : first.pieces()) {
+    EXPECT_TRUE(piece.at_bind || piece.checked) << first.Explain();
+  }
+  ASSERT_OK_AND_ASSIGN(const Executable second,
+                       dnn_->Compile(Parse(kMixed), options));
+  EXPECT_EQ(second.candidates_timed(), 0);
+  EXPECT_OK(CheckAgainstReference(second, *stream_));
+}
+
+TEST_F(GpuTest, LoadsWhatADescriptionOfItCompiled) {
+  CudnnSupport described(
+      GpuFromJson(ToJson(executor_->GetDeviceDescription())).value());
+  ASSERT_OK(described.Init());
+  ASSERT_OK_AND_ASSIGN(const Executable planned,
+                       described.Compile(Parse(kMixed), ByRule()));
+  ASSERT_OK_AND_ASSIGN(const Executable loaded,
+                       dnn_->Load(planned.Serialize()));
+  EXPECT_OK(CheckAgainstReference(loaded, *stream_));
+}
+
+TEST_F(GpuTest, CudnnGraphFillsAndUpdatesARawGraph) {
+  CudnnGraph graph(Parse("input x: f32[4]\noutput y = neg(x)"));
+  ASSERT_OK(graph.Prepare(*dnn_, {}));
+  ASSERT_OK(graph.Build(*dnn_, {}));
+  std::vector operands = {Upload({1, 2, 3, 4}), Allocate(16)};
+  cudaGraph_t raw = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  const auto populate = [&](bool update) {
+    return graph.PopulateOrUpdateRawCommandBuffer(
+        *stream_, absl::MakeSpan(operands), raw, update);
+  };
+  ASSERT_CUDA(cudaGraphCreate(&raw, 0));
+  EXPECT_ERROR(populate(true), kInvalidArgument, "has 0 nodes");
+  ASSERT_OK(populate(false));
+  EXPECT_ERROR(populate(false), kInvalidArgument, "must be empty");
+  ASSERT_CUDA(cudaGraphInstantiate(&instance, raw, 0));
+  operands[0] = Upload({5, 6, 7, 8});
+  ASSERT_OK(populate(true));
+  cudaGraphExecUpdateResultInfo info = {};
+  ASSERT_CUDA(cudaGraphExecUpdate(instance, raw, &info));
+  ASSERT_CUDA(cudaGraphLaunch(
+      instance, static_cast<cudaStream_t>(stream_->native_handle())));
+  EXPECT_THAT(Download(operands[1]), ElementsAre(-5, -6, -7, -8));
+  ASSERT_CUDA(cudaGraphExecDestroy(instance));
+  ASSERT_CUDA(cudaGraphDestroy(raw));
+}
+
+TEST_F(GpuTest, RefusesAnotherExecutorsStream) {
+  ASSERT_OK_AND_ASSIGN(
+      const Executable executable,
+      dnn_->Compile(Parse("input x: f32[4]\noutput y = neg(x)"), ByRule()));
+  const auto host =
+      host::GetHostPlatform().ExecutorForDevice(0).value()->CreateStream();
+  EXPECT_ERROR(executable.Run(**host, {Allocate(16), Allocate(16)}, {}),
+               kInvalidArgument, "another executor");
+  EXPECT_GE(dnn_->GetVersion().value(), dnn::VersionInfo(9, 14, 0));
+}
+
+}  // namespace
+}  // namespace sednn::gpu

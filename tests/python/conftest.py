@@ -1,0 +1,61 @@
+import json
+import os
+import pathlib
+import subprocess
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+
+class Sednn:
+    """The command, with a folder and a tuning cache of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, status=0):
+        result = subprocess.run(
+            [os.environ["SEDNN"], *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            env={**os.environ, "SEDNN_CACHE": str(self.folder / "cache")},
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+    def graph(self, text):
+        path = self.folder / "test.graph"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    def tensors(self, tensors, name="inputs"):
+        path = self.folder / f"{name}.safetensors"
+        save_file({key: t.contiguous() for key, t in tensors.items()}, path)
+        return path
+
+    def run(self, graph, inputs, *flags):
+        path = self.folder / "outputs.safetensors"
+        self("run", graph, "--inputs", self.tensors(inputs), "--outputs", path, *flags)
+        return load_file(path)
+
+
+@pytest.fixture
+def sednn(tmp_path):
+    return Sednn(tmp_path)
+
+
+@pytest.fixture
+def examples():
+    return pathlib.Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(autouse=True)
+def skip_without_gpu(request, sednn):
+    if (
+        request.node.get_closest_marker("gpu")
+        and len(sednn.json("devices")["devices"]) < 2
+    ):
+        pytest.skip("there is no GPU")

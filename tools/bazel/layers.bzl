@@ -1,0 +1,27 @@
+"""The order of the library's packages. Includes point down this list only."""
+
+_LAYERS = [
+    "",
+    "cuda",
+    "cuda/cudnn",
+    "cuda/cublas",
+    "cuda/codegen",
+    "cuda/kernels",
+    "cuda/runtime",
+    "dnn",
+    "dnn/host",
+    "dnn/compiler",
+    "dnn/reference",
+    "dnn/io",
+    "dnn/ops",
+    "dnn/graph",
+    "stream_executor/host",
+    "stream_executor",
+    "proto",
+    "support",
+]
+
+def layers_above():
+    """The visibility of the calling package: the layers above it, and tests."""
+    above = _LAYERS[:_LAYERS.index(native.package_name())]
+    return ["//%s:__pkg__" % layer for layer in above] + ["//tests:__subpackages__"]

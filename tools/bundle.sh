@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Called by `./dev bundle DIR`. Copies stripped programs, the conda libraries that
+# they need, and the scripts. The other machine supplies glibc, libstdc++ and CUDA.
+set -euo pipefail
+out=$1
+
+add_program() {
+  install -D -m755 "$1" "$out/$2"
+  strip "$out/$2"
+  patchelf --set-rpath '$ORIGIN/../lib' "$out/$2"
+  # The conda libraries find each other through $ORIGIN.
+  for library in $(ldd "$1" | awk '$1 ~ /^lib(absl_|protobuf|utf8_|gtest|gmock|z\.)/ {print $1}'); do
+    install -D -m755 -s "$CONDA_PREFIX/lib/$library" "$out/lib/$library"
+  done
+}
+
+add_program bazel-bin/cli/sednn bin/sednn
+add_program bazel-bin/tests/gpu_test bin/gpu_test
+add_program bazel-bin/benchmarks/libsednn_bridge.so benchmarks/libsednn_bridge.so
+cp --parents examples/*.graph examples/*.py benchmarks/*.py tests/python/*.py \
+  tools/count_tests.py pyproject.toml "$out"
+install -m755 tools/run_bundle.sh "$out/run"
+echo "dev: on a machine with a GPU, run $out/run"

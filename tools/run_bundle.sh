@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
+# PyTorch, torchvision, safetensors and pytest.
+#
+#   run                     both
+#   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
+#                           a GoogleTest filter leaves out the Python tests
+#   run benchmarks [ARG...] see `run benchmarks --help`
+#
+# Logs go to $SEDNN_REPORTS, or else to reports/ here.
+set -uo pipefail
+reports=$(realpath -m "${SEDNN_REPORTS:-$(dirname "$0")/reports}")
+cd "$(dirname "$0")" || exit
+export SEDNN=$PWD/bin/sednn
+
+pip_cudnn() {
+  python3 -c 'import nvidia.cudnn as m; print(list(m.__path__)[0] + "/lib")' 2>/dev/null
+}
+
+# $1 names the run, and $2 is an optional filter.
+test_once() {
+  local folder=$reports/$1 shards status=0 pids=()
+  shards=$(nproc)
+  rm -rf "$folder" && mkdir -p "$folder"
+  bin/sednn devices | grep ^cuda || { echo "There is no GPU." && return 1; }
+  for ((shard = 0; shard < shards; ++shard)); do
+    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard bin/gpu_test \
+      --gtest_filter="${2:-*}" --gtest_output="xml:$folder/$shard.xml" &>"$folder.$shard.log" &
+    pids+=($!)
+  done
+  for shard in "${!pids[@]}"; do
+    wait "${pids[shard]}" || { status=1 && echo "Shard $shard failed; see $folder.log"; }
+  done
+  cat "$folder".*.log >"$folder.log" && rm "$folder".*.log
+  if [[ -z ${2:-} ]]; then
+    python3 -m pytest -q -m gpu --junitxml="$folder/python.xml" tests/python || status=1
+  fi
+  python3 tools/count_tests.py "$folder"
+  return $status
+}
+
+tests() {
+  local status=0 folder
+  test_once system "$@" || status=1
+  if folder=$(pip_cudnn); then
+    LD_LIBRARY_PATH=$folder:${LD_LIBRARY_PATH:-} test_once pip "$@" || status=1
+  fi
+  return $status
+}
+
+# An empty cache makes the tuner start from nothing, as the peers do.
+benchmarks() {
+  mkdir -p "$reports"
+  SEDNN_CACHE='' python3 -m benchmarks.forward --json "$reports/forward.json" "$@"
+}
+
+case ${1:-} in
+  tests | benchmarks) "$@" ;;
+  '') tests && benchmarks ;;
+  *) sed -n '2,10s/^# \?//p' "$0" >&2 && exit 2 ;;
+esac
