@@ -34,6 +34,7 @@ absl::Status CudnnSupport::Init() {
   target.engines.push_back(MakeFusionEngine(compiler));
   target.engines.push_back(MakePlainEngine(compiler));
   target.checker = target.engines.back().get();
+  target.wants_wide_channels = true;
 
   int major = 0;
   int minor = 0;

@@ -112,9 +112,23 @@ Lanes Emitter::Load(int operand, const Index& index) {
                 absl::StrCat("Widen(p", operand, "[", Text(offset), "])"));
 }
 
-void Emitter::Store(const Port& output, const Index& index) {
+Lanes Emitter::EvaluateEachLane(ValueId id, const Index& index) {
+  const Lanes result = Define(graph().type(id).dtype, true, "");
+  for (int l = 0; l < lanes(); ++l) {
+    Index of_lane = index;
+    for (Affine& at : of_lane) at = at + (lane() * -1 + l) * LaneFactor(at);
+    const Lanes value = Evaluate(id, of_lane);
+    Line(result.name, "[", l, "] = ", value.name, ";");
+  }
+  return result;
+}
+
+void Emitter::Store(const Port& output, const Index& index, bool lane_by_lane) {
   const int operand = piece_.OperandOf(output.value);
-  const std::string value = Evaluate(output.value, index).at_lane();
+  const std::string value =
+      (lane_by_lane ? EvaluateEachLane(output.value, index)
+                    : Evaluate(output.value, index))
+          .at_lane();
   const Affine offset = Offset(index, output.strides);
   if (const std::string address = WideAddress(operand, offset);
       !address.empty()) {

@@ -34,7 +34,9 @@ class Emitter : public CodeWriter {
   const Graph& graph() const { return piece_.graph; }
 
   Lanes Evaluate(ValueId id, const Index& index);
-  void Store(const Port& output, const Index& index);
+  // With `lane_by_lane`, each lane is computed by code of its own: lanes may
+  // then diverge, but only the store is wide.
+  void Store(const Port& output, const Index& index, bool lane_by_lane = false);
 
   // The name of a device function that computes `formula`.
   std::string Function(const Formula& formula);
@@ -56,6 +58,7 @@ class Emitter : public CodeWriter {
 
  private:
   Lanes Compute(ValueId id, const Index& index);
+  Lanes EvaluateEachLane(ValueId id, const Index& index);
   Lanes Load(int operand, const Index& index);
   Lanes Define(DType dtype, bool varies, std::string_view expression);
   // The lane-0 address if one wide access reaches all lanes, else nothing.

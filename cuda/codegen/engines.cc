@@ -11,9 +11,16 @@ namespace sednn::gpu {
 namespace {
 
 // Plan ids and knobs. Callers store them, so they keep their numbers.
-enum Scheme : uint8_t { kLoop = 0, kRows = 1, kProduct = 2, kAttention = 3 };
+enum Scheme : uint8_t {
+  kLoop = 0,
+  kRows = 1,
+  kProduct = 2,
+  kAttention = 3,
+  kLaneByLane = 4
+};
 enum Knob : uint8_t { kLanes = 0, kThreads = 1 };
 
+constexpr int kMaxLanes = 16;
 constexpr double kPlainSlowdown = 30;
 
 bool HasProducts(const Piece& piece) {
@@ -39,7 +46,7 @@ absl::StatusOr<KernelSource> Emit(const Piece& piece, const Plan& plan) {
   if (plan.id == kProduct) return EmitProduct(piece);
   if (plan.id == kAttention) return EmitAttention(piece);
   const int lanes = static_cast<int>(plan.knobs.at(kLanes));
-  if (plan.id == kLoop) return EmitLoop(piece, lanes);
+  if (plan.id != kRows) return EmitLoop(piece, lanes, plan.id == kLaneByLane);
   return EmitRows(piece, lanes, static_cast<int>(plan.knobs.at(kThreads)));
 }
 
@@ -105,6 +112,14 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
       row >= 32 && (RowsAreContiguous(piece) || row > outputs);
   if (rows_first) add_rows();
   if (!rows_first || row <= 4096) {
+    if (row == 0 && !Emit(piece, LoopPlan(widest)).ok()) {
+      const auto make = [](int lanes) {
+        return lanes == 1 ? LoopPlan(1)
+                          : Plan{.id = kLaneByLane, .knobs = {{kLanes, lanes}}};
+      };
+      AddWidest(piece, widest, make, plans, refusal);
+      AddWidest(piece, std::min(2 * widest, kMaxLanes), make, plans, refusal);
+    }
     AddWidest(piece, widest, LoopPlan, plans, refusal);
     AddWidest(piece, std::max(widest / 4, 1), LoopPlan, plans, refusal);
   }
@@ -164,10 +179,11 @@ class GeneratingEngine final : public Engine {
              std::has_single_bit<uint64_t>(found->second);
     };
     if (plan.id == kProduct || plan.id == kAttention) return plan.knobs.empty();
-    return in_range(kLanes, 1, 16) &&
-           (plan.id == kLoop ? plan.knobs.size() == 1
-                             : plan.id == kRows && plan.knobs.size() == 2 &&
-                                   in_range(kThreads, 32, 1024));
+    return in_range(kLanes, 1, kMaxLanes) &&
+           (plan.id == kLoop || plan.id == kLaneByLane
+                ? plan.knobs.size() == 1
+                : plan.id == kRows && plan.knobs.size() == 2 &&
+                      in_range(kThreads, 32, 1024));
   }
 
   std::string_view name_;

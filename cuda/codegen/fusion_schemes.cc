@@ -158,7 +158,8 @@ absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
   return RowScheme(piece, lanes, threads).Emit();
 }
 
-absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes) {
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
+                                      bool lane_by_lane) {
   const Port& last = piece.graph.outputs().back();
   const Dims& dims = last.type.dims;
   const int64_t elements = last.type.elements();
@@ -179,7 +180,7 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes) {
               OrderOf(dims, last.strides));
   for (const Port& output : piece.graph.outputs()) {
     if (output.type.dims != dims) return Decline("the outputs differ in shape");
-    e.Store(output, index);
+    e.Store(output, index, lane_by_lane);
   }
   return e.Finish({CeilDiv(elements / lanes, kLoopThreads), kLoopThreads});
 }

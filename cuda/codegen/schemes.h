@@ -9,7 +9,8 @@ namespace sednn::gpu {
 // These two take pieces of primitives (fusion_schemes.cc).
 
 // A thread per `lanes` consecutive elements of the outputs.
-absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes);
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
+                                      bool lane_by_lane);
 
 // `threads` per row, where a row is what one result of a reduction depends on.
 absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,

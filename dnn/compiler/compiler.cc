@@ -8,6 +8,7 @@
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/compiler/tuner.h"
+#include "dnn/compiler/widen_channels.h"
 #include "dnn/graph/rewriter.h"
 #include "support/status.h"
 
@@ -42,6 +43,10 @@ absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
 absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
                                        const CompileOptions& options) {
   RETURN_IF_ERROR(CheckOptions(target, options));
+  if (target.wants_wide_channels) {
+    ASSIGN_OR_RETURN(graph, Simplify(graph));  // Batch norms fold first.
+    ASSIGN_OR_RETURN(graph, WidenChannels(graph));
+  }
   while (true) {
     Matched matched;
     Layout& layout = matched.layout;

@@ -82,6 +82,7 @@ struct Target {
   std::vector<std::unique_ptr<const Engine>> engines;
   // The engine whose results a timed plan must match, if any.
   const Engine* checker = nullptr;
+  bool wants_wide_channels = false;  // See widen_channels.h.
   std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();
 };
 

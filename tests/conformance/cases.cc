@@ -392,7 +392,9 @@ absl::Status CheckRunsWhole(const Executable& executable,
                             std::string_view engine) {
   int pieces = 0;
   for (const PieceReport& piece : executable.pieces()) {
-    if (piece.at_bind || piece.ops.back() == "identity") continue;
+    const bool repacks = piece.ops.back() == "identity" ||
+                         (piece.ops.back() == "pad" && engine != "fusion");
+    if (piece.at_bind || repacks) continue;
     if (piece.plan.engine != engine || ++pieces > 1) {
       return absl::UnknownError(absl::StrCat(
           engine, " does not run it whole:\n", executable.Explain()));

@@ -30,7 +30,7 @@ struct Case {
 
 const std::vector<Case>& AllCases();
 
-// Fails unless `engine` runs everything but copies, in one piece.
+// Fails unless `engine` runs everything but repacking, in one piece.
 absl::Status CheckRunsWhole(const Executable& executable,
                             std::string_view engine);
 

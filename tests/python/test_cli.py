@@ -1,0 +1,150 @@
+"""The command line, as a user meets it."""
+
+import json
+
+import pytest
+import torch
+
+LAYER = """
+input x: f32[2,3] strides[1,2]
+weight w: f16[3,4]
+weight b: f32[4]
+output y = add(matmul(x, convert(w, to=f32)), b) strides[9,2]
+"""
+
+
+def weights():
+    return {
+        "w": torch.arange(12.0).reshape(3, 4),
+        "b": torch.ones(4, dtype=torch.bfloat16),
+    }
+
+
+def test_run_lays_out_and_converts_its_inputs(sednn):
+    x = torch.tensor([[1.0, 0, 0], [0, 1, 2]], dtype=torch.float64)
+    unused = torch.zeros(3, dtype=torch.int16)
+    got = sednn.run(
+        sednn.graph(LAYER), {"x": x, "unused": unused, **weights()}, "--device=CPU"
+    )
+    assert got["y"].tolist() == [[1, 2, 3, 4], [21, 24, 27, 30]]
+
+
+def test_run_reports_in_json(sednn, examples):
+    report = sednn.json("run", examples / "attention.graph", "--device=cpu", "--check")
+    assert report["device"].startswith("cpu")
+    assert report["check"]["passed"]
+    assert report["replay_microseconds"] > 0
+    assert report["candidates_timed"] == report["cache_hits"] == 0
+    assert report["random_inputs"] == ["x", "k", "v", "norm.weight", "q_proj.weight"]
+    assert report["pieces"][-1]["ops"] == ["attention"]
+    assert {piece["engine"] for piece in report["pieces"]} == {"host"}
+
+
+def test_outputs_are_those_of_the_first_replay(sednn):
+    graph = sednn.graph("input n: i32\noutput m = add(n, 1) aliases n")
+    assert sednn.run(graph, {"n": torch.tensor(4)}, "--device=cpu")["m"] == 5
+
+
+def test_a_failed_check_is_status_1(sednn):
+    # In f16 the square overflows; the f64 reference does not.
+    graph = sednn.graph("input x: f16[1]\noutput y = mul(x, x)")
+    inputs = sednn.tensors({"x": torch.tensor([300.0])})
+    result = sednn(
+        "run", graph, "--inputs", inputs, "--check", "--device=cpu", status=1
+    )
+    assert 'output "y" differs from the f64 reference' in result.stderr
+
+
+def test_run_takes_what_compile_saves(sednn):
+    saved = sednn.folder / "layer.sednn"
+    sednn("compile", sednn.graph(LAYER), "--device=cpu", "-o", saved)
+    got = sednn.run(saved, {"x": torch.zeros(2, 3), **weights()}, "--device=cpu")
+    assert got["y"].tolist() == [[1] * 4] * 2
+    assert "compiled already" in sednn("run", saved, "--tune=full", status=2).stderr
+    saved.write_bytes(saved.read_bytes()[:-5])
+    assert "cut short" in sednn("run", saved, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("y = mamtul(x, x)", 'node "y": unknown op "mamtul"; did you mean "matmul"?'),
+        ("y = matmul(x, x)", 'matmul "y": a has 3 columns but b has 2 rows'),
+        (
+            "y = softmax(x, dim=1)",
+            'softmax "y": unknown attribute "dim"; softmax takes axis',
+        ),
+    ],
+)
+@pytest.mark.parametrize("command", ["run", "explain"])
+def test_a_bad_graph_is_status_2(sednn, command, line, message):
+    result = sednn(
+        command, sednn.graph(f"input x: f32[2,3]\n{line}\noutput y"), status=2
+    )
+    assert f"test.graph: line 2: {message}" in result.stderr
+    assert not result.stdout
+
+
+def test_bad_weights_are_status_2_and_name_the_tensor(sednn):
+    def refusal(*paths):
+        flags = [f"--inputs={path}" for path in paths]
+        return sednn("run", sednn.graph(LAYER), *flags, status=2).stderr
+
+    assert 'weight "b" is missing' in refusal(sednn.tensors({"w": weights()["w"]}))
+    assert 'tensor "w" is f32[4,3], but the graph declares f16[3,4]' in refusal(
+        sednn.tensors({**weights(), "w": torch.zeros(4, 3)})
+    )
+    assert "none of the graph's inputs" in refusal(
+        sednn.tensors({"model.w": torch.zeros(1)})
+    )
+    path = sednn.tensors(weights())
+    assert 'tensor "w" is in both' in refusal(path, path)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert 'cut short: tensor "b"' in refusal(path)
+    assert "cannot read" in refusal(sednn.folder / "absent")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--device=tpu"],
+        ["--device=cuda:99"],
+        ["--device=h200"],
+        ["--tune=maybe"],
+        ["--tune=full", "--deterministic"],
+        ["--outputs=/absent/y.safetensors"],
+    ],
+)
+def test_bad_flags_are_status_2(sednn, flags):
+    assert sednn("run", sednn.graph(LAYER), *flags, status=2).stderr
+
+
+def test_names_stay_text_in_dot_and_json(sednn):
+    graph = sednn.graph(r"""input x: f32[2]
+        "a\"]; b\\" = neg(x)
+        output y = matmul(reshape("a\"]; b\\", dims=[1,2]), reshape(x, dims=[2,1]))""")
+    dot = sednn("explain", graph, "--device=cpu", "--dot").stdout
+    assert r'p0 [label="a\"]; b\\\nneg\nhost"];' in dot
+    assert "p0 -> p1;" in dot
+    assert (
+        sednn.json("explain", graph, "--device=cpu")["pieces"][0]["name"] == 'a"]; b\\'
+    )
+
+
+def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples):
+    if "no CUDA backend" in sednn("devices").stdout:
+        pytest.skip("this build has no CUDA backend")
+    graph = examples / "attention.graph"
+    described = sednn.folder / "gpu.json"
+    sednn("devices", "--device=h200", "-o", described)
+    assert json.loads(described.read_text())["core_count"] == 132
+    report = sednn.json("explain", graph, "--device", described)
+    assert [piece["engine"] for piece in report["pieces"]] == [
+        "fusion",
+        "cudnn",
+        "cudnn",
+    ]
+    assert {"engine": "cublas", "reason": "can be asked only on a real GPU"} in report[
+        "pieces"
+    ][1]["declined"]
+    assert "data sheet" in sednn("explain", graph, "--device=a100").stdout
