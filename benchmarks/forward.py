@@ -79,9 +79,11 @@ def measure(workload: Workload) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="default: all")
+    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
     parser.add_argument("--json", type=pathlib.Path, help="a file for all the figures")
     flags = parser.parse_args()
+    for name in set(flags.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workload {name}")
 
     torch.manual_seed(0)
     torch.set_grad_enabled(False)

@@ -102,6 +102,8 @@ std::string Job::SummaryText(const Executable& executable) const {
 Json ToJson(const std::vector<PieceReport>& pieces) {
   Json list = Json::array();
   for (const PieceReport& piece : pieces) {
+    Json time;
+    if (piece.microseconds) time = *piece.microseconds;
     Json declined = Json::array();
     for (const auto& [engine, reason] : piece.declined) {
       declined.push_back({{"engine", engine}, {"reason", reason}});
@@ -112,8 +114,7 @@ Json ToJson(const std::vector<PieceReport>& pieces) {
                     {"plan", piece.plan.ToString()},
                     {"checked", piece.checked},
                     {"at_bind", piece.at_bind},
-                    {"microseconds",
-                     piece.microseconds ? Json(*piece.microseconds) : Json()},
+                    {"microseconds", time},
                     {"roofline_microseconds", piece.roofline_microseconds},
                     {"declined", std::move(declined)}});
   }

@@ -15,19 +15,19 @@
 namespace sednn::cli {
 namespace {
 
-// The reference takes several seconds for this many operations or elements.
-constexpr double kMaxReferenceFlops = 1e10;
-constexpr double kMaxReferenceElements = 3e8;
+// The reference does about 10^9 operations a second.
+constexpr double kQuickForReference = 1e10;
+constexpr double kLimitOfReference = 1e12;
 
-bool IsLarge(const Graph& graph) {
-  double flops = 0;
-  double elements = 0;
+double ReferenceOperations(const Graph& graph) {
+  constexpr double kPerElement = 30;
+  double operations = 0;
   for (const Node& node : graph.nodes()) {
     const Types results = graph.types(node.results);
-    flops += node.op.Flops(graph.types(node.operands), results);
-    elements += static_cast<double>(results[0].elements());
+    operations += node.op.Flops(graph.types(node.operands), results) +
+                  kPerElement * static_cast<double>(results[0].elements());
   }
-  return flops > kMaxReferenceFlops || elements > kMaxReferenceElements;
+  return operations;
 }
 
 struct Verdict {
@@ -42,7 +42,8 @@ absl::StatusOr<Verdict> Check(const Job& job, const Executable& executable,
   const Engine* checker = job.device().dnn->target().checker;
   Verdict verdict;
   std::vector<Tensor> expected;
-  if (checker != nullptr && IsLarge(job.graph())) {
+  if (checker != nullptr &&
+      ReferenceOperations(job.graph()) > kQuickForReference) {
     verdict.against = "the plain kernels";
     const CompileOptions options = {
         .tuning = Tuning::kOff,
@@ -109,6 +110,14 @@ absl::Status Run(const Flags& flags) {
   const Target& target = job.device().dnn->target();
   if (target.executor == nullptr) {
     return Invalid("a described GPU cannot run; use explain or compile");
+  }
+  if (const double operations = ReferenceOperations(job.graph());
+      flags.check && target.checker == nullptr &&
+      operations > kLimitOfReference) {
+    return Invalid(
+        "--check on the CPU has only the f64 reference, and this graph's %.1g "
+        "operations are past its limit of %g",
+        operations, kLimitOfReference);
   }
   RETURN_IF_ERROR(CheckFits(job.graph(), target.device));
   ASSIGN_OR_RETURN(const Inputs inputs,

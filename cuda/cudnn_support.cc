@@ -12,7 +12,7 @@ namespace {
 constexpr int kOldestComputeCapability = 80;
 
 [[maybe_unused]] const bool kRegistered =
-    dnn::RegisterPlugin<CudnnSupport>(GetCudaPlatform(), "cuDNN");
+    dnn::RegisterPlugin<CudnnSupport>(GetCudaPlatform, "cuDNN");
 
 }  // namespace
 

@@ -27,7 +27,7 @@ class HostDnn final : public dnn::DnnSupport {
 };
 
 [[maybe_unused]] const bool kRegistered =
-    dnn::RegisterPlugin<HostDnn>(GetHostPlatform(), "Eigen");
+    dnn::RegisterPlugin<HostDnn>(GetHostPlatform, "Eigen");
 
 }  // namespace
 }  // namespace sednn::host

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "dnn/dnn_support.h"
 #include "stream_executor/plugin_registry.h"
@@ -10,7 +9,7 @@ namespace sednn::dnn {
 
 // Makes `Plugin` what `AsDnn` gives on a platform. False if it has one already.
 template <typename Plugin>
-bool RegisterPlugin(const Platform& platform, const std::string& name) {
+bool RegisterPlugin(Platform& (*platform)(), const char* name) noexcept {
   const PluginRegistry::DnnFactory factory = [](StreamExecutor* executor)
       -> absl::StatusOr<std::shared_ptr<DnnSupport>> {
     auto plugin = std::make_shared<Plugin>(executor);
@@ -18,7 +17,7 @@ bool RegisterPlugin(const Platform& platform, const std::string& name) {
     return plugin;
   };
   return PluginRegistry::Instance()
-      ->RegisterFactory(platform.id(), name, factory)
+      ->RegisterFactory(platform().id(), name, factory)
       .ok();
 }
 

@@ -9,9 +9,9 @@ PluginRegistry* PluginRegistry::Instance() {
   return registry;
 }
 
-absl::Status PluginRegistry::Insert(const Key& key, Entry entry) {
+absl::Status PluginRegistry::Insert(const Key& key, const Entry& entry) {
   const std::scoped_lock lock(mutex_);
-  const auto [position, inserted] = entries_.try_emplace(key, std::move(entry));
+  const auto [position, inserted] = entries_.try_emplace(key, entry);
   if (inserted) return absl::OkStatus();
   return absl::AlreadyExistsError(
       absl::StrCat("the platform already has a plugin of this kind: ",

@@ -53,7 +53,7 @@ class PluginRegistry {
     std::any factory;
   };
 
-  absl::Status Insert(const Key& key, Entry entry);
+  absl::Status Insert(const Key& key, const Entry& entry);
   absl::StatusOr<std::any> Find(const Key& key) const;
 
   mutable std::mutex mutex_;

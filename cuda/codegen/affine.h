@@ -19,7 +19,8 @@ struct Affine {
   friend Affine operator+(Affine a, const Affine& b) {
     a.constant += b.constant;
     for (const auto& [variable, factor] : b.terms) {
-      if ((a.terms[variable] += factor) == 0) a.terms.erase(variable);
+      a.terms[variable] += factor;
+      if (a.terms[variable] == 0) a.terms.erase(variable);
     }
     return a;
   }

@@ -22,7 +22,7 @@ constexpr double kGeneratedSlowdown = 1.3;
 constexpr double kFallbackSlowdown = 10;
 
 template <typename T>
-bool Has(const std::vector<T>& notes, T note) {
+bool Has(const std::vector<T>& notes, const T& note) {
   return std::ranges::count(notes, note) > 0;
 }
 
@@ -120,9 +120,9 @@ class CudnnStep final : public Step {
   // A kernel that compiles fails one stage later, when the driver is to load
   // it.
   absl::Status CompileWithoutDevice(const ConfigDesc& config) {
-    const absl::Status status = plan_.Set(kPlanConfig, config)
-                                    .Set(kPlanDevice, *context_->description())
-                                    .Finalize();
+    absl::Status status = plan_.Set(kPlanConfig, config)
+                              .Set(kPlanDevice, *context_->description())
+                              .Finalize();
     if (!status.ok() && !absl::StrContains(status.message(), "CUDA_DRIVER")) {
       return status;
     }
@@ -208,7 +208,7 @@ class CudnnEngine final : public Engine {
               .Set(kKnobType, static_cast<cudnnBackendKnobType_t>(type))
               .Set(kKnobValue, value));
     }
-    const ConfigDesc config;
+    ConfigDesc config;
     config.Set(kConfigEngine, engine);
     if (!knobs.empty()) config.SetAll(kConfigKnobs, knobs);
     RETURN_IF_ERROR(config.Finalize());

@@ -75,7 +75,7 @@ absl::StatusOr<TensorDesc> EmitEpilogue(
     return remaining-- == 0 ? result
                             : graph.Virtual(CUDNN_DATA_FLOAT, dims, order);
   };
-  const TensorDesc head = next();
+  TensorDesc head = next();
   TensorDesc carried = head;
   for (const auto& [slot, op] : epilogue) {
     std::vector<TensorDesc> in = {carried};

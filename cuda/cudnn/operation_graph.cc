@@ -111,7 +111,7 @@ TensorDesc OperationGraph::Matmul(const TensorDesc& a, const TensorDesc& b,
 }
 
 absl::StatusOr<GraphDesc> OperationGraph::Finish(cudnnHandle_t handle) const {
-  const GraphDesc graph;
+  GraphDesc graph;
   graph.SetAll(kGraphOps, operations_);
   if (handle != nullptr) graph.Set(kGraphHandle, handle);
   RETURN_IF_ERROR(graph.Finalize());

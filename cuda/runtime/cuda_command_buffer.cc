@@ -60,6 +60,14 @@ absl::StatusOr<Frontier> CaptureCommands(
   return all;
 }
 
+absl::Status Patch(cudaGraphExec_t instance, cudaGraph_t graph) {
+  cudaGraphExecUpdateResultInfo info = {};
+  absl::Status status = CUDA_CALL(cudaGraphExecUpdate, instance, graph, &info);
+  if (status.ok() || info.result == cudaGraphExecUpdateError) return status;
+  return Invalid("an update cannot change the topology (CUDA's reason is %d)",
+                 info.result);
+}
+
 }  // namespace
 
 absl::StatusOr<OwnedCudaGraph> Capture(StreamExecutor& executor,
@@ -77,14 +85,10 @@ absl::StatusOr<OwnedCudaGraph> Capture(StreamExecutor& executor,
 }
 
 CudaCommandBuffer::~CudaCommandBuffer() {
-  WaitForLaunches().IgnoreError();
+  for (const Version& version : versions_) {
+    CUDA_CALL(cudaEventSynchronize, version.launched->handle()).IgnoreError();
+  }
   if (instance_ != nullptr) cudaGraphExecDestroy(instance_);
-}
-
-absl::Status CudaCommandBuffer::WaitForLaunches() {
-  if (launched_ == nullptr) return absl::OkStatus();
-  return CUDA_CALL(cudaEventSynchronize,
-                   static_cast<CudaEvent&>(*launched_).handle());
 }
 
 absl::Status CudaCommandBuffer::Instantiate(const Commands& commands) {
@@ -96,23 +100,22 @@ absl::Status CudaCommandBuffer::Instantiate(const Commands& commands) {
     return CaptureWork(stream, nothing, std::move(ends)).status();
   };
   ASSIGN_OR_RETURN(const OwnedCudaGraph graph, Capture(*parent(), capture_all));
-  if (instance_ == nullptr) {
-    ASSIGN_OR_RETURN(launched_, parent()->CreateEvent());
-    return CUDA_CALL(cudaGraphInstantiate, &instance_, graph.get(), 0);
-  }
-  RETURN_IF_ERROR(WaitForLaunches());  // The old commands are released next.
-  cudaGraphExecUpdateResultInfo info = {};
-  const absl::Status patched =
-      CUDA_CALL(cudaGraphExecUpdate, instance_, graph.get(), &info);
-  if (patched.ok() || info.result == cudaGraphExecUpdateError) return patched;
-  return Invalid("an update cannot change the topology (CUDA's reason is %d)",
-                 info.result);
+  ASSIGN_OR_RETURN(auto launched,
+                   CudaEvent::Create(*parent(), /*timed=*/false));
+  RETURN_IF_ERROR(instance_ == nullptr ? CUDA_CALL(cudaGraphInstantiate,
+                                                   &instance_, graph.get(), 0)
+                                       : Patch(instance_, graph.get()));
+  std::erase_if(versions_, [](const Version& version) {
+    return version.launched->PollForStatus() != Event::Status::kPending;
+  });
+  versions_.push_back({commands, std::move(launched)});
+  return absl::OkStatus();
 }
 
 absl::Status CudaCommandBuffer::Launch(Stream& stream, const Commands&) {
   const ScopedDevice active(*parent());
   RETURN_IF_ERROR(CUDA_CALL(cudaGraphLaunch, instance_, NativeHandle(stream)));
-  return stream.RecordEvent(launched_.get());
+  return stream.RecordEvent(versions_.back().launched.get());
 }
 
 }  // namespace sednn::gpu

@@ -3,7 +3,9 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <vector>
 
+#include "cuda/runtime/cuda_stream.h"
 #include "stream_executor/stream_executor.h"
 
 namespace sednn::gpu {
@@ -20,17 +22,21 @@ absl::StatusOr<OwnedCudaGraph> Capture(StreamExecutor& executor,
 class CudaCommandBuffer final : public CommandBuffer {
  public:
   using CommandBuffer::CommandBuffer;
+  // Waits for launches that are still running.
   ~CudaCommandBuffer() override;
 
  private:
   absl::Status Instantiate(const Commands& commands) override;
   absl::Status Launch(Stream& stream, const Commands& commands) override;
 
-  absl::Status WaitForLaunches();
+  // The kernels of a launch must stay loaded until it ends, updates or not.
+  struct Version {
+    Commands commands;
+    std::unique_ptr<CudaEvent> launched;  // After its latest launch.
+  };
 
   cudaGraphExec_t instance_ = nullptr;
-  // After the latest launch, whose kernels must stay loaded until it ends.
-  std::unique_ptr<Event> launched_;
+  std::vector<Version> versions_;  // The last is that of the instance.
 };
 
 }  // namespace sednn::gpu

@@ -34,8 +34,10 @@ class Library {
 };
 
 // In a struct with a `Library library`, declares a member that is the function.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define SEDNN_IMPORT(function) \
   decltype(::function)* function = library.Find<decltype(::function)>(#function)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The one instance of such a struct.
 template <typename Api>

@@ -29,7 +29,7 @@ struct Executable::Addresses {
     for (const Location& operand : instruction.operands) {
       operands.push_back(Locate(operand));
     }
-    const absl::Status status = instruction.built->step->Enqueue(
+    absl::Status status = instruction.built->step->Enqueue(
         stream, operands,
         Locate({Location::kWorkspace, 0, instruction.workspace_offset}));
     if (status.ok()) return status;
@@ -189,12 +189,14 @@ absl::Status Executable::UpdateRecord(CommandBuffer& commands,
 absl::StatusOr<std::vector<PieceReport>> Executable::Profile(
     Stream& stream, Operands operands, DeviceAddressBase workspace) const {
   constexpr int kRuns = 3;
+  constexpr double kEnoughMicroseconds = 1e6;
   ASSIGN_OR_RETURN(const Addresses addresses,
                    Resolve(stream.parent(), operands, workspace));
   RETURN_IF_ERROR(Run(stream, operands, workspace));  // Loads the kernels.
   std::vector<PieceReport> reports = pieces();
   std::vector<std::vector<double>> samples(reports.size());
-  for (int run = 0; run < kRuns; ++run) {
+  double total = 0;
+  for (int run = 0; run < kRuns && total < kEnoughMicroseconds; ++run) {
     for (size_t i = 0; i < reports.size(); ++i) {
       if (reports[i].at_bind) continue;
       ASSIGN_OR_RETURN(samples[i].emplace_back(),
@@ -203,6 +205,7 @@ absl::StatusOr<std::vector<PieceReport>> Executable::Profile(
                                                   timed);
                        }));
       reports[i].microseconds = Median(samples[i]);
+      total += samples[i].back();
     }
   }
   return reports;

@@ -30,7 +30,7 @@ struct Offer {
   std::vector<Candidate> candidates;  // Best first.
   std::vector<Declined> declined;
   bool runs_repeatedly = false;  // False if only `Bind` needs it.
-  bool cached = false;
+  bool cached = false;           // The cache holds this ranking.
 };
 
 // A region of the graph, and the offer for it.

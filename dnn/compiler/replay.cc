@@ -64,12 +64,13 @@ absl::StatusOr<std::vector<Tensor>> Replay::RunDirectly() const {
 absl::StatusOr<double> Replay::Microseconds() const {
   constexpr size_t kMaxSamples = 50;
   std::vector<double> samples;
-  for (double total = 0; total < 1e6 && samples.size() < kMaxSamples;
-       total += samples.back()) {
+  double total = 0;
+  while (total < 1e6 && samples.size() < kMaxSamples) {
     ASSIGN_OR_RETURN(samples.emplace_back(),
                      TimeMicroseconds(*stream, [&](Stream& timed) {
                        return commands->Submit(timed);
                      }));
+    total += samples.back();
   }
   return Median(samples);
 }

@@ -166,6 +166,7 @@ absl::Status Tuner::Tune(Offer& offer, const Step* trusted, Stream& stream) {
     return trusted != nullptr && candidate.measured && !candidate.checked;
   });
   cache_.Store(effort_, offer, barred);
+  offer.cached = true;
   return absl::OkStatus();
 }
 
@@ -200,6 +201,11 @@ absl::Status Tuner::TuneBatch(absl::Span<Offer* const> offers, Stream& stream) {
   return absl::OkStatus();
 }
 
+void Tuner::LoadFromCache(Tuning effort, Offer& offer) {
+  offer.cached = cache_.Load(effort, offer);
+  cache_hits_ += offer.cached;
+}
+
 absl::Status Tuner::Rank(std::vector<Offer*> offers) {
   std::erase_if(offers, [&](Offer* offer) {
     if (offer->candidates.empty()) return true;
@@ -207,8 +213,7 @@ absl::Status Tuner::Rank(std::vector<Offer*> offers) {
     const size_t least = target_.checker == nullptr ? 2 : 1;
     const bool tune = effort_ != Tuning::kOff && offer->runs_repeatedly &&
                       Contenders(*offer).size() >= least;
-    offer->cached = cache_.Load(tune ? effort_ : Tuning::kOff, *offer);
-    cache_hits_ += offer->cached;
+    LoadFromCache(tune ? effort_ : Tuning::kOff, *offer);
     return offer->cached || !tune;
   });
   if (offers.empty()) return absl::OkStatus();
@@ -222,6 +227,10 @@ absl::Status Tuner::Rank(std::vector<Offer*> offers) {
     if (options_.progress) options_.progress(done, total);
     RETURN_IF_ERROR(TuneBatch(
         absl::MakeConstSpan(offers).subspan(done, kPiecesPerBatch), *stream));
+  }
+  // What the budget or the memory did not reach takes a result of less effort.
+  for (Offer* offer : offers) {
+    if (!offer->cached) LoadFromCache(Tuning::kOff, *offer);
   }
   if (options_.progress) options_.progress(total, total);
   return absl::OkStatus();

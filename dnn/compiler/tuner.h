@@ -35,6 +35,7 @@ class Tuner {
     absl::Status status;
   };
 
+  void LoadFromCache(Tuning effort, Offer& offer);
   absl::Status BuildAll(std::vector<Job>& jobs) const;
   absl::Status Build(const Offer& offer, Candidate& candidate) const;
   std::vector<Candidate*> Contenders(Offer& offer) const;

@@ -80,7 +80,10 @@ bool TuningCache::Load(Tuning effort, Offer& offer) const {
     candidate.binary = result.binary();
   }
   for (const Candidate& candidate : offer.candidates) {
-    if (candidate.plan.fallback) candidates.push_back(candidate);
+    if (candidate.plan.fallback &&
+        std::ranges::count(candidates, candidate.plan, &Candidate::plan) == 0) {
+      candidates.push_back(candidate);
+    }
   }
   offer.candidates = std::move(candidates);
   for (const DeclineProto& barred : entry.barred()) {

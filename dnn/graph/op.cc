@@ -19,13 +19,12 @@ constexpr std::string_view kExpectations[] = {
 bool Assign(const Field& field, const AttributeValue& value) {
   return std::visit(
       []<typename To, typename From>(To* member, const From& given) {
+        constexpr bool kInteger = std::is_same_v<From, int64_t>;
         if constexpr (std::is_same_v<To, From>) {
           *member = given;
-        } else if constexpr (!std::is_same_v<From, int64_t>) {
-          return false;
-        } else if constexpr (std::is_same_v<To, double>) {
+        } else if constexpr (kInteger && std::is_same_v<To, double>) {
           *member = static_cast<double>(given);
-        } else if constexpr (std::is_same_v<To, Dims>) {
+        } else if constexpr (kInteger && std::is_same_v<To, Dims>) {
           member->assign(1, given);
         } else {
           return false;

@@ -55,6 +55,13 @@ def test_a_failed_check_is_status_1(sednn):
     assert 'output "y" differs from the f64 reference' in result.stderr
 
 
+def test_a_check_that_would_take_hours_is_refused(sednn, examples):
+    result = sednn(
+        "run", examples / "llama_block.graph", "--check", "--device=cpu", status=2
+    )
+    assert "past its limit" in result.stderr
+
+
 def test_run_takes_what_compile_saves(sednn):
     saved = sednn.folder / "layer.sednn"
     sednn("compile", sednn.graph(LAYER), "--device=cpu", "-o", saved)
