@@ -107,8 +107,9 @@ std::vector<std::pair<std::string, DeviceDescription>> PresentDevices() {
     }
   };
   add("cpu", host::GetHostPlatform(), 0);
-  for (int i = 0; i < GpuCount(); ++i) {
-    add(absl::StrCat("cuda:", i), *GpuPlatform(), i);
+  const Platform* const gpus = GpuPlatform();
+  for (int i = 0; gpus != nullptr && i < gpus->VisibleDeviceCount(); ++i) {
+    add(absl::StrCat("cuda:", i), *gpus, i);
   }
   return devices;
 }

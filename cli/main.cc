@@ -37,8 +37,10 @@ void AddCompileFlags(CLI::App& command, std::string_view devices,
           },
           "How many plans to time")
       ->transform(CLI::IsMember(efforts, CLI::ignore_case));
-  command.add_option("--cache", flags.cache,
-                     "Folder of tuning results; \"\" for none");
+  // Bound directly, an optional would read "" as unset.
+  command.add_option_function<std::string>(
+      "--cache", [&flags](const std::string& folder) { flags.cache = folder; },
+      "Folder of tuning results; \"\" for none");
   command.add_flag("--deterministic", flags.deterministic,
                    "Give the same bits in every run; choose plans by rule");
   command.add_flag("--no-tf32", flags.no_tf32, "Keep f32 products in full f32");

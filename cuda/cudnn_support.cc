@@ -25,14 +25,15 @@ absl::Status CudnnSupport::Init() {
   // These two come first: cuDNN then finds the same copies.
   ASSIGN_OR_RETURN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
   ASSIGN_OR_RETURN(const CublasApi* const cublas, Import<CublasApi>());
-  const KernelCompiler compiler = {nvrtc, device_.compute_capability, parent_};
+  const KernelBuilder build =
+      NvrtcBuilder(*nvrtc, device_.compute_capability, parent_);
 
   Target target = {device_, parent_};
   ASSIGN_OR_RETURN(target.engines.emplace_back(),
                    MakeCudnnEngine(device_, parent_));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));
-  target.engines.push_back(MakeFusionEngine(compiler));
-  target.engines.push_back(MakePlainEngine(compiler));
+  target.engines.push_back(MakeFusionEngine(build));
+  target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
   target.wants_wide_channels = true;
 

@@ -15,21 +15,29 @@ cc_library(
     ]),
     data = ["//examples:graphs"],
     deps = [
-        "//:host",
+        "//dnn",
+        "//stream_executor/host",
         "@com_google_googletest//:gtest_main",
     ],
 )
 
-# Tests of whichever device the binary's `TestExecutor` gives.
+# These two test whichever device the binary's `TestExecutor` gives.
+cc_library(
+    name = "conformance_tests",
+    testonly = True,
+    srcs = glob(["conformance/*_test.cc"]),
+    deps = [":harness"],
+    alwayslink = True,
+)
+
 cc_library(
     name = "device_tests",
     testonly = True,
     srcs = glob([
-        "conformance/*_test.cc",
         "dnn/*_test.cc",
         "stream_executor/*_test.cc",
     ]),
-    deps = [":harness"],
+    deps = [":conformance_tests"],
     alwayslink = True,
 )
 
@@ -42,6 +50,7 @@ cc_test(
     deps = [
         ":device_tests",
         ":harness",
+        "//:host",
     ],
 )
 
@@ -72,5 +81,27 @@ cc_test(
     deps = [
         ":harness",
         "//:sednn",
+    ],
+)
+
+# The generated kernels' source, run on the CPU. Each takes a call of the compiler,
+# so only the first hundred random graphs run.
+cc_test(
+    name = "emulated_gpu_test",
+    size = "large",
+    srcs = [
+        "cuda/emulated_dnn.cc",
+        "harness/host_executor.cc",
+    ],
+    args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?"],
+    data = ["cuda/emulated_device.inc"],
+    env = {"CC": "$(CC)"},
+    shard_count = 2,
+    target_compatible_with = NEEDS_CUDA,
+    toolchains = ["@bazel_tools//tools/cpp:current_cc_toolchain"],
+    deps = [
+        ":conformance_tests",
+        ":harness",
+        "//cuda/codegen",
     ],
 )

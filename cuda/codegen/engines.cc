@@ -148,9 +148,8 @@ class GeneratingEngine final : public Engine {
  public:
   using Planner = absl::StatusOr<std::vector<Plan>> (*)(const Piece&);
 
-  GeneratingEngine(std::string_view name, Planner planner,
-                   const KernelCompiler& compiler)
-      : name_(name), planner_(planner), compiler_(compiler) {}
+  GeneratingEngine(std::string_view name, Planner planner, KernelBuilder build)
+      : name_(name), planner_(planner), build_(std::move(build)) {}
 
   std::string_view name() const override { return name_; }
 
@@ -166,7 +165,7 @@ class GeneratingEngine final : public Engine {
     if (!IsWellFormed(plan)) return Decline("has no such plan");
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
     ASSIGN_OR_RETURN(const KernelSource source, Emit(primitives, plan));
-    return compiler_.Build(primitives, source, binary);
+    return build_(primitives, source, binary);
   }
 
  private:
@@ -188,17 +187,19 @@ class GeneratingEngine final : public Engine {
 
   std::string_view name_;
   Planner planner_;
-  KernelCompiler compiler_;
+  KernelBuilder build_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> MakeFusionEngine(const KernelCompiler& compiler) {
-  return std::make_unique<GeneratingEngine>("fusion", FusionPlans, compiler);
+std::unique_ptr<Engine> MakeFusionEngine(KernelBuilder build) {
+  return std::make_unique<GeneratingEngine>("fusion", FusionPlans,
+                                            std::move(build));
 }
 
-std::unique_ptr<Engine> MakePlainEngine(const KernelCompiler& compiler) {
-  return std::make_unique<GeneratingEngine>("kernel", PlainPlans, compiler);
+std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build) {
+  return std::make_unique<GeneratingEngine>("kernel", PlainPlans,
+                                            std::move(build));
 }
 
 }  // namespace sednn::gpu

@@ -9,10 +9,10 @@ namespace sednn::gpu {
 
 // "fusion": pointwise, shape, reduction, norm and pooling ops in one pass over
 // memory.
-std::unique_ptr<Engine> MakeFusionEngine(const KernelCompiler& compiler);
+std::unique_ptr<Engine> MakeFusionEngine(KernelBuilder build);
 
 // "kernel": every piece, in the plainest way. It is the last resort, and the
 // check on all other engines.
-std::unique_ptr<Engine> MakePlainEngine(const KernelCompiler& compiler);
+std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build);
 
 }  // namespace sednn::gpu

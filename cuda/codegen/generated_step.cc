@@ -66,31 +66,43 @@ class GeneratedStep final : public Step {
 
  private:
   LaunchDimensions dimensions_;
-  std::string binary_;  // The hash of the source, then the cubin.
+  std::string binary_;
   std::shared_ptr<const Kernel> kernel_;
   Dims scalar_sizes_;  // By operand; 0 for a pointer.
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Step>> KernelCompiler::Build(
-    const Piece& piece, const KernelSource& source,
-    std::string_view binary) const {
-  const std::string hash = StableHash(source.text);
-  std::string cubin;
-  if (binary.starts_with(hash)) {
-    cubin = binary.substr(hash.size());
-  } else {
-    ASSIGN_OR_RETURN(cubin,
-                     CompileToCubin(*nvrtc, source.text, compute_capability));
-  }
-  std::shared_ptr<const Kernel> kernel;
-  if (executor != nullptr) {
-    ASSIGN_OR_RETURN(kernel,
-                     executor->LoadKernel(DeviceCode{cubin, source.entry}));
-  }
-  return std::make_unique<GeneratedStep>(piece, source.dimensions, hash + cubin,
+std::unique_ptr<Step> MakeKernelStep(const Piece& piece,
+                                     std::shared_ptr<const Kernel> kernel,
+                                     LaunchDimensions dimensions,
+                                     std::string binary) {
+  return std::make_unique<GeneratedStep>(piece, dimensions, std::move(binary),
                                          std::move(kernel));
+}
+
+// A binary is the hash of the source, and then the cubin.
+KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
+                           StreamExecutor* executor) {
+  return [&nvrtc, compute_capability, executor](
+             const Piece& piece, const KernelSource& source,
+             std::string_view binary) -> absl::StatusOr<std::unique_ptr<Step>> {
+    const std::string hash = StableHash(source.text);
+    std::string cubin;
+    if (binary.starts_with(hash)) {
+      cubin = binary.substr(hash.size());
+    } else {
+      ASSIGN_OR_RETURN(cubin,
+                       CompileToCubin(nvrtc, source.text, compute_capability));
+    }
+    std::shared_ptr<const Kernel> kernel;
+    if (executor != nullptr) {
+      ASSIGN_OR_RETURN(kernel,
+                       executor->LoadKernel(DeviceCode{cubin, source.entry}));
+    }
+    return MakeKernelStep(piece, std::move(kernel), source.dimensions,
+                          hash + cubin);
+  };
 }
 
 }  // namespace sednn::gpu

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "cuda/codegen/emitter.h"
@@ -9,16 +11,19 @@
 
 namespace sednn::gpu {
 
-// Compiles generated kernels for one device. That needs no GPU.
-struct KernelCompiler {
-  // Compiles unless `binary` was made from this same source.
-  absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
-                                              const KernelSource& source,
-                                              std::string_view binary) const;
+// Turns source into a step. It may skip compiling if `binary` is of that
+// source.
+using KernelBuilder = std::function<absl::StatusOr<std::unique_ptr<Step>>(
+    const Piece&, const KernelSource&, std::string_view binary)>;
 
-  const NvrtcApi* nvrtc;
-  int compute_capability;
-  StreamExecutor* executor;  // Null for a described device.
-};
+// Compiling needs no GPU: `executor` is null for a described device.
+KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
+                           StreamExecutor* executor);
+
+// A step that launches `kernel` with an argument per port of the piece.
+std::unique_ptr<Step> MakeKernelStep(const Piece& piece,
+                                     std::shared_ptr<const Kernel> kernel,
+                                     LaunchDimensions dimensions,
+                                     std::string binary);
 
 }  // namespace sednn::gpu

@@ -38,6 +38,12 @@ constexpr Erratum kErrata[] = {
        return c.head.op.As<AttentionOp>() != nullptr &&
               std::max(c.x().dims[0], c.x().dims[1]) > 65535;
      }},
+    {"engine 0 is reported to apply a ReLU after a bias, asked for or not",
+     kUnfixed,
+     [](const Case& c) {
+       return c.head.op.As<ConvOp>() != nullptr && c.last.op.name() == "add" &&
+              c.plan.id == 0;
+     }},
     {"3-D convolution in bf16 is reported to give wrong values", 91500,
      [](const Case& c) {
        return c.head.op.As<ConvOp>() != nullptr && c.x().rank() == 5 &&

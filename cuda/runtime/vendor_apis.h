@@ -45,6 +45,10 @@ struct CublasApi {
 };
 
 struct NvrtcApi {
+  // NVRTC looks for this by name alone, which fails outside the loader's path.
+  Library builtins{absl::StrCat("libnvrtc-builtins.so.", CUDART_VERSION / 1000,
+                                ".", CUDART_VERSION % 1000 / 10),
+                   SEDNN_CUDA_LIBRARY_DIR};
   Library library{absl::StrCat("libnvrtc.so.", CUDART_VERSION / 1000),
                   SEDNN_CUDA_LIBRARY_DIR};
   SEDNN_IMPORT(nvrtcVersion);

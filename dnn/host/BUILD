@@ -14,6 +14,11 @@ INSTRUCTION_SETS = {
     "sse2": [],
 }
 
+config_setting(
+    name = "fastbuild",
+    values = {"compilation_mode": "fastbuild"},
+)
+
 # Renaming Eigen keeps the linker from mixing the copies.
 [
     cc_library(
@@ -22,7 +27,11 @@ INSTRUCTION_SETS = {
             "gemm.h",
             "gemm_eigen.cc",
         ],
-        copts = flags,
+        copts = flags + select({
+            # Optimizing Eigen under a sanitizer takes minutes.
+            ":fastbuild": ["-O0"],
+            "//conditions:default": [],
+        }),
         local_defines = [
             "Eigen=Eigen_" + name,
             "SEDNN_INSTRUCTION_SET=" + name,

@@ -155,3 +155,8 @@ def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples):
         "pieces"
     ][1]["declined"]
     assert "data sheet" in sednn("explain", graph, "--device=a100").stdout
+    # The compiled kernel is cached, unless the cache is turned off.
+    assert sednn.json("explain", graph, "--device=h200")["cache_hits"] == 1
+    assert (
+        sednn.json("explain", graph, "--device=h200", "--cache", "")["cache_hits"] == 0
+    )
