@@ -40,10 +40,14 @@ std::string DeviceJson(const DeviceDescription& device) {
   return json.dump();
 }
 
+// Allocates, which a stream capture forbids unless it is relaxed.
 absl::StatusOr<cudnnHandle_t> NewHandle() {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
   cudnnHandle_t handle = nullptr;
   const absl::Status status =
       ToStatus(Api().cudnnCreate(&handle), "cudnnCreate");
+  cudaThreadExchangeStreamCaptureMode(&mode);
   if (!status.ok()) return absl::InternalError(status.message());
   return handle;
 }
@@ -68,13 +72,14 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
         context->description_.emplace().SetAll(kDeviceJson, json).Finalize());
   } else {
     const ScopedDevice active(*executor);
-    ASSIGN_OR_RETURN(context->launcher_, NewHandle());
+    ASSIGN_OR_RETURN(cudnnHandle_t first, NewHandle());
+    context->launchers_.push_back({first});
   }
   return context;
 }
 
 Context::~Context() {
-  if (launcher_ != nullptr) idle_.push_back(launcher_);
+  for (const Launcher& launcher : launchers_) idle_.push_back(launcher.handle);
   for (cudnnHandle_t handle : idle_) Api().cudnnDestroy(handle);
 }
 
@@ -96,14 +101,30 @@ absl::Status Context::WithHandle(
   return status;
 }
 
+absl::StatusOr<cudnnHandle_t> Context::LauncherOfThisThread() {
+  thread_local const auto this_thread = std::make_shared<const char>();
+  const std::scoped_lock lock(pool_mutex_);
+  Launcher* vacant = nullptr;
+  for (Launcher& launcher : launchers_) {
+    if (launcher.thread.lock() == this_thread) return launcher.handle;
+    if (launcher.thread.expired()) vacant = &launcher;
+  }
+  if (vacant == nullptr) {
+    ASSIGN_OR_RETURN(cudnnHandle_t fresh, NewHandle());
+    vacant = &launchers_.emplace_back(Launcher{fresh});
+  }
+  vacant->thread = this_thread;
+  return vacant->handle;
+}
+
 absl::Status Context::Execute(Stream& stream, const PlanDesc& plan,
                               const PackDesc& pack) {
   RETURN_IF_ERROR(pack.Finalize());
   const ScopedDevice active(*executor_);
-  const std::scoped_lock lock(launch_mutex_);
-  RETURN_IF_ERROR(ToStatus(
-      Api().cudnnSetStream(launcher_, NativeHandle(stream)), "cudnnSetStream"));
-  return ToStatus(Api().cudnnBackendExecute(launcher_, plan.raw(), pack.raw()),
+  ASSIGN_OR_RETURN(cudnnHandle_t handle, LauncherOfThisThread());
+  RETURN_IF_ERROR(ToStatus(Api().cudnnSetStream(handle, NativeHandle(stream)),
+                           "cudnnSetStream"));
+  return ToStatus(Api().cudnnBackendExecute(handle, plan.raw(), pack.raw()),
                   "cudnnBackendExecute");
 }
 

@@ -31,10 +31,21 @@ class Context {
   // belongs here, where it holds up no launch.
   absl::Status WithHandle(absl::FunctionRef<absl::Status(cudnnHandle_t)> work);
 
+  // Two threads must not be in one plan at once.
   absl::Status Execute(Stream& stream, const PlanDesc& plan,
                        const PackDesc& pack);
 
  private:
+  // Each thread launches through a handle of its own. A handle's event and
+  // helper streams join any capture that it meets, and the driver crashes if
+  // another thread uses them as that capture ends.
+  struct Launcher {
+    cudnnHandle_t handle;
+    std::weak_ptr<const void> thread;  // Expires when the thread ends.
+  };
+
+  absl::StatusOr<cudnnHandle_t> LauncherOfThisThread();
+
   int version_ = 0;
   StreamExecutor* executor_ = nullptr;
   std::optional<DeviceDesc> description_;
@@ -42,10 +53,7 @@ class Context {
   std::mutex pool_mutex_;
   std::vector<cudnnHandle_t> idle_;
 
-  // Launches share one handle, since making another allocates, which a stream
-  // capture forbids. The lock also keeps two threads out of one plan.
-  std::mutex launch_mutex_;
-  cudnnHandle_t launcher_ = nullptr;
+  std::vector<Launcher> launchers_;
 };
 
 }  // namespace sednn::gpu::cudnn

@@ -1,6 +1,7 @@
 #include "cuda/cudnn/cudnn_engine.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
@@ -109,6 +110,7 @@ class CudnnStep final : public Step {
                              ? const_cast<float*>(&binding.literal)
                              : operands[binding.operand]);
     }
+    const std::scoped_lock lock(mutex_);
     return context_->Execute(stream, plan_,
                              PackDesc()
                                  .SetAll(kPackUids, uids)
@@ -133,6 +135,7 @@ class CudnnStep final : public Step {
   std::shared_ptr<Context> context_;
   std::vector<Binding> bindings_;
   std::string fingerprint_;
+  mutable std::mutex mutex_;  // Of `plan_`, at launch.
   PlanDesc plan_;
   int64_t workspace_size_ = 0;
   bool worth_saving_ = false;

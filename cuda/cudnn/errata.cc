@@ -3,7 +3,9 @@
 #include <climits>
 
 #include "dnn/compiler/engine.h"
+#include "dnn/ops/norm.h"
 #include "dnn/ops/ops.h"
+#include "dnn/ops/window.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -43,6 +45,16 @@ constexpr Erratum kErrata[] = {
      [](const Case& c) {
        return c.head.op.As<ConvOp>() != nullptr && c.last.op.name() == "add" &&
               c.plan.id == 0;
+     }},
+    {"pooling engine 3 writes past the end of y", kUnfixed,
+     [](const Case& c) {
+       return c.head.op.As<PoolOp>() != nullptr && c.plan.id == 3;
+     }},
+    {"max pooling drops NaN, even when asked to keep it", kUnfixed,
+     [](const Case& c) { return c.head.op.name() == "max_pool"; }},
+    {"norm engine 6 fails on 16-byte alignment, which it accepted", 91900,
+     [](const Case& c) {
+       return c.head.op.As<RowNormOp>() != nullptr && c.plan.id == 6;
      }},
     {"3-D convolution in bf16 is reported to give wrong values", 91500,
      [](const Case& c) {

@@ -285,7 +285,7 @@ void AddWindows(Cases& c) {
         "y = conv(x, w)");
 
   for (const std::string_view pool : {"max_pool", "avg_pool"}) {
-    c.Add(pool, {"f32", "bf16"}, "fusion cudnn",
+    c.Add(pool, {"f32", "bf16"}, pool == "avg_pool" ? "fusion cudnn" : "fusion",
           absl::StrCat(Image("x", {2, 16, 9, 9}), "output y = ", pool,
                        "(x, window=3, stride=2, padding=1)",
                        ChannelsLast({2, 16, 5, 5})));

@@ -67,14 +67,13 @@ TEST_P(ExampleTest, CudnnTakesEveryHeavyOpAndEveryKernelCompiles) {
         << executable.Explain();
   }
   EXPECT_GT(heavy, 0);
-  // Without the fusion engine, cuDNN must take norms and pooling too.
+  // Without the fusion engine, cuDNN must take norms too.
   ASSERT_OK_AND_ASSIGN(const Executable vendor,
                        dnn->Compile(graph, ByRule({"cudnn", "kernel"})));
   for (const PieceReport& piece : vendor.pieces()) {
     if (piece.plan.engine == "cudnn") continue;
     for (const std::string& op : piece.ops) {
-      EXPECT_FALSE(op.ends_with("_norm") || op.ends_with("_pool"))
-          << vendor.Explain();
+      EXPECT_FALSE(op.ends_with("_norm")) << vendor.Explain();
     }
   }
   EXPECT_OK(dnn->Compile(graph, ByRule({"kernel"})));

@@ -175,8 +175,9 @@ TEST_F(ExecutableTest, RunsFromManyThreads) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       ASSERT_OK_AND_ASSIGN(const auto stream, executor_->CreateStream());
-      for (int i = 0; i < 5; ++i)
+      for (int i = 0; i < (OnGpu() ? 100 : 5); ++i) {
         EXPECT_OK(CheckAgainstReference(conv, *stream));
+      }
     });
   }
 }
