@@ -107,7 +107,7 @@ def resnet50(batch: int) -> Workload:
         for name, tensor in model.state_dict().items()
     }
     return Workload(
-        graph=generate.resnet(50, batch, "bf16", channels_last=True),
+        graph=generate.resnet(50, batch, "bf16", nhwc=True),
         inputs={"image": image, **weights},
         output="logits",
         expected=model(image.float()),

@@ -19,6 +19,8 @@ struct Flags {
   std::optional<Tuning> tuning;
   bool deterministic = false;
   bool no_tf32 = false;
+  bool strict = false;
+  int steps = 1;
   bool check = false;
   bool json = false;
   bool dot = false;

@@ -38,10 +38,10 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
   if (!compiled) {
     ASSIGN_OR_RETURN(job.graph_, WithContext(flags.graph, ReadGraph(contents)));
   } else if (flags.tuning || flags.cache || flags.deterministic ||
-             flags.no_tf32) {
+             flags.strict || flags.no_tf32) {
     return Invalid(
-        "%s is compiled already, so --tune, --cache, --deterministic and "
-        "--no-tf32 do not apply",
+        "%s is compiled already, so --tune, --cache, --deterministic, --strict "
+        "and --no-tf32 do not apply",
         flags.graph);
   }
   ASSIGN_OR_RETURN(job.device_, Device::Open(flags.device));
@@ -52,6 +52,7 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
   job.options_ = {.tuning = flags.tuning.value_or(default_tuning),
                   .deterministic = flags.deterministic,
                   .allow_tf32 = !flags.no_tf32,
+                  .strict = flags.strict,
                   .cache_directory = flags.cache};
   if (isatty(STDERR_FILENO) != 0) job.options_.progress = ShowProgress;
   if (!compiled) return job;
@@ -81,6 +82,7 @@ absl::StatusOr<Executable> Job::Compile() {
 Json Job::Summary(const Executable& executable) const {
   return {{"device", device_.label},
           {"notes", device_.notes},
+          {"decomposed", executable.notes()},
           {"compile_seconds", compile_seconds_},
           {"candidates_timed", executable.candidates_timed()},
           {"cache_hits", executable.cache_hits()},
@@ -113,6 +115,8 @@ Json ToJson(const std::vector<PieceReport>& pieces) {
                     {"engine", piece.plan.engine},
                     {"plan", piece.plan.ToString()},
                     {"checked", piece.checked},
+                    {"fallback", piece.plan.fallback},
+                    {"workspace_bytes", piece.workspace_size},
                     {"at_bind", piece.at_bind},
                     {"microseconds", time},
                     {"roofline_microseconds", piece.roofline_microseconds},

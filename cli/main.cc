@@ -6,6 +6,7 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "cli/commands.h"
+#include "dnn/io/op_manual.h"
 
 namespace sednn::cli {
 namespace {
@@ -44,6 +45,8 @@ void AddCompileFlags(CLI::App& command, std::string_view devices,
   command.add_flag("--deterministic", flags.deterministic,
                    "Give the same bits in every run; choose plans by rule");
   command.add_flag("--no-tf32", flags.no_tf32, "Keep f32 products in full f32");
+  command.add_flag("--strict", flags.strict,
+                   "Refuse a graph that needs a fallback");
 }
 
 int Main(int argc, char** argv) {
@@ -61,7 +64,11 @@ int Main(int argc, char** argv) {
                  "A safetensors file of inputs and weights; may be repeated")
       ->allow_extra_args(false);
   run.add_option("--outputs", flags.output, "A safetensors file to write");
-  run.add_flag("--check", flags.check, "Compare with an independent result");
+  run.add_option("--steps", flags.steps,
+                 "Replays to make before the outputs are taken")
+      ->check(CLI::Range(1, INT_MAX))
+      ->excludes(run.add_flag("--check", flags.check,
+                              "Compare with an independent result"));
   run.add_flag("--json", flags.json, "Print one JSON object");
 
   CLI::App& explain =
@@ -83,10 +90,16 @@ int Main(int argc, char** argv) {
                          "Save a GPU's description, for --device FILE");
   devices.add_option("--device", flags.device, "The GPU to save")->needs(save);
 
+  CLI::App& ops = *app.add_subcommand("ops", "Describe every op");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  if (ops.parsed()) {
+    std::cout << OpManual();
+    return 0;
   }
   return ExitStatus(run.parsed()       ? Run(flags)
                     : explain.parsed() ? Explain(flags)

@@ -58,7 +58,7 @@ absl::StatusOr<Verdict> Check(const Job& job, const Executable& executable,
     verdict.against = "the f64 reference";
     ASSIGN_OR_RETURN(expected, EvaluateInF64(job.graph(), inputs));
   }
-  const std::vector<double> tolerances =
+  const std::vector<Tolerance> tolerances =
       Tolerances(job.graph(), executable.uses_tf32());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Difference difference(outputs[i], expected[i]);
@@ -127,7 +127,9 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto stream, target.executor->CreateStream());
   ASSIGN_OR_RETURN(const Replay replay,
                    Replay::Create(executable, *stream, inputs.tensors));
-  // From the first replay: later ones go on updating aliased inputs.
+  for (int step = 1; step < flags.steps; ++step)
+    RETURN_IF_ERROR(replay.commands->Submit(*stream));
+  // Taken now: the replays that are timed go on updating aliased inputs.
   ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, replay.Submit());
   if (!flags.output.empty()) {
     RETURN_IF_ERROR(SaveOutputs(flags.output, job.graph(), outputs));

@@ -3,6 +3,7 @@
 #include "cuda/cuda_dnn.h"
 #include "cuda/cudnn/cudnn_engine.h"
 #include "cuda/runtime/cuda_platform.h"
+#include "dnn/compiler/rewrites.h"
 #include "dnn/register_plugin.h"
 #include "support/status.h"
 
@@ -35,7 +36,8 @@ absl::Status CudnnSupport::Init() {
   target.engines.push_back(MakeFusionEngine(build));
   target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
-  target.wants_wide_channels = true;
+  target.rewrites = {SplitBatches, WidenChannels};
+  if (device_.compute_capability >= 100) target.rewrites.push_back(TileScales);
 
   int major = 0;
   int minor = 0;

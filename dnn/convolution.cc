@@ -4,8 +4,8 @@
 #include "dnn/compiler/compiler.h"
 #include "dnn/dnn_support.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/ops.h"
 #include "dnn/ops/pointwise.h"
-#include "dnn/ops/window.h"
 #include "support/status.h"
 
 namespace sednn::dnn {

@@ -8,9 +8,9 @@ cc_library(
         "conformance/cases.cc",
         "conformance/random_graph.cc",
         "harness/harness.cc",
-    ],
+    ] + glob(["conformance/cases/*.cc"]),
     hdrs = glob([
-        "conformance/*.h",
+        "conformance/**/*.h",
         "harness/*.h",
     ]),
     data = ["//examples:graphs"],
@@ -21,7 +21,7 @@ cc_library(
     ],
 )
 
-# These two test whichever device the binary's `TestExecutor` gives.
+# These test whichever device the binary's `TestExecutor` gives.
 cc_library(
     name = "conformance_tests",
     testonly = True,
@@ -93,7 +93,7 @@ cc_test(
         "cuda/emulated_dnn.cc",
         "harness/host_executor.cc",
     ],
-    args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?"],
+    args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*"],
     data = ["cuda/emulated_device.inc"],
     env = {"CC": "$(CC)"},
     shard_count = 2,

@@ -54,13 +54,13 @@ Affine CodeWriter::Existing(std::string name, int64_t extent) {
 }
 
 Affine CodeWriter::Declare(std::string_view expression, int64_t extent) {
-  const std::string name = NewName("i");
+  const std::string name = NewName("n");
   if (extent > 1) Line("const Int ", name, " = ", expression, ";");
   return Existing(name, extent);
 }
 
 Affine CodeWriter::OpenLoop(int64_t extent) {
-  const std::string name = NewName("i");
+  const std::string name = NewName("n");
   Line(extent <= 16 ? "#pragma unroll" : "#pragma unroll 8");
   Open(
       absl::StrFormat("for (Int %1$s = 0; %1$s < %2$d; ++%1$s)", name, extent));
@@ -149,6 +149,11 @@ Index CodeWriter::Split(Affine position, const Dims& dims, Dims order) {
     }
   }
   return index;
+}
+
+Affine CodeWriter::Reversed(const Affine& index, int64_t extent) {
+  RequireUniform(LaneFactor(index) == 0);
+  return Declare(absl::StrCat(extent - 1, " - (", Text(index), ")"), extent);
 }
 
 std::string CodeWriter::Within(const Affine& index, int64_t low, int64_t high) {

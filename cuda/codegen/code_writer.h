@@ -62,6 +62,8 @@ class CodeWriter {
   std::pair<Affine, Affine> DivMod(const Affine& index, int64_t divisor);
   // Splits a position among dims laid out in `order`; row-major without one.
   Index Split(Affine position, const Dims& dims, Dims order = {});
+  // `extent - 1 - index`, the same in all lanes.
+  Affine Reversed(const Affine& index, int64_t extent);
   // A C++ condition for `low <= index < high`, the same in all lanes.
   std::string Within(const Affine& index, int64_t low, int64_t high);
 

@@ -13,19 +13,11 @@
 namespace sednn::gpu {
 namespace {
 
-std::string_view StoredType(DType dtype) {
-  return dtype == kBool ? "boolean" : NameOf(dtype);
-}
-
-bool Varies(const Index& index) {
-  return std::ranges::any_of(index, CodeWriter::LaneFactor);
-}
-
 // 32-bit indices are much faster. The margin covers the threads past the end.
 bool NeedsWideIndices(const Piece& piece) {
   constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
   for (const Port& port : piece.graph.ports()) {
-    if (port.bytes() / ByteWidth(port.type.dtype) > kLimit) return true;
+    if (port.bytes() * 8 / BitWidth(port.type.dtype) > kLimit) return true;
   }
   for (const Node& node : piece.graph.nodes()) {
     for (const Attribute& attribute : node.op.attributes()) {
@@ -42,6 +34,14 @@ bool NeedsWideIndices(const Piece& piece) {
 }
 
 }  // namespace
+
+std::string_view StoredType(DType dtype) {
+  return dtype == kBool ? "boolean" : NameOf(dtype);
+}
+
+bool Varies(const Index& index) {
+  return std::ranges::any_of(index, CodeWriter::LaneFactor);
+}
 
 std::string_view ComputeType(DType dtype) {
   return NameOf(AccumulatorType(dtype));
@@ -88,8 +88,8 @@ Lanes Emitter::Accumulator(DType dtype, bool varies, double initial) {
 std::string Emitter::WideAddress(int operand, const Affine& offset) const {
   const int width = ByteWidth(piece_.port(operand).type.dtype);
   const int word = std::min(width * lanes(), kFullAlignment);
-  if (LaneFactor(offset) != 1 || piece_.alignments[operand] < word ||
-      !IsMultiple(offset, word / width)) {
+  if (IsPacked(piece_.port(operand).type.dtype) || LaneFactor(offset) != 1 ||
+      piece_.alignments[operand] < word || !IsMultiple(offset, word / width)) {
     return "";
   }
   return absl::StrCat("p", operand, " + (", Text(offset + lane() * -1), ")");
@@ -109,7 +109,7 @@ Lanes Emitter::Load(int operand, const Index& index) {
     return lanes;
   }
   return Define(port.type.dtype, LaneFactor(offset) != 0,
-                absl::StrCat("Widen(p", operand, "[", Text(offset), "])"));
+                absl::StrCat("Get(p", operand, ", ", Text(offset), ")"));
 }
 
 Lanes Emitter::EvaluateEachLane(ValueId id, const Index& index) {
@@ -124,21 +124,34 @@ Lanes Emitter::EvaluateEachLane(ValueId id, const Index& index) {
 }
 
 void Emitter::Store(const Port& output, const Index& index, bool lane_by_lane) {
-  const int operand = piece_.OperandOf(output.value);
-  const std::string value =
-      (lane_by_lane ? EvaluateEachLane(output.value, index)
-                    : Evaluate(output.value, index))
-          .at_lane();
+  Store(output, index,
+        lane_by_lane ? EvaluateEachLane(output.value, index)
+                     : Evaluate(output.value, index));
+}
+
+void Emitter::Store(const Port& output, const Index& index,
+                    const Lanes& value) {
+  const auto operand = static_cast<int>(std::ssize(graph().inputs()) +
+                                        (&output - graph().outputs().data()));
+  const DType dtype = output.type.dtype;
   const Affine offset = Offset(index, output.strides);
-  if (const std::string address = WideAddress(operand, offset);
-      !address.empty()) {
-    const std::string pack = NewName("pack");
-    Line("Pack<", StoredType(output.type.dtype), "> ", pack, ";");
-    Line("EACH_LANE Set(", pack, ".lanes[l], ", value, ");");
-    Line("StoreLanes(", address, ", ", pack, ");");
+  const std::string address = WideAddress(operand, offset);
+  const int per_byte = 8 / BitWidth(dtype);
+  const bool whole_bytes = per_byte > 1 && lanes() >= per_byte &&
+                           LaneFactor(offset) == 1 &&
+                           IsMultiple(offset, per_byte);
+  if (address.empty() && !whole_bytes) {
+    return Line(Varies(index) ? "EACH_LANE " : "", "Put(p", operand, ", ",
+                Text(offset), ", ", value.at_lane(), ");");
+  }
+  const std::string pack = NewName("pack");
+  Line("Pack<", StoredType(dtype), "> ", pack, ";");
+  Line("EACH_LANE Set(", pack, ".lanes[l], ", value.at_lane(), ");");
+  if (whole_bytes) {
+    Line("StoreBits(p", operand, ", ", Text(offset + lane() * -1), ", ", pack,
+         ");");
   } else {
-    Line(Varies(index) ? "EACH_LANE " : "", "Set(p", operand, "[", Text(offset),
-         "], ", value, ");");
+    Line("StoreLanes(", address, ", ", pack, ");");
   }
 }
 
@@ -157,6 +170,10 @@ Lanes Emitter::Pointwise(const Node& node, const PointwiseOp& op,
         Evaluate(id, Broadcasted(index, graph().type(id).dims));
     varies |= operand.varies;
     arguments.push_back(operand.at_lane());
+  }
+  if (IsFloat(data) && !op.mode->parameters.empty()) {
+    arguments.resize(3, "0");
+    for (const double p : op.parameters) arguments.push_back(Literal(p, data));
   }
   std::string call =
       absl::StrCat(Function(op.FormulaFor(data)), "<", ComputeType(data), ">(",
@@ -250,41 +267,6 @@ Lanes Emitter::Reduce(const Node& node, const ReduceOp& op, Index index) {
   return total;
 }
 
-std::pair<Index, std::string> Emitter::Tap(const Dims& x, Index output,
-                                           const Index& tap,
-                                           const ConvOp& motion) {
-  std::vector<std::string> inside;
-  for (size_t i = 0; i < tap.size(); ++i) {
-    Affine& at = output[i + 2];
-    at = at * motion.stride[i] + tap[i] * motion.dilation[i] +
-         -motion.padding[i];
-    inside.push_back(Within(at, 0, x[i + 2]));
-  }
-  return {Broadcasted(output, x), absl::StrJoin(inside, " && ")};
-}
-
-Lanes Emitter::Pool(const Node& node, const PoolOp& op, const Index& index) {
-  const TensorType& x = graph().type(node.operands[0]);
-  const Lanes total =
-      Accumulator(x.dtype, Varies(index), op.average ? 0 : -INFINITY);
-  const Lanes count = Accumulator(x.dtype, false, 0);
-  const auto [source, inside] =
-      Tap(x.dims, index, Split(OpenLoop(Product(op.window)), op.window),
-          {op.stride, op.padding, op.padding_after, Dims(op.window.size(), 1)});
-  Open(absl::StrCat("if (", inside, ")"));
-  const std::string term = Evaluate(node.operands[0], source).at_lane();
-  Assign(total, op.average ? absl::StrCat(total.at_lane(), " + ", term)
-                           : absl::StrFormat(
-                                 "%1$s > %2$s || %1$s != %1$s ? %1$s : %2$s",
-                                 term, total.at_lane()));
-  Line(count.name, " += 1;");
-  Close();
-  Close();
-  if (op.average)
-    Assign(total, absl::StrCat(total.at_lane(), " / ", count.name));
-  return total;
-}
-
 Lanes Emitter::Compute(ValueId id, const Index& index) {
   const Node* node = graph().producer(id);
   if (node == nullptr) return Load(piece_.OperandOf(id), index);
@@ -313,7 +295,12 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
   if (const auto* o = op.As<PadOp>()) return Pad(*node, *o, index);
   if (const auto* o = op.As<GatherOp>()) return Gather(*node, o->axis, index);
   if (const auto* o = op.As<ReduceOp>()) return Reduce(*node, *o, index);
-  if (const auto* o = op.As<PoolOp>()) return Pool(*node, *o, index);
+  if (const auto* o = op.As<PoolOp>()) {
+    const Lanes y = Pool(*node, *o, index);
+    return id == node->results[0] ? y : *Recall(id, index);
+  }
+  if (const auto* o = op.As<PoolBackwardOp>())
+    return PoolBackward(*node, *o, index);
   status_.Update(Decline("does not generate %s", op.name()));
   return {};
 }
@@ -325,8 +312,9 @@ Lanes Emitter::Evaluate(ValueId id, const Index& index) {
   return lanes;
 }
 
-absl::StatusOr<KernelSource> Emitter::Finish(
-    LaunchDimensions dimensions, std::string_view definitions) const {
+absl::StatusOr<KernelSource> Emitter::Finish(LaunchDimensions dimensions,
+                                             std::string_view definitions,
+                                             int64_t workspace_size) const {
   RETURN_IF_ERROR(status_);
   if (lanes_diverge()) return Decline("%d lanes would diverge", lanes());
   if (dimensions.blocks > INT32_MAX) return Decline("needs too many blocks");
@@ -337,8 +325,10 @@ absl::StatusOr<KernelSource> Emitter::Finish(
                    ";\nusing UInt = unsigned ", wide ? "long long" : "int",
                    ";\nconstexpr int kLanes = ", lanes(), ";\n", kPrelude);
   for (const auto& [formula, name] : functions_) {
-    absl::StrAppend(&text, "template <class T> DEVICE T ", name,
-                    "(T a, T b = 0, T c = 0) { return T", formula, "; }\n");
+    absl::StrAppend(
+        &text, "template <class T> DEVICE T ", name,
+        "(T a, T b = 0, T c = 0, T p = 0, T q = 0, T r = 0) { return T",
+        formula, "; }\n");
   }
   // An input may be the output of an in-place update, but then each element is
   // read only by the thread that later writes it, so `restrict` is harmless.
@@ -349,13 +339,14 @@ absl::StatusOr<KernelSource> Emitter::Finish(
         port.role == Role::kScalar ? "" : "* __restrict__", " p",
         parameters.size()));
   }
+  if (workspace_size > 0) parameters.emplace_back("Int* scratch");
   const std::string entry = absl::StrCat(
       "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
   absl::StrAppend(&text, definitions,
                   "\nextern \"C\" __global__ void __launch_bounds__(",
                   dimensions.threads_per_block, ") ", entry, "(",
                   absl::StrJoin(parameters, ", "), ") {\n", code(), "}\n");
-  return KernelSource{entry, std::move(text), dimensions};
+  return KernelSource{entry, std::move(text), dimensions, workspace_size};
 }
 
 }  // namespace sednn::gpu

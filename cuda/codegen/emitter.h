@@ -14,11 +14,15 @@
 namespace sednn::gpu {
 
 // The text of one kernel. Its parameters are the piece's ports: a pointer each,
-// or for a scalar its value.
+// or for a scalar its value. If it has a workspace, `Int* scratch` follows.
 struct KernelSource {
   std::string entry;
   std::string text;
   LaunchDimensions dimensions;
+  int64_t workspace_size = 0;
+  // If set, it only copies this operand to the last, and is not launched when
+  // they have one address.
+  int copies = kNone;
 };
 
 // Writes the code that computes any value of a piece at a given index, from its
@@ -38,6 +42,8 @@ class Emitter : public CodeWriter {
   // then diverge, but only the store is wide.
   void Store(const Port& output, const Index& index, bool lane_by_lane = false);
 
+  void Store(const Port& output, const Index& index, const Lanes& value);
+
   // The name of a device function that computes `formula`.
   std::string Function(const Formula& formula);
   // A variable of `dtype`'s accumulator type that `Assign` can set.
@@ -46,15 +52,23 @@ class Emitter : public CodeWriter {
 
   // The index of the same element under other dims.
   Index Reshaped(const Index& index, const Dims& from, const Dims& to);
-  // The index into x of a window's tap, and the condition that it is no
-  // padding.
-  std::pair<Index, std::string> Tap(const Dims& x, Index output,
-                                    const Index& tap, const ConvOp& motion);
+  // A place in an image, which exists where the C++ `condition` holds.
+  struct Reached {
+    Index index;
+    std::string condition;
+  };
+  // Where in x a tap of the window at `output` lies.
+  Reached Tap(const Window& window, const Dims& x, Index output,
+              const Index& tap);
+  // Which window in y has that tap at `input`.
+  Reached TapBack(const Window& window, const Dims& y, Index input,
+                  const Index& tap);
 
   // `definitions` go before the kernel. Declines if lanes diverged or an op
   // could not be emitted.
   absl::StatusOr<KernelSource> Finish(LaunchDimensions dimensions,
-                                      std::string_view definitions = "") const;
+                                      std::string_view definitions = "",
+                                      int64_t workspace_size = 0) const;
 
  private:
   Lanes Compute(ValueId id, const Index& index);
@@ -70,13 +84,23 @@ class Emitter : public CodeWriter {
   Lanes Pad(const Node& node, const PadOp& op, Index index);
   Lanes Gather(const Node& node, int64_t axis, Index index);
   Lanes Reduce(const Node& node, const ReduceOp& op, Index index);
+
+  // emit_windows.cc
   Lanes Pool(const Node& node, const PoolOp& op, const Index& index);
+  Lanes PoolBackward(const Node& node, const PoolBackwardOp& op,
+                     const Index& index);
+  std::string Divisor(const Pooling& op, const Dims& x, const Index& output);
 
   const Piece& piece_;
   std::map<std::string_view, std::string> functions_;  // By formula text.
   absl::Status status_;
 };
 
+// Whether the lanes have different indices.
+bool Varies(const Index& index);
+
+// The C++ name of the type that `dtype` is stored as.
+std::string_view StoredType(DType dtype);
 // The C++ name of the type that `dtype` is computed in.
 std::string_view ComputeType(DType dtype);
 

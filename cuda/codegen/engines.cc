@@ -16,7 +16,8 @@ enum Scheme : uint8_t {
   kRows = 1,
   kProduct = 2,
   kAttention = 3,
-  kLaneByLane = 4
+  kLaneByLane = 4,
+  kUpdate = 5
 };
 enum Knob : uint8_t { kLanes = 0, kThreads = 1 };
 
@@ -24,14 +25,23 @@ constexpr int kMaxLanes = 16;
 constexpr double kPlainSlowdown = 30;
 
 bool HasProducts(const Piece& piece) {
-  const Op& op = piece.Work()[0]->op;
-  return op.kind() == OpKind::kAnchor && op.As<PoolOp>() == nullptr;
+  const Op& op = piece.Head().op;
+  return op.kind() == OpKind::kAnchor && !op.As<PoolOp>() &&
+         !op.As<PoolBackwardOp>();
+}
+
+bool IsUpdate(const Piece& piece) {
+  return piece.Head().op.kind() == OpKind::kUpdate;
 }
 
 absl::StatusOr<Piece> InPrimitives(Piece piece) {
   if (HasProducts(piece)) return piece;  // Attention keeps its own scheme.
   ASSIGN_OR_RETURN(piece.graph, DecomposeAll(piece.graph));
   return piece;
+}
+
+Plan UpdatePlan(int lanes) {
+  return {.id = kUpdate, .knobs = {{kLanes, lanes}}};
 }
 
 Plan LoopPlan(int lanes) { return {.id = kLoop, .knobs = {{kLanes, lanes}}}; }
@@ -42,12 +52,25 @@ Plan RowPlan(int lanes, int64_t threads) {
   return {.id = kRows, .knobs = {{kLanes, lanes}, {kThreads, threads}}};
 }
 
-absl::StatusOr<KernelSource> Emit(const Piece& piece, const Plan& plan) {
+absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
+  if (HasProducts(piece) &&
+      (!Chain::Of(piece) || piece.Work()[0] != &piece.Head())) {
+    return Decline("fuses only a chain of pointwise ops after %s",
+                   piece.Head().op.name());
+  }
   if (plan.id == kProduct) return EmitProduct(piece);
   if (plan.id == kAttention) return EmitAttention(piece);
   const int lanes = static_cast<int>(plan.knobs.at(kLanes));
   if (plan.id != kRows) return EmitLoop(piece, lanes, plan.id == kLaneByLane);
   return EmitRows(piece, lanes, static_cast<int>(plan.knobs.at(kThreads)));
+}
+
+absl::StatusOr<std::vector<KernelSource>> Emit(const Piece& piece,
+                                               const Plan& plan) {
+  if (plan.id == kUpdate)
+    return EmitUpdate(piece, static_cast<int>(plan.knobs.at(kLanes)));
+  ASSIGN_OR_RETURN(KernelSource source, EmitOne(piece, plan));
+  return std::vector{std::move(source)};
 }
 
 // Enough lanes for 16-byte accesses to the narrowest large port.
@@ -76,6 +99,22 @@ bool RowsAreContiguous(const Piece& piece) {
   return true;
 }
 
+// A long row has one block to itself, so a few of them leave most of the GPU
+// idle, and one that is not contiguous wastes most of each access.
+double Slowdown(const Piece& piece) {
+  constexpr int64_t kLongRow = 1 << 14;
+  constexpr double kBlocksToFill = 256;
+  const int64_t row = RowLength(piece);
+  if (row < kLongRow) return 1;
+  int64_t elements = row;
+  for (const ValueInfo& value : piece.graph.values())
+    elements = std::max(elements, value.type.elements());
+  const double idle = std::clamp(
+      kBlocksToFill * static_cast<double>(row) / static_cast<double>(elements),
+      1.0, 3.0);
+  return idle * (RowsAreContiguous(piece) ? 1 : 3);
+}
+
 // Adds `make(lanes)` for the most lanes, up to `lanes`, that can be emitted.
 void AddWidest(const Piece& piece, int lanes, absl::FunctionRef<Plan(int)> make,
                std::vector<Plan>& plans, absl::Status& refusal) {
@@ -90,11 +129,15 @@ void AddWidest(const Piece& piece, int lanes, absl::FunctionRef<Plan(int)> make,
 
 absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
   if (HasProducts(piece)) {
-    return Decline("leaves %s to other engines", piece.Work()[0]->op.name());
+    return Decline("leaves %s to other engines", piece.Head().op.name());
   }
   std::vector<Plan> plans;
   absl::Status refusal;
   const int widest = WidestLanes(piece);
+  if (IsUpdate(piece)) {
+    AddWidest(piece, widest, UpdatePlan, plans, refusal);
+    return plans;
+  }
   const int64_t row = RowLength(piece);
   const auto add_rows = [&] {
     for (const int vectors_per_thread : {4, 2, 8}) {
@@ -125,14 +168,16 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
   }
   if (row > 0 && !rows_first) add_rows();
   if (plans.empty()) return refusal;
+  for (Plan& plan : plans) plan.slowdown = Slowdown(piece);
   return plans;
 }
 
 absl::StatusOr<std::vector<Plan>> PlainPlans(const Piece& piece) {
   Plan plan = LoopPlan(1);
   if (HasProducts(piece)) {
-    plan = {.id =
-                piece.Work()[0]->op.As<AttentionOp>() ? kAttention : kProduct};
+    plan = {.id = piece.Head().op.As<AttentionOp>() ? kAttention : kProduct};
+  } else if (IsUpdate(piece)) {
+    plan = UpdatePlan(1);
   } else if (const int64_t row = RowLength(piece); row > 0) {
     plan = RowPlan(1, std::min<int64_t>(row / 4, 256));
   }
@@ -164,8 +209,13 @@ class GeneratingEngine final : public Engine {
       std::string_view binary) const override {
     if (!IsWellFormed(plan)) return Decline("has no such plan");
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
-    ASSIGN_OR_RETURN(const KernelSource source, Emit(primitives, plan));
-    return build_(primitives, source, binary);
+    ASSIGN_OR_RETURN(const auto sources, Emit(primitives, plan));
+    std::vector<std::unique_ptr<Step>> steps;
+    for (const KernelSource& source : sources) {
+      ASSIGN_OR_RETURN(steps.emplace_back(),
+                       build_(primitives, source, binary));
+    }
+    return MakeSequence(std::move(steps));
   }
 
  private:
@@ -179,7 +229,7 @@ class GeneratingEngine final : public Engine {
     };
     if (plan.id == kProduct || plan.id == kAttention) return plan.knobs.empty();
     return in_range(kLanes, 1, kMaxLanes) &&
-           (plan.id == kLoop || plan.id == kLaneByLane
+           (plan.id == kLoop || plan.id == kLaneByLane || plan.id == kUpdate
                 ? plan.knobs.size() == 1
                 : plan.id == kRows && plan.knobs.size() == 2 &&
                       in_range(kThreads, 32, 1024));

@@ -158,6 +158,20 @@ absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
   return RowScheme(piece, lanes, threads).Emit();
 }
 
+LaunchDimensions ThreadsFor(int64_t threads) {
+  return {CeilDiv(threads, kLoopThreads), kLoopThreads};
+}
+
+Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides) {
+  const int64_t threads = Product(dims) / e.lanes();
+  e.RequireUniform(Product(dims) % e.lanes() == 0);
+  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
+         " + threadIdx.x;");
+  e.Line("if (thread >= ", threads, ") return;");
+  return e.Split(e.Existing("thread", threads) * e.lanes() + e.lane(), dims,
+                 OrderOf(dims, strides));
+}
+
 absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
                                       bool lane_by_lane) {
   const Port& last = piece.graph.outputs().back();
@@ -172,17 +186,12 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
     }
   }
   Emitter e(piece, lanes);
-  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
-         " + threadIdx.x;");
-  e.Line("if (thread >= ", elements / lanes, ") return;");
-  const Index index =
-      e.Split(e.Existing("thread", elements / lanes) * lanes + e.lane(), dims,
-              OrderOf(dims, last.strides));
+  const Index index = ThreadPerElement(e, dims, last.strides);
   for (const Port& output : piece.graph.outputs()) {
     if (output.type.dims != dims) return Decline("the outputs differ in shape");
     e.Store(output, index, lane_by_lane);
   }
-  return e.Finish({CeilDiv(elements / lanes, kLoopThreads), kLoopThreads});
+  return e.Finish(ThreadsFor(elements / lanes));
 }
 
 }  // namespace sednn::gpu

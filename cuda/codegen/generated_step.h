@@ -20,10 +20,13 @@ using KernelBuilder = std::function<absl::StatusOr<std::unique_ptr<Step>>(
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
                            StreamExecutor* executor);
 
-// A step that launches `kernel` with an argument per port of the piece.
+// A step that launches `kernel`, which was made from `source`.
 std::unique_ptr<Step> MakeKernelStep(const Piece& piece,
+                                     const KernelSource& source,
                                      std::shared_ptr<const Kernel> kernel,
-                                     LaunchDimensions dimensions,
                                      std::string binary);
+
+// A step that runs these in order, on one workspace. Its binary serves each.
+std::unique_ptr<Step> MakeSequence(std::vector<std::unique_ptr<Step>> steps);
 
 }  // namespace sednn::gpu

@@ -19,8 +19,18 @@ absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
 // The length of a row, or 0 if the piece has no reduction.
 int64_t RowLength(const Piece& piece);
 
+// Starts a kernel in which a thread takes consecutive elements of a tensor, in
+// the order of its strides. Gives the thread's index.
+Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides);
+LaunchDimensions ThreadsFor(int64_t threads);
+
+// A scatter or a slice update, as kernels to launch in order
+// (update_scheme.cc). The first copies x, in `lanes`.
+absl::StatusOr<std::vector<KernelSource>> EmitUpdate(const Piece& piece,
+                                                     int lanes);
+
 // These take their op, of any type and stride, with any pointwise ops after it.
-// They use no tensor cores, and exist to be right (plain_schemes.cc).
+// They use no tensor cores, and exist to be right.
 
 absl::StatusOr<KernelSource> EmitProduct(const Piece& piece);
 absl::StatusOr<KernelSource> EmitAttention(const Piece& piece);

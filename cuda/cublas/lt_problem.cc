@@ -147,6 +147,11 @@ absl::StatusOr<LtProblem> LtProblem::Of(const CublasApi& api,
   const std::optional<Chain> chain = Chain::Of(piece);
   if (!chain) return Decline("takes only products");
   ASSIGN_OR_RETURN(const GemmView view, GemmView::Of(piece, *chain));
+  const DType dtype = piece.graph.type(chain->result()).dtype;
+  if (piece.graph.type(chain->head->operands[0]).dtype != dtype ||
+      !IsFloat(dtype) || IsMinifloat(dtype)) {
+    return Decline("takes one float type of 16 bits or more throughout");
+  }
   if (std::ranges::min(piece.alignments) < kFullAlignment) {
     return Decline("needs 16-byte alignment");
   }

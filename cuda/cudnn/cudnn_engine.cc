@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "cuda/cudnn/context.h"
 #include "cuda/cudnn/errata.h"
+#include "cuda/cudnn/forms.h"
 #include "cuda/cudnn/lowering.h"
 #include "dnn/ops/matmul.h"
 #include "support/status.h"
@@ -34,13 +35,26 @@ absl::StatusOr<bool> IsGenerated(const EngineDesc& engine) {
   return Has(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
 }
 
+// No note says so of these.
+bool MaySumWithAtomics(std::string_view op) {
+  return op == "reduce_sum" || op == "genstats" || op == "dbn_weight" ||
+         op.ends_with("_pool_backward");
+}
+
+// The fusion engine does these as well, and compiles them ten times as fast.
+bool IsElementwise(const Piece& piece) {
+  const Op& op = piece.Head().op;
+  return op.kind() == OpKind::kPointwise ||
+         (op.As<BatchNormApplyOp>() && piece.Work().size() == 1);
+}
+
 absl::StatusOr<Plan> PlanOf(const ConfigDesc& config, const Piece& piece) {
   ASSIGN_OR_RETURN(const EngineDesc engine, config.Get(kConfigEngine));
   ASSIGN_OR_RETURN(
       const auto notes,
       engine.GetAll(kEngineNumericalNotes, CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
-  const Node& head = *piece.Work()[0];
-  const DType dtype = piece.graph.type(head.results[0]).dtype;
+  const Node& head = piece.Head();
+  const DType dtype = piece.graph.type(head.operands[0]).dtype;
   const bool transforms = Has(notes, CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
                           Has(notes, CUDNN_NUMERICAL_NOTE_FFT);
   if (Has(notes, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
@@ -50,7 +64,8 @@ absl::StatusOr<Plan> PlanOf(const ConfigDesc& config, const Piece& piece) {
   }
 
   Plan plan;
-  plan.deterministic = !Has(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  plan.deterministic = !Has(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
+                       std::ranges::none_of(piece.OpNames(), MaySumWithAtomics);
   // Every f32 matmul engine uses TF32, and not all of them say so.
   plan.tf32 = dtype == kF32 && (Has(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
                                 head.op.As<MatmulOp>() != nullptr);
@@ -71,7 +86,8 @@ class CudnnStep final : public Step {
   CudnnStep(std::shared_ptr<Context> context, const OperationGraph& graph)
       : context_(std::move(context)),
         bindings_(graph.bindings()),
-        fingerprint_(graph.Fingerprint()) {}
+        fingerprint_(graph.Fingerprint()),
+        scratch_size_(graph.scratch_size()) {}
 
   // Compiles, unless `binary` is a saved plan of the same lowering.
   absl::Status Build(const ConfigDesc& config, bool generated,
@@ -91,7 +107,9 @@ class CudnnStep final : public Step {
     return absl::OkStatus();
   }
 
-  int64_t workspace_size() const override { return workspace_size_; }
+  int64_t workspace_size() const override {
+    return scratch_size_ + workspace_size_;
+  }
 
   std::string binary() const override {
     if (!worth_saving_) return "";
@@ -102,20 +120,23 @@ class CudnnStep final : public Step {
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
+    char* const scratch = static_cast<char*>(workspace);
     std::vector<int64_t> uids;
     std::vector<void*> pointers;
     for (const Binding& binding : bindings_) {
       uids.push_back(binding.uid);
-      pointers.push_back(binding.operand == kNone
-                             ? const_cast<float*>(&binding.literal)
-                             : operands[binding.operand]);
+      pointers.push_back(
+          binding.source == Binding::kOperand ? operands[binding.value]
+          : binding.source == Binding::kScratch
+              ? scratch + binding.value
+              : static_cast<void*>(const_cast<int64_t*>(&binding.value)));
     }
     const std::scoped_lock lock(mutex_);
     return context_->Execute(stream, plan_,
                              PackDesc()
                                  .SetAll(kPackUids, uids)
                                  .SetAll(kPackPointers, pointers)
-                                 .Set(kPackWorkspace, workspace));
+                                 .Set(kPackWorkspace, scratch + scratch_size_));
   }
 
  private:
@@ -135,6 +156,7 @@ class CudnnStep final : public Step {
   std::shared_ptr<Context> context_;
   std::vector<Binding> bindings_;
   std::string fingerprint_;
+  int64_t scratch_size_;
   mutable std::mutex mutex_;  // Of `plan_`, at launch.
   PlanDesc plan_;
   int64_t workspace_size_ = 0;
@@ -147,6 +169,7 @@ class CudnnEngine final : public Engine {
       : context_(std::move(context)) {}
 
   std::string_view name() const override { return "cudnn"; }
+  absl::Span<const Pattern> patterns() const override { return Fusions(); }
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
@@ -166,7 +189,8 @@ class CudnnEngine final : public Engine {
           RETURN_IF_ERROR(
               Ask(graph, CUDNN_HEUR_MODE_FALLBACK, piece, plans, refusal));
           for (size_t i = 0; i < plans.size(); ++i) {
-            plans[i].fallback = have_better && i >= first_fallback;
+            plans[i].fallback =
+                IsElementwise(piece) || (have_better && i >= first_fallback);
             // One guess for a whole list keeps it in cuDNN's order.
             plans[i].slowdown =
                 plans[i].fallback ? kFallbackSlowdown : plans[0].slowdown;

@@ -72,6 +72,7 @@ extern const cudnnBackendAttributeType_t kTag;  // Undefined for other types.
   inline constexpr cudnnBackendAttributeType_t kTag<type> = CUDNN_TYPE_##tag
 SEDNN_TAG(bool, BOOLEAN);
 SEDNN_TAG(char, CHAR);
+SEDNN_TAG(int32_t, INT32);
 SEDNN_TAG(int64_t, INT64);
 SEDNN_TAG(float, FLOAT);
 SEDNN_TAG(double, DOUBLE);
@@ -87,6 +88,12 @@ SEDNN_TAG(cudnnResampleMode_t, RESAMPLE_MODE);
 SEDNN_TAG(cudnnPaddingMode_t, PADDING_MODE);
 SEDNN_TAG(cudnnBackendNormMode_t, NORM_MODE);
 SEDNN_TAG(cudnnBackendNormFwdPhase_t, NORM_FWD_PHASE);
+SEDNN_TAG(cudnnGenStatsMode_t, GENSTATS_MODE);
+SEDNN_TAG(cudnnBnFinalizeStatsMode_t, BN_FINALIZE_STATS_MODE);
+SEDNN_TAG(cudnnBackendTensorReordering_t, TENSOR_REORDERING_MODE);
+#if CUDNN_VERSION >= 91500
+SEDNN_TAG(cudnnMoeGroupedMatmulMode_t, MOE_GROUPED_MATMUL_MODE);
+#endif
 SEDNN_TAG(cudnnBackendHeurMode_t, HEUR_MODE);
 SEDNN_TAG(cudnnBackendKnobType_t, KNOB_TYPE);
 SEDNN_TAG(cudnnBackendNumericalNote_t, NUMERICAL_NOTE);

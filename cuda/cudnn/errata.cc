@@ -5,7 +5,6 @@
 #include "dnn/compiler/engine.h"
 #include "dnn/ops/norm.h"
 #include "dnn/ops/ops.h"
-#include "dnn/ops/window.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -48,13 +47,16 @@ constexpr Erratum kErrata[] = {
      }},
     {"pooling engine 3 writes past the end of y", kUnfixed,
      [](const Case& c) {
-       return c.head.op.As<PoolOp>() != nullptr && c.plan.id == 3;
+       return c.head.op.name().find("_pool") != std::string_view::npos &&
+              c.plan.id == 3;
      }},
-    {"max pooling drops NaN, even when asked to keep it", kUnfixed,
-     [](const Case& c) { return c.head.op.name() == "max_pool"; }},
     {"norm engine 6 fails on 16-byte alignment, which it accepted", 91900,
      [](const Case& c) {
-       return c.head.op.As<RowNormOp>() != nullptr && c.plan.id == 6;
+       return c.head.op.As<NormOp>() != nullptr && c.plan.id == 6;
+     }},
+    {"engine 0 replays an instance norm's parameter gradients as 0", kUnfixed,
+     [](const Case& c) {
+       return c.head.op.name() == "instance_norm_backward" && c.plan.id == 0;
      }},
     {"3-D convolution in bf16 is reported to give wrong values", 91500,
      [](const Case& c) {
@@ -69,7 +71,7 @@ absl::Status CheckErrata(int version, const Piece& piece, const Plan& plan) {
   const std::vector<const Node*> work = piece.Work();
   for (const Erratum& erratum : kErrata) {
     if (version < erratum.fixed_in &&
-        erratum.applies({piece.graph, *work.front(), *work.back(), plan})) {
+        erratum.applies({piece.graph, piece.Head(), *work.back(), plan})) {
       return Decline("known fault: %s", erratum.fault);
     }
   }

@@ -15,7 +15,9 @@ namespace {
 // Without a unit stride on the head size, cuDNN's heuristics crash.
 absl::StatusOr<TensorDesc> Heads(OperationGraph& graph, ValueId id,
                                  bool transposed = false) {
-  ASSIGN_OR_RETURN(const Port* const port, MemoryPort(graph.piece(), id));
+  const int operand = graph.piece().OperandOf(id);
+  if (operand == kNone) return Decline("needs its result o to be used");
+  const Port* const port = &graph.piece().port(operand);
   const Dims& dims = port->type.dims;
   if (dims[3] % 8 != 0) {
     return Decline("needs a head size that is a multiple of 8, got %d",
@@ -54,7 +56,7 @@ absl::Status LowerAttention(const Node& node, OperationGraph& g) {
   ASSIGN_OR_RETURN(const TensorDesc kt, Heads(g, node.operands[1], true));
   ASSIGN_OR_RETURN(const TensorDesc v, Heads(g, node.operands[2]));
   ASSIGN_OR_RETURN(const TensorDesc o, Heads(g, node.results[0]));
-  ASSIGN_OR_RETURN(const TensorDesc scale, g.Parameter(node.operands[3]));
+  const TensorDesc scale = g.Parameter(node.operands[3]);
   const ValueId lse = node.results[1];
   const int lse_operand = piece.OperandOf(lse);
   if (lse_operand != kNone && piece.port(lse_operand).strides !=

@@ -1,174 +1,158 @@
-// Convolution and matmul, each with the epilogue
-//
-//   [add a tensor] [add a bias] [activation] [multiply by a tensor]
-//
-// in that order, which is the one that cuDNN's precompiled engines match.
-#include <functional>
-#include <map>
-
+// Convolutions and products.
 #include "cuda/cudnn/lowering.h"
 #include "dnn/compiler/engine.h"
-#include "dnn/compiler/gemm_view.h"
 #include "dnn/graph/strides.h"
-#include "dnn/ops/window.h"
-#include "support/status.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
 
-enum class Slot : uint8_t { kResidual, kBias, kActivation, kGate };
-
-struct EpilogueOp {
-  cudnnPointwiseMode_t mode;
-  ValueId operand;
-};
-
-using Epilogue = std::map<Slot, EpilogueOp>;
-
-// What an operand is beside the result: kResidual, kBias, or neither.
-using Classifier = std::function<std::optional<Slot>(ValueId)>;
-
-std::optional<cudnnPointwiseMode_t> ActivationMode(std::string_view name) {
-  if (name == "relu") return CUDNN_POINTWISE_RELU_FWD;
-  if (name == "gelu") return CUDNN_POINTWISE_GELU_FWD;
-  if (name == "gelu_approx_tanh") return CUDNN_POINTWISE_GELU_APPROX_TANH_FWD;
-  if (name == "swish") return CUDNN_POINTWISE_SWISH_FWD;
-  return std::nullopt;
+cudnnDataType_t ComputeTypeOf(DType operand) {
+  return ToCudnnType(operand == kI8 ? kI32 : AccumulatorType(operand));
 }
 
-absl::StatusOr<Epilogue> ReadEpilogue(const Chain& chain,
-                                      const Classifier& classify) {
-  Epilogue epilogue;
-  for (const Chain::Link& link : chain.links) {
-    std::optional<Slot> slot;
-    std::optional<cudnnPointwiseMode_t> mode = ActivationMode(link.name());
-    if (mode) {
-      slot = Slot::kActivation;
-    } else if (link.name() == "add") {
-      mode = CUDNN_POINTWISE_ADD;
-      slot = classify(link.other);
-    } else if (link.name() == "mul") {
-      mode = CUDNN_POINTWISE_MUL;
-      if (classify(link.other) == Slot::kResidual) slot = Slot::kGate;
-    }
-    if (!mode || !slot) return Decline("does not fuse this %s", link.name());
-    // Only the two additions commute.
-    const bool in_order = epilogue.empty() || epilogue.rbegin()->first <=
-                                                  std::max(*slot, Slot::kBias);
-    if (!in_order ||
-        !epilogue.emplace(*slot, EpilogueOp{*mode, link.other}).second) {
-      return Decline("does not fuse %s in this place", link.name());
-    }
-  }
-  return epilogue;
-}
-
-// Emits the epilogue, and returns the tensor that the head must write.
-absl::StatusOr<TensorDesc> EmitEpilogue(
-    const Chain& chain, const Epilogue& epilogue, const Dims& dims,
-    const Dims& order,
-    const std::function<absl::StatusOr<TensorDesc>(ValueId)>& port,
-    OperationGraph& graph) {
-  ASSIGN_OR_RETURN(const TensorDesc result, port(chain.result()));
-  size_t remaining = epilogue.size();
-  const auto next = [&] {
-    return remaining-- == 0 ? result
-                            : graph.Virtual(CUDNN_DATA_FLOAT, dims, order);
-  };
-  TensorDesc head = next();
-  TensorDesc carried = head;
-  for (const auto& [slot, op] : epilogue) {
-    std::vector<TensorDesc> in = {carried};
-    if (op.operand != kNone) {
-      ASSIGN_OR_RETURN(in.emplace_back(), port(op.operand));
-    }
-    carried = graph.Pointwise(op.mode, in, next());
-  }
-  return head;
+// Alpha 1 and beta 0, in a type that the attributes' table cannot know.
+template <typename T, Kind K>
+void SetUnscaled(const Descriptor<K>& operation, Attribute<K, float> alpha,
+                 Attribute<K, float> beta) {
+  operation.Set(Attribute<K, T>{alpha.id, alpha.name}, 1)
+      .Set(Attribute<K, T>{beta.id, beta.name}, 0);
 }
 
 }  // namespace
 
-absl::Status LowerConv(const Chain& chain, OperationGraph& graph) {
-  const Graph& source = graph.piece().graph;
-  const Node& node = *chain.head;
-  const ConvOp& op = *node.op.As<ConvOp>();
-  const TensorType& y = source.type(node.results[0]);
-  const Dims order = ChannelsLastOrder(y.rank());
-  const auto classify = [&](ValueId id) -> std::optional<Slot> {
-    Dims dims = source.type(id).dims;
-    dims.insert(dims.begin(), y.rank() - dims.size(), 1);
-    if (dims[1] == y.dims[1] && Product(dims) == dims[1]) return Slot::kBias;
-    return dims == y.dims ? std::optional(Slot::kResidual) : std::nullopt;
-  };
-  ASSIGN_OR_RETURN(const Epilogue epilogue, ReadEpilogue(chain, classify));
-  for (const Chain::Link& link : chain.links) {
-    if (link.name() != "add" && link.name() != "relu") {
-      return Decline("fuses only add and relu after a convolution");
-    }
-    if (y.dtype == kF64) return Decline("fuses nothing in f64");
+absl::Status Lower(const ConvOp& op, const Node& node, Tensors& t) {
+  const DType dtype = t.type(node.operands[0]).dtype;
+  const ValueId result = node.results[0];
+  if (op.pass != ConvOp::kForward && dtype != t.type(result).dtype) {
+    return Decline("takes gradients in one type throughout");
   }
-
-  const auto port = [&](ValueId id) { return DensePort(graph, id, order); };
-  ASSIGN_OR_RETURN(const TensorDesc x, port(node.operands[0]));
-  ASSIGN_OR_RETURN(const TensorDesc w, port(node.operands[1]));
-  ASSIGN_OR_RETURN(const TensorDesc result,
-                   EmitEpilogue(chain, epilogue, y.dims, order, port, graph));
-  const ConvOpDesc conv;
-  conv.Set(kConvOpSettings,
-           ConvDesc()
-               .Set(kConvType, ToCudnnType(AccumulatorType(y.dtype)))
-               .Set(kConvMode, CUDNN_CROSS_CORRELATION)
-               .Set(kConvRank, y.rank() - 2)
-               .SetAll(kConvStrides, op.stride)
-               .SetAll(kConvDilations, op.dilation)
-               .SetAll(kConvBefore, op.padding)
-               .SetAll(kConvAfter, op.padding_after))
-      .Set(kConvOpX, x)
-      .Set(kConvOpW, w)
-      .Set(kConvOpY, result);
-  graph.Add(y.dtype == kF64
-                ? conv.Set(kConvOpAlphaF64, 1).Set(kConvOpBetaF64, 0)
-                : conv.Set(kConvOpAlpha, 1).Set(kConvOpBeta, 0));
+  const ConvDesc settings;
+  settings.Set(kConvType, ComputeTypeOf(dtype))
+      .Set(kConvMode, op.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
+      .Set(kConvRank, std::ssize(op.stride))
+      .SetAll(kConvStrides, op.stride)
+      .SetAll(kConvDilations, op.dilation)
+      .SetAll(kConvBefore, op.padding)
+      .SetAll(kConvAfter, op.padding_after);
+  const TensorDesc first = t.In(node.operands[0]);
+  const TensorDesc second = t.In(node.operands[1]);
+  const ConvTensors<TensorDesc> tensors =
+      op.Roles(first, second, t.Out(result));
+  // With floats for these, an i32 result is garbage.
+  const bool stores_i32 = t.type(result).dtype == kI32 &&
+                          t.graph().piece().OperandOf(result) != kNone;
+  const auto add = [&]<Kind K>(Attribute<K, ConvDesc> conv, auto x, auto w,
+                               auto y, auto alpha, auto beta) {
+    const Descriptor<K> operation;
+    (dtype == kF64 ? SetUnscaled<double, K>
+     : stores_i32  ? SetUnscaled<int32_t, K>
+                   : SetUnscaled<float, K>)(operation, alpha, beta);
+    t.graph().Add(operation.Set(conv, settings)
+                      .Set(x, tensors.x)
+                      .Set(w, tensors.w)
+                      .Set(y, tensors.y));
+  };
+  if (op.pass == ConvOp::kForward) {
+    add(kConvOpSettings, kConvOpX, kConvOpW, kConvOpY, kConvOpAlpha,
+        kConvOpBeta);
+  } else if (op.pass == ConvOp::kDgrad) {
+    add(kDgradOpSettings, kDgradOpX, kDgradOpW, kDgradOpY, kDgradOpAlpha,
+        kDgradOpBeta);
+  } else {
+    add(kWgradOpSettings, kWgradOpX, kWgradOpW, kWgradOpY, kWgradOpAlpha,
+        kWgradOpBeta);
+  }
   return absl::OkStatus();
 }
 
-absl::Status LowerMatmul(const Chain& chain, OperationGraph& graph) {
-  ASSIGN_OR_RETURN(const GemmView view, GemmView::Of(graph.piece(), chain));
-  const Dims dims = {view.batch, view.m, view.n};
-  const Dims order = RowMajorOrder(3);
-  const auto strides_of = [](const GemmView::Strides& s) {
-    return Dims{s.batch, s.row, s.column};
-  };
-  const auto classify = [&](ValueId id) -> std::optional<Slot> {
-    const Dims strides = strides_of(view.epilogue.at(id));
-    if (strides == RowMajorStrides(dims)) return Slot::kResidual;
-    return strides == Dims{0, 0, 1} ? std::optional(Slot::kBias) : std::nullopt;
-  };
-  ASSIGN_OR_RETURN(const Epilogue epilogue, ReadEpilogue(chain, classify));
-  if (classify(chain.result()) != Slot::kResidual) {
-    return Decline("needs a dense, row-major result");
+absl::Status Lower(const MatmulOp&, const Node& node, Tensors& t) {
+  const auto batch = [&](ValueId id) { return t.Framed(t.type(id).dims)[0]; };
+  const int64_t all = batch(node.results[0]);
+  if (batch(node.operands[0]) != all ||
+      (batch(node.operands[1]) != all && batch(node.operands[1]) != 1)) {
+    return Decline("broadcasts only the whole batch of b");
   }
+  const TensorDesc a = t.Matrix(node.operands[0]);
+  const TensorDesc b = t.Matrix(node.operands[1]);
+  t.graph().Matmul(a, b, t.Out(node.results[0]),
+                   ComputeTypeOf(t.type(node.operands[0]).dtype));
+  return absl::OkStatus();
+}
 
-  const auto port = [&](ValueId id) -> absl::StatusOr<TensorDesc> {
-    return graph.Port(id,
-                      classify(id) == Slot::kBias ? Dims{1, 1, view.n} : dims,
-                      strides_of(view.epilogue.at(id)), order);
-  };
-  const auto matrix = [&](ValueId id, const GemmView::Strides& s, int64_t rows,
-                          int64_t columns) {
-    return graph.Port(id, {s.batch == 0 ? 1 : view.batch, rows, columns},
-                      strides_of(s),
-                      s.row == 1 && columns > 1 ? Dims{0, 2, 1} : order);
-  };
-  if (view.batch > 1 && view.a.batch == 0) {
-    return Decline("does not broadcast the batch of a");
+absl::Status Lower(const GroupedMatmulOp&, const Node& node, Tensors& t) {
+#if CUDNN_VERSION >= 91500
+  const ValueId offsets = node.operands[2];
+  const int64_t experts = t.type(node.operands[1]).dims[0];
+  const DType dtype = t.type(node.results[0]).dtype;
+  if (t.type(offsets) != TensorType{kI32, {experts}} || BitWidth(dtype) != 16 ||
+      t.type(node.operands[0]).dtype != dtype) {
+    return Decline("needs one 16-bit type, and an i32 offset per expert");
   }
-  const TensorDesc a = matrix(chain.head->operands[0], view.a, view.m, view.k);
-  const TensorDesc b = matrix(chain.head->operands[1], view.b, view.k, view.n);
-  ASSIGN_OR_RETURN(const TensorDesc c,
-                   EmitEpilogue(chain, epilogue, dims, order, port, graph));
-  graph.Matmul(a, b, c);
+  const GroupedOpDesc operation;
+  ValueId tokens = node.operands[0];
+  const Node* gather = t.graph().piece().graph.producer(tokens);
+  if (gather != nullptr) {
+    const TensorType indices = {kI32, {t.type(tokens).dims[0]}};
+    if (!gather->op.As<GatherOp>() || gather->op.As<GatherOp>()->axis != 0 ||
+        t.type(gather->operands[1]) != indices ||
+        t.graph().piece().OperandOf(tokens) != kNone) {
+      return Decline("gathers only its own rows, by i32 indices");
+    }
+    operation.Set(kGroupedOpIndices,
+                  t.In(gather->operands[1], {1, indices.dims[0], 1}));
+    tokens = gather->operands[0];
+  }
+  t.graph().Add(
+      operation
+          .Set(kGroupedOpMode, gather ? CUDNN_MOE_GROUPED_MATMUL_MODE_GATHER
+                                      : CUDNN_MOE_GROUPED_MATMUL_MODE_NONE)
+          .Set(kGroupedOpType, CUDNN_DATA_FLOAT)
+          .Set(kGroupedOpTokens, t.In(tokens))
+          .Set(kGroupedOpWeights, t.Matrix(node.operands[1]))
+          .Set(kGroupedOpOffsets, t.In(offsets, {experts, 1, 1}))
+          .Set(kGroupedOpY, t.Out(node.results[0])));
+  return absl::OkStatus();
+#else
+  return Decline("was built against headers without grouped products");
+#endif
+}
+
+absl::Status Lower(const BlockDequantizeOp& op, const Node& node, Tensors& t) {
+  const ValueId scale = node.operands[1];
+  const TensorType& x = t.type(node.operands[0]);
+  const Piece& piece = t.graph().piece();
+  if (!piece.Head().op.As<MatmulOp>() ||
+      piece.OperandOf(node.results[0]) != kNone ||
+      piece.OperandOf(scale) == kNone) {
+    return Decline("dequantizes only into a product, with scales in memory");
+  }
+  const Dims block(op.block.end() - 2, op.block.end());
+  if (Product(block) != Product(op.block) || x.dims.back() % block[1] != 0 ||
+      x.dims.end()[-2] % block[0] != 0) {
+    return Decline("needs whole blocks, within each matrix");
+  }
+  TensorDesc scales;
+  if (op.tiled) {  // Described as the matrix that the tiles pad it to.
+    const Dims& tiles = t.type(scale).dims;
+    const Dims order = block[1] == 1 ? Dims{0, 2, 1} : Dims{0, 1, 2};
+    const Dims dims = Permute(
+        Dims{t.Framed(x.dims)[0], tiles.end()[-5] * 128, tiles.end()[-4] * 4},
+        order);
+    scales = t.graph()
+                 .Port(scale, dims, DenseStrides(dims, order), order)
+                 .Set(kTensorReordering, CUDNN_TENSOR_REORDERING_F8_128x4);
+  } else {
+    scales = t.Matrix(scale);
+  }
+  t.graph().Add(DequantizeOpDesc()
+                    .Set(kDequantizeOpType, x.dtype == kI4
+                                                ? ToCudnnType(op.type)
+                                                : CUDNN_DATA_FLOAT)
+                    .SetAll(kDequantizeOpBlock,
+                            std::vector<int32_t>(block.begin(), block.end()))
+                    .Set(kDequantizeOpX, t.Matrix(node.operands[0]))
+                    .Set(kDequantizeOpScale, scales)
+                    .Set(kDequantizeOpY, t.Out(node.results[0])));
   return absl::OkStatus();
 }
 

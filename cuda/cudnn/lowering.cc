@@ -2,13 +2,42 @@
 
 #include <algorithm>
 
+#include "cuda/cudnn/forms.h"
 #include "dnn/compiler/engine.h"
-#include "dnn/graph/strides.h"
-#include "dnn/ops/ops.h"
 #include "support/status.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
+
+constexpr std::pair<std::string_view, cudnnPointwiseMode_t> kPointwiseModes[] =
+    {
+        {"add", CUDNN_POINTWISE_ADD},
+        {"mul", CUDNN_POINTWISE_MUL},
+        {"cmp_gt", CUDNN_POINTWISE_CMP_GT},
+        {"relu", CUDNN_POINTWISE_RELU_FWD},
+        {"relu_backward", CUDNN_POINTWISE_RELU_BWD},
+        {"gelu", CUDNN_POINTWISE_GELU_FWD},
+        {"gelu_approx_tanh", CUDNN_POINTWISE_GELU_APPROX_TANH_FWD},
+        {"swish", CUDNN_POINTWISE_SWISH_FWD},
+        // The one select that is lowered applies a mask.
+        {"select", CUDNN_POINTWISE_MUL},
+};
+
+constexpr std::pair<std::string_view, cudnnReduceTensorOp_t> kReduceModes[] = {
+    {"reduce_sum", CUDNN_REDUCE_TENSOR_ADD},
+    {"reduce_max", CUDNN_REDUCE_TENSOR_MAX},
+    {"reduce_min", CUDNN_REDUCE_TENSOR_MIN},
+    {"reduce_amax", CUDNN_REDUCE_TENSOR_AMAX},
+};
+
+template <typename Mode, size_t N>
+absl::StatusOr<Mode> ModeOf(
+    const Op& op, const std::pair<std::string_view, Mode> (&modes)[N]) {
+  for (const auto& [name, mode] : modes) {
+    if (name == PlainName(op)) return mode;
+  }
+  return Decline("does not take %s", PlainName(op));
+}
 
 std::vector<cudnnFraction_t> Fractions(const Dims& numbers) {
   std::vector<cudnnFraction_t> fractions;
@@ -17,20 +46,15 @@ std::vector<cudnnFraction_t> Fractions(const Dims& numbers) {
   return fractions;
 }
 
-absl::Status LowerPool(const Node& node, const PoolOp& op,
-                       OperationGraph& graph) {
+absl::StatusOr<ResampleDesc> SettingsOf(const Pooling& op) {
   if (op.window.size() != 2 || op.padding != op.padding_after) {
     return Decline("pools over two axes, with symmetric padding");
   }
-  const Dims order = ChannelsLastOrder(4);
-  ASSIGN_OR_RETURN(const TensorDesc x,
-                   DensePort(graph, node.operands[0], order));
-  ASSIGN_OR_RETURN(const TensorDesc y,
-                   DensePort(graph, node.results[0], order));
-  const ResampleDesc settings;
-  settings
-      .Set(kResampleMode, op.average ? CUDNN_RESAMPLE_AVGPOOL_EXCLUDE_PADDING
-                                     : CUDNN_RESAMPLE_MAXPOOL)
+  return ResampleDesc()
+      .Set(kResampleMode, !op.average ? CUDNN_RESAMPLE_MAXPOOL
+                          : op.include_padding
+                              ? CUDNN_RESAMPLE_AVGPOOL_INCLUDE_PADDING
+                              : CUDNN_RESAMPLE_AVGPOOL_EXCLUDE_PADDING)
       .Set(kResamplePadding, op.average ? CUDNN_ZERO_PAD : CUDNN_NEG_INF_PAD)
       .Set(kResampleType, CUDNN_DATA_FLOAT)
       .Set(kResampleNan, CUDNN_PROPAGATE_NAN)
@@ -39,57 +63,6 @@ absl::Status LowerPool(const Node& node, const PoolOp& op,
       .SetAll(kResampleStrides, Fractions(op.stride))
       .SetAll(kResampleBefore, Fractions(op.padding))
       .SetAll(kResampleAfter, Fractions(op.padding_after));
-  graph.Add(ResampleOpDesc()
-                .Set(kResampleOpSettings, settings)
-                .Set(kResampleOpX, x)
-                .Set(kResampleOpY, y));
-  return absl::OkStatus();
-}
-
-// Every tensor is a dense matrix [rows, columns, 1, 1].
-absl::Status LowerRowNorm(const Node& node, const RowNormOp& op,
-                          OperationGraph& graph) {
-  const Piece& piece = graph.piece();
-  const TensorType& x = piece.graph.type(node.operands[0]);
-  const TensorType& scale = piece.graph.type(node.operands[1]);
-  const int64_t columns = scale.elements();
-  const int64_t rows = x.elements() / columns;
-  const bool training = piece.graph.outputs().size() > 1;
-  if (rows == 1 && columns == 1) return Decline("needs more than one element");
-  if ((scale.dtype != x.dtype && scale.dtype != kF32) ||
-      (op.centered && piece.graph.type(node.operands[2]) != scale)) {
-    return Decline("needs scale and bias of one type: f32 or that of x");
-  }
-
-  const NormOpDesc norm;
-  const auto set = [&](Attribute<kNormOp, TensorDesc> attribute, ValueId id,
-                       Dims dims) -> absl::Status {
-    ASSIGN_OR_RETURN(const Port* const port, MemoryPort(piece, id));
-    if (port->strides != RowMajorStrides(port->type.dims)) {
-      return Decline("needs %v row-major", port->type);
-    }
-    dims.resize(4, 1);
-    norm.Set(attribute,
-             graph.Port(id, dims, RowMajorStrides(dims), RowMajorOrder(4)));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(set(kNormOpX, node.operands[0], {rows, columns}));
-  RETURN_IF_ERROR(set(kNormOpScale, node.operands[1], {1, columns}));
-  RETURN_IF_ERROR(set(kNormOpY, node.results[0], {rows, columns}));
-  if (op.centered) {
-    RETURN_IF_ERROR(set(kNormOpBias, node.operands[2], {1, columns}));
-    if (training) RETURN_IF_ERROR(set(kNormOpMean, node.results[1], {rows}));
-  }
-  if (training)
-    RETURN_IF_ERROR(set(kNormOpInvStd, node.results.back(), {rows}));
-  ASSIGN_OR_RETURN(const TensorDesc epsilon,
-                   graph.Parameter(node.operands.back()));
-  graph.Add(
-      norm.Set(kNormOpEpsilon, epsilon)
-          .Set(kNormOpMode, op.centered ? CUDNN_LAYER_NORM : CUDNN_RMS_NORM)
-          .Set(kNormOpPhase,
-               training ? CUDNN_NORM_FWD_TRAINING : CUDNN_NORM_FWD_INFERENCE));
-  return absl::OkStatus();
 }
 
 absl::Status CheckPorts(const Piece& piece) {
@@ -97,59 +70,128 @@ absl::Status CheckPorts(const Piece& piece) {
     return Decline("needs 16-byte alignment");
   }
   for (const Port& port : piece.graph.ports()) {
-    if (port.bytes() / ByteWidth(port.type.dtype) > INT32_MAX) {
+    const DType dtype = port.type.dtype;
+    if (port.bytes() * 8 / BitWidth(dtype) > INT32_MAX) {
       return Decline("takes tensors below 2^31 elements");
+    }
+    const bool lone_conv =
+        piece.Work().size() == 1 && piece.Head().op.As<ConvOp>();
+    if (dtype == kBool || dtype == kU8 || dtype == kI64 ||
+        (dtype == kF64 && !lone_conv)) {
+      return Decline("has no %v %s", dtype, piece.Head().op.name());
     }
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<const Port*> MemoryPort(const Piece& piece, ValueId id) {
-  const int operand = piece.OperandOf(id);
-  if (operand == kNone || piece.port(operand).role == Role::kScalar) {
-    return Decline("needs every tensor in memory, unused results too");
-  }
-  return &piece.port(operand);
+template <typename... Ops>
+absl::Status LowerAmong(const Node& node, Tensors& t) {
+  absl::Status status = Decline("does not take %s", node.op.name());
+  const auto lower = [&](const auto* op) {
+    if (op != nullptr) status = Lower(*op, node, t);
+  };
+  (lower(node.op.As<Ops>()), ...);
+  return status;
 }
 
-absl::StatusOr<TensorDesc> DensePort(OperationGraph& graph, ValueId id,
-                                     const Dims& order) {
-  ASSIGN_OR_RETURN(const Port* const port, MemoryPort(graph.piece(), id));
-  Dims dims = port->type.dims;
-  dims.insert(dims.begin(), order.size() - dims.size(), 1);
-  const Dims strides = DenseStrides(dims, order);
-  if (strides != BroadcastStrides(port->type.dims, port->strides,
-                                  static_cast<int>(dims.size()))) {
-    return Decline("needs %v dense and channels-last", port->type);
+}  // namespace
+
+absl::Status Lower(const PointwiseOp&, const Node& node, Tensors& t) {
+  ASSIGN_OR_RETURN(const auto mode, ModeOf(node.op, kPointwiseModes));
+  std::vector<ValueId> operands = node.operands;
+  if (node.op.name() == "select") operands = {operands[1], operands[0]};
+  if (!IsFloat(t.type(operands[0]).dtype)) return Decline("fuses only floats");
+  const Dims whole = t.Framed(t.type(node.results[0]).dims);
+  // What is computed here, or else is not broadcast, must come first.
+  const auto rank = [&](ValueId id) {
+    return std::pair(t.IsInner(id), t.type(id).elements());
+  };
+  if ((node.op.name() == "add" || node.op.name() == "mul") &&
+      rank(operands[0]) < rank(operands[1])) {
+    std::swap(operands[0], operands[1]);
   }
-  return graph.Port(id, dims, strides, order);
+  std::vector<TensorDesc> in;
+  for (const ValueId id : operands) {
+    const Dims dims = t.Framed(t.type(id).dims);
+    if (dims != whole && Product(dims) != dims[t.channel_axis()]) {
+      return Decline("broadcasts only a scalar, or a value per channel");
+    }
+    in.push_back(t.In(id));
+  }
+  if (mode == CUDNN_POINTWISE_CMP_GT &&
+      t.type(t.SinkOf(node.results[0])).dtype != kB1) {
+    return Decline("writes a mask only as b1");
+  }
+  t.graph().Pointwise(mode, in, t.Out(node.results[0]));
+  return absl::OkStatus();
+}
+
+absl::Status Lower(const ReduceOp& op, const Node& node, Tensors& t) {
+  ASSIGN_OR_RETURN(const auto mode, ModeOf(node.op, kReduceModes));
+  const TensorType& x = t.type(node.operands[0]);
+  Dims kept = x.dims;
+  for (const int64_t axis : op.axes) kept[axis] = 1;
+  kept = t.Framed(kept);
+  const int64_t channels = t.Framed(x.dims)[t.channel_axis()];
+  const bool alone = t.graph().piece().Head().results == node.results;
+  if (x.rank() < 2 ||
+      (Product(kept) != 1 && (!alone || kept != t.PerChannel(channels))) ||
+      Product(kept) == x.elements() ||
+      t.type(t.SinkOf(node.results[0])).dtype != kF32) {
+    return Decline("reduces to one f32, or alone to one per channel");
+  }
+  const TensorDesc in = t.In(node.operands[0]);
+  t.graph().Reduce(mode, in, t.Out(node.results[0], kept));
+  return absl::OkStatus();
+}
+
+absl::Status Lower(const PoolOp& op, const Node& node, Tensors& t) {
+  if (!op.average)
+    return Decline("its max pooling drops NaN, even when asked to keep it");
+  ASSIGN_OR_RETURN(const ResampleDesc settings, SettingsOf(op));
+  t.graph().Add(ResampleOpDesc()
+                    .Set(kResampleOpSettings, settings)
+                    .Set(kResampleOpX, t.In(node.operands[0]))
+                    .Set(kResampleOpY, t.Out(node.results[0])));
+  return absl::OkStatus();
+}
+
+absl::Status Lower(const PoolBackwardOp& op, const Node& node, Tensors& t) {
+  ASSIGN_OR_RETURN(const ResampleDesc settings, SettingsOf(op));
+  const ResampleGradOpDesc operation;
+  if (!op.average) {
+    if (t.type(node.operands[1]).dtype != kI8)
+      return Decline("needs i8 indices");
+    operation.Set(kResampleGradOpIndices, t.In(node.operands[1]));
+  }
+  t.graph().Add(operation.Set(kResampleGradOpSettings, settings)
+                    .Set(kResampleGradOpDy, t.In(node.operands[0]))
+                    .Set(kResampleGradOpDx, t.Out(node.results[0])));
+  return absl::OkStatus();
 }
 
 absl::Status Lower(OperationGraph& graph) {
   const Piece& piece = graph.piece();
-  const std::optional<Chain> chain = Chain::Of(piece);
-  const Node& head = *piece.Work()[0];
-  const Op& op = head.op;
-  if (!chain || (op.kind() != OpKind::kAnchor && !op.As<RowNormOp>())) {
-    return Decline(
-        "takes convolutions, products, attention, norms and pooling");
-  }
+  ASSIGN_OR_RETURN(const std::vector<Node> nodes, NodesToLower(piece));
   RETURN_IF_ERROR(CheckPorts(piece));
-  if (op.As<ConvOp>()) return LowerConv(*chain, graph);
-  if (piece.graph.type(head.results[0]).dtype == kF64) {
-    return Decline("has no f64 %s", op.name());
+  if (piece.Head().op.As<AttentionOp>()) {
+    RETURN_IF_ERROR(LowerAttention(piece.Head(), graph));
+    return graph.status();
   }
-  if (op.As<MatmulOp>()) return LowerMatmul(*chain, graph);
-  if (!chain->links.empty())
-    return Decline("fuses nothing after %s", op.name());
-  if (op.As<AttentionOp>()) return LowerAttention(head, graph);
-  if (const auto* pool = op.As<PoolOp>()) return LowerPool(head, *pool, graph);
-  if (const auto* norm = op.As<RowNormOp>()) {
-    return LowerRowNorm(head, *norm, graph);
+  Tensors t(graph);
+  for (const Node& node : nodes) {
+    if (node.op.As<ConvertOp>()) {
+      t.Convert(node);
+    } else if (!node.op.As<GatherOp>()) {  // That is part of a grouped product.
+      graph.Fail(
+          LowerAmong<PointwiseOp, ReduceOp, PoolOp, PoolBackwardOp, ConvOp,
+                     MatmulOp, GroupedMatmulOp, BlockDequantizeOp, NormOp,
+                     NormBackwardOp, BatchNormApplyOp, GenstatsOp, BnFinalizeOp,
+                     DbnWeightOp>(node, t));
+    }
+    RETURN_IF_ERROR(graph.status());
   }
-  return Decline("does not take %s", op.name());
+  return absl::OkStatus();
 }
 
 }  // namespace sednn::gpu::cudnn

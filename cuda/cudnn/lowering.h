@@ -1,26 +1,35 @@
-// Pieces as cuDNN graphs. cuDNN accepts some graphs that it then gets wrong,
-// and crashes on others, so these emit only forms that the conformance suite
-// runs on a GPU, and decline the rest.
 #pragma once
 
-#include "absl/status/status.h"
-#include "cuda/cudnn/operation_graph.h"
+#include "cuda/cudnn/tensors.h"
+#include "dnn/ops/ops.h"
 
 namespace sednn::gpu::cudnn {
 
-// Fills `graph` from its piece.
+// Fills `graph` from its piece, if that has one of the forms of forms.h.
 absl::Status Lower(OperationGraph& graph);
 
-// By family, for `Lower` to choose from.
-absl::Status LowerConv(const Chain& chain, OperationGraph& graph);
-absl::Status LowerMatmul(const Chain& chain, OperationGraph& graph);
+// Each adds the operations of one node, or declines.
+
+absl::Status Lower(const PointwiseOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const ReduceOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const PoolOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const PoolBackwardOp& op, const Node& node, Tensors& t);
+
+// lower_products.cc
+absl::Status Lower(const ConvOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const MatmulOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const GroupedMatmulOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const BlockDequantizeOp& op, const Node& node, Tensors& t);
+
+// lower_norms.cc
+absl::Status Lower(const NormOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const NormBackwardOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const BatchNormApplyOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const GenstatsOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const BnFinalizeOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const DbnWeightOp& op, const Node& node, Tensors& t);
+
+// lower_attention.cc
 absl::Status LowerAttention(const Node& node, OperationGraph& graph);
-
-// The port of a value, or a decline if the value is no port in device memory.
-absl::StatusOr<const Port*> MemoryPort(const Piece& piece, ValueId id);
-
-// A port that is dense in `order`, with leading axes of size 1 added to match.
-absl::StatusOr<TensorDesc> DensePort(OperationGraph& graph, ValueId id,
-                                     const Dims& order);
 
 }  // namespace sednn::gpu::cudnn

@@ -1,19 +1,27 @@
 #include "cuda/cudnn/operation_graph.h"
 
+#include <bit>
 #include <ranges>
 
 #include "dnn/compiler/engine.h"
+#include "dnn/compiler/program.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/constant.h"
 #include "support/hash.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::gpu::cudnn {
 
 cudnnDataType_t ToCudnnType(DType dtype) {
-  if (dtype == kF64) return CUDNN_DATA_DOUBLE;
-  if (dtype == kF32) return CUDNN_DATA_FLOAT;
-  return dtype == kF16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+  // In the order of DType. cuDNN's boolean is a bit.
+  constexpr cudnnDataType_t kTypes[] = {
+      CUDNN_DATA_DOUBLE,   CUDNN_DATA_FLOAT,    CUDNN_DATA_HALF,
+      CUDNN_DATA_BFLOAT16, CUDNN_DATA_INT64,    CUDNN_DATA_INT32,
+      CUDNN_DATA_INT8,     CUDNN_DATA_UINT8,    CUDNN_DATA_UINT8,
+      CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FP8_E5M2, CUDNN_DATA_FP8_E8M0,
+      CUDNN_DATA_FP4_E2M1, CUDNN_DATA_INT4,     CUDNN_DATA_BOOLEAN};
+  return kTypes[static_cast<int>(dtype)];
 }
 
 TensorDesc OperationGraph::Tensor(cudnnDataType_t type, const Dims& dims,
@@ -38,7 +46,7 @@ TensorDesc OperationGraph::Tensor(cudnnDataType_t type, const Dims& dims,
 
 TensorDesc OperationGraph::Port(ValueId id, const Dims& dims, Dims strides,
                                 const Dims& order) {
-  bindings_.push_back({last_uid_ + 1, piece_.OperandOf(id)});
+  bindings_.push_back({last_uid_ + 1, Binding::kOperand, piece_.OperandOf(id)});
   return Tensor(ToCudnnType(piece_.graph.type(id).dtype), dims,
                 std::move(strides), order, Place::kDevice);
 }
@@ -48,23 +56,37 @@ TensorDesc OperationGraph::Virtual(cudnnDataType_t type, const Dims& dims,
   return Tensor(type, dims, DenseStrides(dims, order), order, Place::kVirtual);
 }
 
-TensorDesc OperationGraph::Literal(float value) {
-  bindings_.push_back({last_uid_ + 1, kNone, value});
-  return Tensor(CUDNN_DATA_FLOAT, Dims(4, 1), Dims(4), RowMajorOrder(4),
+TensorDesc OperationGraph::Scratch(DType dtype, const Dims& dims,
+                                   const Dims& order) {
+  bindings_.push_back({last_uid_ + 1, Binding::kScratch, scratch_size_});
+  scratch_size_ += RoundUp(BytesOf(dtype, Product(dims)), kWorkspaceAlignment);
+  return Tensor(ToCudnnType(dtype), dims, DenseStrides(dims, order), order,
+                Place::kDevice);
+}
+
+TensorDesc OperationGraph::Literal(float value, int rank) {
+  bindings_.push_back(
+      {last_uid_ + 1, Binding::kLiteral, std::bit_cast<uint32_t>(value)});
+  return Tensor(CUDNN_DATA_FLOAT, Dims(rank, 1), Dims(rank),
+                RowMajorOrder(rank), Place::kHost);
+}
+
+TensorDesc OperationGraph::Count(int64_t value) {
+  bindings_.push_back({last_uid_ + 1, Binding::kLiteral, value});
+  return Tensor(CUDNN_DATA_INT64, Dims(4, 1), Dims(4), RowMajorOrder(4),
                 Place::kHost);
 }
 
-absl::StatusOr<TensorDesc> OperationGraph::Parameter(ValueId id) {
-  if (const auto constant = ConstantValue(piece_.graph, id)) {
-    return Literal(static_cast<float>(*constant));
-  }
+TensorDesc OperationGraph::Parameter(ValueId id, int rank) {
+  const std::optional<double> constant = ConstantValue(piece_.graph, id);
+  TensorDesc tensor = Literal(static_cast<float>(constant.value_or(0)), rank);
+  if (constant) return tensor;
   const int operand = piece_.OperandOf(id);
-  if (piece_.port(operand).role != Role::kScalar ||
+  if (operand == kNone || piece_.port(operand).role != Role::kScalar ||
       piece_.port(operand).type.dtype != kF32) {
-    return Decline("needs its parameter as a number or an f32 scalar");
+    Fail(Decline("needs its parameter as a number or an f32 scalar"));
   }
-  TensorDesc tensor = Literal(0);
-  bindings_.back().operand = operand;
+  bindings_.back() = {last_uid_, Binding::kOperand, operand};
   return tensor;
 }
 
@@ -81,7 +103,14 @@ TensorDesc OperationGraph::Pointwise(cudnnPointwiseMode_t mode,
   }
   if (axis) settings.Set(kPointwiseAxis, *axis);
   const PointwiseOpDesc operation;
-  operation.Set(kPointwiseOpSettings, settings).Set(kPointwiseOpX, in[0]);
+  operation.Set(kPointwiseOpSettings, settings);
+  if (mode == CUDNN_POINTWISE_RELU_BWD) {
+    Add(operation.Set(kPointwiseOpDy, in[0])
+            .Set(kPointwiseOpX, in[1])
+            .Set(kPointwiseOpDx, y));
+    return y;
+  }
+  operation.Set(kPointwiseOpX, in[0]);
   if (in.size() > 1) operation.Set(kPointwiseOpB, in[1]);
   if (in.size() > 2) operation.Set(kPointwiseOpT, in[2]);
   Add(operation.Set(kPointwiseOpY, y));
@@ -100,10 +129,10 @@ TensorDesc OperationGraph::Reduce(cudnnReduceTensorOp_t mode,
 }
 
 TensorDesc OperationGraph::Matmul(const TensorDesc& a, const TensorDesc& b,
-                                  const TensorDesc& c) {
+                                  const TensorDesc& c,
+                                  cudnnDataType_t compute) {
   Add(MatmulOpDesc()
-          .Set(kMatmulOpSettings,
-               MatmulDesc().Set(kMatmulType, CUDNN_DATA_FLOAT))
+          .Set(kMatmulOpSettings, MatmulDesc().Set(kMatmulType, compute))
           .Set(kMatmulOpA, a)
           .Set(kMatmulOpB, b)
           .Set(kMatmulOpC, c));
@@ -111,6 +140,7 @@ TensorDesc OperationGraph::Matmul(const TensorDesc& a, const TensorDesc& b,
 }
 
 absl::StatusOr<GraphDesc> OperationGraph::Finish(cudnnHandle_t handle) const {
+  RETURN_IF_ERROR(status_);
   GraphDesc graph;
   graph.SetAll(kGraphOps, operations_);
   if (handle != nullptr) graph.Set(kGraphHandle, handle);

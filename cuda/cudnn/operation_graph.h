@@ -12,9 +12,13 @@ namespace sednn::gpu::cudnn {
 
 // Where the tensor of a uid is found at launch.
 struct Binding {
+  enum Source : uint8_t { kOperand, kLiteral, kScratch };
+
   int64_t uid;
-  int operand;    // Among the step's operands, or kNone for `literal`.
-  float literal;  // Passed by value.
+  Source source;
+  // A position among the step's operands, a number's bits, or an offset in the
+  // workspace.
+  int64_t value;
 };
 
 // A piece in cuDNN's terms. Each operation returns its last argument, which is
@@ -30,9 +34,13 @@ class OperationGraph {
   TensorDesc Port(ValueId id, const Dims& dims, Dims strides,
                   const Dims& order);
   TensorDesc Virtual(cudnnDataType_t type, const Dims& dims, const Dims& order);
-  TensorDesc Literal(float value);
-  // A constant or an f32 scalar of the piece; anything else is declined.
-  absl::StatusOr<TensorDesc> Parameter(ValueId id);
+  // In the step's workspace, for a result that cuDNN must write and nothing
+  // reads.
+  TensorDesc Scratch(DType dtype, const Dims& dims, const Dims& order);
+  TensorDesc Literal(float value, int rank = 4);
+  TensorDesc Count(int64_t value);
+  // A constant or an f32 scalar of the piece.
+  TensorDesc Parameter(ValueId id, int rank = 4);
 
   TensorDesc Pointwise(cudnnPointwiseMode_t mode,
                        const std::vector<TensorDesc>& in, const TensorDesc& y,
@@ -40,13 +48,20 @@ class OperationGraph {
   TensorDesc Reduce(cudnnReduceTensorOp_t mode, const TensorDesc& x,
                     const TensorDesc& y);
   TensorDesc Matmul(const TensorDesc& a, const TensorDesc& b,
-                    const TensorDesc& c);
+                    const TensorDesc& c,
+                    cudnnDataType_t compute = CUDNN_DATA_FLOAT);
   void Add(const AnyDescriptor& operation) { operations_.push_back(operation); }
+
+  // Keeps the first error for `status` and `Finish`.
+  void Fail(const absl::Status& error) { status_.Update(error); }
+  const absl::Status& status() const { return status_; }
 
   // `handle` is null for a described device.
   absl::StatusOr<GraphDesc> Finish(cudnnHandle_t handle) const;
 
   const std::vector<Binding>& bindings() const { return bindings_; }
+  // At the start of the workspace.
+  int64_t scratch_size() const { return scratch_size_; }
   // Differs between two lowerings of one piece if their tensors do.
   std::string Fingerprint() const;
 
@@ -57,13 +72,14 @@ class OperationGraph {
                     const Dims& order, Place place);
 
   const Piece& piece_;
+  absl::Status status_;
   int64_t last_uid_ = 0;
+  int64_t scratch_size_ = 0;
   std::vector<AnyDescriptor> operations_;
   std::vector<Binding> bindings_;
   std::string trace_;
 };
 
-// For a float type.
 cudnnDataType_t ToCudnnType(DType dtype);
 
 }  // namespace sednn::gpu::cudnn

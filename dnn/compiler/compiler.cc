@@ -8,7 +8,6 @@
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/compiler/tuner.h"
-#include "dnn/compiler/widen_channels.h"
 #include "dnn/graph/rewriter.h"
 #include "support/status.h"
 
@@ -18,6 +17,7 @@ namespace {
 struct Matched {
   Layout layout;
   Matches matches;
+  std::set<std::string> notes;
 };
 
 absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
@@ -32,40 +32,70 @@ absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
     }
   }
   const std::optional<Plan>& plan = options.plan;
-  if (plan && ((options.deterministic && !plan->deterministic) ||
+  if (plan && ((options.strict && plan->fallback) ||
+               (options.deterministic && !plan->deterministic) ||
                (!options.allow_tf32 && plan->tf32))) {
     return Invalid("the options bar plan %s", plan->ToString());
   }
   return absl::OkStatus();
 }
 
+// Replaces the composites among `stuck` by their decompositions, and notes why.
+absl::StatusOr<Graph> DecomposeStuck(const Layout& layout,
+                                     const std::vector<Match>& stuck,
+                                     std::set<std::string>& notes) {
+  std::set<NodeId> composites;
+  for (const Match& match : stuck) {
+    const Op& op = layout.graph.nodes()[match.region.back()].op;
+    if (!op.is_composite()) return NothingRuns(layout, match);
+    composites.insert(match.region.back());
+    notes.insert(absl::StrCat(op.name(), " runs as its decomposition",
+                              Reasons(*match.offer)));
+  }
+  return Decompose(layout.graph,
+                   [&](NodeId id) { return composites.contains(id); });
+}
+
 // A composite that no engine takes is decomposed, and matching starts over.
 absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
-                                       const CompileOptions& options) {
-  RETURN_IF_ERROR(CheckOptions(target, options));
-  if (target.wants_wide_channels) {
-    ASSIGN_OR_RETURN(graph, Simplify(graph));  // Batch norms fold first.
-    ASSIGN_OR_RETURN(graph, WidenChannels(graph));
-  }
+                                       const CompileOptions& options,
+                                       std::set<std::string> notes = {}) {
+  Matched matched = {.notes = std::move(notes)};
   while (true) {
-    Matched matched;
-    Layout& layout = matched.layout;
     ASSIGN_OR_RETURN(graph, Simplify(graph));
-    ASSIGN_OR_RETURN(layout, AssignLayouts(graph, options.alignment));
-    ASSIGN_OR_RETURN(matched.matches, MatchEngines(target, layout, options));
+    ASSIGN_OR_RETURN(matched.layout, AssignLayouts(graph, options.alignment));
+    ASSIGN_OR_RETURN(matched.matches,
+                     MatchEngines(target, matched.layout, options));
     if (matched.matches.unclaimed.empty()) return matched;
-
-    std::set<NodeId> composites;
-    for (const Match& match : matched.matches.unclaimed) {
-      if (!layout.graph.nodes()[match.region[0]].op.is_composite()) {
-        return NothingRuns(layout, match);
-      }
-      composites.insert(match.region[0]);
-    }
-    ASSIGN_OR_RETURN(graph, Decompose(layout.graph, [&](NodeId id) {
-                       return composites.contains(id);
-                     }));
+    ASSIGN_OR_RETURN(graph,
+                     DecomposeStuck(matched.layout, matched.matches.unclaimed,
+                                    matched.notes));
   }
+}
+
+absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
+                                        const CompileOptions& options) {
+  RETURN_IF_ERROR(CheckOptions(target, options));
+  if (!target.rewrites.empty()) {
+    ASSIGN_OR_RETURN(graph, Simplify(graph));
+  }
+  for (const auto rewrite : target.rewrites) {
+    ASSIGN_OR_RETURN(graph, rewrite(graph));
+  }
+  return MatchEveryNode(target, std::move(graph), options);
+}
+
+// The composites whose own plans have all failed to build or proved wrong.
+std::vector<Match> FailedComposites(const Matched& matched) {
+  std::vector<Match> failed;
+  for (const std::vector<Match>& rooted : matched.matches.by_root) {
+    if (!rooted.empty() && rooted.back().offer->candidates.empty() &&
+        matched.layout.graph.nodes()[rooted.back().region.back()]
+            .op.is_composite()) {
+      failed.push_back(rooted.back());
+    }
+  }
+  return failed;
 }
 
 // The costliest piece of the cover that estimates choose. An anchor, or else a
@@ -74,11 +104,8 @@ absl::StatusOr<const Match*> MainMatch(const Matched& matched) {
   ASSIGN_OR_RETURN(const auto cover, Cover(matched.layout, matched.matches));
   if (cover.empty()) return nullptr;
   return std::ranges::max(cover, {}, [&](const Match* match) {
-    OpKind heaviest = OpKind::kPointwise;
-    for (const Node* node : match->offer->piece.Work()) {
-      heaviest = std::max(heaviest, node->op.kind());
-    }
-    return std::tuple(match->offer->runs_repeatedly, heaviest,
+    return std::tuple(match->offer->runs_repeatedly,
+                      match->offer->piece.Head().op.kind(),
                       match->offer->roofline);
   });
 }
@@ -122,18 +149,27 @@ absl::StatusOr<std::vector<const Match*>> BuildCover(const Matched& matched,
 
 absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
                                    const CompileOptions& options) {
-  ASSIGN_OR_RETURN(const Matched matched,
-                   MatchEveryNode(target, graph, options));
+  ASSIGN_OR_RETURN(Matched matched, RewriteAndMatch(target, graph, options));
   CompileOptions tuner_options = options;
   // Cached timings could change the cover, and so what a plan refers to.
   if (options.plan) tuner_options.cache_directory = "";
   Tuner tuner(target, tuner_options);
-  RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
-                               : RankAll(matched.matches, tuner));
-  ASSIGN_OR_RETURN(const auto cover, BuildCover(matched, tuner));
-
+  absl::StatusOr<std::vector<const Match*>> cover;
+  while (true) {
+    RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
+                                 : RankAll(matched.matches, tuner));
+    cover = BuildCover(matched, tuner);
+    const std::vector<Match> failed = FailedComposites(matched);
+    if (!IsDecline(cover.status()) || failed.empty()) break;
+    ASSIGN_OR_RETURN(const Graph simpler,
+                     DecomposeStuck(matched.layout, failed, matched.notes));
+    ASSIGN_OR_RETURN(matched,
+                     MatchEveryNode(target, simpler, options, matched.notes));
+  }
+  RETURN_IF_ERROR(cover.status());
   Program program = StartProgram(target, graph, options.alignment);
-  Schedule(matched.layout, matched.matches, cover, program);
+  Schedule(matched.layout, matched.matches, *cover, program);
+  program.notes.assign(matched.notes.begin(), matched.notes.end());
   program.candidates_timed = tuner.candidates_timed();
   program.cache_hits = tuner.cache_hits();
   return Executable(std::make_shared<Program>(std::move(program)));
@@ -143,7 +179,7 @@ absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,
                                             const Graph& graph,
                                             const CompileOptions& options) {
   ASSIGN_OR_RETURN(const Matched matched,
-                   MatchEveryNode(target, graph, options));
+                   RewriteAndMatch(target, graph, options));
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
   std::vector<Plan> plans;
   if (main == nullptr) return plans;

@@ -62,15 +62,19 @@ std::string NameOf(const Layout& layout, const Region& region) {
   return value->name;
 }
 
+std::string Reasons(const Offer& offer) {
+  std::string text;
+  for (const auto& [engine, reason] : offer.declined) {
+    absl::StrAppend(&text, "; ", engine, ": ", reason);
+  }
+  return text;
+}
+
 absl::Status NothingRuns(const Layout& layout, const Match& match) {
-  std::string message =
+  return absl::UnimplementedError(
       absl::StrCat(Describe(layout.graph.nodes()[match.region.back()].op.name(),
                             NameOf(layout, match.region)),
-                   ": no allowed engine runs it");
-  for (const auto& [engine, reason] : match.offer->declined) {
-    absl::StrAppend(&message, "; ", engine, ": ", reason);
-  }
-  return absl::UnimplementedError(message);
+                   ": no allowed engine runs it", Reasons(*match.offer)));
 }
 
 absl::StatusOr<std::vector<const Match*>> Cover(const Layout& layout,
@@ -91,6 +95,7 @@ absl::StatusOr<std::vector<const Match*>> Cover(const Layout& layout,
         if (match.offer->candidates.empty()) continue;
         Region both;
         std::ranges::merge(taken, match.region, std::back_inserter(both));
+        if (std::ranges::adjacent_find(both) != both.end()) continue;
         both.pop_back();
         choices.push_back({&match, path.choice});
         Keep(next, std::move(both),

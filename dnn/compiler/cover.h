@@ -12,6 +12,9 @@ namespace sednn {
 absl::StatusOr<std::vector<const Match*>> Cover(const Layout& layout,
                                                 const Matches& matches);
 
+// As "; engine: reason" for each engine that declined.
+std::string Reasons(const Offer& offer);
+
 // The error for a match that every engine has declined.
 absl::Status NothingRuns(const Layout& layout, const Match& match);
 

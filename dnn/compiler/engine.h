@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "dnn/compiler/options.h"
+#include "dnn/compiler/pattern.h"
 #include "dnn/compiler/piece.h"
 #include "dnn/compiler/plan.h"
 #include "stream_executor/stream_executor.h"
@@ -39,6 +40,10 @@ class Engine {
   virtual ~Engine() = default;
 
   virtual std::string_view name() const = 0;
+
+  // What it would like to be asked about, besides single ops, loops, and
+  // anchors with their epilogues.
+  virtual absl::Span<const Pattern> patterns() const { return {}; }
 
   // Cheap. Gives plans, best guess first, or declines. The caller drops plans
   // whose notes `options` bar.
@@ -82,7 +87,8 @@ struct Target {
   std::vector<std::unique_ptr<const Engine>> engines;
   // The engine whose results a timed plan must match, if any.
   const Engine* checker = nullptr;
-  bool wants_wide_channels = false;  // See widen_channels.h.
+  // Applied in order to the simplified graph; see rewrites.h.
+  std::vector<absl::StatusOr<Graph> (*)(const Graph&)> rewrites;
   std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();
 };
 

@@ -97,6 +97,16 @@ int64_t Executable::workspace_size() const { return program_->workspace_size; }
 int Executable::candidates_timed() const { return program_->candidates_timed; }
 int Executable::cache_hits() const { return program_->cache_hits; }
 
+const std::vector<std::string>& Executable::notes() const {
+  return program_->notes;
+}
+
+std::string Executable::Explain() const {
+  std::string text = FormatPieces(pieces(), /*reasons=*/true);
+  for (const std::string& note : notes()) absl::StrAppend(&text, note, "\n");
+  return text;
+}
+
 bool Executable::uses_tf32() const {
   return std::ranges::any_of(program_->instructions, [](const Instruction& i) {
     return i.built->plan.tf32;
@@ -219,7 +229,8 @@ std::vector<PieceReport> Executable::pieces() const {
         {instruction.name, built.piece.OpNames(), built.plan,
          instruction.at_bind, built.checked, built.measured,
          built.piece.RooflineMicroseconds(program_->device, built.plan.tf32),
-         instruction.reads, instruction.declined});
+         built.step->workspace_size(), instruction.reads,
+         instruction.declined});
   }
   return reports;
 }

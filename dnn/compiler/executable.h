@@ -65,8 +65,10 @@ class Executable {
       Stream& stream, Operands operands, DeviceAddressBase workspace) const;
 
   std::vector<PieceReport> pieces() const;
+  // The ops that no engine takes whole, with the reasons.
+  const std::vector<std::string>& notes() const;
   // Who runs each piece; who declined, and why.
-  std::string Explain() const { return FormatPieces(pieces(), true); }
+  std::string Explain() const;
   bool uses_tf32() const;
   // Of the compilation that made this; 0 after loading.
   int candidates_timed() const;

@@ -5,7 +5,7 @@
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/matmul.h"
-#include "dnn/ops/window.h"
+#include "dnn/ops/ops.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -72,10 +72,12 @@ absl::StatusOr<GemmView> ViewConv(const Piece& piece, const Chain& chain,
   const Dims& x = piece.graph.type(chain.head->operands[0]).dims;
   const Dims& w = piece.graph.type(chain.head->operands[1]).dims;
   const Dims zeros(op.padding.size());
-  if (Product(Spatial(w)) != 1 || op.stride != Dims(zeros.size(), 1) ||
-      op.padding != zeros || op.padding_after != zeros || op.groups != 1) {
+  if (op.pass != ConvOp::kForward || Product(Spatial(w)) != 1 ||
+      op.stride != Dims(zeros.size(), 1) || op.padding != zeros ||
+      op.padding_after != zeros || op.groups != 1) {
     return Decline(
-        "takes only convolutions that are products: 1x1, stride 1, no padding");
+        "takes only convolutions that are products: forward, 1x1, stride 1, no "
+        "padding");
   }
   const Dims order = ChannelsLastOrder(static_cast<int>(x.size()));
   GemmView view = {.m = Product(x) / x[1], .n = w[0], .k = w[1]};

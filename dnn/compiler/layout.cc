@@ -43,10 +43,11 @@ std::vector<NodeId> ExecutionOrder(const Graph& graph) {
   return order;
 }
 
-// Whether `writer` may put its result where `target` lies: every other reader
-// comes first, and `writer` reads only the element that it writes.
+// Whether `result` may be put where `target` lies: every other reader comes
+// first, and its own node reads only the elements that it writes.
 bool CanOverwrite(const Graph& graph, const std::vector<int>& position,
-                  NodeId writer, ValueId target) {
+                  ValueId result, ValueId target) {
+  const NodeId writer = graph.value(result).producer;
   if (graph.nodes()[writer].op.kind() == OpKind::kView) return false;
   std::vector<ValueId> names = {target};  // The target and its views.
   for (size_t i = 0; i < names.size(); ++i) {
@@ -56,7 +57,7 @@ bool CanOverwrite(const Graph& graph, const std::vector<int>& position,
       const Node& node = graph.nodes()[user];
       if (node.op.kind() == OpKind::kView) {
         names.push_back(node.results[0]);
-      } else if (user == writer ? i > 0 || node.op.kind() != OpKind::kPointwise
+      } else if (user == writer ? i > 0 || !WorksInPlace(node, result, target)
                                 : position[user] > position[writer]) {
         return false;
       }
@@ -111,10 +112,9 @@ class Placer {
     ASSIGN_OR_RETURN(layout_.graph, std::move(rewriter_).Finish(outputs));
 
     for (const Port& output : layout_.graph.outputs()) {
-      const NodeId writer = layout_.graph.value(output.value).producer;
-      if (output.aliases != kNone && writer != kNone) {
+      if (output.aliases != kNone && layout_.graph.producer(output.value)) {
         layout_.overwriters[layout_.graph.inputs()[output.aliases].value] =
-            writer;
+            output.value;
       }
     }
     layout_.at_bind = NodesAtBind(layout_);
@@ -142,7 +142,7 @@ class Placer {
       const Node* node = graph_.producer(id);
       if (node == nullptr || fixed[id] ||
           (output.aliases != kNone &&
-           !CanOverwrite(graph_, position, graph_.value(id).producer,
+           !CanOverwrite(graph_, position, id,
                          graph_.inputs()[output.aliases].value))) {
         continue;
       }
@@ -206,12 +206,12 @@ class Placer {
     PlacementOf(rewriter_[node.results[0]]) = place;
   }
 
-  Value PrepareForAnchor(const Op& op, Value x) {
+  Value Prepare(const Op& op, int slot, Value x) {
     const bool ready =
         InDeviceMemory(x) &&
         Alignment(layout_, x.id(), x.dtype()) == kFullAlignment &&
-        Suits(op, x.type(), PlacementOf(x).strides);
-    return ready ? x : Repack(x, RepackedStrides(op, x.dims()));
+        Suits(op, slot, x.type(), PlacementOf(x).strides);
+    return ready ? x : Repack(x, RepackedStrides(op, slot, x.type()));
   }
 
   void Place(const Node& node) {
@@ -221,9 +221,9 @@ class Placer {
     const bool anchor = op.kind() == OpKind::kAnchor;
     std::vector<Value> operands = rewriter_.Operands(node);
     std::vector<Dims> strides;
-    for (size_t i = 0; i < operands.size(); ++i) {
-      if (anchor && op.info().operands[i].role != OperandSpec::kParameter) {
-        operands[i] = PrepareForAnchor(op, operands[i]);
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      if (IsPickyAbout(op, i)) {
+        operands[i] = Prepare(op, op.SlotOf(i), operands[i]);
       }
       strides.push_back(PlacementOf(operands[i]).strides);
     }
@@ -234,12 +234,13 @@ class Placer {
       const auto pin = pins_.find(id);
       if (op.kind() == OpKind::kConstant) {
         PlacementOf(rewriter_[id]).strides = Dims(type.rank());
-      } else if (pin != pins_.end() && Suits(op, type, pin->second.strides) &&
+      } else if (pin != pins_.end() &&
+                 Suits(op, kNone, type, pin->second.strides) &&
                  (!anchor || layout_.port_alignment >= kFullAlignment)) {
         Own(rewriter_[id], pin->second.strides, pin->second.port);
       } else {
         Own(rewriter_[id],
-            ResultStrides(op, type.dims, graph_.types(node.operands), strides));
+            ResultStrides(op, type, graph_.types(node.operands), strides));
       }
     }
   }
@@ -282,6 +283,17 @@ class Placer {
 };
 
 }  // namespace
+
+bool WorksInPlace(const Node& node, ValueId result, ValueId operand) {
+  if (node.op.kind() == OpKind::kPointwise) return true;
+  return std::ranges::count(node.operands, operand) == 1 &&
+         std::ranges::any_of(node.op.info().in_place, [&](const auto& pair) {
+           const auto [from, slot] = pair;
+           return from < std::ssize(node.results) &&
+                  node.results[from] == result &&
+                  node.operands[node.op.PositionOf(slot)] == operand;
+         });
+}
 
 int Layout::AlignmentOf(ValueId id) const {
   return Alignment(*this, id, graph.type(id).dtype);

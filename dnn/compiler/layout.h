@@ -20,13 +20,17 @@ struct Layout {
   // The bases that lie in the caller's memory, each with its place in
   // `ports()`.
   std::map<ValueId, int> ports;
-  // The inputs that are aliased, each with the node that overwrites it. All
-  // other nodes that read such an input come before that one.
-  std::map<ValueId, NodeId> overwriters;
+  // The inputs that are aliased, each with the value that overwrites it. All
+  // other nodes that read such an input come before the one that gives that
+  // value.
+  std::map<ValueId, ValueId> overwriters;
   // By node: whether it runs once, when the weights are bound.
   std::vector<bool> at_bind;
   int port_alignment = 0;
 };
+
+// Whether the node can write `result` over `operand` as it goes.
+bool WorksInPlace(const Node& node, ValueId result, ValueId operand);
 
 // `graph` must be simplified.
 absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment);

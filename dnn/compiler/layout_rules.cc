@@ -24,11 +24,27 @@ bool HasRowsAlong(int axis, const TensorType& type, const Dims& strides) {
   return true;
 }
 
+bool IsProduct(const Op& op) {
+  return op.As<MatmulOp>() != nullptr || op.As<GroupedMatmulOp>() != nullptr;
+}
+
+// Tensor cores read operands of 8 bits only along the depth, and so do grouped
+// products their weights.
+bool NeedsRowsAlongDepth(const Op& op, int slot, const TensorType& type) {
+  return IsProduct(op) && (slot == 0 || slot == 1) &&
+         (ByteWidth(type.dtype) == 1 || op.As<GroupedMatmulOp>() != nullptr);
+}
+
 // BLAS takes row- or column-major matrices, a fixed step apart.
-bool SuitsMatmul(const TensorType& type, const Dims& strides) {
+bool SuitsProduct(const Op& op, int slot, const TensorType& type,
+                  const Dims& strides) {
+  if (type.rank() < 2) return false;
   const Dims batch(type.dims.begin(), type.dims.end() - 2);
-  return (HasRowsAlong(type.rank() - 1, type, strides) ||
-          HasRowsAlong(type.rank() - 2, type, strides)) &&
+  const auto along = [&](int from_end) {
+    return HasRowsAlong(type.rank() - 1 - from_end, type, strides);
+  };
+  return (NeedsRowsAlongDepth(op, slot, type) ? along(slot)
+                                              : along(0) || along(1)) &&
          ReshapeStrides(batch, strides, {Product(batch)}).has_value();
 }
 
@@ -43,30 +59,45 @@ Dims OrderAfterReduction(const ReduceOp& op, Dims order) {
 
 }  // namespace
 
-bool Suits(const Op& op, const TensorType& type, const Dims& strides) {
-  if (strides == RepackedStrides(op, type.dims)) return true;
-  if (op.As<MatmulOp>()) return SuitsMatmul(type, strides);
+bool IsPickyAbout(const Op& op, int position) {
+  if (const auto* dequantize = op.As<BlockDequantizeOp>()) {
+    return dequantize->tiled && position == 1;
+  }
+  return op.kind() == OpKind::kAnchor &&
+         op.spec(position).role != OperandSpec::kParameter;
+}
+
+bool Suits(const Op& op, int slot, const TensorType& type,
+           const Dims& strides) {
+  if (strides == RepackedStrides(op, slot, type)) return true;
+  if (IsProduct(op)) return SuitsProduct(op, slot, type, strides);
   if (op.As<AttentionOp>()) {
     return type.rank() == 4 && HasRowsAlong(3, type, strides);
   }
-  return op.As<ConvOp>() == nullptr;
+  return !op.As<ConvOp>() && (!op.As<BlockDequantizeOp>() || slot == kNone);
 }
 
-Dims RepackedStrides(const Op& op, const Dims& dims) {
-  return op.As<ConvOp>() ? ChannelsLastStrides(dims) : RowMajorStrides(dims);
+Dims RepackedStrides(const Op& op, int slot, const TensorType& type) {
+  if (op.As<ConvOp>()) return ChannelsLastStrides(type.dims);
+  Dims order = RowMajorOrder(type.rank());
+  if (slot == 1 && NeedsRowsAlongDepth(op, slot, type)) {
+    std::swap(order.back(), order.end()[-2]);
+  }
+  return DenseStrides(type.dims, order);
 }
 
-Dims ResultStrides(const Op& op, const Dims& dims, const OperandTypes& operands,
+Dims ResultStrides(const Op& op, const TensorType& result,
+                   const Types& operands,
                    const std::vector<Dims>& operand_strides) {
+  const Dims& dims = result.dims;
   const auto order_of = [&](size_t i) {
     return OrderOf(operands[i].dims, operand_strides[i]);
   };
   if (const auto* reduce = op.As<ReduceOp>()) {
     return DenseStrides(dims, OrderAfterReduction(*reduce, order_of(0)));
   }
-  if (op.As<ConvOp>() || op.As<MatmulOp>() || op.As<GatherOp>()) {
-    return RepackedStrides(op, dims);
-  }
+  if (op.As<ConvOp>() || IsProduct(op) || op.As<GatherOp>())
+    return RepackedStrides(op, kNone, result);
   for (size_t i = 0; i < operands.size(); ++i) {
     const bool whole = op.kind() == OpKind::kPointwise
                            ? operands[i].dims == dims

@@ -17,15 +17,20 @@ struct Placement {
   Dims strides;        // Normalized.
 };
 
-// Whether the engines that run `op` well can address an operand or a result
-// that has these strides.
-bool Suits(const Op& op, const TensorType& type, const Dims& strides);
+// Whether the operand at this position must be in device memory, aligned, and
+// suit the op.
+bool IsPickyAbout(const Op& op, int position);
 
-// Dense strides that suit `op`.
-Dims RepackedStrides(const Op& op, const Dims& dims);
+// Whether the engines that run `op` well can address a tensor that has these
+// strides: the operand in `slot`, or for kNone a result.
+bool Suits(const Op& op, int slot, const TensorType& type, const Dims& strides);
+
+// Dense strides that do.
+Dims RepackedStrides(const Op& op, int slot, const TensorType& type);
 
 // Dense strides for a result. They follow the operands' order where they can.
-Dims ResultStrides(const Op& op, const Dims& dims, const OperandTypes& operands,
+Dims ResultStrides(const Op& op, const TensorType& result,
+                   const Types& operands,
                    const std::vector<Dims>& operand_strides);
 
 // Where the result of a view lies, unless a reshape needs a copy first.

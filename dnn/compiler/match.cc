@@ -1,6 +1,8 @@
 #include "dnn/compiler/match.h"
 
 #include <algorithm>
+#include <functional>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "support/status.h"
@@ -22,8 +24,17 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
   if (plans.empty()) {
     return Decline("all its plans use TF32 or vary between runs");
   }
+  if (options.strict &&
+      std::erase_if(plans, std::mem_fn(&Plan::fallback)) > 0 && plans.empty()) {
+    return Decline("has only a fallback, which strict mode refuses");
+  }
   for (Plan& plan : plans) plan.engine = engine.name();
   return plans;
+}
+
+bool IsAllowed(const Engine& engine, const CompileOptions& options) {
+  return options.engines.empty() ||
+         std::ranges::count(options.engines, engine.name()) > 0;
 }
 
 absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
@@ -32,10 +43,7 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
   offer->roofline =
       offer->piece.RooflineMicroseconds(target.device, options.allow_tf32);
   for (const auto& engine : target.engines) {
-    if (!options.engines.empty() &&
-        std::ranges::count(options.engines, engine->name()) == 0) {
-      continue;
-    }
+    if (!IsAllowed(*engine, options)) continue;
     const auto plans = AllowedPlans(*engine, offer->piece, options);
     if (IsDecline(plans.status())) {
       offer->declined.push_back(
@@ -66,6 +74,7 @@ class Matcher {
   // Walks from the outputs back, and visits only nodes whose results some
   // region that was taken reads.
   absl::StatusOr<Matches> Run() && {
+    FindPatterns();
     for (const Port& output : graph_.outputs()) Need(output.value);
     for (NodeId id = static_cast<int>(needed_.size()) - 1; id >= 0; --id) {
       const Node& node = graph_.nodes()[id];
@@ -80,6 +89,22 @@ class Matcher {
   }
 
  private:
+  void FindPatterns() {
+    for (const auto& engine : target_.engines) {
+      if (!IsAllowed(*engine, options_)) continue;
+      for (const Pattern& pattern : engine->patterns()) {
+        for (NodeId id = 0; id < std::ssize(needed_); ++id) {
+          for (Region& region : pattern.MatchAt(graph_, id)) {
+            if (region.size() > 1 && CanRunAsOne(layout_, region)) {
+              const NodeId root = region.back();
+              fusions_[root].insert(std::move(region));
+            }
+          }
+        }
+      }
+    }
+  }
+
   void Need(ValueId id) {
     const NodeId producer = graph_.value(id).producer;
     if (producer != kNone) needed_[producer] = true;
@@ -116,8 +141,11 @@ class Matcher {
   }
 
   absl::Status MatchRoot(NodeId root) {
-    for (const Region& chain : ChainsEndingAt(layout_, root)) {
-      ASSIGN_OR_RETURN(const Match match, Try(chain));
+    std::set<Region>& fusions = fusions_[root];
+    for (Region& chain : ChainsEndingAt(layout_, root))
+      fusions.insert(std::move(chain));
+    for (const Region& fusion : fusions) {
+      ASSIGN_OR_RETURN(const Match match, Try(fusion));
       if (!RunsWell(*match.offer)) NoteUnfused(match);
     }
     bool fused = false;
@@ -130,7 +158,8 @@ class Matcher {
     const Node& node = graph_.nodes()[root];
     if (fused && !node.op.is_composite()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Match alone, Try({root}));
-    if (matches_.by_root[root].empty()) {
+    if (!fused && alone.offer->candidates.empty() &&
+        (node.op.is_composite() || matches_.by_root[root].empty())) {
       matches_.unclaimed.push_back(alone);
       for (const ValueId id : node.operands) Need(id);
     }
@@ -142,6 +171,7 @@ class Matcher {
   const Graph& graph_;
   const CompileOptions& options_;
   std::vector<bool> needed_;
+  std::map<NodeId, std::set<Region>> fusions_;  // By root.
   Matches matches_;
 };
 

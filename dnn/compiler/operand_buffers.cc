@@ -143,7 +143,7 @@ absl::Status OperandBuffers::Fill(int port, const std::vector<double>& values) {
   const DType dtype = ports_[port].type.dtype;
   const DeviceAddressBase all = address(port);
   const int64_t count =
-      std::min(std::ssize(values), ports_[port].bytes() / ByteWidth(dtype));
+      std::min(std::ssize(values), ports_[port].bytes() * 8 / BitWidth(dtype));
   const Tensor pattern({dtype, {count}}, values);
   RETURN_IF_ERROR(Upload(port, pattern.bytes()));
   for (uint64_t done = pattern.bytes().size(); done < all.size(); done *= 2) {

@@ -28,6 +28,10 @@ struct CompileOptions {
   // Lets f32 products round their operands to 10 bits of mantissa.
   bool allow_tf32 = true;
 
+  // Refuses a graph that needs a fallback: a plain kernel, or a plan that a
+  // vendor keeps for when nothing else works.
+  bool strict = false;
+
   // The most scratch memory that one step may ask for. Negative: no limit.
   int64_t workspace_limit = -1;
 

@@ -4,16 +4,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "dnn/ops/pointwise.h"
 
 namespace sednn {
 namespace {
 
 double PeakFlops(const DeviceDescription& device, DType dtype, bool tf32) {
   const DeviceDescription::Throughput& rates = device.throughput;
-  const int per_cycle = dtype == kF64   ? rates.f64
-                        : dtype != kF32 ? rates.f16
-                        : tf32          ? rates.tf32
-                                        : rates.f32;
+  const int per_cycle = dtype == kF64           ? rates.f64
+                        : ByteWidth(dtype) == 1 ? 2 * rates.f16
+                        : dtype != kF32         ? rates.f16
+                        : tf32                  ? rates.tf32
+                                                : rates.f32;
   return device.clock_rate_ghz * 1e9 * device.core_count * per_cycle;
 }
 
@@ -27,7 +29,7 @@ int64_t BytesRead(const Graph& graph, const Port& port) {
                     : port.type.elements();
   }
   return std::min(
-      {elements * ByteWidth(port.type.dtype), port.type.bytes(), port.bytes()});
+      {BytesOf(port.type.dtype, elements), port.type.bytes(), port.bytes()});
 }
 
 }  // namespace
@@ -42,6 +44,11 @@ std::vector<const Node*> Piece::Work() const {
     if (node.op.kind() != OpKind::kConstant) work.push_back(&node);
   }
   return work;
+}
+
+const Node& Piece::Head() const {
+  return *std::ranges::max(Work(), {},
+                           [](const Node* node) { return node->op.kind(); });
 }
 
 std::vector<std::string> Piece::OpNames() const {
@@ -70,9 +77,10 @@ double Piece::RooflineMicroseconds(const DeviceDescription& device,
   for (const Port& output : graph.outputs()) bytes += output.type.bytes();
   double arithmetic = 0;
   for (const Node& node : graph.nodes()) {
-    const Types results = graph.types(node.results);
-    arithmetic += node.op.Flops(graph.types(node.operands), results) /
-                  PeakFlops(device, results[0].dtype, tf32);
+    const Types operands = graph.types(node.operands);
+    const double flops = node.op.Flops(operands, graph.types(node.results));
+    if (flops > 0)
+      arithmetic += flops / PeakFlops(device, operands[0].dtype, tf32);
   }
   return 1e6 *
          std::max(arithmetic, static_cast<double>(bytes) /
@@ -102,6 +110,8 @@ std::optional<Chain> Chain::Of(const Piece& piece) {
   }
   return chain;
 }
+
+std::string_view Chain::Link::name() const { return PlainName(node->op); }
 
 ValueId Chain::result() const {
   return (links.empty() ? head : links.back().node)->results[0];

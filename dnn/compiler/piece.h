@@ -26,6 +26,8 @@ struct Piece {
 
   // The nodes that are not constants.
   std::vector<const Node*> Work() const;
+  // The first node of the heaviest kind.
+  const Node& Head() const;
   std::vector<std::string> OpNames() const;
 
   // The position of a value among the ports, which is its position among a
@@ -46,7 +48,7 @@ struct Chain {
     ValueId other = kNone;  // The second operand of a binary op.
     bool other_is_first = false;
 
-    std::string_view name() const { return node->op.name(); }
+    std::string_view name() const;
   };
 
   static std::optional<Chain> Of(const Piece& piece);

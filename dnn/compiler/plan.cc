@@ -24,6 +24,7 @@ PlanProto ToProto(const Plan& plan) {
   }
   proto.set_deterministic(plan.deterministic);
   proto.set_tf32(plan.tf32);
+  proto.set_fallback(plan.fallback);
   return proto;
 }
 
@@ -31,7 +32,8 @@ Plan FromProto(const PlanProto& proto) {
   Plan plan{.engine = proto.engine(),
             .id = proto.id(),
             .deterministic = proto.deterministic(),
-            .tf32 = proto.tf32()};
+            .tf32 = proto.tf32(),
+            .fallback = proto.fallback()};
   for (const PlanProto::Knob& knob : proto.knobs()) {
     plan.knobs[knob.key()] = knob.value();
   }

@@ -54,6 +54,7 @@ struct Program {
   int alignment = kFullAlignment;
 
   std::vector<Instruction> instructions;
+  std::vector<std::string> notes;
   int64_t workspace_size = 0;
   int64_t bind_workspace_size = 0;
   int64_t folded_size = 0;

@@ -27,23 +27,30 @@ bool IsUsedOutside(const ValueInfo& value, const Region& region) {
 }
 
 // A region reads when its root runs. That must not be after an aliased input
-// was overwritten; if the root itself does so, each element must be read by the
-// thread that then writes it.
+// was overwritten; if the region itself does so, each element must be read only
+// by the thread that then writes it.
 bool ReadsBeforeOverwrites(const Layout& layout, const Region& region) {
   const Graph& graph = layout.graph;
   const NodeId root = region.back();
   const auto is_elementwise = [&](NodeId id) {
     const Node& node = graph.nodes()[id];
-    return node.op.kind() == OpKind::kPointwise &&
+    return (node.op.kind() == OpKind::kPointwise || node.operands.empty()) &&
            (id == root || !IsUsedOutside(graph.value(node.results[0]), region));
   };
   for (const NodeId id : region) {
-    for (const ValueId operand : graph.nodes()[id].operands) {
-      const auto writer =
+    const Node& node = graph.nodes()[id];
+    for (const ValueId operand : node.operands) {
+      const auto found =
           layout.overwriters.find(layout.placements[operand].base);
-      if (writer == layout.overwriters.end() || writer->second > root) continue;
-      if (writer->second < root || operand != writer->first ||
-          !std::ranges::all_of(region, is_elementwise)) {
+      if (found == layout.overwriters.end()) continue;
+      const auto [target, result] = *found;
+      const ValueInfo& written = graph.value(result);
+      if (written.producer > root) continue;
+      // A node such as a batch norm may update what it alone reads.
+      const bool own = written.producer == id && written.users.empty() &&
+                       node.op.kind() != OpKind::kPointwise;
+      if (!own && (written.producer < root || operand != target ||
+                   !std::ranges::all_of(region, is_elementwise))) {
         return false;
       }
     }
@@ -118,7 +125,10 @@ class LoopGrower {
     const Node& node = graph_.nodes()[id];
     const OpKind kind = node.op.kind();
     const bool in_step = reach.indexings == std::set{kRootIndexing};
-    if (kind == OpKind::kAnchor || kind == OpKind::kConstant ||
+    // Packing is done to make a tensor cheap to keep, so it is not put off.
+    const bool packs =
+        node.op.As<ConvertOp>() && IsPacked(graph_.type(node.results[0]).dtype);
+    if (packs || kind >= OpKind::kUpdate || kind == OpKind::kConstant ||
         layout_.at_bind[id] != layout_.at_bind[root_] ||
         reach.indexings.size() > kMaxEvaluations ||
         (HasRows(node) && (has_rows_ || !in_step)) ||
@@ -182,6 +192,19 @@ class LoopGrower {
 
 }  // namespace
 
+bool CanRunAsOne(const Layout& layout, const Region& region) {
+  const NodeId root = region.back();
+  for (const NodeId id : region) {
+    if (layout.at_bind[id] != layout.at_bind[root]) return false;
+    for (const ValueId result : layout.graph.nodes()[id].results) {
+      for (const NodeId user : layout.graph.value(result).users) {
+        if (user < root && !Contains(region, user)) return false;
+      }
+    }
+  }
+  return ReadsBeforeOverwrites(layout, region);
+}
+
 std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root) {
   std::vector<Region> chains;
   ExtendChain(layout, {root}, chains);
@@ -190,7 +213,7 @@ std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root) {
 
 std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root) {
   std::vector<Region> loops;
-  if (layout.graph.nodes()[root].op.kind() == OpKind::kAnchor) return loops;
+  if (layout.graph.nodes()[root].op.kind() >= OpKind::kUpdate) return loops;
   for (const bool side_outputs : {false, true}) {
     Region loop = LoopGrower(layout, root, side_outputs).Grow();
     if (loop.size() > 1 && (loops.empty() || loops[0] != loop) &&

@@ -1,9 +1,8 @@
 // Finds the sets of nodes that might run as one step.
 //
 // A region's last node is its root, and its step runs at the root's position.
-// Every node leads to the root, and whoever else uses its results comes after
-// the root. So any regions that do not overlap can run in the order of their
-// roots, and choosing one never leaves an earlier node without a way to run.
+// Whoever else uses the results of its nodes comes after the root. So any
+// regions that do not overlap can run in the order of their roots.
 #pragma once
 
 #include <vector>
@@ -16,6 +15,10 @@ namespace sednn {
 
 // Ascending, and without constants.
 using Region = std::vector<NodeId>;
+
+// Whether a set of nodes that was found elsewhere keeps to that, and to
+// aliases.
+bool CanRunAsOne(const Layout& layout, const Region& region);
 
 // Each is an anchor and a path of pointwise ops from it to `root`.
 std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root);

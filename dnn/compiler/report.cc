@@ -64,6 +64,10 @@ std::string FormatPieces(const std::vector<PieceReport>& pieces, bool reasons) {
     if (piece.at_bind) continue;
     text += line(RowOf(piece));
     if (!reasons) continue;
+    if (piece.plan.fallback) {
+      absl::StrAppend(&text, "    a fallback, with ", piece.workspace_size,
+                      " bytes of workspace\n");
+    }
     for (const auto& [engine, reason] : piece.declined) {
       absl::StrAppend(&text, "    not ", engine, ": ", reason, "\n");
     }

@@ -17,6 +17,7 @@ struct PieceReport {
   bool checked = false;                // Against an independent engine.
   std::optional<double> microseconds;  // If it was timed.
   double roofline_microseconds = 0;
+  int64_t workspace_size = 0;  // Of its step alone.
   std::vector<int> reads;  // The positions of the pieces whose results it uses.
   std::vector<Declined> declined;
 };

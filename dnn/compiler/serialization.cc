@@ -119,6 +119,7 @@ std::string Executable::Serialize() const {
   proto.set_workspace_size(program_->workspace_size);
   proto.set_bind_workspace_size(program_->bind_workspace_size);
   proto.set_folded_size(program_->folded_size);
+  proto.mutable_notes()->Assign(program_->notes.begin(), program_->notes.end());
   std::map<const BuiltPiece*, int> kernels;
   for (const Instruction& instruction : program_->instructions) {
     const auto [kernel, fresh] =
@@ -155,6 +156,7 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
   program.workspace_size = proto.workspace_size();
   program.bind_workspace_size = proto.bind_workspace_size();
   program.folded_size = proto.folded_size();
+  program.notes.assign(proto.notes().begin(), proto.notes().end());
 
   std::vector<absl::StatusOr<std::shared_ptr<const BuiltPiece>>> kernels(
       proto.kernels_size());

@@ -22,7 +22,8 @@ const Node* FoldableConv(const Graph& graph, const Node& node,
   const ValueInfo& x = graph.value(node.operands[0]);
   const Node* conv = graph.producer(node.operands[0]);
   const bool foldable =
-      conv != nullptr && conv->op.As<ConvOp>() != nullptr &&
+      conv != nullptr && conv->op.name() == "conv" &&
+      graph.type(conv->operands[1]).dtype == x.type.dtype &&
       x.users.size() == 1 && !x.is_output && fixed[conv->operands[1]] &&
       std::ranges::all_of(node.operands | std::views::drop(1),
                           [&](ValueId id) { return fixed[id]; });
@@ -42,21 +43,47 @@ Value FoldIntoConv(Rewriter& rewriter, const Node& norm, const Node& conv) {
   return Apply(conv.op, {rewriter[conv.operands[0]], filter})[0] + shift;
 }
 
+bool MustDecompose(const Graph& graph, const Node& node) {
+  return node.op.kind() == OpKind::kShorthand ||
+         (node.op.is_composite() &&
+          std::ranges::any_of(graph.types(node.operands), IsEmpty));
+}
+
 absl::StatusOr<Graph> ExpandComposites(const Graph& graph) {
+  const auto pending = [&](const Node& node) {
+    return MustDecompose(graph, node);
+  };
+  if (std::ranges::none_of(graph.nodes(), pending)) return graph;
   const std::vector<bool> fixed = FixedValues(graph);
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes()) {
     if (const Node* conv = FoldableConv(graph, node, fixed)) {
       rewriter.Replace(node, {FoldIntoConv(rewriter, node, *conv)});
-    } else if (node.op.kind() == OpKind::kShorthand ||
-               (node.op.is_composite() &&
-                std::ranges::any_of(graph.types(node.operands), IsEmpty))) {
+    } else if (pending(node)) {
       rewriter.Replace(node, node.op.Decompose(rewriter.Operands(node)));
     } else {
       rewriter.Keep(node);
     }
   }
-  return std::move(rewriter).Finish();
+  ASSIGN_OR_RETURN(const Graph expanded, std::move(rewriter).Finish());
+  return ExpandComposites(expanded);
+}
+
+// An address names a byte, so an op that cuts or joins tensors works on a wider
+// type than a packed one. Fusion then removes the wide tensors.
+std::vector<Value> Unpack(const Graph& graph, const Node& node,
+                          std::vector<Value> in) {
+  const Op& op = node.op;
+  const DType dtype = graph.type(node.results[0]).dtype;
+  if (in.empty() || !IsPacked(dtype) ||
+      (op.kind() != OpKind::kIndexing && op.kind() != OpKind::kUpdate &&
+       !op.As<SliceOp>())) {
+    return {};
+  }
+  for (Value& x : in) {
+    if (x.dtype() == dtype) x = Convert(x, IsFloat(dtype) ? kF16 : kI8);
+  }
+  return {Convert(Apply(op, {in.begin(), in.end()})[0], dtype)};
 }
 
 // What a primitive gives from an empty operand.
@@ -108,7 +135,15 @@ class Folder {
     const auto filled = [&](double value) {
       return Add(ConstantOp{value, type.dtype, type.dims}, {});
     };
-    if (IsEmpty(type)) return filled(0);
+    if (IsEmpty(type)) {
+      std::vector<Value> nothing;
+      for (const TensorType& t : rewriter_.source().types(node.results)) {
+        nothing.push_back(Add(ConstantOp{0, t.dtype, t.dims}, {})[0]);
+      }
+      return nothing;
+    }
+    if (op.kind() == OpKind::kUpdate && IsEmpty(in.back().type()))
+      return {in[0]};
     if (op.As<ConcatenateOp>()) {
       std::erase_if(in, [](Value part) { return IsEmpty(part.type()); });
       if (in.size() == 1) return in;
@@ -133,24 +168,6 @@ class Folder {
   std::map<ValueId, double> constants_;
 };
 
-absl::StatusOr<Graph> RemoveDeadNodes(const Graph& graph) {
-  std::vector<bool> live(graph.values().size());
-  const auto is_live = [&](const Node& node) {
-    return std::ranges::any_of(node.results,
-                               [&](ValueId id) { return live[id]; });
-  };
-  for (const Port& output : graph.outputs()) live[output.value] = true;
-  for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (!is_live(node)) continue;
-    for (const ValueId id : node.operands) live[id] = true;
-  }
-  Rewriter rewriter(graph);
-  for (const Node& node : graph.nodes()) {
-    if (is_live(node)) rewriter.Keep(node);
-  }
-  return std::move(rewriter).Finish();
-}
-
 }  // namespace
 
 std::vector<bool> FixedValues(const Graph& graph) {
@@ -168,7 +185,12 @@ std::vector<bool> FixedValues(const Graph& graph) {
 
 absl::StatusOr<Graph> Simplify(const Graph& graph) {
   ASSIGN_OR_RETURN(const Graph expanded, ExpandComposites(graph));
-  ASSIGN_OR_RETURN(const Graph folded, Folder(expanded).Run());
+  ASSIGN_OR_RETURN(
+      const Graph unpacked,
+      RewriteNodes(expanded, [&](const Node& node, const auto& in) {
+        return Unpack(expanded, node, in);
+      }));
+  ASSIGN_OR_RETURN(const Graph folded, Folder(unpacked).Run());
   return RemoveDeadNodes(folded);
 }
 

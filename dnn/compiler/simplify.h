@@ -9,7 +9,7 @@ namespace sednn {
 
 // Gives an equivalent graph with the same ports, in which:
 //  - a batch norm of weights is folded into the filter before it;
-//  - no shorthand op is left;
+//  - no shorthand op is left, and no slice or indexing op of a packed type;
 //  - only constants are empty, and no other node uses one that is;
 //  - no node is dead, repeated, or without effect.
 absl::StatusOr<Graph> Simplify(const Graph& graph);

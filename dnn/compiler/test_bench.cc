@@ -73,25 +73,24 @@ absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
   return commands;
 }
 
-absl::Status TestBench::ComputeExpected(const Step& trusted) {
+absl::Status TestBench::ComputeExpected(const Executable& trusted) {
   RETURN_IF_ERROR(FillInputs());  // A plan that was timed may have harmed them.
-  std::vector<void*> pointers = Pointers();
+  std::vector<DeviceAddressBase> operands = operands_.all();
   std::vector<GuardedBuffer> expected;
   size_t port = piece_->graph.inputs().size();
   for (const Port& output : piece_->graph.outputs()) {
     ASSIGN_OR_RETURN(
         expected.emplace_back(),
         GuardedBuffer::Create(*stream_, *allocate_, output.bytes()));
-    pointers[port++] = expected.back().address().opaque();
+    operands[port++] = expected.back().address();
   }
-  RETURN_IF_ERROR(
-      trusted.Enqueue(*stream_, pointers, workspace_.address().opaque()));
+  RETURN_IF_ERROR(trusted.Run(*stream_, operands, workspace_.address()));
   expected_ = std::move(expected);
   return absl::OkStatus();
 }
 
 // Compares the raw memory, so the gaps between rows must stay poisoned too.
-absl::Status TestBench::Compare(size_t output, double tolerance) const {
+absl::Status TestBench::Compare(size_t output, Tolerance tolerance) const {
   constexpr uint64_t kChunk = 16 << 20;
   const int port = static_cast<int>(piece_->graph.inputs().size() + output);
   const DType dtype = piece_->port(port).type.dtype;
@@ -110,7 +109,7 @@ absl::Status TestBench::Compare(size_t output, double tolerance) const {
         stream_->Memcpy(host + half, want.GetByteSlice(start, size), size));
     RETURN_IF_ERROR(stream_->BlockHostUntilDone());
     const TensorType type{dtype,
-                          {static_cast<int64_t>(size) / ByteWidth(dtype)}};
+                          {static_cast<int64_t>(size) * 8 / BitWidth(dtype)}};
     difference.Add({type, {1}, host}, {type, {1}, host + half},
                    target_->pool.get());
   }
@@ -118,7 +117,7 @@ absl::Status TestBench::Compare(size_t output, double tolerance) const {
 }
 
 absl::Status TestBench::Check(const Step& step, bool tf32,
-                              const Step& trusted) {
+                              const Executable& trusted) {
   if (expected_.empty()) RETURN_IF_ERROR(ComputeExpected(trusted));
   ASSIGN_OR_RETURN(const auto commands, Record(step, 1));
   RETURN_IF_ERROR(operands_.PoisonAll());
@@ -127,7 +126,7 @@ absl::Status TestBench::Check(const Step& step, bool tf32,
   RETURN_IF_ERROR(commands->Submit(*stream_));
   RETURN_IF_ERROR(operands_.CheckGuards());
   RETURN_IF_ERROR(WithContext("workspace", workspace_.CheckGuards(*stream_)));
-  const std::vector<double> tolerances = Tolerances(piece_->graph, tf32);
+  const std::vector<Tolerance> tolerances = Tolerances(piece_->graph, tf32);
   for (size_t i = 0; i < tolerances.size(); ++i) {
     RETURN_IF_ERROR(Compare(i, tolerances[i]));
   }

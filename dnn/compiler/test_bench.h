@@ -5,7 +5,9 @@
 
 #include "absl/status/statusor.h"
 #include "dnn/compiler/engine.h"
+#include "dnn/compiler/executable.h"
 #include "dnn/compiler/operand_buffers.h"
+#include "dnn/reference/compare.h"
 
 namespace sednn {
 
@@ -23,7 +25,7 @@ class TestBench {
 
   // Replays `step` and compares its outputs with those of `trusted`. `DataLoss`
   // if they differ, or if it writes outside its memory.
-  absl::Status Check(const Step& step, bool tf32, const Step& trusted);
+  absl::Status Check(const Step& step, bool tf32, const Executable& trusted);
 
  private:
   TestBench(const Target& target, Stream& stream, const Allocator& allocate,
@@ -38,8 +40,8 @@ class TestBench {
 
   std::vector<void*> Pointers() const;
   absl::Status FillInputs();
-  absl::Status ComputeExpected(const Step& trusted);
-  absl::Status Compare(size_t output, double tolerance) const;
+  absl::Status ComputeExpected(const Executable& trusted);
+  absl::Status Compare(size_t output, Tolerance tolerance) const;
 
   const Target* target_;
   Stream* stream_;

@@ -5,6 +5,7 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
+#include "dnn/compiler/compiler.h"
 #include "dnn/compiler/test_bench.h"
 #include "support/status.h"
 
@@ -137,7 +138,8 @@ absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
   return absl::OkStatus();
 }
 
-absl::Status Tuner::Tune(Offer& offer, const Step* trusted, Stream& stream) {
+absl::Status Tuner::Tune(Offer& offer, const Executable* trusted,
+                         Stream& stream) {
   int64_t workspace = trusted == nullptr ? 0 : trusted->workspace_size();
   for (const Candidate& candidate : offer.candidates) {
     if (candidate.step == nullptr) continue;
@@ -170,27 +172,31 @@ absl::Status Tuner::Tune(Offer& offer, const Step* trusted, Stream& stream) {
   return absl::OkStatus();
 }
 
+// The piece on the checker alone, which may take several steps for it.
+absl::StatusOr<Executable> Tuner::CompileCheck(const Piece& piece) const {
+  if (target_.checker == nullptr) return Decline("there is no checker");
+  return Compile(target_, piece.graph,
+                 {.tuning = Tuning::kOff,
+                  .alignment = std::ranges::min(piece.alignments),
+                  .cache_directory = "",
+                  .engines = {std::string(target_.checker->name())}});
+}
+
 absl::Status Tuner::TuneBatch(absl::Span<Offer* const> offers, Stream& stream) {
-  // The checker builds as an offer of its own, beside the contenders.
-  std::vector<Offer> checks(offers.size());
   std::vector<Job> jobs;
-  for (size_t i = 0; i < offers.size(); ++i) {
-    for (Candidate* contender : Contenders(*offers[i])) {
-      jobs.push_back({offers[i], contender});
-    }
-    if (target_.checker == nullptr) continue;
-    const auto plans = target_.checker->Propose(offers[i]->piece, options_);
-    if (!plans.ok()) continue;
-    checks[i] = {.piece = offers[i]->piece, .candidates = {{plans->front()}}};
-    checks[i].candidates[0].plan.engine = target_.checker->name();
-    jobs.push_back({&checks[i], checks[i].candidates.data()});
+  for (Offer* offer : offers) {
+    for (Candidate* contender : Contenders(*offer))
+      jobs.push_back({offer, contender});
   }
   RETURN_IF_ERROR(BuildAll(jobs));
-
+  std::vector<absl::StatusOr<Executable>> checks(offers.size());
+  target_.pool->ParallelFor(std::ssize(offers), [&](int64_t i) {
+    checks[i] = CompileCheck(offers[i]->piece);
+  });
   for (size_t i = 0; i < offers.size(); ++i) {
-    const std::vector<Candidate>& check = checks[i].candidates;
+    if (!IsDecline(checks[i].status())) RETURN_IF_ERROR(checks[i].status());
     const absl::Status tuned =
-        Tune(*offers[i], check.empty() ? nullptr : check[0].step.get(), stream);
+        Tune(*offers[i], checks[i].ok() ? &*checks[i] : nullptr, stream);
     if (!absl::IsResourceExhausted(tuned)) {
       RETURN_IF_ERROR(tuned);
     } else {

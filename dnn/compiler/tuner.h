@@ -9,6 +9,7 @@
 
 namespace sednn {
 
+class Executable;
 class TestBench;
 
 // Ranks and builds the candidates of one compilation. A candidate that fails to
@@ -39,8 +40,9 @@ class Tuner {
   absl::Status BuildAll(std::vector<Job>& jobs) const;
   absl::Status Build(const Offer& offer, Candidate& candidate) const;
   std::vector<Candidate*> Contenders(Offer& offer) const;
+  absl::StatusOr<Executable> CompileCheck(const Piece& piece) const;
   absl::Status TuneBatch(absl::Span<Offer* const> offers, Stream& stream);
-  absl::Status Tune(Offer& offer, const Step* trusted, Stream& stream);
+  absl::Status Tune(Offer& offer, const Executable* trusted, Stream& stream);
   absl::Status Race(Offer& offer, const TestBench& bench, Stream& stream);
 
   const Target& target_;

@@ -1,9 +1,8 @@
-#include "dnn/compiler/widen_channels.h"
-
 #include "dnn/compiler/piece.h"
+#include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
+#include "dnn/ops/ops.h"
 #include "dnn/ops/shape.h"
-#include "dnn/ops/window.h"
 #include "support/math.h"
 
 namespace sednn {
@@ -16,8 +15,9 @@ bool IsNarrow(const ConvOp& op, const TensorType& x, const TensorType& w) {
     overlapping &=
         op.stride[i] <= w.dims[i + 2] && op.padding[i] < w.dims[i + 2];
   }
-  return overlapping && op.groups == 1 && Product(op.dilation) == 1 &&
-         x.dtype != kF64 && x.dims[1] * ByteWidth(x.dtype) < kFullAlignment;
+  return overlapping && op.groups == 1 && !op.flip &&
+         Product(op.dilation) == 1 && x.dtype != kF64 &&
+         x.dims[1] * ByteWidth(x.dtype) < kFullAlignment;
 }
 
 // Pads or cuts each spatial axis to `blocks` strides, starting `before` early,
@@ -57,24 +57,23 @@ Value WideConv(const ConvOp& op, Value x, Value w, const Dims& result) {
     blocks[i] += taps[i] - 1;
   }
   const Value filter = SpaceToDepth(w, Dims(taps.size()), taps, op.stride);
-  return Conv(SpaceToDepth(x, op.padding, blocks, op.stride), filter);
+  return Conv(SpaceToDepth(x, op.padding, blocks, op.stride), filter,
+              {.type = op.type});
 }
 
 }  // namespace
 
 absl::StatusOr<Graph> WidenChannels(const Graph& graph) {
-  Rewriter rewriter(graph);
-  for (const Node& node : graph.nodes()) {
-    const auto* conv = node.op.As<ConvOp>();
-    const std::vector<Value> in = rewriter.Operands(node);
-    if (conv != nullptr && IsNarrow(*conv, in[0].type(), in[1].type())) {
-      const Dims& result = graph.type(node.results[0]).dims;
-      rewriter.Replace(node, {WideConv(*conv, in[0], in[1], result)});
-    } else {
-      rewriter.Keep(node);
-    }
-  }
-  return std::move(rewriter).Finish();
+  return RewriteNodes(
+      graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
+        const auto* conv = node.op.As<ConvOp>();
+        if (conv == nullptr || conv->pass != ConvOp::kForward ||
+            !IsNarrow(*conv, in[0].type(), in[1].type())) {
+          return {};
+        }
+        return {
+            WideConv(*conv, in[0], in[1], graph.type(node.results[0]).dims)};
+      });
 }
 
 }  // namespace sednn

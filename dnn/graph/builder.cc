@@ -129,7 +129,7 @@ void GraphBuilder::Output(std::string name, Value value,
 
 absl::StatusOr<Node> GraphBuilder::MakeNode(
     const Op& op, const std::vector<Value>& operands) {
-  OperandTypes operand_types;
+  Types operand_types;
   for (const Value operand : operands) {
     RETURN_IF_ERROR(CheckOwned(operand));
     operand_types.push_back(operand.type());
@@ -154,13 +154,14 @@ absl::StatusOr<Node> GraphBuilder::MakeNode(
 std::vector<Value> GraphBuilder::AddNode(const Op& op,
                                          const std::vector<Value>& operands,
                                          std::string_view name) {
-  std::vector<Value> results(op.info().results, Value(this, kNone));
+  std::vector<Value> results(op.info().results.size(), Value(this, kNone));
   if (!status_.ok()) return results;
   absl::StatusOr<Node> node = MakeNode(op, operands);
   if (!node.ok()) {
     Fail(WithContext(Describe(op.name(), name), node.status()));
     return results;
   }
+  results.resize(node->results.size());
   for (size_t i = 0; i < results.size(); ++i) results[i].id_ = node->results[i];
   graph_.nodes.push_back(*std::move(node));
   return results;

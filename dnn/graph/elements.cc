@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "Eigen/Core"
+#include "dnn/graph/small_types.h"
 
 namespace sednn {
 namespace {
@@ -36,6 +37,8 @@ void WithStorage(DType dtype, Function function) {
       return function(uint8_t{});
     case kBool:
       return function(Bool{});
+    default:
+      return;  // See small_types.h.
   }
 }
 
@@ -79,6 +82,13 @@ void ForEachElement(int64_t stride, int64_t count, Function function) {
 template <typename T>
 void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
              int64_t count, T* values) {
+  if (IsSmall(dtype)) {
+    for (int64_t i = 0; i < count; ++i) {
+      values[i] =
+          Cast<T>(Decode(dtype, ReadCode(dtype, data, offset + i * stride)));
+    }
+    return;
+  }
   WithStorage(dtype, [&]<typename Stored>(Stored) {
     const auto* row = static_cast<const char*>(data) + offset * sizeof(Stored);
     ForEachElement(stride, count, [=](int64_t i, int64_t at) {
@@ -93,6 +103,13 @@ void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
 template <typename T>
 void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
               int64_t count, const T* values) {
+  if (IsSmall(dtype)) {
+    for (int64_t i = 0; i < count; ++i) {
+      WriteCode(dtype, data, offset + i * stride,
+                Encode(dtype, Cast<double>(values[i])));
+    }
+    return;
+  }
   WithStorage(dtype, [&]<typename Stored>(Stored) {
     auto* row = static_cast<char*>(data) + offset * sizeof(Stored);
     ForEachElement(stride, count, [=](int64_t i, int64_t at) {

@@ -1,7 +1,7 @@
 // Reads and writes elements of any type in host memory, at any alignment.
 //
-// Writing rounds to nearest even. Integers saturate, with NaN as 0, and a bool
-// is whether the value differs from 0.
+// Writing rounds to nearest even. Integers and minifloats saturate, a type
+// without NaN gets 0 for it, and a bool is whether the value differs from 0.
 #pragma once
 
 #include <cstdint>

@@ -7,6 +7,13 @@
 
 namespace sednn {
 
+ValueId Node::operand(std::string_view name) const {
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    if (op.spec(i).name == name) return operands[i];
+  }
+  return kNone;
+}
+
 int64_t Port::bytes() const { return SpanBytes(type, strides); }
 
 std::vector<Port> Graph::ports() const {
@@ -28,7 +35,8 @@ const Node* Graph::producer(ValueId id) const {
 }
 
 std::string NodeKey(const Op& op, const std::vector<ValueId>& operands) {
-  std::string key = absl::StrCat(op.name(), " ", absl::StrJoin(operands, ","));
+  std::string key = absl::StrCat(op.name(), " ", absl::StrJoin(operands, ","),
+                                 "/", absl::StrJoin(op.absent(), ","));
   for (const Attribute& attribute : op.attributes()) {
     absl::StrAppend(&key, " ", attribute.name, "=", ToString(attribute.value));
   }

@@ -11,6 +11,9 @@
 namespace sednn {
 
 struct Node {
+  // By its name in the op's definition; kNone if it is absent.
+  ValueId operand(std::string_view name) const;
+
   Op op;
   std::vector<ValueId> operands;
   std::vector<ValueId> results;

@@ -9,16 +9,23 @@
 // and, where they apply:
 //
 //   std::vector<Value> Decompose(const std::vector<Value>&) const;
+//   bool IsPrimitive() const;               If only some forms decompose.
 //   double Flops(const OperandTypes&, const Types& results) const;
-//   std::optional<Range> ValidRange(int operand, const OperandTypes&) const;
+//   std::optional<Range> ValidRange(int slot, const OperandTypes&) const;
 //   double DefaultParameter(const OperandTypes&) const;
 //
-// Printing, parsing, hashing and serialization derive from that definition.
+// A definition sees its operands by slot, their place in `OpInfo::operands`. A
+// node lists only those that were given.
+//
+// Printing, parsing, hashing, serialization and the manual derive from that
+// definition.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -38,9 +45,17 @@ enum class OpKind : uint8_t {
   kView,       // Other strides over the same memory.
   kIndexing,   // An element is computed from its index, or copied from another.
   kReduction,
-  kRowwise,    // A composite of reductions and pointwise ops, such as a norm.
+  kRowwise,    // A composite that engines may take whole, such as a norm.
   kShorthand,  // A composite that is always replaced by its decomposition.
+  kUpdate,     // Its first operand with some elements changed. Never fused.
   kAnchor,     // Heads a piece, and is never fused into another op's loop.
+};
+
+// Where random test data for an operand should lie.
+struct Range {
+  double low = 0;
+  double high = 0;
+  bool ascending = false;  // And starting at `low`.
 };
 
 struct OperandSpec {
@@ -48,24 +63,39 @@ struct OperandSpec {
     kData,       // Required. A number here takes the other data's type.
     kControl,    // Required, and of a type of its own: a mask or indices.
     kVariadic,   // One or more; the op's only operand.
+    kOptional,   // Given by keyword, or left out.
     kParameter,  // A rank-0 float such as epsilon, given by keyword.
   };
 
+  bool by_keyword() const { return role >= kOptional; }
+
   std::string_view name;
   Role role = kData;
+  // Where one of these depends on the operands, the definition computes it.
+  std::optional<Range> range;
+  std::optional<double> default_parameter;
 };
 
 struct OpInfo {
   std::string_view name;
   OpKind kind;
   std::vector<OperandSpec> operands;
-  int results = 1;
+  std::string_view doc;  // Markdown, for docs/ops.md.
+  // `Infer` may leave out the last ones.
+  std::vector<std::string_view> results = {"y"};
+  // From a result to the slot of an operand whose memory it can take over.
+  std::map<int, int> in_place;
 };
 
 struct Field {
+  static constexpr std::string_view kRequired = "required";
+
   std::string_view name;
-  std::variant<bool*, int64_t*, double*, DType*, Dims*> member;
-  bool required = false;
+  // `Infer` gives an unset type its value.
+  std::variant<bool*, int64_t*, double*, DType*, Dims*, std::optional<DType>*>
+      member;
+  // For the manual, where `Infer` fills in the default; or `kRequired`.
+  std::string_view default_text;
 };
 
 using AttributeValue = std::variant<bool, int64_t, double, DType, Dims>;
@@ -78,14 +108,14 @@ struct Attribute {
   AttributeValue value;
 };
 
-// Where random test data for an operand should lie.
-struct Range {
-  double low = 0;
-  double high = 0;
-};
-
 using Types = std::vector<TensorType>;
-using OperandTypes = std::vector<TensorType>;
+
+// By slot.
+struct OperandTypes : Types {
+  bool has(size_t slot) const { return !absent.contains(slot); }
+
+  std::set<size_t> absent;
+};
 
 // Any op definition, with its attributes. Immutable and cheap to copy.
 class Op {
@@ -107,30 +137,35 @@ class Op {
   }
 
   std::vector<Attribute> attributes() const;
+  // The attributes, each with its default as the manual writes it.
+  std::vector<std::pair<std::string_view, std::string>> defaults() const;
 
   // Refuses unknown, repeated, mistyped and missing attributes.
   absl::StatusOr<Op> WithAttributes(absl::Span<const Attribute> given) const;
 
+  // The slots of the optional operands that a node of this op lacks.
+  const std::set<size_t>& absent() const { return absent_; }
+  Op Without(std::set<size_t> absent) const;
+  // Between slots and positions among a node's operands. An absent operand's
+  // position is kNone.
+  int SlotOf(int position) const;
+  int PositionOf(int slot) const;
+  const OperandSpec& spec(int position) const;
+
+  // The functions below take a node's operands, by position.
+
   // Checks the operands, and returns this op in canonical form.
-  absl::StatusOr<Op> Resolve(const OperandTypes& operands,
-                             Types& results) const;
+  absl::StatusOr<Op> Resolve(const Types& operands, Types& results) const;
 
-  // Empty for a primitive.
-  std::vector<Value> Decompose(const std::vector<Value>& operands) const {
-    return self_->Decompose(operands);
-  }
   bool is_composite() const { return self_->IsComposite(); }
+  std::vector<Value> Decompose(std::vector<Value> operands) const;
 
-  double Flops(const OperandTypes& operands, const Types& results) const {
-    return self_->Flops(operands, results);
+  double Flops(const Types& operands, const Types& results) const {
+    return self_->Flops(BySlot(operands), results);
   }
-  std::optional<Range> ValidRange(int operand,
-                                  const OperandTypes& operands) const {
-    return self_->ValidRange(operand, operands);
-  }
-  double DefaultParameter(const OperandTypes& operands) const {
-    return self_->DefaultParameter(operands);
-  }
+  std::optional<Range> ValidRange(int position, const Types& operands) const;
+  // Of the parameter that follows `operands`.
+  double DefaultParameter(const Types& operands) const;
 
  private:
   struct Concept {
@@ -163,7 +198,10 @@ class Op {
     absl::StatusOr<Types> Infer(const OperandTypes& in) override {
       return op.Infer(in);
     }
-    bool IsComposite() const override { return kComposite; }
+    bool IsComposite() const override {
+      if constexpr (requires { &T::IsPrimitive; }) return !op.IsPrimitive();
+      return kComposite;
+    }
     std::vector<Value> Decompose(const std::vector<Value>& in) const override {
       if constexpr (kComposite) return op.Decompose(in);
       return {};
@@ -191,9 +229,11 @@ class Op {
 
   explicit Op(std::shared_ptr<Concept> self) : self_(std::move(self)) {}
 
-  absl::Status CheckOperands(const OperandTypes& operands) const;
+  OperandTypes BySlot(const Types& operands) const;
+  absl::Status CheckOperands(const Types& operands) const;
 
   std::shared_ptr<Concept> self_;  // Changed only while it is a fresh clone.
+  std::set<size_t> absent_;
 };
 
 }  // namespace sednn

@@ -1,6 +1,7 @@
 #include "dnn/graph/rewriter.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "support/status.h"
 
@@ -25,7 +26,7 @@ std::vector<Value> Rewriter::Operands(const Node& node) const {
 }
 
 void Rewriter::Replace(const Node& node, const std::vector<Value>& results) {
-  for (size_t i = 0; i < results.size(); ++i) {
+  for (size_t i = 0; i < node.results.size(); ++i) {
     values_[node.results[i]] = results[i];
     const std::string& name = source_.value(node.results[i]).name;
     if (!name.empty()) builder_.Name(results[i], name);
@@ -43,25 +44,53 @@ absl::StatusOr<Graph> Rewriter::Finish(const std::vector<Value>& outputs) && {
   return std::move(builder_).Build();
 }
 
-absl::StatusOr<Graph> Decompose(const Graph& graph,
-                                absl::FunctionRef<bool(NodeId)> chosen) {
+absl::StatusOr<Graph> RewriteNodes(const Graph& graph, NodeRewrite rewrite) {
   Rewriter rewriter(graph);
-  for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
-    const Node& node = graph.nodes()[id];
-    if (node.op.is_composite() && chosen(id)) {
-      rewriter.Replace(node, node.op.Decompose(rewriter.Operands(node)));
-    } else {
+  for (const Node& node : graph.nodes()) {
+    const std::vector<Value> results = rewrite(node, rewriter.Operands(node));
+    if (results.empty()) {
       rewriter.Keep(node);
+    } else {
+      rewriter.Replace(node, results);
     }
+    RETURN_IF_ERROR(rewriter.builder().status());
   }
   return std::move(rewriter).Finish();
+}
+
+absl::StatusOr<Graph> Decompose(const Graph& graph,
+                                absl::FunctionRef<bool(NodeId)> chosen) {
+  return RewriteNodes(graph, [&](const Node& node, const auto& operands) {
+    return node.op.is_composite() &&
+                   chosen(graph.value(node.results[0]).producer)
+               ? node.op.Decompose(operands)
+               : std::vector<Value>();
+  });
 }
 
 absl::StatusOr<Graph> DecomposeAll(Graph graph) {
   while (std::ranges::any_of(graph.nodes(), &Op::is_composite, &Node::op)) {
     ASSIGN_OR_RETURN(graph, Decompose(graph, [](NodeId) { return true; }));
   }
-  return graph;
+  return RemoveDeadNodes(graph);
+}
+
+absl::StatusOr<Graph> RemoveDeadNodes(const Graph& graph) {
+  std::vector<bool> live(graph.values().size());
+  const auto is_live = [&](const Node& node) {
+    return std::ranges::any_of(node.results,
+                               [&](ValueId id) { return live[id]; });
+  };
+  for (const Port& output : graph.outputs()) live[output.value] = true;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!is_live(node)) continue;
+    for (const ValueId id : node.operands) live[id] = true;
+  }
+  Rewriter rewriter(graph);
+  for (const Node& node : graph.nodes()) {
+    if (is_live(node)) rewriter.Keep(node);
+  }
+  return std::move(rewriter).Finish();
 }
 
 }  // namespace sednn

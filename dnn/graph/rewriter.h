@@ -41,7 +41,16 @@ class Rewriter {
 absl::StatusOr<Graph> Decompose(const Graph& graph,
                                 absl::FunctionRef<bool(NodeId)> chosen);
 
-// Decomposes until only primitives are left.
+// Decomposes until only primitives are left, and none that is dead.
 absl::StatusOr<Graph> DecomposeAll(Graph graph);
+
+// Leaves out the nodes that no output depends on.
+absl::StatusOr<Graph> RemoveDeadNodes(const Graph& graph);
+
+// Replaces each node by what `rewrite` gives for it and its new operands, or
+// keeps it if that is nothing.
+using NodeRewrite = absl::FunctionRef<std::vector<Value>(
+    const Node&, const std::vector<Value>& operands)>;
+absl::StatusOr<Graph> RewriteNodes(const Graph& graph, NodeRewrite rewrite);
 
 }  // namespace sednn

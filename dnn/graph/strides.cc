@@ -68,7 +68,7 @@ int64_t SpanBytes(const TensorType& type, const Dims& strides) {
   for (int axis = 0; axis < type.rank(); ++axis) {
     span += (type.dims[axis] - 1) * strides[axis];
   }
-  return span * ByteWidth(type.dtype);
+  return BytesOf(type.dtype, span);
 }
 
 absl::Status ValidateStrides(const TensorType& type, const Dims& strides,

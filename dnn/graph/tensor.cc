@@ -12,11 +12,9 @@ Tensor::Tensor(TensorType type, absl::Span<const double> values)
     : Tensor(std::move(type)) {
   const int64_t count = std::min(std::ssize(values), type_.elements());
   if (count == 0) return;
-  WriteRow(type_.dtype, bytes_.data(), 0, 1, count, values.data());
-  for (size_t done = count * ByteWidth(type_.dtype); done < bytes_.size();
-       done *= 2) {
-    std::memcpy(&bytes_[done], bytes_.data(),
-                std::min(done, bytes_.size() - done));
+  for (int64_t done = 0; done < type_.elements(); done += count) {
+    WriteRow(type_.dtype, bytes_.data(), done, 1,
+             std::min(count, type_.elements() - done), values.data());
   }
 }
 

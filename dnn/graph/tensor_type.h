@@ -29,7 +29,7 @@ struct TensorType {
 
   int rank() const { return static_cast<int>(dims.size()); }
   int64_t elements() const { return Product(dims); }
-  int64_t bytes() const { return elements() * ByteWidth(dtype); }
+  int64_t bytes() const { return BytesOf(dtype, elements()); }
 
   // Fails on a negative size, and past the limits above.
   absl::Status Validate() const;

@@ -17,6 +17,9 @@ class Value {
  public:
   Value() = default;
 
+  // False for an optional operand that was left out.
+  explicit operator bool() const { return builder_ != nullptr; }
+
   GraphBuilder* builder() const { return builder_; }
   ValueId id() const { return id_; }
 

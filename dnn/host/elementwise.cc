@@ -10,20 +10,9 @@ namespace {
 
 constexpr int64_t kMaxRow = StridedLoop::kMaxRow;
 
-// The part of `whole` that has `dims` and starts `offset` elements in.
-TensorView Part(const TensorView& whole, Dims dims, int64_t offset) {
-  return {
-      {whole.type.dtype, std::move(dims)},
-      whole.strides,
-      static_cast<char*>(whole.data) + offset * ByteWidth(whole.type.dtype)};
-}
-
-void FillWith(double value, const TensorView& to, const ThreadPool* pool) {
-  CopyElements({{kF64, to.type.dims}, Dims(to.type.rank()), &value}, to, pool);
-}
-
 template <typename T>
-void RunPointwise(const Formula& formula, const Call& call) {
+void RunPointwise(const PointwiseOp& op, const Call& call) {
+  const Formula& formula = op.FormulaFor(call.in.back().type.dtype);
   const TensorView& out = call.out[0];
   std::vector<Dims> strides = {out.strides};
   for (const TensorView& in : call.in) {
@@ -39,7 +28,8 @@ void RunPointwise(const Formula& formula, const Call& call) {
           ReadRow(call.in[i].type.dtype, call.in[i].data, offsets[i + 1],
                   loop.row_stride(i + 1), count, rows[i]);
         }
-        formula(rows[0], rows[std::min(1, last)], rows[last], rows[0], count);
+        formula(rows[0], rows[std::min(1, last)], rows[last], rows[0], count,
+                op.parameters);
         WriteRow(out.type.dtype, out.data, offsets[0], loop.row_stride(0),
                  count, rows[0]);
       },
@@ -49,10 +39,8 @@ void RunPointwise(const Formula& formula, const Call& call) {
 }  // namespace
 
 void Run(const PointwiseOp& op, const Call& call) {
-  const DType dtype = call.in.back().type.dtype;
-  WithAccumulator(dtype, [&]<typename T>() {
-    RunPointwise<T>(op.FormulaFor(dtype), call);
-  });
+  WithAccumulator(call.in.back().type.dtype,
+                  [&]<typename T>() { RunPointwise<T>(op, call); });
 }
 
 void Run(const ConvertOp&, const Call& call) {
@@ -86,33 +74,6 @@ void Run(const PadOp& op, const Call& call) {
                &call.pool);
 }
 
-void Run(const GatherOp& op, const Call& call) {
-  const TensorView& x = call.in[0];
-  const TensorView& indices = call.in[1];
-  const TensorView& out = call.out[0];
-  // A slice of x for one index, and where it goes.
-  Dims dims = x.type.dims;
-  dims[op.axis] = 1;
-  TensorView slot = out;
-  const auto first = slot.strides.begin() + op.axis;
-  const Dims slot_steps(first, first + indices.type.rank());
-  slot.strides.insert(slot.strides.erase(first, first + indices.type.rank()),
-                      0);
-
-  call.pool.ParallelFor(indices.type.elements(), [&](int64_t position) {
-    const Dims index = IndexAt(position, indices.type.dims);
-    int64_t chosen = 0;
-    ReadRow(indices.type.dtype, indices.data, OffsetOf(index, indices.strides),
-            1, 1, &chosen);
-    const TensorView to = Part(slot, dims, OffsetOf(index, slot_steps));
-    if (chosen < 0 || chosen >= x.type.dims[op.axis]) {
-      FillWith(0, to, nullptr);
-    } else {
-      CopyElements(Part(x, dims, chosen * x.strides[op.axis]), to);
-    }
-  });
-}
-
 void Run(const ReduceOp& op, const Call& call) {
   const TensorView& x = call.in[0];
   const TensorView& out = call.out[0];
@@ -142,36 +103,6 @@ void Run(const ReduceOp& op, const Call& call) {
     WriteRow(out.type.dtype, out.data,
              OffsetOf(IndexAt(position, out.type.dims), out.strides), 1, 1,
              &total);
-  });
-}
-
-void Run(const PoolOp& op, const Call& call) {
-  const TensorView& x = call.in[0];
-  const TensorView& y = call.out[0];
-  const int64_t channels = x.type.dims[1];
-  const Window window(
-      x, y, op.window,
-      {op.stride, op.padding, op.padding_after, Dims(op.window.size(), 1)});
-  call.pool.ParallelFor(window.positions(), [&](int64_t position) {
-    std::vector<double> total(channels, op.average ? 0 : -INFINITY);
-    std::vector<double> pixel(channels);
-    double count = 0;
-    const int64_t to = window.Visit(position, [&](int64_t from) {
-      if (from < 0) return;
-      ReadRow(x.type.dtype, x.data, from, x.strides[1], channels, pixel.data());
-      ++count;
-      for (int64_t c = 0; c < channels; ++c) {
-        if (op.average) {
-          total[c] += pixel[c];
-        } else if (pixel[c] > total[c] || std::isnan(pixel[c])) {
-          total[c] = pixel[c];
-        }
-      }
-    });
-    if (op.average) {
-      for (double& sum : total) sum /= count;
-    }
-    WriteRow(y.type.dtype, y.data, to, y.strides[1], channels, total.data());
   });
 }
 

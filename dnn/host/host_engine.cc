@@ -27,16 +27,18 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
   const std::vector<const Node*> work = piece.Work();
   if (work.size() != 1) return Decline("runs one op at a time");
   const Op& op = work[0]->op;
-  if (op.As<ConvOp>()) {
-    const Port& w = piece.port(piece.OperandOf(work[0]->operands[1]));
+  if (const auto* conv = op.As<ConvOp>()) {
+    const std::vector<ValueId>& in = work[0]->operands;
+    const Port& w = piece.port(
+        piece.OperandOf(conv->Roles(in[0], in[1], work[0]->results[0]).w));
     if (w.strides != ChannelsLastStrides(w.type.dims)) {
       return Decline("needs a channels-last filter");
     }
   }
-  Kernel kernel =
-      KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp, PadOp,
-                  GatherOp, ReduceOp, PoolOp, MatmulOp, ConvOp, AttentionOp>(
-          op);
+  Kernel kernel = KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp,
+                              PadOp, GatherOp, ScatterOp, DynamicUpdateSliceOp,
+                              ReduceOp, PoolOp, PoolBackwardOp, MatmulOp,
+                              GroupedMatmulOp, ConvOp, AttentionOp>(op);
   if (kernel == nullptr) return Decline("has no kernel for %s", op.name());
   return kernel;
 }

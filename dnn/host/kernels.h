@@ -21,13 +21,19 @@ void Run(const ConvertOp& op, const Call& call);
 void Run(const IotaOp& op, const Call& call);
 void Run(const ConcatenateOp& op, const Call& call);
 void Run(const PadOp& op, const Call& call);
-void Run(const GatherOp& op, const Call& call);
 void Run(const ReduceOp& op, const Call& call);
-void Run(const PoolOp& op, const Call& call);
 
-// products.cc
+// indexing.cc
+void Run(const GatherOp& op, const Call& call);
+void Run(const ScatterOp& op, const Call& call);
+void Run(const DynamicUpdateSliceOp& op, const Call& call);
+
+// In the file of each op's name.
 void Run(const MatmulOp& op, const Call& call);
+void Run(const GroupedMatmulOp& op, const Call& call);
 void Run(const ConvOp& op, const Call& call);
+void Run(const PoolOp& op, const Call& call);
+void Run(const PoolBackwardOp& op, const Call& call);
 void Run(const AttentionOp& op, const Call& call);
 
 // The index of the element at a row-major position.
@@ -47,44 +53,17 @@ inline int64_t OffsetOf(const Dims& index, const Dims& strides) {
   return offset;
 }
 
-// How a window slides over an image [N, C, spatial...].
-class Window {
- public:
-  Window(const TensorView& x, const TensorView& y, const Dims& taps,
-         const ConvOp& motion)
-      : x_(x), y_(y), motion_(motion), positions_(y.type.dims) {
-    positions_[1] = 1;
-    for (int64_t i = 0; i < Product(taps); ++i)
-      taps_.push_back(IndexAt(i, taps));
-  }
+// The part of `whole` that has `dims` and starts `offset` elements in.
+inline TensorView Part(const TensorView& whole, Dims dims, int64_t offset) {
+  return {
+      {whole.type.dtype, std::move(dims)},
+      whole.strides,
+      static_cast<char*>(whole.data) + offset * ByteWidth(whole.type.dtype)};
+}
 
-  // Of the window, over the whole batch.
-  int64_t positions() const { return Product(positions_); }
-
-  // Calls `visit(offset in x)` for each tap of the window at `position`, with
-  // -1 for padding. Returns the offset in y. Both are those of channel 0.
-  template <typename Visitor>
-  int64_t Visit(int64_t position, Visitor visit) const {
-    const Dims index = IndexAt(position, positions_);
-    for (const Dims& tap : taps_) {
-      int64_t offset = index[0] * x_.strides[0];
-      for (size_t i = 0; i < tap.size() && offset >= 0; ++i) {
-        const int64_t at = index[i + 2] * motion_.stride[i] -
-                           motion_.padding[i] + tap[i] * motion_.dilation[i];
-        const bool inside = at >= 0 && at < x_.type.dims[i + 2];
-        offset = inside ? offset + at * x_.strides[i + 2] : -1;
-      }
-      visit(offset);
-    }
-    return OffsetOf(index, y_.strides);
-  }
-
- private:
-  const TensorView& x_;
-  const TensorView& y_;
-  ConvOp motion_;
-  Dims positions_;
-  std::vector<Dims> taps_;
-};
+inline void FillWith(double value, const TensorView& to,
+                     const ThreadPool* pool) {
+  CopyElements({{kF64, to.type.dims}, Dims(to.type.rank()), &value}, to, pool);
+}
 
 }  // namespace sednn::host

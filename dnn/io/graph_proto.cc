@@ -75,7 +75,9 @@ absl::Status LoadNode(const GraphProto::Node& proto, GraphBuilder& builder,
   ASSIGN_OR_RETURN(op, op.WithAttributes(attributes));
   std::vector<Operand> operands;
   for (const int number : proto.operands()) {
-    ASSIGN_OR_RETURN(operands.emplace_back(), At(values, number));
+    operands.emplace_back();
+    if (number == kNone) continue;
+    ASSIGN_OR_RETURN(operands.back(), At(values, number));
   }
   const std::vector<Value> results = Apply(builder, op, std::move(operands));
   for (int i = 0; i < std::ssize(results); ++i) {
@@ -113,7 +115,12 @@ void ToProto(const Graph& graph, GraphProto& proto) {
   for (const Node& node : graph.nodes()) {
     GraphProto::Node& stored = *proto.add_nodes();
     stored.set_op(node.op.name());
-    for (const ValueId id : node.operands) stored.add_operands(number[id]);
+    const size_t slots = node.operands.size() + node.op.absent().size();
+    for (int slot = 0; slot < slots; ++slot) {
+      const int position = node.op.PositionOf(slot);
+      stored.add_operands(position == kNone ? kNone
+                                            : number[node.operands[position]]);
+    }
     for (const Attribute& attribute : node.op.attributes()) {
       Store(attribute, *stored.add_attributes());
     }

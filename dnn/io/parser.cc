@@ -18,7 +18,7 @@ constexpr int kMaxNesting = 64;
 struct Arguments {
   std::vector<Operand> operands;
   std::vector<Attribute> attributes;
-  std::map<size_t, Operand> parameters;  // By their position among operands.
+  std::map<size_t, Operand> by_keyword;  // By slot.
 };
 
 class Parser {
@@ -146,13 +146,13 @@ class Parser {
     RETURN_IF_ERROR(Expect("="));
     for (size_t i = 0; i < info.operands.size(); ++i) {
       if (!absl::EqualsIgnoreCase(info.operands[i].name, keyword)) continue;
-      if (info.operands[i].role != OperandSpec::kParameter) {
+      if (!info.operands[i].by_keyword()) {
         return Invalid("%s goes by position, not by keyword", keyword);
       }
-      if (arguments.parameters.contains(i)) {
+      if (arguments.by_keyword.contains(i)) {
         return Invalid("%s is given twice", keyword);
       }
-      ASSIGN_OR_RETURN(arguments.parameters[i], Expression(node, depth));
+      ASSIGN_OR_RETURN(arguments.by_keyword[i], Expression(node, depth));
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(AttributeValue value,
@@ -175,12 +175,12 @@ class Parser {
       if (!Accept(",") && !Sees(")")) return Expected("\",\" or \")\"");
     }
     // With too few operands, `Apply` is left to say which are missing.
-    for (const auto& [position, operand] : arguments.parameters) {
+    for (const auto& [position, operand] : arguments.by_keyword) {
       const size_t count = arguments.operands.size();
       if (count > position) {
         return Invalid("%s is given twice", info.operands[position].name);
       }
-      if (info.operands[count].role != OperandSpec::kParameter) break;
+      if (!info.operands[count].by_keyword()) break;
       arguments.operands.resize(position);
       arguments.operands.push_back(operand);
     }

@@ -38,17 +38,15 @@ std::string PortOptions(const Port& port, int64_t default_uid) {
 }
 
 std::string NodeLine(const Node& node, const std::vector<std::string>& names) {
-  const std::vector<OperandSpec>& specs = node.op.info().operands;
   std::vector<std::string> results;
   results.reserve(node.results.size());
   for (const ValueId id : node.results) results.push_back(names[id]);
   std::vector<std::string> arguments;
-  for (size_t i = 0; i < node.operands.size(); ++i) {
+  for (int i = 0; i < std::ssize(node.operands); ++i) {
     const std::string& name = names[node.operands[i]];
-    const bool by_keyword =
-        i < specs.size() && specs[i].role == OperandSpec::kParameter;
-    arguments.push_back(by_keyword ? absl::StrCat(specs[i].name, "=", name)
-                                   : name);
+    const OperandSpec& spec = node.op.spec(i);
+    arguments.push_back(spec.by_keyword() ? absl::StrCat(spec.name, "=", name)
+                                          : name);
   }
   for (const auto& [name, value] : node.op.attributes()) {
     arguments.push_back(absl::StrCat(name, "=", ToString(value)));

@@ -18,6 +18,31 @@ using Json = nlohmann::json;
 // The file starts with the length of its JSON header, little-endian.
 using HeaderSize = uint64_t;
 
+// Where the format's name for a type is not ours in capitals.
+constexpr std::pair<std::string_view, DType> kNames[] = {{"F8_E4M3", kF8E4M3},
+                                                         {"F8_E5M2", kF8E5M2},
+                                                         {"F8_E8M0", kF8E8M0},
+                                                         {"F4", kF4E2M1}};
+
+absl::StatusOr<DType> ParseName(std::string_view name) {
+  for (const auto& [theirs, dtype] : kNames) {
+    if (name == theirs) return dtype;
+  }
+  return ParseDType(name);
+}
+
+std::string FormatName(DType dtype) {
+  for (const auto& [theirs, ours] : kNames) {
+    if (dtype == ours) return std::string(theirs);
+  }
+  return absl::AsciiStrToUpper(NameOf(dtype));
+}
+
+// Most readers know no packed type.
+DType Unpacked(DType dtype) {
+  return IsFloat(dtype) ? kF16 : IsInteger(dtype) ? kI8 : kBool;
+}
+
 std::optional<Dims> Counts(const Json& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;
@@ -76,7 +101,7 @@ absl::StatusOr<Tensor> Safetensors::Read(const Port& port) const {
   if (found == entries_.end()) return Invalid("%s is missing", where);
   const Entry& entry = found->second;
   ASSIGN_OR_RETURN(const DType dtype,
-                   WithContext(where, ParseDType(entry.dtype)));
+                   WithContext(where, ParseName(entry.dtype)));
   const TensorType type{dtype, entry.dims};
   if (type.dims != port.type.dims ||
       IsFloat(dtype) != IsFloat(port.type.dtype)) {
@@ -100,7 +125,11 @@ absl::StatusOr<Tensor> Safetensors::Read(const Port& port) const {
   return tensor;
 }
 
-std::string ToSafetensors(const std::map<std::string, Tensor>& tensors) {
+std::string ToSafetensors(std::map<std::string, Tensor> tensors) {
+  for (auto& [name, tensor] : tensors) {
+    const DType dtype = tensor.type().dtype;
+    if (IsPacked(dtype)) tensor = Tensor(tensor.view(), Unpacked(dtype));
+  }
   // Widest elements first: the format allows no gaps, and this aligns them all.
   std::vector<const std::pair<const std::string, Tensor>*> order;
   order.reserve(tensors.size());
@@ -113,10 +142,9 @@ std::string ToSafetensors(const std::map<std::string, Tensor>& tensors) {
   int64_t offset = 0;
   for (const auto* named : order) {
     const TensorType& type = named->second.type();
-    header[named->first] = {
-        {"dtype", absl::AsciiStrToUpper(NameOf(type.dtype))},
-        {"shape", type.dims},
-        {"data_offsets", {offset, offset + type.bytes()}}};
+    header[named->first] = {{"dtype", FormatName(type.dtype)},
+                            {"shape", type.dims},
+                            {"data_offsets", {offset, offset + type.bytes()}}};
     offset += type.bytes();
   }
   std::string json = header.dump();

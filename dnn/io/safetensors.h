@@ -36,6 +36,7 @@ class Safetensors {
   std::map<std::string, Entry> entries_;
 };
 
-std::string ToSafetensors(const std::map<std::string, Tensor>& tensors);
+// Writes f4e2m1 as f16, i4 as i8 and b1 as bool.
+std::string ToSafetensors(std::map<std::string, Tensor> tensors);
 
 }  // namespace sednn

@@ -48,7 +48,12 @@ const OpInfo& AttentionOp::Info() {
       "attention",
       OpKind::kAnchor,
       {{"q"}, {"k"}, {"v"}, {"scale", OperandSpec::kParameter}},
-      2};
+      "softmax(scale q kᵀ) v, for q [B, H, Sq, D], k [B, Hk, Skv, D] and v [B, "
+      "Hv, Skv, Dv]. Hk and Hv divide H, and query head h reads head h / (H / "
+      "Hk). The default scale is 1 / √D. Under `causal`, query i sees keys j ≤ "
+      "i. lse [B, H, Sq] is the natural log of each row's sum of exponentials. "
+      "A row with no visible key gives o = 0 and lse = -inf.",
+      {"o", "lse"}};
   return info;
 }
 
@@ -109,6 +114,8 @@ double AttentionOp::DefaultParameter(const OperandTypes& in) const {
   const int64_t size = in[0].rank() == 0 ? 1 : in[0].dims.back();
   return 1 / std::sqrt(static_cast<double>(std::max<int64_t>(size, 1)));
 }
+
+std::vector<Op> AttentionOps() { return {AttentionOp{}}; }
 
 Value Attention(Value q, Value k, Value v, AttentionOptions options) {
   return Apply(AttentionOp{options.causal}, {q, k, v, options.scale})[0];

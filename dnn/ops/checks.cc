@@ -3,13 +3,26 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_join.h"
 #include "support/status.h"
 
 namespace sednn {
 
 absl::Status CheckFloat(std::string_view name, const TensorType& type) {
-  if (IsFloat(type.dtype)) return absl::OkStatus();
-  return Invalid("%s must be a float tensor, got %v", name, type);
+  if (IsFloat(type.dtype) && !IsMinifloat(type.dtype)) return absl::OkStatus();
+  return Invalid("%s must be a float tensor of 16 bits or more, got %v", name,
+                 type);
+}
+
+absl::Status CheckInteger(std::string_view name, const TensorType& type) {
+  if (IsInteger(type.dtype)) return absl::OkStatus();
+  return Invalid("%s must be integers, got %v", name, type);
+}
+
+absl::Status CheckDims(std::string_view name, const TensorType& type,
+                       const Dims& dims) {
+  if (type.dims == dims) return absl::OkStatus();
+  return Invalid("%s must have dims %s, got %v", name, ToString(dims), type);
 }
 
 absl::Status CheckSameDType(const TensorType& a, const TensorType& b) {
@@ -58,10 +71,32 @@ absl::Status ExpandList(std::string_view name, Dims& list, int count,
   return absl::OkStatus();
 }
 
-Range WeightRange(int64_t terms) {
+absl::Status ResolveProductType(const TensorType& a, const TensorType& b,
+                                std::optional<DType>& result) {
+  const auto is_fp8 = [](DType t) { return t == kF8E4M3 || t == kF8E5M2; };
+  std::vector<DType> allowed = {kF32, kF16, kBF16};  // The default first.
+  if (!is_fp8(a.dtype) || !is_fp8(b.dtype)) {
+    RETURN_IF_ERROR(CheckSameDType(a, b));
+    if (a.dtype != kI8 && !CheckFloat("", a).ok()) {
+      return Invalid(
+          "multiplies f64, f32, f16, bf16, f8e4m3, f8e5m2 or i8, got %v; use "
+          "convert",
+          a);
+    }
+    allowed = {a.dtype == kI8 ? kI32 : a.dtype};
+    if (BitWidth(a.dtype) == 16) allowed.push_back(kF32);
+  }
+  result = result.value_or(allowed[0]);
+  if (std::ranges::count(allowed, *result) > 0) return absl::OkStatus();
+  return Invalid("for %v, type must be %s, got %v; use convert", a,
+                 absl::StrJoin(allowed, " or "), *result);
+}
+
+std::optional<Range> WeightRange(DType dtype, int64_t terms) {
+  if (!IsFloat(dtype)) return std::nullopt;
   const double bound =
       std::sqrt(3 / static_cast<double>(std::max<int64_t>(terms, 1)));
-  return {-bound, bound};
+  return Range{-bound, bound};
 }
 
 }  // namespace sednn

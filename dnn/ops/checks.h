@@ -9,7 +9,11 @@
 
 namespace sednn {
 
+// A float of 16 bits or more.
 absl::Status CheckFloat(std::string_view name, const TensorType& type);
+absl::Status CheckInteger(std::string_view name, const TensorType& type);
+absl::Status CheckDims(std::string_view name, const TensorType& type,
+                       const Dims& dims);
 absl::Status CheckSameDType(const TensorType& a, const TensorType& b);
 
 // Makes a negative axis count from the end.
@@ -23,7 +27,12 @@ absl::StatusOr<Dims> BroadcastDims(const Dims& a, const Dims& b);
 absl::Status ExpandList(std::string_view name, Dims& list, int count,
                         int64_t fill, int64_t least);
 
+// Checks the operands of a product, and the type of its result or, if that is
+// unset, chooses it.
+absl::Status ResolveProductType(const TensorType& a, const TensorType& b,
+                                std::optional<DType>& result);
+
 // Random weights in this range keep the variance of a sum of `terms` products.
-Range WeightRange(int64_t terms);
+std::optional<Range> WeightRange(DType dtype, int64_t terms);
 
 }  // namespace sednn

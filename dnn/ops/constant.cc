@@ -15,13 +15,13 @@ const OperandSpec& SpecOf(const OpInfo& info, size_t operand) {
   return info.operands[std::min(operand, info.operands.size() - 1)];
 }
 
-// Pads `operands` with the parameters that were left out.
+// Pads `operands` to a slot each.
 absl::Status CompleteOperands(const OpInfo& info,
                               std::vector<Operand>& operands) {
   std::vector<std::string_view> required;
   for (const OperandSpec& spec : info.operands) {
     if (spec.role == OperandSpec::kVariadic) return absl::OkStatus();
-    if (spec.role != OperandSpec::kParameter) required.push_back(spec.name);
+    if (!spec.by_keyword()) required.push_back(spec.name);
   }
   if (operands.size() < required.size() ||
       operands.size() > info.operands.size()) {
@@ -45,7 +45,8 @@ DType DataTypeOf(const OpInfo& info, const std::vector<Operand>& operands) {
 }
 
 DType LiteralType(OperandSpec::Role role, DType data) {
-  if (role == OperandSpec::kControl) return kI32;
+  if (role == OperandSpec::kControl || role == OperandSpec::kOptional)
+    return kI32;
   if (role == OperandSpec::kParameter) return data == kF64 ? kF64 : kF32;
   return data;
 }
@@ -53,7 +54,10 @@ DType LiteralType(OperandSpec::Role role, DType data) {
 }  // namespace
 
 const OpInfo& ConstantOp::Info() {
-  static const OpInfo info = {"constant", OpKind::kConstant};
+  static const OpInfo info = {"constant",
+                              OpKind::kConstant,
+                              {},
+                              "Every element is `value`, rounded to `type`."};
   return info;
 }
 
@@ -68,7 +72,10 @@ absl::StatusOr<Types> ConstantOp::Infer(const OperandTypes&) {
 }
 
 const OpInfo& IotaOp::Info() {
-  static const OpInfo info = {"iota", OpKind::kIndexing};
+  static const OpInfo info = {"iota",
+                              OpKind::kIndexing,
+                              {},
+                              "Each element is its own index along `axis`."};
   return info;
 }
 
@@ -76,6 +83,8 @@ absl::StatusOr<Types> IotaOp::Infer(const OperandTypes&) {
   RETURN_IF_ERROR(NormalizeAxis(axis, {type, dims}));
   return Types{{type, dims}};
 }
+
+std::vector<Op> ConstantOps() { return {ConstantOp{}, IotaOp{}}; }
 
 Value Constant(GraphBuilder& builder, double value, DType type, Dims dims) {
   return builder.AddNode(ConstantOp{value, type, std::move(dims)}, {})[0];
@@ -99,13 +108,18 @@ std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
   if (!builder.status().ok()) return builder.AddNode(op, {});
 
   const DType data = DataTypeOf(info, operands);
+  std::set<size_t> absent;
   std::vector<Value> values;
-  OperandTypes types;
-  for (Operand& operand : operands) {
-    const OperandSpec::Role role = SpecOf(info, values.size()).role;
-    if (role == OperandSpec::kParameter && !operand.number &&
-        operand.value.builder() == nullptr) {
-      operand.number = op.DefaultParameter(types);
+  Types types;
+  for (size_t slot = 0; slot < operands.size(); ++slot) {
+    Operand& operand = operands[slot];
+    const OperandSpec::Role role = SpecOf(info, slot).role;
+    if (!operand.number && !operand.value && role == OperandSpec::kOptional) {
+      absent.insert(slot);
+      continue;
+    }
+    if (!operand.number && !operand.value && role == OperandSpec::kParameter) {
+      operand.number = op.Without(absent).DefaultParameter(types);
     }
     if (operand.number) {
       const ConstantOp literal{*operand.number, LiteralType(role, data)};
@@ -114,7 +128,7 @@ std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
     values.push_back(operand.value);
     types.push_back(operand.value.type());
   }
-  return builder.AddNode(op, values, name);
+  return builder.AddNode(op.Without(absent), values, name);
 }
 
 std::vector<Value> Apply(const Op& op, std::vector<Operand> operands) {
@@ -123,7 +137,8 @@ std::vector<Value> Apply(const Op& op, std::vector<Operand> operands) {
       return Apply(*builder, op, std::move(operands));
     }
   }
-  return std::vector<Value>(op.info().results);  // Refused where they are used.
+  return std::vector<Value>(
+      op.info().results.size());  // Refused where they are used.
 }
 
 }  // namespace sednn

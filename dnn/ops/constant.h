@@ -9,7 +9,6 @@
 
 namespace sednn {
 
-// A tensor whose elements all equal `value`, rounded to `type`.
 struct ConstantOp {
   double value = 0;
   DType type = kF32;
@@ -17,12 +16,12 @@ struct ConstantOp {
 
   static const OpInfo& Info();
   std::vector<Field> Fields() {
-    return {{"value", &value, true}, {"type", &type}, {"dims", &dims}};
+    return {
+        {"value", &value, Field::kRequired}, {"type", &type}, {"dims", &dims}};
   }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
-// Each element is its own index along `axis`.
 struct IotaOp {
   Dims dims;
   int64_t axis = 0;
@@ -30,10 +29,13 @@ struct IotaOp {
 
   static const OpInfo& Info();
   std::vector<Field> Fields() {
-    return {{"dims", &dims, true}, {"axis", &axis}, {"type", &type}};
+    return {
+        {"dims", &dims, Field::kRequired}, {"axis", &axis}, {"type", &type}};
   }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
+
+std::vector<Op> ConstantOps();
 
 Value Constant(GraphBuilder& builder, double value, DType type = kF32,
                Dims dims = {});
@@ -42,7 +44,8 @@ Value Iota(GraphBuilder& builder, IotaOp op);
 // The number that `id` holds, if it is a constant.
 std::optional<double> ConstantValue(const Graph& graph, ValueId id);
 
-// A value, a number, or nothing: for a parameter, its default.
+// A value, a number, or nothing: for a parameter its default, and for an
+// optional operand its absence.
 struct Operand {
   Operand() = default;
   Operand(Value value) : value(value) {}      // Implicit.
@@ -53,6 +56,7 @@ struct Operand {
 };
 
 // Adds a node, with a constant for each number and each parameter left out.
+// Operands go by slot.
 std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
                          std::vector<Operand> operands,
                          std::string_view name = "");

@@ -1,18 +1,22 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <tuple>
 
 namespace sednn {
 
-// An expression in up to three numbers `a`, `b` and `c` of type `T`. It is
-// written once, and serves the host as a function and CUDA C++ as text.
+// An expression in up to three operands `a`, `b` and `c` and three parameters
+// `p`, `q` and `r`, all of type `T`. It is written once, and serves the host as
+// a function and CUDA C++ as text.
 class Formula {
  public:
+  using Parameters = std::array<double, 3>;
   template <typename T>
   using RowFunction = void (*)(const T* a, const T* b, const T* c, T* result,
-                               int64_t count);
+                               int64_t count, const Parameters&);
 
   constexpr Formula() = default;
 
@@ -30,22 +34,27 @@ class Formula {
 
   // `result` may be one of the operands. None may be null.
   template <typename T>
-  void operator()(const T* a, const T* b, const T* c, T* result,
-                  int64_t count) const {
-    std::get<RowFunction<T>>(rows_)(a, b, c, result, count);
+  void operator()(const T* a, const T* b, const T* c, T* result, int64_t count,
+                  const Parameters& parameters = {}) const {
+    std::get<RowFunction<T>>(rows_)(a, b, c, result, count, parameters);
   }
 
   template <typename T>
-  T operator()(T a, T b = 0, T c = 0) const {
-    (*this)(&a, &b, &c, &a, 1);
+  T operator()(T a, T b = 0, T c = 0, const Parameters& parameters = {}) const {
+    (*this)(&a, &b, &c, &a, 1, parameters);
     return a;
   }
 
  private:
   template <typename T, typename Lambda>
-  static void Row(const T* a, const T* b, const T* c, T* result,
-                  int64_t count) {
-    for (int64_t i = 0; i < count; ++i) result[i] = Lambda()(a[i], b[i], c[i]);
+  static void Row(const T* a, const T* b, const T* c, T* result, int64_t count,
+                  const Parameters& parameters) {
+    std::array<T, 3> p = {};  // Integer formulas have none.
+    if constexpr (std::is_floating_point_v<T>)
+      std::ranges::copy(parameters, p.begin());
+    for (int64_t i = 0; i < count; ++i) {
+      result[i] = Lambda()(a[i], b[i], c[i], p[0], p[1], p[2]);
+    }
   }
 
   std::string_view text_;
@@ -55,12 +64,13 @@ class Formula {
 
 // Besides `T`, a formula may use the C math functions and `U`, an unsigned
 // 64-bit integer for arithmetic that wraps.
-#define SEDNN_FORMULA(expression, ...)                                  \
-  Formula::Of<__VA_ARGS__>(#expression, []<typename T>(T a, T b, T c) { \
-    using namespace std;                                                \
-    using U [[maybe_unused]] = uint64_t;                                \
-    return T(expression);                                               \
-  })
+#define SEDNN_FORMULA(expression, ...)                                    \
+  Formula::Of<__VA_ARGS__>(#expression,                                   \
+                           []<typename T>(T a, T b, T c, T p, T q, T r) { \
+                             using namespace std;                         \
+                             using U [[maybe_unused]] = uint64_t;         \
+                             return T(expression);                        \
+                           })
 #define SEDNN_REAL(...) SEDNN_FORMULA((__VA_ARGS__), float, double)
 #define SEDNN_INTEGER(...) SEDNN_FORMULA((__VA_ARGS__), int64_t)
 

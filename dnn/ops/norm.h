@@ -1,57 +1,82 @@
-// Normalizations. Scales, biases and statistics may have any float type.
 #pragma once
-
-#include <optional>
 
 #include "dnn/ops/constant.h"
 
 namespace sednn {
 
-struct NormOptions {
-  Operand epsilon;  // A number or a scalar. Default 1e-5.
+// The norms that take their statistics from x. They share one formula, and
+// differ in the axes that it runs over.
+enum class Norm : uint8_t { kLayer, kRms, kAdaptiveLayer, kInstance, kBatch };
+
+struct NormShape {
+  static absl::StatusOr<NormShape> Of(Norm norm, const TensorType& x,
+                                      const TensorType& scale);
+
+  // These two have the rank of x, and 1 where they repeat.
+  Dims parameters;
+  Dims statistics;
+  Dims statistics_port;  // As the ops take and give them.
 };
 
-// layer_norm(x, scale, bias) gives y, mean, inv_std, and rms_norm(x, scale)
-// gives y, inv_std:
-//
-//   y = (x - mean) * inv_std * scale + bias
-//   inv_std = 1 / sqrt(mean((x - mean)^2) + epsilon)
-//
-// over the last axes of x, which `scale` has. RMS norm takes the mean as 0.
-// Statistics are f32 (f64 for f64) and keep those axes as size 1.
-struct RowNormOp {
-  bool centered = false;  // True for layer norm.
+struct NormOp {
+  Norm norm;
 
   const OpInfo& Info() const;
   absl::StatusOr<Types> Infer(const OperandTypes& in);
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
-  std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
-  double DefaultParameter(const OperandTypes&) const { return 1e-5; }
 };
 
-// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, with x [N, C, ...]
-// and the rest [C].
-struct BatchNormInferenceOp {
-  static const OpInfo& Info();
+struct NormBackwardOp {
+  Norm norm;
+
+  const OpInfo& Info() const;
   absl::StatusOr<Types> Infer(const OperandTypes& in);
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
-  std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
-  double DefaultParameter(const OperandTypes&) const { return 1e-5; }
-
-  // The op's operands as y = (x - mean) * factor + bias. Each part has the
-  // accumulator type and broadcasts against x.
-  struct Terms {
-    Value mean;
-    Value factor;
-    Value bias;
-  };
-  static Terms TermsOf(const std::vector<Value>& in, const TensorType& x);
 };
 
-// These give y. `Apply` gives the statistics too.
-Value LayerNorm(Value x, Value scale, Value bias, NormOptions options = {});
-Value RmsNorm(Value x, Value scale, NormOptions options = {});
-Value BatchNormInference(Value x, Value scale, Value bias, Value mean,
-                         Value variance, NormOptions options = {});
+struct NormOptions {
+  Operand epsilon;  // A number or a scalar.
+};
+
+struct BatchNormOptions {
+  Value running_mean;
+  Value running_variance;
+  Operand momentum;
+  Operand epsilon;
+};
+
+// A result that the op does not give is unset.
+struct Normalized {
+  Value y;
+  Value mean;
+  Value inv_std;
+  Value next_mean;
+  Value next_variance;
+};
+
+struct NormGradients {
+  Value dx;
+  Value dscale;
+  Value dbias;
+};
+
+std::vector<Op> NormOps();
+
+// `bias` may be unset for an RMS norm.
+Normalized Normalize(Norm norm, Value x, Value scale, Value bias,
+                     const NormOptions& options = {});
+Normalized BatchNorm(Value x, Value scale, Value bias,
+                     const BatchNormOptions& options = {});
+// From the statistics in `forward`.
+NormGradients NormBackward(Norm norm, Value dy, Value x, Value scale,
+                           const Normalized& forward);
+
+inline Value LayerNorm(Value x, Value scale, Value bias,
+                       const NormOptions& options = {}) {
+  return Normalize(Norm::kLayer, x, scale, bias, options).y;
+}
+inline Value RmsNorm(Value x, Value scale, const NormOptions& options = {}) {
+  return Normalize(Norm::kRms, x, scale, {}, options).y;
+}
 
 }  // namespace sednn

@@ -5,46 +5,59 @@
 #include "support/status.h"
 
 namespace sednn {
-namespace {
 
-std::vector<Op> ListOps() {
-  std::vector<Op> ops = {
-      ConstantOp{},
-      IotaOp{},
-      ConvertOp{},
-      BroadcastOp{},
-      ReshapeOp{},
-      TransposeOp{},
-      SliceOp{},
-      ConcatenateOp{},
-      PadOp{},
-      GatherOp{},
-      SoftmaxOp{},
-      MatmulOp{},
-      ConvOp{},
-      PoolOp{.average = false},
-      PoolOp{.average = true},
-      RowNormOp{.centered = true},
-      RowNormOp{.centered = false},
-      BatchNormInferenceOp{},
-      AttentionOp{},
+absl::Span<const OpFamily> OpFamilies() {
+  static const auto* const families = new std::vector<OpFamily>{
+      {"Constants", "", ConstantOps()},
+      {"Pointwise",
+       "Operands broadcast as in NumPy. They are floats of 16 bits or more, "
+       "except where noted; comparisons take any type.",
+       PointwiseOps()},
+      {"Shapes", "Of any type. A list has an entry per axis, or one for all.",
+       ShapeOps()},
+      {"Updates",
+       "What falls outside x is dropped. Where y aliases x, only the updated "
+       "elements are touched. On a GPU, a scatter compares all pairs of its "
+       "indices.",
+       UpdateOps()},
+      {"Reductions", "Of floats.", ReduceOps()},
+      {"Products", "", MatmulOps()},
+      {"Convolutions",
+       "A list has an entry per spatial axis, or one for all. Attributes "
+       "always describe the forward pass.",
+       ConvOps()},
+      {"Pooling", "Lists and attributes are as for convolutions.", PoolOps()},
+      {"Resizing", "", ResizeOps()},
+      {"Norms",
+       "Parameters and statistics may be floats of any type. Statistics are "
+       "given as f32, or f64 for f64.",
+       NormOps()},
+      {"Batch norm in parts", "x is [N, C, ...], and all else is [C].",
+       SplitBatchNormOps()},
+      {"Local response normalization", "", LrnOps()},
+      {"Attention", "", AttentionOps()},
+      {"Block scaling", "", QuantizeOps()},
+      {"Random numbers",
+       "`state` is i64[2] on the device: a seed and an offset. The next state "
+       "has the offset plus 1; alias it to `state`, and each replay draws "
+       "anew. Every device draws the same bits.",
+       RandomOps()},
   };
-  for (const auto& mode : PointwiseModes())
-    ops.emplace_back(PointwiseOp{&mode});
-  for (const auto& mode : ReduceModes()) ops.emplace_back(ReduceOp{&mode});
+  return *families;
+}
+
+std::vector<Op> AllOps() {
+  std::vector<Op> ops;
+  for (const OpFamily& family : OpFamilies()) {
+    ops.insert(ops.end(), family.ops.begin(), family.ops.end());
+  }
   return ops;
 }
 
-}  // namespace
-
-absl::Span<const Op> AllOps() {
-  static const auto* const ops = new std::vector(ListOps());
-  return *ops;
-}
-
 absl::StatusOr<Op> FindOp(std::string_view name) {
+  static const auto* const ops = new std::vector(AllOps());
   std::vector<std::string_view> known;
-  for (const Op& op : AllOps()) {
+  for (const Op& op : *ops) {
     if (absl::EqualsIgnoreCase(op.name(), name)) return op;
     known.push_back(op.name());
   }

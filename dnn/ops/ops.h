@@ -1,23 +1,33 @@
-// Every op, with its builder functions.
 #pragma once
 
-#include <string_view>
-
-#include "absl/status/statusor.h"
-#include "absl/types/span.h"
+// Every op, with its builder functions. docs/ops.md says what each computes.
 #include "dnn/ops/attention.h"
 #include "dnn/ops/constant.h"
+#include "dnn/ops/conv.h"
+#include "dnn/ops/lrn.h"
 #include "dnn/ops/matmul.h"
 #include "dnn/ops/norm.h"
 #include "dnn/ops/pointwise.h"
+#include "dnn/ops/pool.h"
+#include "dnn/ops/quantize.h"
+#include "dnn/ops/random.h"
 #include "dnn/ops/reduce.h"
+#include "dnn/ops/resize.h"
 #include "dnn/ops/shape.h"
-#include "dnn/ops/window.h"
+#include "dnn/ops/split_batch_norm.h"
+#include "dnn/ops/update.h"
 
 namespace sednn {
 
-// Each with its default attributes.
-absl::Span<const Op> AllOps();
+struct OpFamily {
+  std::string_view name;
+  std::string_view doc;  // What holds for all its ops.
+  std::vector<Op> ops;   // Each with its default attributes.
+};
+
+absl::Span<const OpFamily> OpFamilies();
+
+std::vector<Op> AllOps();
 
 // Ignores letter case. The error for a typo suggests the nearest name.
 absl::StatusOr<Op> FindOp(std::string_view name);

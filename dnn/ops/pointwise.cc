@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "dnn/ops/checks.h"
 #include "support/status.h"
@@ -11,72 +12,131 @@ namespace {
 
 using enum PointwiseMode::Typing;
 
-OpInfo Unary(std::string_view name) {
-  return {name, OpKind::kPointwise, {{"x"}}};
+OpInfo Unary(std::string_view name, std::string_view doc,
+             std::optional<Range> range = {}) {
+  return {name, OpKind::kPointwise, {{"x", OperandSpec::kData, range}}, doc};
 }
 
-OpInfo Binary(std::string_view name) {
-  return {name, OpKind::kPointwise, {{"a"}, {"b"}}};
+OpInfo Binary(std::string_view name, std::string_view doc,
+              std::optional<Range> a = {}, std::optional<Range> b = {}) {
+  return {name,
+          OpKind::kPointwise,
+          {{"a", OperandSpec::kData, a}, {"b", OperandSpec::kData, b}},
+          doc};
+}
+
+OpInfo Gradient(std::string_view name) {
+  return {name,
+          OpKind::kPointwise,
+          {{"dy"}, {"x"}},
+          "dy times the activation's slope at its input x.",
+          {"dx"}};
 }
 
 #define REAL SEDNN_REAL
 #define INTEGER SEDNN_INTEGER
 #define BOTH(...) REAL(__VA_ARGS__), INTEGER(__VA_ARGS__)
 
+constexpr Range kPositive = {1, 3};
+constexpr bool kJumps = true;
+
 std::vector<PointwiseMode> MakeModes() {
+  using Parameters = decltype(PointwiseMode::parameters);
+  const Parameters clips = {{"lower", 0}, {"upper", INFINITY}, {"slope", 0}};
+  const Parameters alpha = {{"alpha", 1}};
+  const Parameters beta = {{"beta", 1}};
   // clang-format off
   return {
-      {Unary("identity"), kChoice, BOTH(a)},
-      {Unary("abs"), kArithmetic, REAL(fabs(a)), INTEGER(a < 0 ? -U(a) : U(a))},
-      {Unary("neg"), kArithmetic, REAL(-a), INTEGER(-U(a))},
-      {Unary("ceil"), kArithmetic, REAL(ceil(a))},
-      {Unary("floor"), kArithmetic, REAL(floor(a))},
-      {Unary("sqrt"), kArithmetic, REAL(sqrt(a)), {}, 0},
-      {Unary("rsqrt"), kArithmetic, REAL(1 / sqrt(a)), {}, 0},
-      {Unary("reciprocal"), kArithmetic, REAL(1 / a), {}, 0},
-      {Unary("exp"), kArithmetic, REAL(exp(a))},
-      {Unary("log"), kArithmetic, REAL(log(a)), {}, 0},
-      {Unary("sin"), kArithmetic, REAL(sin(a))},
-      {Unary("cos"), kArithmetic, REAL(cos(a))},
-      {Unary("tan"), kArithmetic, REAL(tan(a))},
-      {Unary("erf"), kArithmetic, REAL(erf(a))},
+      {Unary("identity", "x, of any type."), kChoice, BOTH(a)},
+      {Unary("abs", "The magnitude; integers too."), kArithmetic,
+       REAL(fabs(a)), INTEGER(a < 0 ? -U(a) : U(a))},
+      {Unary("neg", "-x; integers too."), kArithmetic, REAL(-a), INTEGER(-U(a))},
+      {Unary("ceil", "Rounds up."), kArithmetic, REAL(ceil(a)), {}, {}, kJumps},
+      {Unary("floor", "Rounds down."), kArithmetic, REAL(floor(a)), {}, {}, kJumps},
+      {Unary("sqrt", "√x.", kPositive), kArithmetic, REAL(sqrt(a))},
+      {Unary("rsqrt", "1 / √x.", kPositive), kArithmetic, REAL(1 / sqrt(a))},
+      {Unary("reciprocal", "1 / x.", kPositive), kArithmetic, REAL(1 / a)},
+      {Unary("exp", "e to the x."), kArithmetic, REAL(exp(a))},
+      {Unary("log", "The natural logarithm.", kPositive), kArithmetic, REAL(log(a))},
+      {Unary("sin", "Of radians."), kArithmetic, REAL(sin(a))},
+      {Unary("cos", "Of radians."), kArithmetic, REAL(cos(a))},
+      {Unary("tan", "Of radians."), kArithmetic, REAL(tan(a))},
+      {Unary("erf", "The error function."), kArithmetic, REAL(erf(a))},
 
-      {Unary("relu"), kArithmetic, BOTH(a < 0 ? 0 : a)},
-      {Unary("tanh"), kArithmetic, REAL(tanh(a))},
-      {Unary("sigmoid"), kArithmetic, REAL(1 / (1 + exp(-a)))},
-      {Unary("swish"), kArithmetic, REAL(a / (1 + exp(-a)))},
-      {Unary("elu"), kArithmetic, REAL(a > 0 ? a : expm1(a))},
-      {Unary("softplus"), kArithmetic, REAL((a > 0 ? a : 0) + log1p(exp(-fabs(a))))},
-      {Unary("gelu"), kArithmetic, REAL(a / 2 * (1 + erf(a * T(0.7071067811865476))))},
-      // (1 + tanh u) / 2 is the sigmoid of 2u.
-      {Unary("gelu_approx_tanh"), kArithmetic,
-       REAL(a / (1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))},
+      {Binary("add", "a + b; integers too."), kArithmetic, REAL(a + b), INTEGER(U(a) + U(b))},
+      {Binary("sub", "a - b; integers too."), kArithmetic, REAL(a - b), INTEGER(U(a) - U(b))},
+      {Binary("mul", "a b; integers too."), kArithmetic, REAL(a * b), INTEGER(U(a) * U(b))},
+      {Binary("div", "a / b. Integers truncate, and give 0 for b = 0.", {}, kPositive), kArithmetic,
+       REAL(a / b), INTEGER(b == 0 ? 0 : b == -1 ? T(-U(a)) : a / b)},
+      {Binary("mod", "The remainder, with the sign of a. Integers give 0 for b = 0.", {}, kPositive),
+       kArithmetic, REAL(fmod(a, b)), INTEGER(b == 0 || b == -1 ? 0 : a % b), {}, kJumps},
+      {Binary("pow", "a to the b.", kPositive), kArithmetic, REAL(pow(a, b))},
+      {Binary("min", "The lesser; integers too."), kArithmetic,
+       REAL(a < b || a != a ? a : b), INTEGER(a < b ? a : b)},
+      {Binary("max", "The greater; integers too."), kArithmetic,
+       REAL(a > b || a != a ? a : b), INTEGER(a > b ? a : b)},
+      {Binary("add_square", "a + b²."), kArithmetic, REAL(a + b * b)},
 
-      {Binary("add"), kArithmetic, REAL(a + b), INTEGER(U(a) + U(b))},
-      {Binary("sub"), kArithmetic, REAL(a - b), INTEGER(U(a) - U(b))},
-      {Binary("mul"), kArithmetic, REAL(a * b), INTEGER(U(a) * U(b))},
-      // Integer division truncates, and by zero it gives zero.
-      {Binary("div"), kArithmetic, REAL(a / b),
-       INTEGER(b == 0 ? 0 : b == -1 ? T(-U(a)) : a / b), 1},
-      {Binary("mod"), kArithmetic, REAL(fmod(a, b)),
-       INTEGER(b == 0 || b == -1 ? 0 : a % b), 1},
-      {Binary("pow"), kArithmetic, REAL(pow(a, b)), {}, 0},
-      {Binary("min"), kArithmetic, REAL(a < b || a != a ? a : b), INTEGER(a < b ? a : b)},
-      {Binary("max"), kArithmetic, REAL(a > b || a != a ? a : b), INTEGER(a > b ? a : b)},
-      {Binary("add_square"), kArithmetic, REAL(a + b * b)},
-
-      {Binary("cmp_eq"), kComparison, BOTH(a == b)},
-      {Binary("cmp_neq"), kComparison, BOTH(a != b)},
-      {Binary("cmp_gt"), kComparison, BOTH(a > b)},
-      {Binary("cmp_ge"), kComparison, BOTH(a >= b)},
-      {Binary("cmp_lt"), kComparison, BOTH(a < b)},
-      {Binary("cmp_le"), kComparison, BOTH(a <= b)},
-      {Unary("logical_not"), kLogic, {}, INTEGER(!a)},
-      {Binary("logical_and"), kLogic, {}, INTEGER(a && b)},
-      {Binary("logical_or"), kLogic, {}, INTEGER(a || b)},
+      {Binary("cmp_eq", "a = b, as a bool."), kComparison, BOTH(a == b)},
+      {Binary("cmp_neq", "a ≠ b, as a bool."), kComparison, BOTH(a != b)},
+      {Binary("cmp_gt", "a > b, as a bool."), kComparison, BOTH(a > b)},
+      {Binary("cmp_ge", "a ≥ b, as a bool."), kComparison, BOTH(a >= b)},
+      {Binary("cmp_lt", "a < b, as a bool."), kComparison, BOTH(a < b)},
+      {Binary("cmp_le", "a ≤ b, as a bool."), kComparison, BOTH(a <= b)},
+      {Unary("logical_not", "Of bools."), kLogic, {}, INTEGER(!a)},
+      {Binary("logical_and", "Of bools."), kLogic, {}, INTEGER(a && b)},
+      {Binary("logical_or", "Of bools."), kLogic, {}, INTEGER(a || b)},
       {{"select", OpKind::kPointwise,
-        {{"condition", OperandSpec::kControl}, {"if_true"}, {"if_false"}}},
+        {{"condition", OperandSpec::kControl}, {"if_true"}, {"if_false"}},
+        "Of any type. The condition is bool or b1."},
        kChoice, BOTH(a != 0 ? b : c)},
+
+      {Unary("relu", "min(x, upper) from `lower` on, and lower + slope (x - lower) below it. "
+                     "Integers take only the defaults."),
+       kArithmetic, REAL(a > q ? q : a < p ? (r == 0 ? p : p + r * (a - p)) : a),
+       INTEGER(a < 0 ? 0 : a), clips},
+      {Gradient("relu_backward"), kArithmetic,
+       REAL(b > q ? 0 : b > p ? a : b != b ? b : r == 0 ? 0 : r * a), {}, clips, kJumps},
+      {Unary("tanh", "The hyperbolic tangent."), kArithmetic, REAL(tanh(a))},
+      {Gradient("tanh_backward"), kArithmetic,
+       REAL(4 * a / ((1 + exp(-2 * b)) * (1 + exp(2 * b))))},
+      {Unary("sigmoid", "σ(x) = 1 / (1 + exp(-x))."), kArithmetic, REAL(1 / (1 + exp(-a)))},
+      {Gradient("sigmoid_backward"), kArithmetic, REAL(a / ((1 + exp(-b)) * (1 + exp(b))))},
+      {Unary("swish", "x σ(beta x), also called SiLU."), kArithmetic,
+       REAL(a / (1 + exp(-p * a))), {}, beta},
+      {Gradient("swish_backward"), kArithmetic,
+       REAL(a / (1 + exp(-p * b)) * (1 + p * b / (1 + exp(p * b)))), {}, beta},
+      {Unary("elu", "x above 0, else alpha (exp(x) - 1)."), kArithmetic,
+       REAL(a > 0 ? a : p * expm1(a)), {}, alpha},
+      {Gradient("elu_backward"), kArithmetic, REAL(b > 0 ? a : a * p * exp(b)), {}, alpha, kJumps},
+      {Unary("softplus", "log(1 + exp(beta x)) / beta."), kArithmetic,
+       REAL(((p * a > 0 ? p * a : 0) + log1p(exp(-fabs(p * a)))) / p), {}, beta},
+      {Gradient("softplus_backward"), kArithmetic, REAL(a / (1 + exp(-p * b))), {}, beta},
+      {Unary("gelu", "x (1 + erf(x / √2)) / 2."), kArithmetic,
+       REAL(a / 2 * (1 + erf(a * T(0.7071067811865476))))},
+      {Gradient("gelu_backward"), kArithmetic,
+       REAL(a * ((1 + erf(b * T(0.7071067811865476))) / 2 +
+                 b * exp(-b * b / 2) * T(0.3989422804014327)))},
+      // (1 + tanh u) / 2 is the sigmoid of 2u.
+      {Unary("gelu_approx_tanh", "x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2."), kArithmetic,
+       REAL(a / (1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))},
+      {Gradient("gelu_approx_tanh_backward"), kArithmetic, REAL([=] {
+         const T k = T(1.5957691216057308), u = k * (b + T(0.044715) * b * b * b);
+         const T slope = k * (1 + T(0.134145) * b * b);
+         return a / (1 + exp(-u)) * (1 + b * (slope / (1 + exp(u))));
+       }())},
+
+      {{"philox", OpKind::kPointwise, {{"seed"}, {"offset"}, {"position"}},
+        "Of i64: the first 53 bits of Philox4x32-10, whose key is the seed and whose "
+        "counter is the position and then the offset, each with its low half first."},
+       kArithmetic, {}, INTEGER([=] {
+         unsigned k0 = a, k1 = U(a) >> 32, x0 = c, x1 = U(c) >> 32, x2 = b, x3 = U(b) >> 32;
+         for (int turn = 0; turn < 10; ++turn, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
+           const U m = U(0xD2511F53) * x0, n = U(0xCD9E8D57) * x2;
+           x0 = n >> 32 ^ x1 ^ k0, x1 = n, x2 = m >> 32 ^ x3 ^ k1, x3 = m;
+         }
+         return (U(x0) << 32 | x1) >> 11;
+       }())},
   };
   // clang-format on
 }
@@ -88,33 +148,58 @@ absl::Span<const PointwiseMode> PointwiseModes() {
   return *modes;
 }
 
+const PointwiseMode* FindPointwiseMode(std::string_view name) {
+  for (const PointwiseMode& mode : PointwiseModes()) {
+    if (mode.info.name == name) return &mode;
+  }
+  return nullptr;
+}
+
+PointwiseOp::PointwiseOp(const PointwiseMode* mode) : mode(mode) {
+  std::ranges::copy(std::views::values(mode->parameters), parameters.begin());
+}
+
+std::vector<Field> PointwiseOp::Fields() {
+  std::vector<Field> fields;
+  fields.reserve(mode->parameters.size());
+  for (const std::string_view name : std::views::keys(mode->parameters)) {
+    fields.push_back({name, &parameters[fields.size()]});
+  }
+  return fields;
+}
+
 absl::StatusOr<Types> PointwiseOp::Infer(const OperandTypes& in) {
   const TensorType& data = in.back();
   TensorType result{mode->typing == kComparison ? kBool : data.dtype};
   for (size_t i = 0; i < in.size(); ++i) {
     const OperandSpec& spec = mode->info.operands[i];
-    if (spec.role == OperandSpec::kData && mode->typing != kLogic) {
-      RETURN_IF_ERROR(CheckSameDType(in[i], data));
-    } else if (in[i].dtype != kBool) {
+    const bool is_data = spec.role == OperandSpec::kData;
+    if (is_data) RETURN_IF_ERROR(CheckSameDType(in[i], data));
+    if ((!is_data || mode->typing == kLogic) && !IsBoolean(in[i].dtype)) {
       return Invalid("%s must be a bool tensor, got %v", spec.name, in[i]);
     }
     ASSIGN_OR_RETURN(result.dims, BroadcastDims(result.dims, in[i].dims));
   }
+  const bool is_number = !IsBoolean(data.dtype) && !IsMinifloat(data.dtype);
   if (!FormulaFor(data.dtype).defined() ||
-      (mode->typing == kArithmetic && data.dtype == kBool)) {
+      (mode->typing == kArithmetic && !is_number) ||
+      (!IsFloat(data.dtype) && !HasDefaultParameters()) ||
+      (mode->info.name == "philox" && data.dtype != kI64)) {
     return Invalid("is not defined for %v; use convert", data);
+  }
+  if (mode->info.name.starts_with("relu") && parameters[0] > parameters[1]) {
+    return Invalid("lower=%g is above upper=%g", parameters[0], parameters[1]);
   }
   return Types{result};
 }
 
-std::optional<Range> PointwiseOp::ValidRange(int operand,
-                                             const OperandTypes& in) const {
-  if (operand != mode->positive_operand) return std::nullopt;
-  return IsFloat(in[operand].dtype) ? Range{0.5, 2} : Range{1, 9};
-}
-
 const OpInfo& ConvertOp::Info() {
-  static const OpInfo info = Unary("convert");
+  static const OpInfo info = Unary(
+      "convert",
+      "Rounds to nearest even. Integers and floats of 8 bits or fewer "
+      "saturate, "
+      "though f8e5m2 keeps an infinity. A type without NaN gets 0 for it, "
+      "f8e8m0 drops the sign, and bool and b1 say whether x differs from 0.");
   return info;
 }
 
@@ -126,17 +211,34 @@ Value Convert(Value x, DType to) {
   return x.dtype() == to ? x : Apply(ConvertOp{to}, {x})[0];
 }
 
-Value Pointwise(std::string_view mode, std::vector<Operand> operands) {
-  for (const PointwiseMode& known : PointwiseModes()) {
-    if (known.info.name == mode) {
-      return Apply(PointwiseOp{&known}, std::move(operands))[0];
-    }
+std::vector<Op> PointwiseOps() {
+  std::vector<Op> ops = {ConvertOp{}};
+  for (const auto& mode : PointwiseModes())
+    ops.emplace_back(PointwiseOp(&mode));
+  return ops;
+}
+
+std::string_view PlainName(const Op& op) {
+  const auto* pointwise = op.As<PointwiseOp>();
+  return pointwise == nullptr || pointwise->HasDefaultParameters()
+             ? op.name()
+             : "activation with parameters";
+}
+
+Value Pointwise(std::string_view mode, std::vector<Operand> operands,
+                absl::Span<const Attribute> parameters) {
+  absl::StatusOr<Op> op;
+  const PointwiseMode* const known = FindPointwiseMode(mode);
+  if (known == nullptr) {
+    op = Invalid("unknown pointwise mode \"%s\"", mode);
+  } else {
+    op = WithContext(mode, Op(PointwiseOp(known)).WithAttributes(parameters));
   }
+  if (op.ok()) return Apply(*op, std::move(operands))[0];
   for (const Operand& operand : operands) {
-    if (GraphBuilder* builder = operand.value.builder()) {
-      builder->Fail(Invalid("unknown pointwise mode \"%s\"", mode));
-      return operand.value;
-    }
+    if (!operand.value) continue;
+    operand.value.builder()->Fail(op.status());
+    return operand.value;
   }
   return {};
 }

@@ -1,5 +1,4 @@
-// Ops that work element by element, with NumPy broadcasting. NaN propagates.
-// Integers compute in 64 bits, wrapping there, and then saturate to their type.
+// Ops that work element by element.
 #pragma once
 
 #include <optional>
@@ -21,19 +20,29 @@ struct PointwiseMode {
 
   OpInfo info;
   Typing typing;
-  Formula real;                  // For floats.
-  Formula integer;               // For integers and bool, if it takes them.
-  int positive_operand = kNone;  // One that test data keeps above zero.
+  Formula real;     // For floats.
+  Formula integer;  // For integers and bool, if it takes them.
+  // The attributes that its formula knows as p, q and r, with their defaults.
+  std::vector<std::pair<std::string_view, double>> parameters;
+  bool jumps = false;  // Whether it is discontinuous.
 };
 
 absl::Span<const PointwiseMode> PointwiseModes();
+// Null if there is none.
+const PointwiseMode* FindPointwiseMode(std::string_view name);
 
 struct PointwiseOp {
+  explicit PointwiseOp(const PointwiseMode* mode);
+
   const PointwiseMode* mode;
+  Formula::Parameters parameters = {};
 
   const OpInfo& Info() const { return mode->info; }
+  std::vector<Field> Fields();
+  bool HasDefaultParameters() const {
+    return parameters == PointwiseOp(mode).parameters;
+  }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
-  std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
 
   // For data of `dtype`: the type of the last operand.
   const Formula& FormulaFor(DType dtype) const {
@@ -41,20 +50,27 @@ struct PointwiseOp {
   }
 };
 
-// Rounds to nearest even. To an integer it saturates, and NaN gives 0.
 struct ConvertOp {
   DType to = kF32;
 
   static const OpInfo& Info();
-  std::vector<Field> Fields() { return {{"to", &to, true}}; }
+  std::vector<Field> Fields() { return {{"to", &to, Field::kRequired}}; }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
+std::vector<Op> PointwiseOps();
+
+// The name of an op, marked if it is an activation with changed parameters, so
+// that whoever looks for "relu" finds only the plain one.
+std::string_view PlainName(const Op& op);
+
 // Adds no node if `x` has that type already.
 Value Convert(Value x, DType to);
+inline Value Widen(Value x) { return Convert(x, AccumulatorType(x.dtype())); }
 
 // Applies a mode by its name in the text form.
-Value Pointwise(std::string_view mode, std::vector<Operand> operands);
+Value Pointwise(std::string_view mode, std::vector<Operand> operands,
+                absl::Span<const Attribute> parameters = {});
 
 inline Value operator+(Operand a, Operand b) {
   return Pointwise("add", {a, b});

@@ -11,27 +11,35 @@ namespace sednn {
 namespace {
 
 std::vector<ReduceMode> MakeModes() {
-  const auto named = [](std::string_view name) {
-    return OpInfo{name, OpKind::kReduction, {{"x"}}};
+  const auto named = [](std::string_view name, std::string_view doc,
+                        std::optional<Range> range = {}) {
+    return OpInfo{
+        name, OpKind::kReduction, {{"x", OperandSpec::kData, range}}, doc};
   };
+  constexpr Range kNearOne = {0.9, 1.1};
+  const Formula magnitude = SEDNN_REAL(fabs(a));
+  const Formula product = SEDNN_REAL(a * b);
   const Formula same = SEDNN_REAL(a);
   const Formula sum = SEDNN_REAL(a + b);
   const Formula max = SEDNN_REAL(a > b || a != a ? a : b);
   const Formula min = SEDNN_REAL(a < b || a != a ? a : b);
   return {
-      {named("reduce_sum"), 0, same, sum, same},
-      {named("reduce_mean"), 0, same, sum, SEDNN_REAL(a / b)},
-      {named("reduce_max"), -INFINITY, same, max, same},
-      {named("reduce_min"), INFINITY, same, min, same},
-      {named("reduce_amax"), 0, SEDNN_REAL(fabs(a)), max, same},
+      {named("reduce_sum", "Of nothing, 0."), 0, same, sum, same},
+      {named("reduce_mean", "Of nothing, NaN."), 0, same, sum,
+       SEDNN_REAL(a / b)},
+      {named("reduce_max", "Of nothing, -inf."), -INFINITY, same, max, same},
+      {named("reduce_min", "Of nothing, inf."), INFINITY, same, min, same},
+      {named("reduce_amax", "The largest magnitude."), 0, magnitude, max, same},
+      {named("reduce_norm1", "The sum of magnitudes."), 0, magnitude, sum,
+       same},
+      {named("reduce_norm2", "The root of the sum of squares."), 0,
+       SEDNN_REAL(a * a), sum, SEDNN_REAL(sqrt(a))},
+      {named("reduce_prod", "The product; of nothing, 1.", kNearOne), 1, same,
+       product, same},
+      {named("reduce_prod_nonzero", "The product of all but the zeros.",
+             kNearOne),
+       1, SEDNN_REAL(a == 0 ? 1 : a), product, same},
   };
-}
-
-Value Reduce(std::string_view name, Value x, ReduceOptions options) {
-  const auto mode = std::ranges::find(
-      ReduceModes(), name, [](const ReduceMode& m) { return m.info.name; });
-  return Apply(ReduceOp{&*mode, std::move(options.axes), options.keep_dims},
-               {x})[0];
 }
 
 }  // namespace
@@ -66,20 +74,66 @@ absl::StatusOr<Types> ReduceOp::Infer(const OperandTypes& in) {
 }
 
 const OpInfo& SoftmaxOp::Info() {
-  static const OpInfo info = {"softmax", OpKind::kRowwise, {{"x"}}};
+  static const OpInfo info = {
+      "softmax",
+      OpKind::kRowwise,
+      {{"x"}},
+      "exp(x) over its sum along `axis`. A row of -inf gives zeros."};
   return info;
 }
 
 absl::StatusOr<Types> SoftmaxOp::Infer(const OperandTypes& in) {
   RETURN_IF_ERROR(CheckFloat("x", in[0]));
   RETURN_IF_ERROR(NormalizeAxis(axis, in[0]));
-  return in;
+  return Types{in[0]};
 }
 
 std::vector<Value> SoftmaxOp::Decompose(const std::vector<Value>& in) const {
   const DType dtype = in[0].dtype();
   const Value wide = Convert(in[0], AccumulatorType(dtype));
   return {Convert(ExpandSoftmax(wide, axis).probabilities, dtype)};
+}
+
+const OpInfo& SoftmaxBackwardOp::Info() {
+  static const OpInfo info = {"softmax_backward",
+                              OpKind::kRowwise,
+                              {{"dy"}, {"y"}},
+                              "y (dy - Σ dy y), from the softmax's result y.",
+                              {"dx"}};
+  return info;
+}
+
+absl::StatusOr<Types> SoftmaxBackwardOp::Infer(const OperandTypes& in) {
+  RETURN_IF_ERROR(CheckFloat("dy", in[0]));
+  RETURN_IF_ERROR(CheckSameDType(in[0], in[1]));
+  RETURN_IF_ERROR(CheckDims("y", in[1], in[0].dims));
+  RETURN_IF_ERROR(NormalizeAxis(axis, in[0]));
+  return Types{in[0]};
+}
+
+std::vector<Value> SoftmaxBackwardOp::Decompose(
+    const std::vector<Value>& in) const {
+  const Value dy = Widen(in[0]);
+  const Value y = Widen(in[1]);
+  const Value shift = ReduceSum(dy * y, {.axes = {axis}, .keep_dims = true});
+  return {Convert(y * (dy - shift), in[0].dtype())};
+}
+
+std::vector<Op> ReduceOps() {
+  std::vector<Op> ops;
+  for (const auto& mode : ReduceModes()) ops.emplace_back(ReduceOp{&mode});
+  ops.insert(ops.end(), {SoftmaxOp{}, SoftmaxBackwardOp{}});
+  return ops;
+}
+
+Value Reduce(std::string_view mode, Value x, ReduceOptions options) {
+  for (const ReduceMode& known : ReduceModes()) {
+    if (known.info.name != mode) continue;
+    return Apply(ReduceOp{&known, std::move(options.axes), options.keep_dims},
+                 {x})[0];
+  }
+  if (x) x.builder()->Fail(Invalid("unknown reduction \"%s\"", mode));
+  return x;
 }
 
 SoftmaxParts ExpandSoftmax(Value x, int64_t axis) {
@@ -109,5 +163,9 @@ Value ReduceAmax(Value x, ReduceOptions options) {
   return Reduce("reduce_amax", x, std::move(options));
 }
 Value Softmax(Value x, int64_t axis) { return Apply(SoftmaxOp{axis}, {x})[0]; }
+
+Value SoftmaxBackward(Value dy, Value y, int64_t axis) {
+  return Apply(SoftmaxBackwardOp{{axis}}, {dy, y})[0];
+}
 
 }  // namespace sednn

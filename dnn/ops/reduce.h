@@ -30,14 +30,13 @@ struct ReduceOp {
 
   const OpInfo& Info() const { return mode->info; }
   std::vector<Field> Fields() {
-    return {{"axes", &axes, true}, {"keep_dims", &keep_dims}};
+    return {{"axes", &axes, Field::kRequired}, {"keep_dims", &keep_dims}};
   }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 
   bool Reduces(int64_t axis) const;
 };
 
-// A row that is all -inf gives zeros.
 struct SoftmaxOp {
   int64_t axis = -1;
 
@@ -47,12 +46,23 @@ struct SoftmaxOp {
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
 };
 
+struct SoftmaxBackwardOp : SoftmaxOp {
+  static const OpInfo& Info();
+  absl::StatusOr<Types> Infer(const OperandTypes& in);
+  std::vector<Value> Decompose(const std::vector<Value>& in) const;
+};
+
+std::vector<Op> ReduceOps();
+
+// Applies a mode by its name in the text form.
+Value Reduce(std::string_view mode, Value x, ReduceOptions options);
 Value ReduceSum(Value x, ReduceOptions options);
 Value ReduceMean(Value x, ReduceOptions options);
 Value ReduceMax(Value x, ReduceOptions options);
 Value ReduceMin(Value x, ReduceOptions options);
 Value ReduceAmax(Value x, ReduceOptions options);
 Value Softmax(Value x, int64_t axis = -1);
+Value SoftmaxBackward(Value dy, Value y, int64_t axis = -1);
 
 // Softmax in primitives, with the log of the sum of exponentials, which keeps
 // `axis` as size 1.

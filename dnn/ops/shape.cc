@@ -10,7 +10,10 @@
 namespace sednn {
 
 const OpInfo& BroadcastOp::Info() {
-  static const OpInfo info = {"broadcast", OpKind::kView, {{"x"}}};
+  static const OpInfo info = {"broadcast",
+                              OpKind::kView,
+                              {{"x"}},
+                              "Repeats x to `dims`, as NumPy does."};
   return info;
 }
 
@@ -23,7 +26,11 @@ absl::StatusOr<Types> BroadcastOp::Infer(const OperandTypes& in) {
 }
 
 const OpInfo& ReshapeOp::Info() {
-  static const OpInfo info = {"reshape", OpKind::kView, {{"x"}}};
+  static const OpInfo info = {"reshape",
+                              OpKind::kView,
+                              {{"x"}},
+                              "Keeps the row-major order of the elements. One "
+                              "size may be -1: what is left."};
   return info;
 }
 
@@ -44,7 +51,10 @@ absl::StatusOr<Types> ReshapeOp::Infer(const OperandTypes& in) {
 }
 
 const OpInfo& TransposeOp::Info() {
-  static const OpInfo info = {"transpose", OpKind::kView, {{"x"}}};
+  static const OpInfo info = {"transpose",
+                              OpKind::kView,
+                              {{"x"}},
+                              "Axis i of y is axis `order[i]` of x."};
   return info;
 }
 
@@ -58,7 +68,11 @@ absl::StatusOr<Types> TransposeOp::Infer(const OperandTypes& in) {
 }
 
 const OpInfo& SliceOp::Info() {
-  static const OpInfo info = {"slice", OpKind::kView, {{"x"}}};
+  static const OpInfo info = {
+      "slice",
+      OpKind::kView,
+      {{"x"}},
+      "On each axis, every `step`th element of [start, end)."};
   return info;
 }
 
@@ -82,8 +96,10 @@ absl::StatusOr<Types> SliceOp::Infer(const OperandTypes& in) {
 }
 
 const OpInfo& ConcatenateOp::Info() {
-  static const OpInfo info = {
-      "concatenate", OpKind::kIndexing, {{"parts", OperandSpec::kVariadic}}};
+  static const OpInfo info = {"concatenate",
+                              OpKind::kIndexing,
+                              {{"parts", OperandSpec::kVariadic}},
+                              "Joins tensors that differ only along `axis`."};
   return info;
 }
 
@@ -104,7 +120,11 @@ absl::StatusOr<Types> ConcatenateOp::Infer(const OperandTypes& in) {
 }
 
 const OpInfo& PadOp::Info() {
-  static const OpInfo info = {"pad", OpKind::kIndexing, {{"x"}}};
+  static const OpInfo info = {
+      "pad",
+      OpKind::kIndexing,
+      {{"x"}},
+      "Surrounds x with `value`, by these counts on each axis."};
   return info;
 }
 
@@ -123,15 +143,17 @@ absl::StatusOr<Types> PadOp::Infer(const OperandTypes& in) {
 
 const OpInfo& GatherOp::Info() {
   static const OpInfo info = {
-      "gather", OpKind::kIndexing, {{"x"}, {"indices", OperandSpec::kControl}}};
+      "gather",
+      OpKind::kIndexing,
+      {{"x"}, {"indices", OperandSpec::kControl}},
+      "Replaces `axis` of x by the axes of `indices`, as NumPy's `take`. An "
+      "index outside [0, size) reads 0."};
   return info;
 }
 
 absl::StatusOr<Types> GatherOp::Infer(const OperandTypes& in) {
   const TensorType& indices = in[1];
-  if (!IsInteger(indices.dtype)) {
-    return Invalid("indices must be integers, got %v", indices);
-  }
+  RETURN_IF_ERROR(CheckInteger("indices", indices));
   RETURN_IF_ERROR(NormalizeAxis(axis, in[0]));
   TensorType result = in[0];
   result.dims.insert(result.dims.erase(result.dims.begin() + axis),
@@ -141,8 +163,13 @@ absl::StatusOr<Types> GatherOp::Infer(const OperandTypes& in) {
 
 std::optional<Range> GatherOp::ValidRange(int operand,
                                           const OperandTypes& in) const {
-  if (operand == 0) return std::nullopt;
+  if (operand != 1) return std::nullopt;
   return Range{0, static_cast<double>(in[0].dims[axis] - 1)};
+}
+
+std::vector<Op> ShapeOps() {
+  return {BroadcastOp{},   ReshapeOp{}, TransposeOp{}, SliceOp{},
+          ConcatenateOp{}, PadOp{},     GatherOp{}};
 }
 
 Value Broadcast(Value x, Dims dims) {

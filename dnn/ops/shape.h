@@ -7,34 +7,30 @@
 
 namespace sednn {
 
-// Repeats x to `dims`, as NumPy does.
 struct BroadcastOp {
   Dims dims;
 
   static const OpInfo& Info();
-  std::vector<Field> Fields() { return {{"dims", &dims, true}}; }
+  std::vector<Field> Fields() { return {{"dims", &dims, Field::kRequired}}; }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
-// Keeps the row-major order of the elements. One size may be -1: what is left.
 struct ReshapeOp {
   Dims dims;
 
   static const OpInfo& Info();
-  std::vector<Field> Fields() { return {{"dims", &dims, true}}; }
+  std::vector<Field> Fields() { return {{"dims", &dims, Field::kRequired}}; }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
-// Axis i of the result is axis `order[i]` of x.
 struct TransposeOp {
   Dims order;
 
   static const OpInfo& Info();
-  std::vector<Field> Fields() { return {{"order", &order, true}}; }
+  std::vector<Field> Fields() { return {{"order", &order, Field::kRequired}}; }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
-// On each axis, every `step`th element of [start, end). The defaults take all.
 struct SliceOp {
   Dims start;
   Dims end;
@@ -42,7 +38,7 @@ struct SliceOp {
 
   static const OpInfo& Info();
   std::vector<Field> Fields() {
-    return {{"start", &start}, {"end", &end}, {"step", &step}};
+    return {{"start", &start, "0"}, {"end", &end, "all"}, {"step", &step, "1"}};
   }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
@@ -51,11 +47,10 @@ struct ConcatenateOp {
   int64_t axis = 0;
 
   static const OpInfo& Info();
-  std::vector<Field> Fields() { return {{"axis", &axis, true}}; }
+  std::vector<Field> Fields() { return {{"axis", &axis, Field::kRequired}}; }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
-// Surrounds x with `value`, by the given counts on each axis.
 struct PadOp {
   Dims before;
   Dims after;
@@ -63,13 +58,12 @@ struct PadOp {
 
   static const OpInfo& Info();
   std::vector<Field> Fields() {
-    return {{"before", &before}, {"after", &after}, {"value", &value}};
+    return {
+        {"before", &before, "0"}, {"after", &after, "0"}, {"value", &value}};
   }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 
-// Replaces `axis` of x by the axes of `indices`, as NumPy's `take`. An index
-// outside [0, size) reads 0.
 struct GatherOp {
   int64_t axis = 0;
 
@@ -78,6 +72,8 @@ struct GatherOp {
   absl::StatusOr<Types> Infer(const OperandTypes& in);
   std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
 };
+
+std::vector<Op> ShapeOps();
 
 Value Broadcast(Value x, Dims dims);
 Value Reshape(Value x, Dims dims);

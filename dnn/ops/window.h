@@ -1,58 +1,29 @@
-// Ops that slide a window over x [N, C, spatial...], in 1 to 3 spatial axes.
-// A list attribute has one entry per spatial axis, or one entry for all.
 #pragma once
 
-#include <optional>
-
-#include "dnn/ops/constant.h"
+#include "absl/status/statusor.h"
+#include "dnn/graph/tensor_type.h"
 
 namespace sednn {
 
-// Cross-correlation with w [K, C / groups, spatial...], giving [N, K, ...].
-struct ConvOp {
-  Dims stride;         // Default 1.
-  Dims padding;        // Zeros before each axis; default 0.
-  Dims padding_after;  // Default `padding`.
-  Dims dilation;       // Default 1.
-  int64_t groups = 1;
+// How a window slides over an image [N, C, spatial...]. Each list has an entry
+// per spatial axis.
+struct Window {
+  // The type of x after the window has slid over it.
+  absl::StatusOr<TensorType> Slide(TensorType x) const;
 
-  static const OpInfo& Info();
-  std::vector<Field> Fields() {
-    return {{"stride", &stride},
-            {"padding", &padding},
-            {"padding_after", &padding_after},
-            {"dilation", &dilation},
-            {"groups", &groups}};
-  }
-  absl::StatusOr<Types> Infer(const OperandTypes& in);
-  double Flops(const OperandTypes& in, const Types& out) const;
-  std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
-};
-
-struct PoolOptions {
-  Dims window;
-  Dims stride;   // Default `window`.
-  Dims padding;  // Less than the window.
+  Dims taps;
+  Dims stride;
+  Dims padding;
   Dims padding_after;
+  Dims dilation;
+  bool flip = false;  // Whether the last tap meets the first pixel.
 };
 
-// Padding takes no part: not in the maximum, nor in the average's divisor.
-struct PoolOp : PoolOptions {
-  bool average = false;
+// Checks that x has 1 to 3 spatial axes.
+absl::Status CheckImage(std::string_view name, const TensorType& x);
 
-  const OpInfo& Info() const;
-  std::vector<Field> Fields() {
-    return {{"window", &window, true},
-            {"stride", &stride},
-            {"padding", &padding},
-            {"padding_after", &padding_after}};
-  }
-  absl::StatusOr<Types> Infer(const OperandTypes& in);
-};
-
-Value Conv(Value x, Value w, ConvOp op = {});
-Value MaxPool(Value x, PoolOptions options);
-Value AvgPool(Value x, PoolOptions options);
+// Gives both lists `axes` entries. `after` defaults to `before`.
+absl::Status ExpandPadding(Dims& before, Dims& after, int axes);
 
 // The sizes of the spatial axes.
 inline Dims Spatial(const Dims& dims) { return {dims.begin() + 2, dims.end()}; }

@@ -3,19 +3,24 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <ranges>
 
 #include "absl/strings/str_format.h"
 #include "dnn/graph/elements.h"
+#include "dnn/ops/ops.h"
 
 namespace sednn {
 namespace {
 
-double ErrorOfOneOp(DType dtype, bool tf32) {
+// A result that tensor cores give from TF32 or FP8 operands.
+constexpr double kErrorOfShortProducts = 2e-3;
+
+double ErrorOfOneOp(DType dtype) {
   switch (dtype) {
     case kF64:
       return 1e-13;
     case kF32:
-      return tf32 ? 2e-3 : 1e-5;  // Allows for sums of thousands of terms.
+      return 1e-5;
     case kF16:
       return 1e-3;
     case kBF16:
@@ -25,26 +30,104 @@ double ErrorOfOneOp(DType dtype, bool tf32) {
   }
 }
 
+struct Error : Tolerance {
+  double jump = 0;  // The relative size of a flip.
+};
+
+Error Inherited(const Node& node, const std::vector<Error>& errors) {
+  Error worst;
+  for (const ValueId id : node.operands) {
+    worst.relative = std::max(worst.relative, errors[id].relative);
+    worst.flips = std::max(worst.flips, errors[id].flips);
+    worst.jump = std::max(worst.jump, errors[id].jump);
+  }
+  if (node.op.kind() <= OpKind::kIndexing) return worst;
+  // Any other op may mix a flip into many results.
+  return {{std::hypot(worst.relative, std::sqrt(worst.flips) * worst.jump)}};
+}
+
+double OwnError(const Graph& graph, const Node& node, bool tf32) {
+  const OpKind kind = node.op.kind();
+  if (kind == OpKind::kView || kind == OpKind::kConstant) return 0;
+  const Types in = graph.types(node.operands);
+  const Types out = graph.types(node.results);
+  if (node.op.As<BlockQuantizeOp>()) return ErrorOfOneOp(kF32);
+  double error = ErrorOfOneOp(out[0].dtype);
+  if (in.empty() || error == 0) return error;
+
+  // The error of one op allows for sums of this many terms.
+  constexpr double kTerms = 4096;
+  const double flops = node.op.Flops(in, out);
+  const double terms = flops > 0
+                           ? flops / 2 / static_cast<double>(out[0].elements())
+                       : kind == OpKind::kReduction || kind == OpKind::kRowwise
+                           ? static_cast<double>(in[0].elements()) /
+                                 static_cast<double>(out.back().elements())
+                           : 0;
+  if (terms > kTerms && std::isfinite(terms)) {
+    error = std::max(error, ErrorOfOneOp(AccumulatorType(out[0].dtype)) *
+                                std::sqrt(terms / kTerms));
+  }
+  const bool shortened =
+      IsMinifloat(in[0].dtype) || (tf32 && in[0].dtype == kF32);
+  return flops > 0 && shortened ? std::max(error, kErrorOfShortProducts)
+                                : error;
+}
+
+// The number of steps that a value of a coarse type is above zero, at most.
+double StepsOf(DType dtype) {
+  if (IsFloat(dtype)) return 2 << FormatOf(dtype).mantissa_bits;
+  return IsBoolean(dtype) ? 2 : dtype == kI4 ? 8 : 128;
+}
+
+Error ErrorOfResult(const Node& node, DType dtype, Error error, double own) {
+  const auto* pointwise = node.op.As<PointwiseOp>();
+  if (pointwise != nullptr && pointwise->mode->jumps && error.relative > 0) {
+    error.flips += 2 * error.relative;
+    error.jump = 1;
+  }
+  if (IsFloat(dtype) && !IsMinifloat(dtype)) {
+    error.relative = std::hypot(error.relative, own);
+    return error;
+  }
+  // A pooling compares its operand as it is, and a quantizer divides first.
+  if (node.op.As<BlockQuantizeOp>()) error.relative += own;
+  if (error.relative == 0) return error;
+  const double steps = node.op.As<PoolOp>() ? 2 : StepsOf(dtype);
+  return {{0, error.flips + error.relative * steps},
+          std::max(error.jump, 2 / steps)};
+}
+
 }  // namespace
 
-void Difference::Add(double got, double want) {
+void Difference::Values::Add(double magnitude) {
+  Merge({1, magnitude * magnitude, magnitude});
+}
+
+void Difference::Values::Merge(const Values& other) {
+  count += other.count;
+  squares += other.squares;
+  largest = std::max(largest, other.largest);
+}
+
+void Difference::Add(double got, double want, DType got_type) {
   if (!std::isfinite(got) || !std::isfinite(want)) {
+    // What is finite in f64 may rightly overflow another type.
     special_mismatches_ +=
-        got != want && !(std::isnan(got) && std::isnan(want));
+        std::isnan(got) ? !std::isnan(want)
+                        : got != RoundTo(got_type, want) || std::isfinite(got);
     return;
   }
+  wanted_.Add(std::abs(want));
+  if (got == want) return;
   const double error = std::abs(got - want);
-  error_squares_ += error * error;
-  want_squares_ += want * want;
-  largest_error_ = std::max(largest_error_, error);
-  largest_want_ = std::max(largest_want_, std::abs(want));
+  errors_[std::clamp(std::ilogb(error), -40, 23) + 40].Add(error);
 }
 
 void Difference::Merge(const Difference& other) {
-  error_squares_ += other.error_squares_;
-  want_squares_ += other.want_squares_;
-  largest_error_ = std::max(largest_error_, other.largest_error_);
-  largest_want_ = std::max(largest_want_, other.largest_want_);
+  for (size_t i = 0; i < errors_.size(); ++i)
+    errors_[i].Merge(other.errors_[i]);
+  wanted_.Merge(other.wanted_);
   special_mismatches_ += other.special_mismatches_;
 }
 
@@ -61,57 +144,65 @@ void Difference::Add(const TensorView& got, const TensorView& want,
         ReadRow(want.type.dtype, want.data, offsets[1], loop.row_stride(1),
                 count, b);
         Difference row;
-        for (int64_t i = 0; i < count; ++i) row.Add(a[i], b[i]);
+        for (int64_t i = 0; i < count; ++i) row.Add(a[i], b[i], got.type.dtype);
         const std::scoped_lock lock(mutex);
         Merge(row);
       },
       pool);
 }
 
-double Difference::relative_l2() const {
-  return error_squares_ == 0 ? 0 : std::sqrt(error_squares_ / want_squares_);
+// Leaves out the largest errors, in up to this share of the elements.
+Difference::Values Difference::ErrorsWithout(double share) const {
+  double room = std::ceil(share * static_cast<double>(wanted_.count));
+  Values rest;
+  for (const Values& errors : std::views::reverse(errors_)) {
+    room -= static_cast<double>(errors.count);
+    if (room < 0) rest.Merge(errors);
+  }
+  return rest;
 }
 
-absl::Status Difference::Check(double tolerance) const {
+double Difference::relative_l2() const {
+  const double squares = ErrorsWithout(0).squares;
+  return squares == 0 ? 0 : std::sqrt(squares / wanted_.squares);
+}
+
+absl::Status Difference::Check(Tolerance tolerance, double magnitude) const {
   if (special_mismatches_ > 0) {
     return absl::DataLossError(absl::StrFormat(
         "%d elements differ in being NaN or infinite", special_mismatches_));
   }
-  if (relative_l2() > tolerance) {
-    return absl::DataLossError(absl::StrFormat(
-        "the relative error is %.2g, above %.2g", relative_l2(), tolerance));
+  const Values errors = ErrorsWithout(tolerance.flips);
+  const double least =
+      static_cast<double>(wanted_.count) * magnitude * magnitude;
+  const double relative =
+      std::sqrt(errors.squares / std::max(wanted_.squares, least));
+  if (relative > tolerance.relative) {
+    return absl::DataLossError(
+        absl::StrFormat("the relative error is %.2g, above %.2g", relative,
+                        tolerance.relative));
   }
-  if (largest_error_ > 2 * tolerance * largest_want_) {
+  if (errors.largest >
+      2 * tolerance.relative * std::max(wanted_.largest, magnitude)) {
     return absl::DataLossError(absl::StrFormat(
         "an element is off by %.2g, among values of at most %.2g",
-        largest_error_, largest_want_));
+        errors.largest, wanted_.largest));
   }
   return absl::OkStatus();
 }
 
-std::vector<double> Tolerances(const Graph& graph, bool tf32) {
-  std::vector<double> error(graph.values().size());
+std::vector<Tolerance> Tolerances(const Graph& graph, bool tf32) {
+  std::vector<Error> errors(graph.values().size());
   for (const Node& node : graph.nodes()) {
-    double inherited = 0;
-    for (const ValueId id : node.operands) {
-      inherited = std::max(inherited, error[id]);
-    }
-    const bool moves_only =
-        node.op.kind() == OpKind::kView || node.op.kind() == OpKind::kConstant;
-    const bool multiplies = node.op.Flops(graph.types(node.operands),
-                                          graph.types(node.results)) > 0;
-    const double own = moves_only
-                           ? 0
-                           : ErrorOfOneOp(graph.type(node.results[0]).dtype,
-                                          tf32 && multiplies);
+    const Error inherited = Inherited(node, errors);
+    const double own = OwnError(graph, node, tf32);
     for (const ValueId id : node.results) {
-      error[id] = std::hypot(inherited, own);
+      errors[id] = ErrorOfResult(node, graph.type(id).dtype, inherited, own);
     }
   }
-  std::vector<double> tolerances;
-  for (const Port& port : graph.outputs()) {
-    tolerances.push_back(error[port.value]);
-  }
+  std::vector<Tolerance> tolerances;
+  for (const Port& port : graph.outputs())
+    tolerances.push_back(errors[port.value]);
   return tolerances;
 }
 

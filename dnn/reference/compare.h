@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -9,6 +10,14 @@
 #include "support/thread_pool.h"
 
 namespace sednn {
+
+// How far from exact a result may be.
+struct Tolerance {
+  double relative = 0;
+  // The share of elements that may differ by any amount, because an operand
+  // within its own tolerance lay on the other side of a step.
+  double flips = 0;
+};
 
 // How far results are from the expected ones.
 class Difference {
@@ -25,24 +34,34 @@ class Difference {
   // Over the elements where both are finite.
   double relative_l2() const;
 
-  // Holds if NaN and infinities match exactly, the relative L2 error is at most
-  // `tolerance`, and no single error is above twice that share of the largest
-  // expected magnitude. The last rule catches a few badly wrong elements.
-  absl::Status Check(double tolerance) const;
+  // Holds if NaN and infinities match and, the flips apart, the relative L2
+  // error is within the tolerance and no single error is above twice that share
+  // of the largest expected magnitude. The last rule catches a few badly wrong
+  // elements. Errors are relative to at least `magnitude`, for results that may
+  // cancel.
+  absl::Status Check(Tolerance tolerance, double magnitude = 0) const;
 
  private:
-  void Add(double got, double want);
-  void Merge(const Difference& other);
+  struct Values {
+    void Add(double magnitude);
+    void Merge(const Values& other);
 
-  double error_squares_ = 0;
-  double want_squares_ = 0;
-  double largest_error_ = 0;
-  double largest_want_ = 0;
+    int64_t count = 0;
+    double squares = 0;
+    double largest = 0;
+  };
+
+  void Add(double got, double want, DType got_type);
+  void Merge(const Difference& other);
+  Values ErrorsWithout(double share) const;
+
+  std::array<Values, 64> errors_;  // By exponent, from 2^-40.
+  Values wanted_;
   int64_t special_mismatches_ = 0;
 };
 
-// The relative error that rounding explains in each output: that of each op's
-// type, added in quadrature along the worst path. 0 for integer paths.
-std::vector<double> Tolerances(const Graph& graph, bool tf32);
+// What rounding explains in each output: the error of each op's type, added in
+// quadrature along the worst path. None on paths of integers alone.
+std::vector<Tolerance> Tolerances(const Graph& graph, bool tf32);
 
 }  // namespace sednn

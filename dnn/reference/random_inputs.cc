@@ -6,6 +6,7 @@
 #include <random>
 #include <ranges>
 
+#include "dnn/graph/elements.h"
 #include "dnn/ops/pointwise.h"
 
 namespace sednn {
@@ -21,9 +22,9 @@ bool PassesValuesOn(const Op& op) {
 }
 
 Range DefaultRange(DType dtype) {
+  if (dtype == kF8E8M0) return {0.25, 4};
   if (IsFloat(dtype)) return {-std::numbers::sqrt3, std::numbers::sqrt3};
-  if (dtype == kBool) return {0, 1};
-  return {dtype == kU8 ? 0.0 : -9.0, 9};
+  return {RoundTo(dtype, -9) * !IsBoolean(dtype), RoundTo(dtype, 9)};
 }
 
 }  // namespace
@@ -31,7 +32,7 @@ Range DefaultRange(DType dtype) {
 RandomInputs::RandomInputs(Graph graph, uint64_t seed)
     : graph_(std::move(graph)), seed_(seed), ranges_(graph_.values().size()) {
   for (const Node& node : std::views::reverse(graph_.nodes())) {
-    const OperandTypes types = graph_.types(node.operands);
+    const Types types = graph_.types(node.operands);
     for (int i = 0; i < std::ssize(types); ++i) {
       const std::optional<Range> range = PassesValuesOn(node.op)
                                              ? ranges_[node.results[0]]
@@ -43,16 +44,22 @@ RandomInputs::RandomInputs(Graph graph, uint64_t seed)
 
 std::vector<double> RandomInputs::Pattern(int input) const {
   const Port& port = graph_.inputs()[input];
-  const auto [low, high] =
+  const auto [low, high, ascending] =
       ranges_[port.value].value_or(DefaultRange(port.type.dtype));
   std::seed_seq seed = {seed_, static_cast<uint64_t>(input)};
   std::mt19937_64 bits(seed);
-  std::vector<double> values(std::min(port.type.elements(), kPeriod));
+  std::vector<double> values(ascending
+                                 ? port.type.elements()
+                                 : std::min(port.type.elements(), kPeriod));
   for (double& value : values) {
     const double unit = static_cast<double>(bits() >> 11) * 0x1p-53;
     value = IsFloat(port.type.dtype)
                 ? low + unit * (high - low)
                 : std::floor(low + unit * (high - low + 1));
+  }
+  if (ascending && !values.empty()) {
+    std::ranges::sort(values);
+    values[0] = low;
   }
   return values;
 }

@@ -6,53 +6,16 @@
 #include "dnn/graph/elements.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/ops/ops.h"
+#include "dnn/reference/array.h"
+#include "dnn/reference/windows.h"
 #include "support/status.h"
 
 namespace sednn {
 namespace {
 
-// Steps `index` to the next in row-major order; false after the last.
-bool Advance(Dims& index, const Dims& dims) {
-  for (int axis = static_cast<int>(dims.size()) - 1; axis >= 0; --axis) {
-    if (++index[axis] < dims[axis]) return true;
-    index[axis] = 0;
-  }
-  return false;
-}
+using namespace reference;
 
-template <typename Visitor>
-void ForEachIndex(const Dims& dims, Visitor visit) {
-  if (Product(dims) == 0) return;
-  Dims index(dims.size());
-  do {
-    visit(index);
-  } while (Advance(index, dims));
-}
-
-struct Array {
-  // Broadcasts: extra leading entries, and those of size-1 axes, are ignored.
-  int64_t Offset(const Dims& index) const {
-    int64_t offset = 0;
-    for (size_t axis = 0; axis < dims.size(); ++axis) {
-      const int64_t i = index[index.size() - dims.size() + axis];
-      offset = offset * dims[axis] + (dims[axis] == 1 ? 0 : i);
-    }
-    return offset;
-  }
-  double operator[](const Dims& index) const { return data[Offset(index)]; }
-
-  bool Contains(const Dims& index) const {
-    return std::ranges::equal(index, dims, [](int64_t i, int64_t size) {
-      return i >= 0 && i < size;
-    });
-  }
-
-  DType dtype = kF64;
-  Dims dims;
-  std::vector<double> data;
-};
-
-using Arrays = std::vector<const Array*>;
+constexpr double kLargestExact = 0x1p53;
 
 // Each overload gives one element of the op's result.
 
@@ -70,11 +33,10 @@ double At(const PointwiseOp& op, const Arrays& in, const Dims& index) {
   double x[3] = {};
   for (size_t i = 0; i < in.size(); ++i) x[i] = (*in[i])[index];
   const DType dtype = in.back()->dtype;
-  if (IsFloat(dtype)) return op.mode->real(x[0], x[1], x[2]);
+  if (IsFloat(dtype)) return op.mode->real(x[0], x[1], x[2], op.parameters);
   int64_t n[3];
   WriteRow(kI64, n, 0, 1, 3, x);
-  const auto result = static_cast<double>(op.mode->integer(n[0], n[1], n[2]));
-  return RoundTo(dtype, result);
+  return static_cast<double>(op.mode->integer(n[0], n[1], n[2]));
 }
 
 double At(const BroadcastOp&, const Arrays& in, const Dims& index) {
@@ -115,15 +77,22 @@ double At(const PadOp& op, const Arrays& in, Dims index) {
   return in[0]->Contains(index) ? (*in[0])[index] : op.value;
 }
 
-double At(const GatherOp& op, const Arrays& in, Dims index) {
-  const auto first = index.begin() + op.axis;
-  const auto last = first + std::ssize(in[1]->dims);
-  const double chosen = (*in[1])[Dims(first, last)];
-  if (chosen < 0 || chosen >= static_cast<double>(in[0]->dims[op.axis])) {
-    return 0;
-  }
-  index.insert(index.erase(first, last), static_cast<int64_t>(chosen));
-  return (*in[0])[index];
+int64_t ToIndex(double value) {
+  return static_cast<int64_t>(std::clamp(value, -kLargestExact, kLargestExact));
+}
+
+// `index`, with its entries for the axes of `indices` replaced by their choice.
+Dims Indexed(int64_t axis, const Array& indices, Dims index) {
+  const auto first = index.begin() + axis;
+  const auto last = first + std::ssize(indices.dims);
+  const int64_t chosen = ToIndex(indices[Dims(first, last)]);
+  index.insert(index.erase(first, last), chosen);
+  return index;
+}
+
+double At(const GatherOp& op, const Arrays& in, const Dims& index) {
+  const Dims from = Indexed(op.axis, *in[1], index);
+  return in[0]->Contains(from) ? (*in[0])[from] : 0;
 }
 
 double At(const ReduceOp& op, const Arrays& in, Dims index) {
@@ -155,60 +124,52 @@ double At(const MatmulOp&, const Arrays& in, const Dims& index) {
   return sum;
 }
 
-double At(const ConvOp& op, const Arrays& in, const Dims& index) {
-  const Array& x = *in[0];
-  const Array& w = *in[1];
-  const int64_t channels = w.dims[1];
-  const int64_t group = index[1] / (w.dims[0] / op.groups);
-  const int64_t pixels = Product(Spatial(x.dims));
-  const int64_t taps = Product(Spatial(w.dims));
-  Dims source = index;
-  source[1] = group * channels;
+double At(const GroupedMatmulOp&, const Arrays& in, const Dims& index) {
+  const Array& weights = *in[1];
+  const std::vector<double>& offsets = in[2]->data;
+  int64_t group = std::ssize(offsets) - 1;
+  while (group >= 0 && offsets[group] > static_cast<double>(index[0])) --group;
   double sum = 0;
-  int64_t w_start = index[1] * channels * taps;
-  ForEachIndex(Spatial(w.dims), [&](const Dims& tap) {
-    for (size_t i = 0; i < tap.size(); ++i) {
-      source[i + 2] =
-          index[i + 2] * op.stride[i] - op.padding[i] + tap[i] * op.dilation[i];
-    }
-    if (x.Contains(source)) {
-      const int64_t x_start = x.Offset(source);
-      for (int64_t c = 0; c < channels; ++c) {
-        sum += x.data[x_start + c * pixels] * w.data[w_start + c * taps];
-      }
-    }
-    ++w_start;
-  });
+  for (int64_t k = 0; group >= 0 && k < weights.dims[1]; ++k) {
+    sum += (*in[0])[{index[0], k}] *
+           weights[{group % weights.dims[0], k, index[1]}];
+  }
   return sum;
 }
 
-double At(const PoolOp& op, const Arrays& in, const Dims& index) {
-  double sum = 0;
-  double count = 0;
-  double max = -INFINITY;
-  Dims source = index;
-  ForEachIndex(op.window, [&](const Dims& tap) {
-    for (size_t i = 0; i < tap.size(); ++i) {
-      source[i + 2] = index[i + 2] * op.stride[i] - op.padding[i] + tap[i];
-    }
-    if (!in[0]->Contains(source)) return;
-    const double x = (*in[0])[source];
-    sum += x;
-    ++count;
-    if (x > max || std::isnan(x)) max = x;
-  });
-  return op.average ? sum / count : max;
+// Each overload fills the op's results, which start as zeros.
+
+template <typename Primitive>
+void Fill(const Primitive& op, const Arrays& in, std::vector<Array>& out) {
+  auto next = out[0].data.begin();
+  ForEachIndex(out[0].dims,
+               [&](const Dims& index) { *next++ = At(op, in, index); });
 }
 
-// Fills `result` if `op` is one of `Primitives`.
+void Fill(const ScatterOp& op, const Arrays& in, std::vector<Array>& out) {
+  Array& y = out[0] = *in[0];
+  ForEachIndex(in[2]->dims, [&](const Dims& index) {
+    const Dims to = Indexed(op.axis, *in[1], index);
+    if (y.Contains(to)) y[to] = (op.adds ? y[to] : 0) + (*in[2])[index];
+  });
+}
+
+void Fill(const DynamicUpdateSliceOp&, const Arrays& in,
+          std::vector<Array>& out) {
+  Array& y = out[0] = *in[0];
+  ForEachIndex(in[2]->dims, [&](const Dims& index) {
+    Dims to = index;
+    for (size_t i = 0; i < to.size(); ++i) to[i] += ToIndex(in[1]->data[i]);
+    if (y.Contains(to)) y[to] = (*in[2])[index];
+  });
+}
+
+// Returns whether `op` is one of `Primitives`.
 template <typename... Primitives>
-bool Fill(const Op& op, const Arrays& in, Array& result) {
+bool FillAmong(const Op& op, const Arrays& in, std::vector<Array>& out) {
   const auto fill = [&](const auto* primitive) {
-    if (primitive == nullptr) return false;
-    ForEachIndex(result.dims, [&](const Dims& index) {
-      result.data.push_back(At(*primitive, in, index));
-    });
-    return true;
+    if (primitive != nullptr) Fill(*primitive, in, out);
+    return primitive != nullptr;
   };
   return (fill(op.As<Primitives>()) || ...);
 }
@@ -219,13 +180,24 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
     const Node& node = graph.nodes()[id];
     Arrays in;
     for (const ValueId operand : node.operands) in.push_back(&values[operand]);
-    const TensorType& type = graph.type(node.results[0]);
-    Array& result = values[node.results[0]] = {type.dtype, type.dims};
-    if (!Fill<ConstantOp, IotaOp, ConvertOp, PointwiseOp, BroadcastOp,
-              ReshapeOp, TransposeOp, SliceOp, ConcatenateOp, PadOp, GatherOp,
-              ReduceOp, MatmulOp, ConvOp, PoolOp>(node.op, in, result)) {
+    std::vector<Array> out;
+    for (const TensorType& type : graph.types(node.results)) {
+      out.push_back(
+          {type.dtype, type.dims, std::vector<double>(type.elements())});
+    }
+    if (!FillAmong<ConstantOp, IotaOp, ConvertOp, PointwiseOp, BroadcastOp,
+                   ReshapeOp, TransposeOp, SliceOp, ConcatenateOp, PadOp,
+                   GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp,
+                   MatmulOp, GroupedMatmulOp, ConvOp, PoolOp, PoolBackwardOp>(
+            node.op, in, out)) {
       return absl::InternalError(
           absl::StrCat("the reference lacks the primitive ", node.op.name()));
+    }
+    for (size_t i = 0; i < out.size(); ++i) {
+      if (!IsFloat(out[i].dtype)) {
+        for (double& x : out[i].data) x = RoundTo(out[i].dtype, x);
+      }
+      values[node.results[i]] = std::move(out[i]);
     }
     for (const ValueId operand : node.operands) {
       const ValueInfo& info = graph.value(operand);
@@ -253,6 +225,14 @@ absl::StatusOr<std::vector<Tensor>> EvaluateInF64(
     }
     values[port.value] = {port.type.dtype, port.type.dims,
                           inputs[i].ToDoubles()};
+    if (port.type.dtype == kI64 &&
+        std::ranges::any_of(values[port.value].data, [](double x) {
+          return std::abs(x) >= kLargestExact;
+        })) {
+      return Invalid(
+          "input \"%s\" reaches 2^53, past which the reference is not exact",
+          port.name);
+    }
   }
   RETURN_IF_ERROR(Evaluate(primitives, values));
   std::vector<Tensor> outputs;

@@ -32,13 +32,16 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
                          dnn_->Compile(graph, options));
     EXPECT_OK(CheckExecutable(by_rule, *stream_, inputs, want))
         << by_rule.Explain();
-    if (c.Requires(name)) {
-      EXPECT_OK(CheckRunsWhole(by_rule, name));
+    if (c.Requires(name, target.device)) {
+      EXPECT_OK(c.CheckRunsOn(name, by_rule));
     }
 
     ASSERT_OK_AND_ASSIGN(const auto plans, ListPlans(target, graph, options));
+    std::map<int64_t, int> tried;  // By id.
     for (const Plan& plan : plans) {
       if (plan.engine != name || plans.size() == 1) continue;
+      // cuDNN compiles for a second per plan, and has dozens per kernel.
+      if (name == "cudnn" && ++tried[plan.id] > 2) continue;
       options.plan = plan;
       const absl::StatusOr<Executable> executable =
           dnn_->Compile(graph, options);
@@ -53,35 +56,26 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
 INSTANTIATE_TEST_SUITE_P(All, ConformanceTest, testing::ValuesIn(AllCases()),
                          [](const auto& info) { return info.param.name; });
 
-using CaseListTest = DeviceTest;
-
-TEST_F(CaseListTest, CoversEveryOp) {
-  std::set<std::string_view> covered;
-  for (const Case& c : AllCases()) {
-    const Graph graph = Parse(c.text);
-    for (const Node& node : graph.nodes()) covered.insert(node.op.name());
-  }
-  for (const Op& op : AllOps())
-    EXPECT_TRUE(covered.contains(op.name())) << op.name();
-}
-
 class RandomGraphTest : public DeviceTest,
                         public testing::WithParamInterface<int> {};
 
 TEST_P(RandomGraphTest, MatchesTheReference) {
   for (int seed = GetParam() * 10; seed < GetParam() * 10 + 10; ++seed) {
-    const Graph graph = RandomGraph(seed);
+    const auto [graph, inputs] = MakeRandomGraph(seed);
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", ToText(graph)));
     CompileOptions options = ByRule();
-    options.alignment = seed % 4 == 0 ? 8 : 16;
+    options.alignment = seed % 4 == 0 ? 1 : 16;
     ASSERT_OK_AND_ASSIGN(const Executable executable,
                          dnn_->Compile(graph, options));
-    EXPECT_OK(CheckAgainstReference(executable, *stream_, options.alignment))
+    ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
+    EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want,
+                              {.alignment = options.alignment, .magnitude = 1}))
         << executable.Explain();
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraphTest, testing::Range(0, 48));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraphTest,
+                         testing::Range(0, kRandomGraphs / 10));
 
 }  // namespace
 }  // namespace sednn

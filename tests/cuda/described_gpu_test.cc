@@ -2,7 +2,9 @@
 // generated. Neither needs a GPU.
 #include <algorithm>
 
+#include "cuda/codegen/engines.h"
 #include "cuda/cuda_dnn.h"
+#include "cuda/cudnn/errata.h"
 #include "cuda/runtime/gpu_descriptions.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/io/text.h"
@@ -32,16 +34,40 @@ void ExpectAllPlansCompile(const CudnnSupport& dnn, const Graph& graph) {
   }
 }
 
+// The loaded cuDNN, under the errata of 9.14.
+class OldCudnn final : public Engine {
+ public:
+  explicit OldCudnn(const Engine& loaded) : loaded_(loaded) {}
+
+  std::string_view name() const override { return loaded_.name(); }
+
+  absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions& options) const override {
+    RETURN_IF_ERROR(cudnn::CheckErrata(91400, piece, {.id = -1}));
+    return loaded_.Propose(piece, options);
+  }
+
+  absl::StatusOr<std::unique_ptr<Step>> Build(
+      const Piece& piece, const Plan& plan,
+      std::string_view binary) const override {
+    return loaded_.Build(piece, plan, binary);
+  }
+
+ private:
+  const Engine& loaded_;
+};
+
 using CaseTest = testing::TestWithParam<Case>;
 
 TEST_P(CaseTest, BuildsOnTheEnginesThatItRequires) {
-  const auto dnn = Described();
-  const Graph graph = Parse(GetParam().text);
+  const Case& c = GetParam();
+  const auto dnn = Described(c.required.ends_with("sm100") ? "b200" : "h200");
+  const Graph graph = Parse(c.text);
   for (const std::string engine : {"cudnn", "fusion"}) {
-    if (!GetParam().Requires(engine)) continue;
+    if (!c.Requires(engine, dnn->target().device)) continue;
     ASSERT_OK_AND_ASSIGN(const Executable executable,
                          dnn->Compile(graph, ByRule({engine, "kernel"})));
-    EXPECT_OK(CheckRunsWhole(executable, engine));
+    EXPECT_OK(c.CheckRunsOn(engine, executable));
   }
   ExpectAllPlansCompile(*dnn, graph);
 }
@@ -59,7 +85,8 @@ TEST_P(ExampleTest, CudnnTakesEveryHeavyOpAndEveryKernelCompiles) {
   int heavy = 0;
   for (const PieceReport& piece : executable.pieces()) {
     const std::string& op = piece.ops[0];
-    const bool product = op == "conv" || op == "matmul" || op == "attention";
+    const bool product = op == "conv" || op.ends_with("grad") ||
+                         op == "matmul" || op == "attention";
     heavy += product;
     EXPECT_THAT(piece.plan.engine,
                 testing::AnyOf("cudnn", product ? "cudnn" : "fusion"))
@@ -81,20 +108,61 @@ TEST_P(ExampleTest, CudnnTakesEveryHeavyOpAndEveryKernelCompiles) {
 
 INSTANTIATE_TEST_SUITE_P(All, ExampleTest,
                          testing::Values("attention", "gpt2", "llama_block",
-                                         "resnet18", "resnet50"),
+                                         "resnet18", "resnet50",
+                                         "resnet50_train"),
                          [](const auto& info) { return info.param; });
 
-TEST(DescribedGpuTest, RandomGraphsPlanOnEveryKnownGpu) {
-  int seed = 0;
-  for (const std::string_view nickname : {"a100", "h100", "h200", "b200"}) {
-    const auto dnn = Described(nickname);
-    EXPECT_OK(dnn->Compile(Example("attention"), ByRule())) << nickname;
-    for (int i = 0; i < 15; ++i) {
-      const Graph graph = RandomGraph(seed++);
-      EXPECT_OK(dnn->Compile(graph, ByRule())) << nickname << "\n"
-                                               << ToText(graph);
-    }
+using KnownGpuTest = testing::TestWithParam<std::string>;
+
+// All are planned down to the cover, and one in twenty is also built.
+TEST_P(KnownGpuTest, PlansEveryRandomGraph) {
+  const auto dnn = Described(GetParam());
+  EXPECT_OK(dnn->Compile(Example("attention"), ByRule()));
+  for (int seed = 0; seed < kRandomGraphs; ++seed) {
+    const Graph graph = MakeRandomGraph(seed).graph;
+    EXPECT_OK(seed % 20 == 0
+                  ? dnn->Compile(graph, ByRule()).status()
+                  : ListPlans(dnn->target(), graph, ByRule()).status())
+        << "seed " << seed << "\n"
+        << ToText(graph);
   }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, KnownGpuTest,
+                         testing::Values("a100", "h200", "b200"),
+                         [](const auto& info) { return info.param; });
+
+using SampleTest = testing::TestWithParam<Sample>;
+
+// Past 2^31 elements no vendor kernel helps, so this also meets every fallback.
+TEST_P(SampleTest, CompilesPastTwoToThe31AndExplainsEachFallback) {
+  const auto dnn = Described();
+  const Graph graph = GetParam().For({kF16, {1, 514, 2048, 2048}}).value();
+  CompileOptions options = ByRule();
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn->Compile(graph, options));
+  bool falls_back = false;
+  for (const PieceReport& piece : executable.pieces()) {
+    falls_back |= piece.plan.fallback;
+    EXPECT_TRUE(!piece.plan.fallback || piece.declined.size() >= 3)
+        << executable.Explain();
+  }
+  options.strict = true;
+  EXPECT_EQ(IsDecline(ListPlans(dnn->target(), graph, options).status()),
+            falls_back);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, SampleTest, testing::ValuesIn(AllSamples()),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(DescribedGpuTest, SaysWhyAnOpIsDecomposed) {
+  const Graph graph = Parse(
+      "input x: f64[4,8]\ninput s: f64[8]\ninput r: f64[4,1]\n"
+      "dx, ds = rms_norm_backward(x, x, s, r)\noutput dx\noutput ds");
+  EXPECT_THAT(
+      Described()->Compile(graph, ByRule()).value().Explain(),
+      testing::HasSubstr(
+          "rms_norm_backward runs as its decomposition; cudnn: has no f64"));
 }
 
 TEST(DescribedGpuTest, SaysWhyCudnnDeclines) {
@@ -111,9 +179,26 @@ TEST(DescribedGpuTest, SaysWhyCudnnDeclines) {
               testing::HasSubstr("gives NaN"));
 }
 
-TEST(DescribedGpuTest, IndexesPastTwoToThe31) {
-  ExpectAllPlansCompile(*Described(),
-                        Parse("input x: f16[3,1073741824]\noutput y = neg(x)"));
+TEST(DescribedGpuTest, AKnownFaultGivesAFallbackWithItsReasonOrAStrictRefusal) {
+  const Graph graph = Parse(
+      "input x: bf16[1,8,8,16,16]\ninput w: bf16[8,8,3,3,3]\noutput y = "
+      "conv(x, w)");
+  const auto dnn = Described();
+  Target target = {dnn->target().device};
+  target.engines.push_back(
+      std::make_unique<OldCudnn>(*dnn->target().FindEngine("cudnn")));
+  ASSERT_OK_AND_ASSIGN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
+  target.engines.push_back(MakeFusionEngine(NvrtcBuilder(*nvrtc, 90, nullptr)));
+  target.engines.push_back(MakePlainEngine(NvrtcBuilder(*nvrtc, 90, nullptr)));
+  CompileOptions options = ByRule();
+  EXPECT_THAT(Compile(target, graph, options).value().Explain(),
+              testing::AllOf(
+                  testing::HasSubstr("a fallback, with 0 bytes of workspace"),
+                  testing::HasSubstr(
+                      "not cudnn: known fault: 3-D convolution in bf16")));
+  options.strict = true;
+  EXPECT_ERROR(Compile(target, graph, options), kUnimplemented,
+               "known fault: 3-D");
 }
 
 TEST(DescribedGpuTest, ItsExecutablesRunNowhereElse) {

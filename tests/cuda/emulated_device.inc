@@ -8,12 +8,12 @@
 #define __launch_bounds__(threads)
 #define __shared__ static
 
-#define UNARY(f)                                           \
-  inline float f(float x) { return __builtin_##f##f(x); } \
-  inline double f(double x) { return __builtin_##f(x); }
-#define BINARY(f)                                                      \
-  inline float f(float x, float y) { return __builtin_##f##f(x, y); } \
-  inline double f(double x, double y) { return __builtin_##f(x, y); }
+#define UNARY(name)                                           \
+  inline float name(float x) { return __builtin_##name##f(x); } \
+  inline double name(double x) { return __builtin_##name(x); }
+#define BINARY(name)                                                      \
+  inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  inline double name(double x, double y) { return __builtin_##name(x, y); }
 UNARY(fabs) UNARY(ceil) UNARY(floor) UNARY(sqrt) UNARY(exp) UNARY(expm1)
 UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf)
 BINARY(fmod) BINARY(pow) BINARY(fmax)
@@ -25,6 +25,9 @@ struct alignas(16) uint4 { unsigned words[4]; };
 struct alignas(8) uint2 { unsigned words[2]; };
 
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline void atomicAnd(unsigned* word, unsigned x) { *word &= x; }
+inline void atomicOr(unsigned* word, unsigned x) { *word |= x; }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline long long __double2ll_rn(double x) {
   if (x >= 0x1p63) return __LONG_LONG_MAX__;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cuda/codegen/engines.h"
+#include "dnn/compiler/rewrites.h"
 #include "dnn/register_plugin.h"
 #include "stream_executor/host/host_platform.h"
 #include "support/file.h"
@@ -49,7 +50,7 @@ class EmulatedDnn final : public dnn::DnnSupport {
     Target target = {parent_->GetDeviceDescription(), parent_, "emulator"};
     target.engines.push_back(MakeFusionEngine(build));
     target.engines.push_back(MakePlainEngine(build));
-    target.wants_wide_channels = true;
+    target.rewrites = {SplitBatches, WidenChannels};
     set_target(std::move(target));
     return absl::OkStatus();
   }
@@ -85,15 +86,19 @@ class EmulatedDnn final : public dnn::DnnSupport {
 
   absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
                                               const KernelSource& source) {
-    ASSIGN_OR_RETURN(Launch* const launch,
-                     CompileAndLoad(ToHostSource(source, piece.port_count())));
+    ASSIGN_OR_RETURN(
+        Launch* const launch,
+        CompileAndLoad(ToHostSource(
+            source, piece.port_count() + (source.workspace_size > 0))));
     const HostCode whole_grid = [this, launch, grid = source.dimensions](
                                     int64_t, const KernelArgs& args) {
       const std::scoped_lock lock(mutex_);
       launch(grid.blocks, grid.threads_per_block, args.data(), threads_.data());
     };
     ASSIGN_OR_RETURN(auto kernel, parent_->LoadKernel(whole_grid));
-    return MakeKernelStep(piece, std::move(kernel), {}, "");
+    KernelSource once = source;
+    once.dimensions = {};
+    return MakeKernelStep(piece, once, std::move(kernel), "");
   }
 
   StreamExecutor* parent_;

@@ -3,6 +3,7 @@
 
 #include "cuda/cuda_dnn.h"
 #include "cuda/runtime/gpu_descriptions.h"
+#include "dnn/reference/compare.h"
 #include "dnn/reference/random_inputs.h"
 #include "dnn/reference/reference.h"
 #include "stream_executor/host/host_platform.h"
@@ -133,6 +134,64 @@ TEST_F(GpuTest, CudnnGraphFillsAndUpdatesARawGraph) {
   EXPECT_THAT(Download(operands[1]), ElementsAre(-5, -6, -7, -8));
   ASSERT_CUDA(cudaGraphExecDestroy(instance));
   ASSERT_CUDA(cudaGraphDestroy(raw));
+}
+
+// Each reads 4.3 GB of ones, and gives little enough to fetch.
+TEST_F(GpuTest, TensorsPastTwoToThe31Work) {
+  const std::pair<std::string_view, double> calls[] = {
+      {"slice(conv(x, constant(value=0.001953125, type=f16, dims=[1,514,3,3]), "
+       "padding=1), start=[0,0,1,1], end=[1,1,2047,2047])",
+       514 * 9 / 512.0},
+      {"conv(reshape(x, dims=[1028,64,128,256]), constant(value=0.5, type=f16, "
+       "dims=[8,64,1,1]), stride=16)",
+       32},
+      {"reduce_sum(x, axes=[1])", 514},
+      {"reduce_min(reshape(rms_norm(x, constant(value=2, dims=[2048])), "
+       "dims=[-1,4096]), axes=[1])",
+       2},
+      {"gather(scatter_add(x, 513, constant(value=2, type=f16, "
+       "dims=[1,2048,2048]), axis=1), 513, axis=1)",
+       3},
+  };
+  for (const auto& [call, want] : calls) {
+    const Graph graph =
+        Parse(absl::StrCat("input x: f16[1,514,2048,2048]\noutput y = ", call));
+    ASSERT_OK_AND_ASSIGN(const Executable executable,
+                         dnn_->Compile(graph, ByRule()));
+    const Allocator allocate = ExecutorAllocator(*executor_);
+    ASSERT_OK_AND_ASSIGN(OperandBuffers buffers,
+                         OperandBuffers::Create(*stream_, allocate, graph));
+    ASSERT_OK_AND_ASSIGN(const DeviceBuffer workspace,
+                         allocate(executable.workspace_size()));
+    ASSERT_OK(buffers.Fill(0, {1}));
+    ASSERT_OK(
+        executable.Run(*stream_, buffers.operands(), workspace.address()));
+    ASSERT_OK_AND_ASSIGN(const Tensor y, buffers.Read(1));
+    EXPECT_OK(
+        Difference(y, Tensor({kF64, y.type().dims}, {want})).Check({1e-3}))
+        << executable.Explain();
+    EXPECT_OK(buffers.CheckGuards());
+  }
+}
+
+TEST_F(GpuTest, TheTunerChecksWhatThePlainEngineTakesInSteps) {
+  const Graph graph = Parse(R"(
+    input x: f16[4,64,16,16] strides[16384,1,1024,64]
+    input w: f16[64,64,1,1]
+    input s: f32[64]
+    c = conv(x, w)
+    sum, squares = genstats(c)
+    y, m, r = instance_norm(c, s, s)
+    dx, ds, db = instance_norm_backward(x, c, s, m, r)
+    output squares
+    output dx strides[16384,1,1024,64]
+    output ds)");
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn_->Compile(graph, {.cache_directory = ""}));
+  for (const PieceReport& piece : executable.pieces())
+    EXPECT_TRUE(piece.checked) << executable.Explain();
+  EXPECT_THAT(executable.Explain(), testing::Not(testing::HasSubstr("barred")));
+  EXPECT_OK(CheckAgainstReference(executable, *stream_));
 }
 
 TEST_F(GpuTest, RefusesAnotherExecutorsStream) {

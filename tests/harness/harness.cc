@@ -50,37 +50,41 @@ std::string FreshDirectory() {
 
 absl::Status CompareOutputs(const Executable& executable,
                             const std::vector<Tensor>& got,
-                            const std::vector<Tensor>& want) {
+                            const std::vector<Tensor>& want,
+                            Conditions conditions) {
   const Graph& graph = executable.graph();
-  const std::vector<double> tolerances =
-      Tolerances(graph, executable.uses_tf32());
+  std::vector<Tolerance> tolerances = Tolerances(graph, executable.uses_tf32());
   for (size_t i = 0; i < want.size(); ++i) {
+    tolerances[i].relative *= conditions.condition_number;
     RETURN_IF_ERROR(
         WithContext(graph.outputs()[i].name,
-                    Difference(got[i], want[i]).Check(tolerances[i])));
+                    Difference(got[i], want[i])
+                        .Check(tolerances[i], conditions.magnitude)));
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckExecutable(const Executable& executable, Stream& stream,
                              const std::vector<Tensor>& inputs,
-                             const std::vector<Tensor>& want, int alignment) {
+                             const std::vector<Tensor>& want,
+                             Conditions conditions) {
   for (const auto run : {&Replay::RunDirectly, &Replay::Submit}) {
-    ASSIGN_OR_RETURN(const Replay replay,
-                     Replay::Create(executable, stream, inputs, alignment));
+    ASSIGN_OR_RETURN(
+        const Replay replay,
+        Replay::Create(executable, stream, inputs, conditions.alignment));
     ASSIGN_OR_RETURN(const std::vector<Tensor> got, (replay.*run)());
     RETURN_IF_ERROR(
         WithContext(run == &Replay::Submit ? "replay" : "direct run",
-                    CompareOutputs(executable, got, want)));
+                    CompareOutputs(executable, got, want, conditions)));
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckAgainstReference(const Executable& executable, Stream& stream,
-                                   int alignment) {
+                                   Conditions conditions) {
   const std::vector<Tensor> inputs = RandomInputs(executable.graph()).MakeAll();
   ASSIGN_OR_RETURN(const auto want, EvaluateInF64(executable.graph(), inputs));
-  return CheckExecutable(executable, stream, inputs, want, alignment);
+  return CheckExecutable(executable, stream, inputs, want, conditions);
 }
 
 }  // namespace sednn

@@ -49,20 +49,29 @@ CompileOptions ByRule(std::vector<std::string> engines = {});
 // An empty folder of the running test's own.
 std::string FreshDirectory();
 
+struct Conditions {
+  int alignment = 16;
+  // The least magnitude that errors are relative to, for data that may cancel.
+  double magnitude = 0;
+  // How much the data itself magnifies a rounding error.
+  double condition_number = 1;
+};
+
 // Whether `got` is within rounding of `want`, for each output of the graph.
 absl::Status CompareOutputs(const Executable& executable,
                             const std::vector<Tensor>& got,
-                            const std::vector<Tensor>& want);
+                            const std::vector<Tensor>& want,
+                            Conditions conditions = {});
 
 // Runs directly and by replay, each on fresh, poisoned buffers.
 absl::Status CheckExecutable(const Executable& executable, Stream& stream,
                              const std::vector<Tensor>& inputs,
                              const std::vector<Tensor>& want,
-                             int alignment = 16);
+                             Conditions conditions = {});
 
 // The same, on random inputs, against the reference.
 absl::Status CheckAgainstReference(const Executable& executable, Stream& stream,
-                                   int alignment = 16);
+                                   Conditions conditions = {});
 
 // The device under test, or null if it is absent. Each binary defines this.
 StreamExecutor* TestExecutor();

@@ -46,8 +46,8 @@ def test_outputs_are_those_of_the_first_replay(sednn):
 
 
 def test_a_failed_check_is_status_1(sednn):
-    # In f16 the square overflows; the f64 reference does not.
-    graph = sednn.graph("input x: f16[1]\noutput y = mul(x, x)")
+    # In f16 the square overflows; in the f64 reference its root comes back.
+    graph = sednn.graph("input x: f16[1]\noutput y = sqrt(mul(x, x))")
     inputs = sednn.tensors({"x": torch.tensor([300.0])})
     result = sednn(
         "run", graph, "--inputs", inputs, "--check", "--device=cpu", status=1

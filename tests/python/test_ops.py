@@ -1,5 +1,8 @@
 """Every op against PyTorch in f64. `--check` then ties the reference to both."""
 
+import pathlib
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,9 +16,74 @@ SHAPES = {
     "c": (4,),
     "k": (2, 2, 5, 9),
     "s": (7, 9),
+    "g": (2, 4, 7, 9),  # A gradient.
+    "e": (3, 9, 2),
+    "u": (2, 1, 1, 9),
 }
 
-UNARY = "abs neg ceil floor exp sin cos tan erf relu tanh sigmoid"
+
+def gradients(function, dy, *inputs):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    y = function(*inputs)
+    return torch.autograd.grad(y, inputs, dy(y) if callable(dy) else dy)
+
+
+def gradient(function, dy, x):
+    return gradients(function, dy, x)[0]
+
+
+ACTIVATIONS = {
+    "relu(": F.relu,
+    "relu(slope=0.1, ": lambda x: F.leaky_relu(x, 0.1),
+    "relu(lower=-1, upper=0.5, ": lambda x: F.hardtanh(x, -1, 0.5),
+    "tanh(": torch.tanh,
+    "sigmoid(": torch.sigmoid,
+    "swish(": F.silu,
+    "swish(beta=1.702, ": lambda x: x * torch.sigmoid(1.702 * x),
+    "elu(": F.elu,
+    "elu(alpha=0.3, ": lambda x: F.elu(x, 0.3),
+    "softplus(": F.softplus,
+    "softplus(beta=2, ": lambda x: F.softplus(x, 2),
+    "gelu(": F.gelu,
+    "gelu_approx_tanh(": lambda x: F.gelu(x, approximate="tanh"),
+}
+RESIZES = {
+    "": {"mode": "nearest"},
+    ", linear=true": {"mode": "bilinear"},
+    ", linear=true, align_corners=true": {"mode": "bilinear", "align_corners": True},
+}
+CONV = "stride=[2,1], padding=[1,0], padding_after=[0,2], dilation=[1,2], groups=2"
+INDICES = "mod(iota(dims=[7]), 3)"
+
+
+def conv(x, w):
+    return F.conv2d(F.pad(x, (0, 2, 1, 0)), w, None, (2, 1), 0, (1, 2), 2)
+
+
+def lrn(x):
+    return F.local_response_norm(x, 3, alpha=0.9, beta=0.6, k=2)
+
+
+def sized(t):
+    y = torch.zeros(2, 4, 7, 7, dtype=torch.float64)
+    for i in range(4):
+        y[:, i, : i + 1] = t.x[:, i, : i + 1, :i] @ t.s.T[:i]
+    return y
+
+
+def experts(tokens, weights):
+    return torch.cat(
+        [rows @ weights[i] for i, rows in enumerate(tokens.split([2, 2, 3]))]
+    )
+
+
+def paste(t):
+    y = t.s.clone()
+    y[:3, 1:] = t.a
+    return y
+
+
+UNARY = "abs neg ceil floor exp sin cos tan erf"
 CALLS = {
     **{f"{op}(a)": lambda t, op=op: getattr(torch, op)(t.a) for op in UNARY.split()},
     **{
@@ -33,11 +101,6 @@ CALLS = {
         for op in ("eq", "neq", "gt", "ge", "lt", "le")
     },
     "identity(a)": lambda t: t.a,
-    "swish(a)": lambda t: F.silu(t.a),
-    "elu(a)": lambda t: F.elu(t.a),
-    "softplus(a)": lambda t: F.softplus(t.a),
-    "gelu(a)": lambda t: F.gelu(t.a),
-    "gelu_approx_tanh(a)": lambda t: F.gelu(t.a, approximate="tanh"),
     "mod(a, b)": lambda t: t.a.fmod(t.b),
     "pow(p, b)": lambda t: t.p**t.b,
     "add_square(a, b)": lambda t: t.a + t.b**2,
@@ -70,8 +133,80 @@ CALLS = {
     "reduce_amax(x, axes=[2])": lambda t: t.x.abs().amax(2),
     "softmax(x, axis=1)": lambda t: t.x.softmax(1),
     "matmul(x, transpose(s, order=[1,0]))": lambda t: t.x @ t.s.T,
-    "conv(x, w, stride=[2,1], padding=[1,0], padding_after=[0,2], dilation=[1,2], groups=2)": (
-        lambda t: F.conv2d(F.pad(t.x, (0, 2, 1, 0)), t.w, None, (2, 1), 0, (1, 2), 2)
+    "matmul(x, transpose(s, order=[1,0]), rows=add(iota(dims=[4]), 1), depth=iota(dims=[4]))": sized,
+    "matmul(convert(s, to=i8), convert(e, to=i8))": lambda t: (
+        t.s.round().int() @ t.e.round().int()
+    ),
+    "grouped_matmul(s, e, mul(iota(dims=[3]), 2))": lambda t: experts(t.s, t.e),
+    f"grouped_matmul(s, e, mul(iota(dims=[3]), 2), indices={INDICES})": lambda t: (
+        experts(t.s[torch.arange(7) % 3], t.e)
+    ),
+    "grouped_matmul(s, e, mul(iota(dims=[3]), 2), indices=mod(iota(dims=[7]), 4), slots=div(iota(dims=[7]), 4), top_k=2)": (
+        lambda t: experts(t.s, t.e)[[0, 4, 1, 5, 2, 6, 3]]
+    ),
+    f"conv(x, w, {CONV})": lambda t: conv(t.x, t.w),
+    f"conv(x, w, {CONV}, flip=true)": lambda t: conv(t.x, t.w.flip(2, 3)),
+    f"conv_dgrad(sin(conv(x, w, {CONV})), w, input=[2,4,7,9], {CONV})": lambda t: (
+        gradients(conv, torch.sin, t.x, t.w)[0]
+    ),
+    f"conv_wgrad(x, sin(conv(x, w, {CONV})), filter=[6,2,3,2], {CONV})": lambda t: (
+        gradients(conv, torch.sin, t.x, t.w)[1]
+    ),
+    "avg_pool(x, window=3, padding=1, include_padding=true)": lambda t: F.avg_pool2d(
+        t.x, 3, padding=1
+    ),
+    "avg_pool_backward(g, input=[2,4,7,9], window=3, stride=1, padding=1)": lambda t: (
+        gradient(lambda x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False), t.g, t.x)
+    ),
+    **{
+        f"resize(x, size=[11,4]{mode})": lambda t, how=how: F.interpolate(
+            t.x, (11, 4), **how
+        )
+        for mode, how in RESIZES.items()
+    },
+    **{
+        f"resize_backward(g, size=[5,9]{mode})": lambda t, how=how: gradient(
+            lambda x: F.interpolate(x, (7, 9), **how), t.g, t.x[:, :, :5]
+        )
+        for mode, how in RESIZES.items()
+    },
+    **{f"{call}a)": lambda t, f=f: f(t.a) for call, f in ACTIVATIONS.items()},
+    **{
+        f"{call.replace('(', '_backward(')}p, a)": lambda t, f=f: gradient(f, t.p, t.a)
+        for call, f in ACTIVATIONS.items()
+    },
+    **{
+        f"convert(convert(mul(x, 30), to={ours}), to=f32)": lambda t, theirs=theirs: (
+            (t.x * 30).to(theirs).float()
+        )
+        for ours, theirs in (
+            ("f8e4m3", torch.float8_e4m3fn),
+            ("f8e5m2", torch.float8_e5m2),
+        )
+    },
+    "convert(convert(exp(mul(x, 9)), to=f8e8m0), to=f64)": lambda t: (
+        (t.x * 9).exp().to(torch.float8_e8m0fnu).double()
+    ),
+    "reduce_norm1(x, axes=[1])": lambda t: t.x.norm(1, 1),
+    "reduce_norm2(x, axes=[1])": lambda t: t.x.norm(2, 1),
+    "reduce_prod(x, axes=[1])": lambda t: t.x.prod(1),
+    "reduce_prod_nonzero(relu(x), axes=[1])": lambda t: t.x.where(t.x > 0, 1).prod(1),
+    "softmax_backward(g, softmax(x, axis=1), axis=1)": lambda t: gradient(
+        lambda x: x.softmax(1), t.g, t.x
+    ),
+    "scatter(x, sub(6, iota(dims=[7])), g, axis=2)": lambda t: t.x.index_copy(
+        2, 6 - torch.arange(7), t.g
+    ),
+    f"scatter_add(x, {INDICES}, g, axis=2)": lambda t: t.x.index_add(
+        2, torch.arange(7) % 3, t.g
+    ),
+    "dynamic_update_slice(s, iota(dims=[2]), a)": paste,
+    "lrn(x, radius=1, alpha=0.3, beta=0.6, bias=2)": lambda t: lrn(t.x),
+    "lrn_backward(g, x, radius=1, alpha=0.3, beta=0.6, bias=2)": lambda t: gradient(
+        lrn, t.g, t.x
+    ),
+    "batch_norm_apply(x, c, neg(c), sin(c), rsqrt(add(exp(c), 1e-5)))": lambda t: (
+        F.batch_norm(t.x, t.c.sin(), t.c.exp(), t.c, -t.c)
     ),
     "max_pool(x, window=3, stride=2, padding=1)": lambda t: F.max_pool2d(t.x, 3, 2, 1),
     "avg_pool(x, window=[2,3], padding=1)": lambda t: F.avg_pool2d(
@@ -85,6 +220,16 @@ CALLS = {
     "attention(x, k, sin(k), causal=true)": lambda t: F.scaled_dot_product_attention(
         t.x, t.k, t.k.sin(), is_causal=True, enable_gqa=True
     ),
+}
+
+
+# Each with its scale, and PyTorch's form of it.
+NORMS = {
+    "layer_norm": ("s", lambda x, s, b: F.layer_norm(x, (7, 9), s, b)),
+    "rms_norm": ("s", lambda x, s, b: F.rms_norm(x, (7, 9), s, 1e-5) + b),
+    "adaptive_layer_norm": ("u", lambda x, s, b: F.layer_norm(x, (9,)) * s + b),
+    "instance_norm": ("c", lambda x, s, b: F.instance_norm(x, weight=s, bias=b)),
+    "batch_norm": ("c", lambda x, s, b: F.batch_norm(x, None, None, s, b, True)),
 }
 
 
@@ -129,3 +274,103 @@ def test_statistics(sednn):
         "lse": (t.x @ t.x.mT * 0.5).logsumexp(-1),
     }
     torch.testing.assert_close(got, want, rtol=1e-12, atol=1e-13)
+
+
+def check(sednn, t, lines, want):
+    got = run(sednn, t, [*lines, *(f"output {name}" for name in want)])
+    torch.testing.assert_close(got, want, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_norm_and_its_gradients(sednn, norm):
+    t = Inputs()
+    name, function = NORMS[norm]
+    scale = getattr(t, name)
+    statistics = "r" if norm == "rms_norm" else "m, r"
+    lines = [
+        f"y, {statistics} = {norm}(x, {name}, sin({name}))",
+        f"dx, ds, db = {norm}_backward(g, x, {name}, {statistics})",
+    ]
+    dx, ds, db = gradients(function, t.g, t.x, scale, scale.sin())
+    check(
+        sednn,
+        t,
+        lines,
+        {"y": function(t.x, scale, scale.sin()), "dx": dx, "ds": ds, "db": db},
+    )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "y, m, r, mean, variance = batch_norm(x, c, c, ",
+        "y, z, m, r, mean, variance = bn_finalize(sum, squares, c, c, count=126, ",
+    ],
+)
+def test_running_statistics(sednn, call):
+    t = Inputs()
+    want = {"mean": t.c.sin(), "variance": t.c.exp()}
+    F.batch_norm(t.x, *want.values(), t.c, t.c, True, 0.3)
+    running = "running_mean=sin(c), running_variance=exp(c), momentum=0.3)"
+    check(sednn, t, ["sum, squares = genstats(x)", call + running], want)
+
+
+def test_dbn_weight(sednn):
+    t = Inputs()
+    dx, ds, db = gradients(NORMS["batch_norm"][1], t.g, t.x, t.c, t.c)
+    eq = [f"reshape(eq{i}, dims=[4,1,1])" for i in range(3)]
+    lines = [
+        "y, m, r = batch_norm(x, c, c)",
+        "ds, db, eq0, eq1, eq2 = dbn_weight(g, x, c, m, r)",
+        f"dx = add(add(mul(g, {eq[0]}), mul(x, {eq[1]})), {eq[2]})",
+    ]
+    check(sednn, t, lines, {"dx": dx, "ds": ds, "db": db})
+
+
+def test_max_pool_gradient_goes_to_the_first_of_equals(sednn):
+    t = Inputs()
+    window = "window=3, stride=1, padding=1"
+    lines = [
+        f"y, i = max_pool(floor(x), {window})",
+        f"dx = max_pool_backward(g, i, input=[2,4,7,9], {window})",
+    ]
+    check(
+        sednn,
+        t,
+        lines,
+        {"dx": gradient(lambda x: F.max_pool2d(x, 3, 1, 1), t.g, t.x.floor())},
+    )
+
+
+def test_mxfp8_round_trip(sednn):
+    t = Inputs()
+    blocks = t.a.view(3, 2, 4)
+    scales = (blocks.abs().amax(-1, keepdim=True) / 448).log2().ceil().exp2()
+    want = (blocks / scales).to(torch.float8_e4m3fn).double() * scales
+    lines = [
+        "q, z = block_quantize(a, block=4)",
+        "y = block_dequantize(q, z, block=4, type=f64)",
+    ]
+    check(sednn, t, lines, {"y": want.view(3, 8)})
+
+
+def test_every_op_that_pytorch_has_is_compared(sednn):
+    ops = set(re.findall(r"^\| `.*? = (\w+)\(", sednn("ops").stdout, re.MULTILINE))
+    source = pathlib.Path(__file__).read_text() + " ".join(CALLS)
+    compared = {
+        *re.findall(r"(\w+)\(", source),
+        *NORMS,
+        *(f"{n}_backward" for n in NORMS),
+    }
+    # PyTorch draws other numbers; these have known answers in C++.
+    assert ops - compared == {
+        "philox",
+        "random_uniform",
+        "random_normal",
+        "random_bernoulli",
+    }
+
+
+def test_the_manual_is_current(sednn, examples):
+    """Renew it with `bazel-bin/cli/sednn ops > docs/ops.md`."""
+    assert (examples.parent / "docs/ops.md").read_text() == sednn("ops").stdout

@@ -1,8 +1,8 @@
 // Simplification, layouts, regions and the cover.
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/cover.h"
+#include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/simplify.h"
-#include "dnn/compiler/widen_channels.h"
 #include "dnn/io/text.h"
 #include "dnn/reference/compare.h"
 #include "dnn/reference/random_inputs.h"
@@ -60,9 +60,66 @@ TEST(WidenChannelsTest, KeepsTheResultAndFillsAWord) {
     const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
     EXPECT_OK(Difference(EvaluateInF64(wide, inputs)->at(0),
                          EvaluateInF64(graph, inputs)->at(0))
-                  .Check(1e-13))
+                  .Check({1e-13}))
         << options;
   }
+}
+
+absl::Status KeepsResults(const Graph& before, const Graph& after) {
+  const std::vector<Tensor> inputs = RandomInputs(before).MakeAll();
+  return Difference(EvaluateInF64(after, inputs)->at(0),
+                    EvaluateInF64(before, inputs)->at(0))
+      .Check({1e-13});
+}
+
+TEST(SplitBatchesTest, KeepsEachPassWithinTheLimits) {
+  for (const std::string_view call :
+       {"conv(x, w)", "conv_dgrad(x, w, input=[65537,2,1])",
+        "conv_wgrad(x, x, filter=[2,2,1])"}) {
+    const Graph graph = Parse(absl::StrCat(
+        "input x: f64[65537,2,1]\ninput w: f64[2,2,1]\noutput y = ", call));
+    ASSERT_OK_AND_ASSIGN(const Graph split, SplitBatches(graph));
+    EXPECT_EQ(std::ranges::count(split.nodes(), OpKind::kAnchor,
+                                 [](const Node& n) { return n.op.kind(); }),
+              2);
+    EXPECT_OK(KeepsResults(graph, split));
+  }
+  EXPECT_EQ(Ops(SplitBatches(Parse("input x: f16[3,1024,1048576]\ninput w: "
+                                   "f16[8,1024,1]\noutput y = conv(x, w)"))
+                    .value()),
+            "slice conv slice conv slice conv concatenate");
+}
+
+TEST(TileScalesTest, KeepsTheProduct) {
+  const Graph graph = Parse(R"(
+    input a: f8e4m3[130,20]
+    input sa: f8e8m0[130,5]
+    input b: f4e2m1[2,20,33]
+    input sb: f8e4m3[2,10,33]
+    output y = matmul(block_dequantize(a, sa, block=4), block_dequantize(b, sb, block=[2,1])))");
+  ASSERT_OK_AND_ASSIGN(const Graph tiled, TileScales(graph));
+  EXPECT_THAT(ToText(tiled), testing::Not(testing::HasSubstr("tiled=false")));
+  EXPECT_OK(KeepsResults(graph, tiled));
+}
+
+TEST(PatternTest, MatchesSharedValuesCommutedOperandsAndConversions) {
+  const Pattern pattern("v = mul(matmul(_1, _1), s); reduce_amax(v)");
+  const auto sizes = [&](std::string_view product, std::string_view factor) {
+    const Graph graph = Parse(absl::StrCat(
+        "input a: f16[2,2]\ninput b: f16[2,2]\ninput s: f32[]\nv = mul(",
+        factor, ", convert(", product,
+        ", to=f32))\noutput v\noutput m = convert(reduce_amax(v, axes=[0,1]), "
+        "to=f16)"));
+    std::vector<size_t> found;
+    for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+      for (const Region& region : pattern.MatchAt(graph, id))
+        found.push_back(region.size());
+    }
+    return found;
+  };
+  EXPECT_THAT(sizes("matmul(a, a)", "s"), ElementsAre(4, 5));
+  EXPECT_THAT(sizes("matmul(a, b)", "s"), ElementsAre());
+  EXPECT_THAT(sizes("matmul(a, a)", "convert(b, to=f32)"), ElementsAre());
 }
 
 TEST(LayoutTest, AResnetRunsNoNormAndNoCopyButThatOfItsImage) {
@@ -131,7 +188,8 @@ std::vector<std::string> Covered(const Graph& graph,
     for (const NodeId id : match->region) EXPECT_TRUE(done.insert(id).second);
     ready.insert(match->outputs.begin(), match->outputs.end());
     for (const auto& [input, writer] : layout.overwriters) {
-      if (done.contains(writer)) ready.erase(input);
+      if (done.contains(layout.graph.value(writer).producer))
+        ready.erase(input);
     }
     pieces.push_back(absl::StrJoin(match->offer->piece.OpNames(), "+"));
   }
@@ -171,7 +229,7 @@ TEST(CoverTest, NeverFusesAroundAPieceInBetween) {
 
 TEST(CoverTest, OrdersRandomGraphsSoundly) {
   for (int seed = 0; seed < 1000; ++seed) {
-    const Graph graph = RandomGraph(seed);
+    const Graph graph = MakeRandomGraph(seed).graph;
     Covered(graph);
     ASSERT_FALSE(HasFailure()) << ToText(graph);
   }

@@ -59,7 +59,8 @@ class PlantedEngine final : public Engine {
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {
-    if (piece.OpNames() != std::vector<std::string>{"neg"})
+    if (piece.OpNames() != std::vector<std::string>{"neg"} &&
+        piece.Head().op.name() != "softmax")
       return Decline("only negates");
     std::vector<Plan> plans;
     plans.reserve(behaviors_.size());
@@ -128,6 +129,15 @@ TEST_F(TunerTest, SaysWhyWhenNothingIsLeft) {
                "neg \"y\": no allowed engine runs it");
   EXPECT_ERROR(Tune({kQuick}, "input x: f32[64]\noutput y = abs(x)"),
                kUnimplemented, "planted: only negates");
+}
+
+TEST_F(TunerTest, ACompositeWhosePlansAllFailIsDecomposed) {
+  options_.engines.clear();
+  ASSERT_OK_AND_ASSIGN(
+      const Executable e,
+      Tune({kQuick, kUnbuildable}, "input x: f32[64]\noutput y = softmax(x)"));
+  EXPECT_THAT(e.notes(), ElementsAre(HasSubstr("barred as wrong")));
+  EXPECT_OK(CheckAgainstReference(e, *stream_));
 }
 
 TEST_F(TunerTest, WithoutTuningTheFirstPlanThatBuildsRunsUnchecked) {

@@ -26,7 +26,9 @@ void ExpectRoundTrips(const Graph& graph) {
 
 TEST(GraphFormatsTest, EveryFormRoundTrips) {
   for (const Case& c : AllCases()) ExpectRoundTrips(Parse(c.text));
-  for (int seed = 0; seed < 100; ++seed) ExpectRoundTrips(RandomGraph(seed));
+  for (int seed = 0; seed < kRandomGraphs; ++seed) {
+    ExpectRoundTrips(MakeRandomGraph(seed).graph);
+  }
   ExpectRoundTrips(Example("resnet18"));
   ExpectRoundTrips(Parse(R"(
     input "a \"b\"\\ #é": f32[2] uid 2
@@ -79,8 +81,8 @@ TEST(TextTest, ErrorsGiveTheLineTheNodeAndTheRule) {
       {"y = rleu(x)",
        "node \"y\": unknown op \"rleu\"; did you mean \"relu\"?"},
       {"y = relu(z)", "relu \"y\": \"z\" is not defined above"},
-      {"y = neg(relu(x, slope=2))",
-       "relu \"y\": unknown attribute \"slope\"; relu takes none"},
+      {"y = neg(tanh(x, slope=2))",
+       "tanh \"y\": unknown attribute \"slope\"; tanh takes none"},
       {"y = softmax(x, axis=[1])",
        "softmax \"y\": attribute axis must be an integer, got [1]"},
       {"y = softmax(x, axis=1, axis=0)",

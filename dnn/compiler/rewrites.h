@@ -3,6 +3,7 @@
 #include "absl/status/statusor.h"
 #include "dnn/graph/graph.h"
 
+// Rewrites that suit a graph to a GPU; a `Target` lists those that it wants.
 namespace sednn {
 
 // Tensor cores read a pixel's channels in 16-byte words, so a convolution over
@@ -12,5 +13,13 @@ namespace sednn {
 // A filter that the stride does not divide gains taps of zero, through which an
 // infinity or NaN in x reaches the outputs next to those that it should.
 absl::StatusOr<Graph> WidenChannels(const Graph& graph);
+
+// Vendor kernels count elements in 32 bits and samples in 16. This splits a
+// convolution that is past either limit along its batch.
+absl::StatusOr<Graph> SplitBatches(const Graph& graph);
+
+// From sm_100 on, tensor cores apply block scales, which they read in tiles.
+// This gives that form to the scales of MX and NVFP4 operands.
+absl::StatusOr<Graph> TileScales(const Graph& graph);
 
 }  // namespace sednn

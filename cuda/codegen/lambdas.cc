@@ -1,0 +1,51 @@
+#include "cuda/codegen/lambdas.h"
+
+#include "absl/strings/str_join.h"
+
+namespace sednn::gpu {
+
+void Lambda(Emitter& e, std::string_view name, const Dims& extents,
+            bool takes_result, const std::function<void(const Index&)>& body) {
+  std::vector<std::string> parameters;
+  Index at;
+  for (const int64_t extent : extents) {
+    const std::string parameter = e.NewName("n");
+    parameters.push_back("Int " + parameter);
+    at.push_back(e.Existing(parameter, extent));
+  }
+  if (takes_result) parameters.emplace_back("T result");
+  e.Open(absl::StrCat("const auto ", name, " = [&](",
+                      absl::StrJoin(parameters, ", "), ")"));
+  body(at);
+  e.Close(";");
+}
+
+void Return(Emitter& e, ValueId id, const Index& index) {
+  const Lanes value =
+      e.Evaluate(id, Broadcasted(index, e.graph().type(id).dims));
+  e.Line("return ", value.name, ";");
+}
+
+void StoreResult(Emitter& e, ValueId id, const Index& index) {
+  const DType dtype = e.graph().type(id).dtype;
+  e.Remember(id, index,
+             {IsFloat(dtype)
+                  ? "result"
+                  : absl::StrCat("Round<", StoredType(dtype), ">(result)")});
+  for (const Port& output : e.graph().outputs()) {
+    if (output.type.rank() == std::ssize(index)) e.Store(output, index);
+  }
+}
+
+Index Joined(Index index, const Index& more) {
+  index.insert(index.end(), more.begin(), more.end());
+  return index;
+}
+
+DType DeclareType(Emitter& e, const Node& node) {
+  const DType dtype = e.graph().type(node.operands[0]).dtype;
+  e.Line("using T = ", ComputeType(dtype), ";");
+  return dtype;
+}
+
+}  // namespace sednn::gpu

@@ -1,0 +1,25 @@
+#include <algorithm>
+
+#include "dnn/compiler/rewrites.h"
+#include "dnn/graph/rewriter.h"
+#include "dnn/ops/ops.h"
+
+namespace sednn {
+
+absl::StatusOr<Graph> TileScales(const Graph& graph) {
+  return RewriteNodes(
+      graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
+        const auto* op = node.op.As<BlockDequantizeOp>();
+        const std::vector<NodeId>& users = graph.value(node.results[0]).users;
+        if (op == nullptr || op->tiled || !op->CanTile() || users.size() != 1 ||
+            graph.nodes()[users[0]].op.As<MatmulOp>() == nullptr ||
+            !IsMinifloat(in[0].dtype()) || !IsMinifloat(in[1].dtype())) {
+          return {};
+        }
+
+        return Apply(BlockDequantizeOp{op->block, op->type, /*tiled=*/true},
+                     {in[0], op->Tile(in[1])});
+      });
+}
+
+}  // namespace sednn

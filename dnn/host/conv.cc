@@ -1,0 +1,136 @@
+// Convolutions as products with patches: a row per pixel, of all that its taps
+// reach. Filters are channels-last.
+#include "dnn/graph/tensor.h"
+#include "dnn/host/blocks.h"
+#include "dnn/host/taps.h"
+
+namespace sednn::host {
+namespace {
+
+template <typename T>
+struct Patches {
+  // Of `channels` of `image`, with the tap outermost in a row.
+  Patches(const Taps& taps, const TensorView& image, Span rows, Span channels)
+      : depth(taps.count() * channels.size), values(rows.size * depth) {
+    for (int64_t i = 0; i < rows.size; ++i) {
+      pixels.push_back(
+          taps.Visit(rows.start + i, [&](int64_t tap, const Dims& at) {
+            ReadPixel(image, at, channels.start, channels.size,
+                      &values[i * depth + tap * channels.size]);
+          }));
+    }
+  }
+
+  Matrix<T> matrix() const {
+    return {values.data(), std::ssize(pixels), depth, depth, 1};
+  }
+
+  int64_t depth;
+  std::vector<T> values;
+  std::vector<Dims> pixels;  // Of each row.
+};
+
+Span Group(int64_t group, int64_t size) { return {group * size, size}; }
+
+// Gives `to` from the patches of `from` and a matrix with a row per channel of
+// `to`.
+template <typename T>
+void Convolve(const Taps& taps, int64_t groups, const TensorView& from,
+              const TensorView& filters, const TensorView& to,
+              const ThreadPool& pool) {
+  const int64_t outputs = to.type.dims[1] / groups;
+  const Dims tasks = {groups, CeilDiv(taps.positions(), kTile),
+                      CeilDiv(outputs, kTile)};
+  pool.ParallelFor(Product(tasks), [&](int64_t task) {
+    const Dims index = IndexAt(task, tasks);
+    const Patches<T> patches(taps, from, TileAt(index[1], taps.positions()),
+                             Group(index[0], from.type.dims[1] / groups));
+    Span columns = TileAt(index[2], outputs);
+    columns.start += index[0] * outputs;
+    std::vector<T> product(patches.pixels.size() * columns.size);
+    Gemm(
+        patches.matrix(),
+        Block<T>(filters, 0, columns, {0, patches.depth}).matrix().Transposed(),
+        product.data());
+    for (size_t i = 0; i < patches.pixels.size(); ++i) {
+      WritePixel(to, patches.pixels[i], columns.start, columns.size,
+                 &product[i * columns.size]);
+    }
+  });
+}
+
+TensorView AsMatrix(const TensorView& dense, int64_t rows) {
+  const int64_t columns = dense.type.elements() / rows;
+  return {{dense.type.dtype, {rows, columns}}, {columns, 1}, dense.data};
+}
+
+// w as [C, taps, K / groups], which takes dy to dx.
+Tensor TransposedFilters(const TensorView& w, int64_t groups,
+                         const ThreadPool& pool) {
+  const int64_t filters = w.type.dims[0] / groups;
+  const int64_t channels = w.type.dims[1];
+  const int64_t taps = Product(Spatial(w.type.dims));
+  Tensor result({w.type.dtype, {groups, channels, taps, filters}});
+  const Dims strides = {filters * taps * channels, 1, channels,
+                        taps * channels};
+  CopyElements({result.type(), strides, w.data}, result.view(), &pool);
+  return result;
+}
+
+template <typename T>
+void FilterGradient(const Taps& taps, int64_t groups,
+                    const ConvTensors<TensorView>& t, const ThreadPool& pool) {
+  constexpr int64_t kFiltersPerTask = 64;
+  const int64_t filters = t.w.type.dims[0] / groups;
+  const TensorView dw = AsMatrix(t.w, t.w.type.dims[0]);
+  const Span depth = {0, dw.type.dims[1]};
+  const Dims tasks = {groups, CeilDiv(filters, kFiltersPerTask)};
+  pool.ParallelFor(Product(tasks), [&](int64_t task) {
+    const Dims index = IndexAt(task, tasks);
+    const int64_t first = index[1] * kFiltersPerTask;
+    const Span rows = {index[0] * filters + first,
+                       std::min(kFiltersPerTask, filters - first)};
+    std::vector<T> sum(rows.size * depth.size);
+    std::vector<T> product(sum.size());
+    std::vector<T> dy(kTile * rows.size);
+    for (int64_t tile = 0; tile * kTile < taps.positions(); ++tile) {
+      const Span pixels = TileAt(tile, taps.positions());
+      const Patches<T> patches(taps, t.x, pixels,
+                               Group(index[0], t.w.type.dims[1]));
+      for (int64_t i = 0; i < pixels.size; ++i) {
+        ReadPixel(t.y, patches.pixels[i], rows.start, rows.size,
+                  &dy[i * rows.size]);
+      }
+      const Matrix<T> by_pixel = {dy.data(), pixels.size, rows.size, rows.size,
+                                  1};
+      Gemm(by_pixel.Transposed(), patches.matrix(), product.data());
+      for (size_t i = 0; i < sum.size(); ++i) sum[i] += product[i];
+    }
+    StoreBlock(sum, dw, 0, rows, depth);
+  });
+}
+
+template <typename T>
+void RunConv(const ConvOp& op, const Call& call) {
+  const ConvTensors<TensorView> t =
+      op.Roles(call.in[0], call.in[1], call.out[0]);
+  const Window window = op.window(t.w.type.dims);
+  if (op.pass == ConvOp::kDgrad) {
+    const Tensor w = TransposedFilters(t.w, op.groups, call.pool);
+    return Convolve<T>({window, t.x, t.y, /*backward=*/true}, op.groups, t.y,
+                       AsMatrix(w.view(), t.x.type.dims[1]), t.x, call.pool);
+  }
+  const Taps taps(window, t.y, t.x, /*backward=*/false);
+  if (op.pass == ConvOp::kWgrad)
+    return FilterGradient<T>(taps, op.groups, t, call.pool);
+  Convolve<T>(taps, op.groups, t.x, AsMatrix(t.w, t.w.type.dims[0]), t.y,
+              call.pool);
+}
+
+}  // namespace
+
+void Run(const ConvOp& op, const Call& call) {
+  (NeedsDouble(call) ? RunConv<double> : RunConv<float>)(op, call);
+}
+
+}  // namespace sednn::host

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "dnn/ops/constant.h"
+
+namespace sednn {
+
+// `Apply` gives the values and the next state.
+struct RandomOp {
+  enum Distribution : uint8_t { kUniform, kNormal, kBernoulli };
+
+  Distribution distribution = kUniform;
+  Dims dims;
+  std::optional<DType> type;
+
+  const OpInfo& Info() const;
+  std::vector<Field> Fields() {
+    return {{"dims", &dims, Field::kRequired},
+            {"type", &type, distribution == kBernoulli ? "bool" : "f32"}};
+  }
+  absl::StatusOr<Types> Infer(const OperandTypes& in);
+  std::vector<Value> Decompose(const std::vector<Value>& in) const;
+};
+
+std::vector<Op> RandomOps();
+
+}  // namespace sednn

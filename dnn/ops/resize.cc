@@ -1,0 +1,116 @@
+#include "dnn/ops/resize.h"
+
+#include "dnn/ops/checks.h"
+#include "dnn/ops/pointwise.h"
+#include "dnn/ops/shape.h"
+#include "dnn/ops/update.h"
+#include "dnn/ops/window.h"
+#include "support/status.h"
+
+namespace sednn {
+namespace {
+
+constexpr int64_t kMaxSize = int64_t{1} << 30;  // So that products fit an i64.
+
+// For each place of y along one axis: a place of x, and its weight unless that
+// is 1.
+struct Source {
+  Value index;
+  Value weight;
+};
+
+// Coordinates are fractions of integers, so that every device picks the same
+// neighbours.
+std::vector<Source> Sources(const ResizeOptions& options, Value model, int axis,
+                            int64_t x_size, int64_t y_size) {
+  const Value place = Iota(*model.builder(), {{y_size}, 0, kI64});
+  const auto from = static_cast<double>(x_size);
+  const auto to = static_cast<double>(y_size);
+  if (!options.linear) return {{place * from / to}};
+  const double denominator =
+      options.align_corners ? std::max(to - 1, 1.0) : 2 * to;
+  const Value numerator = options.align_corners
+                              ? place * (from - 1)
+                              : Relu((place * 2 + 1) * from - to);
+  const Value left = numerator / denominator;
+  Dims along(model.type().rank() - axis, 1);
+  along[0] = y_size;
+  const Value rest = Pointwise("mod", {numerator, denominator});
+  const Value share =
+      Reshape(Convert(rest, model.dtype()) / denominator, along);
+  return {{left, 1 - share}, {Pointwise("min", {left + 1, from - 1}), share}};
+}
+
+}  // namespace
+
+const OpInfo& ResizeOp::Info() const {
+  static const OpInfo forward = {
+      "resize",
+      OpKind::kShorthand,
+      {{"x"}},
+      "Gives the 1 to 3 spatial axes of x the sizes `size`. Place i reads x at "
+      "⌊i in / out⌋, or with `linear`, between the neighbours of (i + ½) in / "
+      "out - ½. `align_corners` makes that i (in - 1) / (out - 1)."};
+  static const OpInfo gradient = {"resize_backward",
+                                  OpKind::kShorthand,
+                                  {{"dy"}},
+                                  "Its gradient, where `size` is that of x.",
+                                  {"dx"}};
+  return backward ? gradient : forward;
+}
+
+absl::StatusOr<Types> ResizeOp::Infer(const OperandTypes& in) {
+  TensorType result = in[0];
+  const std::string_view name = Info().operands[0].name;
+  RETURN_IF_ERROR(CheckFloat(name, result));
+  RETURN_IF_ERROR(CheckImage(name, result));
+  RETURN_IF_ERROR(ExpandList("size", size, result.rank() - 2, 0, 1));
+  if (align_corners && !linear) return Invalid("align_corners needs linear");
+  for (size_t i = 0; i < size.size(); ++i) {
+    int64_t& own = result.dims[i + 2];
+    if (own == 0 || std::max(own, size[i]) > kMaxSize) {
+      return Invalid("the spatial sizes of %v and %s must be in [1, 2^30]",
+                     in[0], ToString(size));
+    }
+    own = size[i];
+  }
+  return Types{result};
+}
+
+std::vector<Value> ResizeOp::Decompose(const std::vector<Value>& in) const {
+  Value value = Widen(in[0]);
+  for (int axis = 2; axis < in[0].type().rank(); ++axis) {
+    Dims dims = value.dims();
+    const int64_t before = std::exchange(dims[axis], size[axis - 2]);
+    if (before == dims[axis]) continue;
+    Value sum;
+    if (backward) {
+      sum = Constant(*value.builder(), 0, value.dtype(), dims);
+      for (const auto [index, weight] :
+           Sources(*this, value, axis, dims[axis], before)) {
+        sum = ScatterAdd(sum, index, weight ? value * weight : value, axis);
+      }
+    } else {
+      for (const auto [index, weight] :
+           Sources(*this, value, axis, before, dims[axis])) {
+        Value term = Gather(value, index, axis);
+        if (weight) term = term * weight;
+        sum = sum ? sum + term : term;
+      }
+    }
+    value = sum;
+  }
+  return {Convert(value, in[0].dtype())};
+}
+
+std::vector<Op> ResizeOps() { return {ResizeOp{}, ResizeOp{{}, true}}; }
+
+Value Resize(Value x, Dims size, ResizeOptions options) {
+  return Apply(ResizeOp{options, /*backward=*/false, std::move(size)}, {x})[0];
+}
+
+Value ResizeBackward(Value dy, Dims size, ResizeOptions options) {
+  return Apply(ResizeOp{options, /*backward=*/true, std::move(size)}, {dy})[0];
+}
+
+}  // namespace sednn

@@ -1,0 +1,106 @@
+"""Ten replays of the training example against ten steps of PyTorch."""
+
+import copy
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+
+from examples.training import LEARNING_RATE, resnet50_train
+
+STEPS = 10
+
+
+def fresh(batch, size):
+    torch.manual_seed(0)
+    model = timm.create_model("resnet50")
+    # Small, so that rounding errors do not grow from layer to layer; not zero, so
+    # that every layer learns from the first step.
+    for name, parameter in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            torch.nn.init.constant_(parameter, 0.1)
+    return model, torch.randn(batch, 3, size, size), torch.randint(1000, (batch,))
+
+
+def state_of(model):
+    return {
+        name: t.cpu() for name, t in model.state_dict().items() if t.is_floating_point()
+    }
+
+
+def train(model, image, labels, device, dtype):
+    wide = torch.promote_types(dtype, torch.float32)
+    model = copy.deepcopy(model).to(device, wide)
+    optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16, enabled=dtype != wide):
+            loss = F.cross_entropy(model(image.to(device, wide)), labels.to(device))
+        loss.backward()
+        optimizer.step()
+    return {**state_of(model), "loss": loss.detach().cpu()}
+
+
+def errors(got, want, start):
+    """Of the change in each kind of tensor, over all layers."""
+    kinds = {}
+    for name, tensor in want.items():
+        sums = kinds.setdefault(
+            (name.split(".")[-1], tensor.dim()), torch.zeros(2).double()
+        )
+        sums[0] += (got[name] - tensor).square().sum()
+        sums[1] += (tensor - start.get(name, 0)).square().sum()
+    return {
+        kind: float((error / change).sqrt()) for kind, (error, change) in kinds.items()
+    }
+
+
+def replay(sednn, graph, model, image, labels, *flags):
+    inputs = {**state_of(model), "image": image, "labels": labels}
+    return sednn.run(graph, inputs, f"--steps={STEPS}", *flags)
+
+
+@pytest.mark.parametrize(
+    ("device", "batch", "size"),
+    [("cpu", 4, 64), pytest.param("cuda:0", 8, 224, marks=pytest.mark.gpu)],
+)
+def test_training_in_f64(sednn, record_property, device, batch, size):
+    model, image, labels = fresh(batch, size)
+    graph = sednn.graph(resnet50_train(batch, "f64", size))
+    got = replay(sednn, graph, model, image, labels, f"--device={device}", "--tune=off")
+    want = train(model, image, labels, device, torch.float64)
+    assert got.keys() == want.keys()
+    worst = max(errors(got, want, state_of(model)).values())
+    record_property("relative_error", worst)
+    assert worst < 1e-9
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "dtype", "flags"),
+    [("f32", torch.float32, ["--no-tf32", "--tune=off"]), ("bf16", torch.bfloat16, [])],
+)
+def test_training_in_narrow_types(
+    sednn, monkeypatch, record_property, name, dtype, flags
+):
+    """Flipped ReLUs magnify rounding, so the bound is PyTorch's own error in that type."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model, image, labels = fresh(8, 224)
+    got = replay(
+        sednn,
+        sednn.graph(resnet50_train(8, name)),
+        model,
+        image,
+        labels,
+        "--device=cuda:0",
+        *flags,
+    )
+    want = train(model, image, labels, "cuda", torch.float64)
+    ours = errors(got, want, state_of(model))
+    theirs = errors(train(model, image, labels, "cuda", dtype), want, state_of(model))
+    record_property("relative_errors", f"{ours}, PyTorch {theirs}")
+    # One number's error is too erratic to be a bound.
+    assert ours.pop(("loss", 0)) < max(theirs.values())
+    for kind, error in ours.items():
+        assert error < 3 * theirs[kind], kind
