@@ -43,10 +43,12 @@ cc_library(
 
 cc_test(
     name = "host_test",
+    size = "large",
     srcs = ["harness/host_executor.cc"] + glob(
         ["dnn/*/*_test.cc"],
         allow_empty = True,
     ),
+    shard_count = 2,
     deps = [
         ":device_tests",
         ":harness",

@@ -2,9 +2,10 @@
 # Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
 # PyTorch, torchvision, safetensors and pytest.
 #
-#   run                     both
+#   run                     tests and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
 #                           a GoogleTest filter leaves out the Python tests
+#   run sanitize            compute-sanitizer, on a sample of the random graphs
 #   run benchmarks [ARG...] see `run benchmarks --help`
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
@@ -48,6 +49,10 @@ tests() {
   return $status
 }
 
+sanitize() {
+  compute-sanitizer --error-exitcode 1 bin/gpu_test --gtest_filter='*RandomGraphTest*/?'
+}
+
 # An empty cache makes the tuner start from nothing, as the peers do.
 benchmarks() {
   mkdir -p "$reports"
@@ -55,7 +60,7 @@ benchmarks() {
 }
 
 case ${1:-} in
-  tests | benchmarks) "$@" ;;
+  tests | sanitize | benchmarks) "$@" ;;
   '') tests && benchmarks ;;
-  *) sed -n '2,10s/^# \?//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,11s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

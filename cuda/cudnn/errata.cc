@@ -50,9 +50,18 @@ constexpr Erratum kErrata[] = {
        return c.head.op.name().find("_pool") != std::string_view::npos &&
               c.plan.id == 3;
      }},
-    {"norm engine 6 fails on 16-byte alignment, which it accepted", 91900,
+    {"this norm engine fails on 16-byte alignment, which it accepted", 91900,
      [](const Case& c) {
-       return c.head.op.As<NormOp>() != nullptr && c.plan.id == 6;
+       if (c.head.op.As<NormBackwardOp>()) return c.plan.id == 4;
+       return c.head.op.As<NormOp>() && (c.plan.id == 5 || c.plan.id == 6);
+     }},
+    {"engines 1 and 20 give a wrong filter gradient for unequal padding",
+     kUnfixed,
+     [](const Case& c) {
+       const auto* op = c.head.op.As<ConvOp>();
+       return op != nullptr && op->pass == ConvOp::kWgrad &&
+              op->padding != op->padding_after &&
+              (c.plan.id == 1 || c.plan.id == 20);
      }},
     {"engine 0 replays an instance norm's parameter gradients as 0", kUnfixed,
      [](const Case& c) {

@@ -24,7 +24,6 @@ constexpr std::string_view kFusions[] = {
     "matmul(block_dequantize, block_dequantize)",
 
     "mul(swish(matmul(_1, _)), matmul(_1, _))",
-    "grouped_matmul(gather, _, _)",
 
     // The parts of a batch norm, in the convolutions around it.
     "y = conv; genstats(y)",

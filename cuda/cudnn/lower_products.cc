@@ -81,6 +81,8 @@ absl::Status Lower(const MatmulOp&, const Node& node, Tensors& t) {
 
 absl::Status Lower(const GroupedMatmulOp&, const Node& node, Tensors& t) {
 #if CUDNN_VERSION >= 91500
+  if (LoadedCudnnVersion() < 91900)
+    return Decline("takes grouped products from 9.19 on");
   const ValueId offsets = node.operands[2];
   const int64_t experts = t.type(node.operands[1]).dims[0];
   const DType dtype = t.type(node.results[0]).dtype;
@@ -88,29 +90,14 @@ absl::Status Lower(const GroupedMatmulOp&, const Node& node, Tensors& t) {
       t.type(node.operands[0]).dtype != dtype) {
     return Decline("needs one 16-bit type, and an i32 offset per expert");
   }
-  const GroupedOpDesc operation;
-  ValueId tokens = node.operands[0];
-  const Node* gather = t.graph().piece().graph.producer(tokens);
-  if (gather != nullptr) {
-    const TensorType indices = {kI32, {t.type(tokens).dims[0]}};
-    if (!gather->op.As<GatherOp>() || gather->op.As<GatherOp>()->axis != 0 ||
-        t.type(gather->operands[1]) != indices ||
-        t.graph().piece().OperandOf(tokens) != kNone) {
-      return Decline("gathers only its own rows, by i32 indices");
-    }
-    operation.Set(kGroupedOpIndices,
-                  t.In(gather->operands[1], {1, indices.dims[0], 1}));
-    tokens = gather->operands[0];
-  }
-  t.graph().Add(
-      operation
-          .Set(kGroupedOpMode, gather ? CUDNN_MOE_GROUPED_MATMUL_MODE_GATHER
-                                      : CUDNN_MOE_GROUPED_MATMUL_MODE_NONE)
-          .Set(kGroupedOpType, CUDNN_DATA_FLOAT)
-          .Set(kGroupedOpTokens, t.In(tokens))
-          .Set(kGroupedOpWeights, t.Matrix(node.operands[1]))
-          .Set(kGroupedOpOffsets, t.In(offsets, {experts, 1, 1}))
-          .Set(kGroupedOpY, t.Out(node.results[0])));
+  // Its gather mode makes illegal accesses, so a gather is a step of its own.
+  t.graph().Add(GroupedOpDesc()
+                    .Set(kGroupedOpMode, CUDNN_MOE_GROUPED_MATMUL_MODE_NONE)
+                    .Set(kGroupedOpType, CUDNN_DATA_FLOAT)
+                    .Set(kGroupedOpTokens, t.In(node.operands[0]))
+                    .Set(kGroupedOpWeights, t.Matrix(node.operands[1]))
+                    .Set(kGroupedOpOffsets, t.In(offsets, {experts, 1, 1}))
+                    .Set(kGroupedOpY, t.Out(node.results[0])));
   return absl::OkStatus();
 #else
   return Decline("was built against headers without grouped products");
@@ -125,6 +112,13 @@ absl::Status Lower(const BlockDequantizeOp& op, const Node& node, Tensors& t) {
       piece.OperandOf(node.results[0]) != kNone ||
       piece.OperandOf(scale) == kNone) {
     return Decline("dequantizes only into a product, with scales in memory");
+  }
+  const DType scale_type = t.type(scale).dtype;
+  if (!op.tiled && !(x.dtype == kF8E4M3 && scale_type == kF32) &&
+      !(x.dtype == kI4 && scale_type == op.type)) {
+    return Decline(
+        "dequantizes f8e4m3 by f32, i4 by the result's type, or by tiled "
+        "scales");
   }
   const Dims block(op.block.end() - 2, op.block.end());
   if (Product(block) != Product(op.block) || x.dims.back() % block[1] != 0 ||

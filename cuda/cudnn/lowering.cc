@@ -25,8 +25,7 @@ constexpr std::pair<std::string_view, cudnnPointwiseMode_t> kPointwiseModes[] =
 
 constexpr std::pair<std::string_view, cudnnReduceTensorOp_t> kReduceModes[] = {
     {"reduce_sum", CUDNN_REDUCE_TENSOR_ADD},
-    {"reduce_max", CUDNN_REDUCE_TENSOR_MAX},
-    {"reduce_min", CUDNN_REDUCE_TENSOR_MIN},
+
     {"reduce_amax", CUDNN_REDUCE_TENSOR_AMAX},
 };
 
@@ -127,13 +126,17 @@ absl::Status Lower(const PointwiseOp&, const Node& node, Tensors& t) {
 }
 
 absl::Status Lower(const ReduceOp& op, const Node& node, Tensors& t) {
+  const bool alone = t.graph().piece().Head().results == node.results;
+  if (alone &&
+      (node.op.name().ends_with("max") || node.op.name() == "reduce_min")) {
+    return Decline("its %s drops NaN", node.op.name());
+  }
   ASSIGN_OR_RETURN(const auto mode, ModeOf(node.op, kReduceModes));
   const TensorType& x = t.type(node.operands[0]);
   Dims kept = x.dims;
   for (const int64_t axis : op.axes) kept[axis] = 1;
   kept = t.Framed(kept);
   const int64_t channels = t.Framed(x.dims)[t.channel_axis()];
-  const bool alone = t.graph().piece().Head().results == node.results;
   if (x.rank() < 2 ||
       (Product(kept) != 1 && (!alone || kept != t.PerChannel(channels))) ||
       Product(kept) == x.elements() ||
@@ -180,9 +183,10 @@ absl::Status Lower(OperationGraph& graph) {
   }
   Tensors t(graph);
   for (const Node& node : nodes) {
+    t.StartNode();
     if (node.op.As<ConvertOp>()) {
       t.Convert(node);
-    } else if (!node.op.As<GatherOp>()) {  // That is part of a grouped product.
+    } else {
       graph.Fail(
           LowerAmong<PointwiseOp, ReduceOp, PoolOp, PoolBackwardOp, ConvOp,
                      MatmulOp, GroupedMatmulOp, BlockDequantizeOp, NormOp,

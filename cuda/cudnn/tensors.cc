@@ -102,7 +102,8 @@ bool Tensors::IsInner(ValueId id) const { return made_.contains(SourceOf(id)); }
 
 TensorDesc Tensors::Port(ValueId id, const Dims& dims, bool dense) {
   const auto known = ports_.find({id, dims});
-  if (known != ports_.end()) return known->second;
+  if (taken_by_node_.insert(id).second && known != ports_.end())
+    return known->second;
   const sednn::Port& port = graph_.piece().port(graph_.piece().OperandOf(id));
   const Dims strides = ReshapeStrides(port.type.dims, port.strides, dims)
                            .value_or(Dims(dims.size()));
@@ -118,7 +119,9 @@ TensorDesc Tensors::Port(ValueId id, const Dims& dims, bool dense) {
                             : "dense and channels-last"));
     return {};
   }
-  return ports_[{id, dims}] = graph_.Port(id, dims, strides, order);
+  TensorDesc tensor = graph_.Port(id, dims, strides, order);
+  ports_.try_emplace({id, dims}, tensor);
+  return tensor;
 }
 
 // In a product, the order of the port that a value comes from.
@@ -183,14 +186,24 @@ void Tensors::Convert(const Node& node) {
   const ValueId x = node.operands[0];
   const ValueId y = node.results[0];
   const bool stored = source_.value(y).is_output;
-  if (!stored && !IsWideFloat(type(y).dtype)) {
-    return graph_.Fail(
-        Decline("does not round to %v in between", type(y).dtype));
-  }
   // A product alone does not convert its operands.
   const Node* user = SoleUser(y);
-  if (!made_.contains(y) &&
-      (stored || (user != nullptr && user->op.As<MatmulOp>()))) {
+  const bool feeds_product =
+      user != nullptr && user->op.As<MatmulOp>() != nullptr;
+  const DType from = type(x).dtype;
+  const DType to = type(y).dtype;
+  // It accepts others, such as to i4, and gets them wrong.
+  const bool known =
+      from == kBool ? stored && to == kB1
+      : IsInner(x)
+          ? IsWideFloat(to) ||
+                (stored && (to == kI8 || to == kF8E4M3 || to == kF8E5M2))
+      : feeds_product ? from == kI8 && BitWidth(to) == 16
+                      : IsWideFloat(from) && to == kF32;
+  if (!known) {
+    return graph_.Fail(Decline("does not convert %v to %v here", from, to));
+  }
+  if (!made_.contains(y) && (stored || feeds_product)) {
     const TensorDesc in = stored ? In(x) : Matrix(x);
     graph_.Pointwise(CUDNN_POINTWISE_IDENTITY, {in}, Out(y));
   }

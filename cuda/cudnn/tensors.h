@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "cuda/cudnn/operation_graph.h"
 
@@ -24,6 +25,10 @@ class Tensors {
   // The dims in the frame of a tensor that broadcasts against the head's.
   Dims Framed(Dims dims) const;
   Dims PerChannel(int64_t channels) const;
+
+  // Operations share a port's tensor, but one that takes a port twice needs
+  // two.
+  void StartNode() { taken_by_node_.clear(); }
 
   // Without `dims`, these take the framed ones. A port must be dense.
   TensorDesc In(ValueId id, Dims dims = {});
@@ -55,6 +60,7 @@ class Tensors {
   bool merges_batch_ = false;  // Into the rows.
   std::map<ValueId, TensorDesc> made_;
   std::map<std::pair<ValueId, Dims>, TensorDesc> ports_;
+  std::set<ValueId> taken_by_node_;
 };
 
 }  // namespace sednn::gpu::cudnn

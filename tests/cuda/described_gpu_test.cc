@@ -112,15 +112,17 @@ INSTANTIATE_TEST_SUITE_P(All, ExampleTest,
                                          "resnet50_train"),
                          [](const auto& info) { return info.param; });
 
-using KnownGpuTest = testing::TestWithParam<std::string>;
+constexpr std::string_view kGpus[] = {"a100", "h200", "b200"};
 
-// All are planned down to the cover, and one in twenty is also built.
+using KnownGpuTest = testing::TestWithParam<int>;
+
+// Each is planned down to the cover for every GPU, and built for one.
 TEST_P(KnownGpuTest, PlansEveryRandomGraph) {
-  const auto dnn = Described(GetParam());
+  const auto dnn = Described(kGpus[GetParam()]);
   EXPECT_OK(dnn->Compile(Example("attention"), ByRule()));
   for (int seed = 0; seed < kRandomGraphs; ++seed) {
     const Graph graph = MakeRandomGraph(seed).graph;
-    EXPECT_OK(seed % 20 == 0
+    EXPECT_OK(seed % std::ssize(kGpus) == GetParam()
                   ? dnn->Compile(graph, ByRule()).status()
                   : ListPlans(dnn->target(), graph, ByRule()).status())
         << "seed " << seed << "\n"
@@ -129,8 +131,10 @@ TEST_P(KnownGpuTest, PlansEveryRandomGraph) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, KnownGpuTest,
-                         testing::Values("a100", "h200", "b200"),
-                         [](const auto& info) { return info.param; });
+                         testing::Range<int>(0, std::size(kGpus)),
+                         [](const auto& info) {
+                           return std::string(kGpus[info.param]);
+                         });
 
 using SampleTest = testing::TestWithParam<Sample>;
 

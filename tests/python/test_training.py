@@ -78,12 +78,10 @@ def test_training_in_f64(sednn, record_property, device, batch, size):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("name", "dtype", "flags"),
-    [("f32", torch.float32, ["--no-tf32", "--tune=off"]), ("bf16", torch.bfloat16, [])],
+    ("name", "dtype"),
+    [("f32", torch.float32), ("bf16", torch.bfloat16)],
 )
-def test_training_in_narrow_types(
-    sednn, monkeypatch, record_property, name, dtype, flags
-):
+def test_training_in_narrow_types(sednn, monkeypatch, record_property, name, dtype):
     """Flipped ReLUs magnify rounding, so the bound is PyTorch's own error in that type."""
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, image, labels = fresh(8, 224)
@@ -94,7 +92,8 @@ def test_training_in_narrow_types(
         image,
         labels,
         "--device=cuda:0",
-        *flags,
+        "--no-tf32",
+        "--tune=off",
     )
     want = train(model, image, labels, "cuda", torch.float64)
     ours = errors(got, want, state_of(model))

@@ -34,6 +34,9 @@ void AddGradients(Cases& c) {
   AddPasses(c, "_uneven", {"f32"}, "",
             {{1, 4, 11, 8}, {4, 4, 3, 2}, {1, 4, 4, 7}},
             "stride=[3,1], padding=[0,2], padding_after=[1,0], dilation=[1,3]");
+  AddPasses(c, "_padded_after", {"bf16"}, "cudnn",
+            {{2, 16, 8, 8}, {16, 16, 3, 3}, {2, 16, 4, 4}},
+            "stride=2, padding=0, padding_after=1");
   AddPasses(c, "_flipped", {"f32"}, "cudnn",
             {{2, 4, 6, 6}, {4, 4, 3, 2}, {2, 4, 3, 3}},
             "stride=2, padding=[1,0], flip=true");

@@ -51,6 +51,7 @@ void AddMatmuls(Cases& c) {
   c.Add("matmul", {"i8", "f8e4m3"}, "cudnn", ab + "output p");
   c.Add("matmul_saturated", {"i8"}, "cudnn",
         ab + "output y = convert(p, to=i8)");
+  c.Add("matmul_to_i4", {"f16"}, "", ab + "output y = convert(p, to=i4)");
   c.Add("matmul_two_fp8_types", {"f8e5m2"}, "cudnn",
         "input a: $T[2,32,64]; input b: f8e4m3[2,64,48]; output y = matmul(a, "
         "b, type=bf16)");
@@ -91,7 +92,7 @@ void AddMatmuls(Cases& c) {
   c.Add("grouped_matmul_empty_groups", {"bf16"}, "cudnn:9.19",
         experts + "output y = grouped_matmul(x, w, o)",
         {{"o", {0, 0, 70, 200}}});
-  c.Add("grouped_matmul_gather", {"f16"}, "cudnn:9.19",
+  c.Add("grouped_matmul_gather", {"f16"}, "",
         experts + "output y = grouped_matmul(x, w, o, indices=i)");
   c.Add("grouped_matmul_scatter", {"f16"}, "",
         experts +

@@ -193,6 +193,10 @@ void AddNorms(Cases& c) {
   AddNorm(c, {"batch_norm", {3, 16, 5, 7}, {16}, {16}});
   AddBatchNorms(c);
   AddSamples(c);
+  c.Add("one_tensor_as_x_and_dy", {"f16"}, "cudnn",
+        "input x: $T[9,64]; input s: f32[64]; input r: f32[9,1]; dx, ds = "
+        "rms_norm_backward(x, x, s, r); " +
+            Outputs("dx ds"));
   const std::string lrn = ", radius=2, alpha=0.3, bias=2, beta=0.6)";
   c.Add("lrn", {"f32", "f16"}, "fusion:many",
         Inputs("x dy", "$T[2,9,3,4]") + "output y = lrn(x" + lrn +

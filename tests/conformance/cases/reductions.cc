@@ -36,10 +36,11 @@ void AddReductions(Cases& c) {
        {"reduce_sum", "reduce_max", "reduce_min", "reduce_amax"}) {
     const std::string text = absl::StrCat(
         Image("x", {4, 16, 9, 9}), "output y = ", op, "(x, axes=[0,2,3])");
-    c.Add(op + "_per_channel", {"f32"}, "fusion cudnn", text);
+    const std::string required = op == "reduce_sum" ? "fusion cudnn" : "fusion";
+    c.Add(op + "_per_channel", {"f32"}, required, text);
     c.Add(op + "_per_channel_nan", {"f32"}, "fusion", text,
           {{"x", {1, -2, 3, NAN, 5, -6, 7}}});
-    c.Add(op + "_of_a_matrix", {"f32"}, "fusion cudnn",
+    c.Add(op + "_of_a_matrix", {"f32"}, required,
           absl::StrCat("input x: $T[200,64]; output y = ", op,
                        "(x, axes=[0,1])"));
   }
