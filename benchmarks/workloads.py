@@ -10,7 +10,8 @@ import torchvision
 from torch.fx.experimental.optimization import fuse
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from examples import generate
+from examples import language
+from examples.resnet import resnet
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -107,7 +108,7 @@ def resnet50(batch: int) -> Workload:
         for name, tensor in model.state_dict().items()
     }
     return Workload(
-        graph=generate.resnet(50, batch, "bf16", nhwc=True),
+        graph=resnet(50, batch, "bf16", nhwc=True),
         inputs={"image": image, **weights},
         output="logits",
         expected=model(image.float()),
@@ -164,7 +165,7 @@ def llama_block() -> Workload:
     compiled = torch.compile(decoder_block)
     wide = {name: tensor.float() for name, tensor in t.items()}
     return Workload(
-        graph=generate.llama_block(2, "bf16"),
+        graph=language.llama_block(2, "bf16"),
         inputs=t,
         output="y",
         expected=decoder_block(wide, SDPBackend.EFFICIENT_ATTENTION),

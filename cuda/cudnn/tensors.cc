@@ -137,7 +137,7 @@ Dims Tensors::OrderBehind(ValueId id) const {
   return column_major ? Dims{0, 2, 1} : order_;
 }
 
-TensorDesc Tensors::In(ValueId id, Dims dims) {
+TensorDesc Tensors::In(ValueId id, const Dims& dims) {
   id = SourceOf(id);
   if (made_.contains(id)) return made_.at(id);
   const int operand = graph_.piece().OperandOf(id);

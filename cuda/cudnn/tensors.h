@@ -31,7 +31,7 @@ class Tensors {
   void StartNode() { taken_by_node_.clear(); }
 
   // Without `dims`, these take the framed ones. A port must be dense.
-  TensorDesc In(ValueId id, Dims dims = {});
+  TensorDesc In(ValueId id, const Dims& dims = {});
   TensorDesc Out(ValueId id, Dims dims = {});
   // An operand of a product: a port may be row- or column-major, with gaps.
   TensorDesc Matrix(ValueId id);

@@ -41,7 +41,7 @@ struct ConvOp : ConvOptions {
   std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
 
   template <typename T>
-  ConvTensors<T> Roles(T first, T second, T result) const {
+  ConvTensors<T> Roles(const T& first, const T& second, const T& result) const {
     if (pass == kForward) return {first, second, result};
     if (pass == kDgrad) return {result, second, first};
     return {first, result, second};

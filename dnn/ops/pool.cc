@@ -5,7 +5,7 @@
 
 namespace sednn {
 
-std::vector<Field> Pooling::Fields() {
+std::vector<Field> Pooling::SharedFields() {
   std::vector<Field> fields = {{"window", &window, Field::kRequired},
                                {"stride", &stride, "window"},
                                {"padding", &padding, "0"},
@@ -81,7 +81,7 @@ const OpInfo& PoolBackwardOp::Info() const {
 }
 
 std::vector<Field> PoolBackwardOp::Fields() {
-  std::vector<Field> fields = Pooling::Fields();
+  std::vector<Field> fields = SharedFields();
   fields.insert(fields.begin(), {"input", &input, Field::kRequired});
   return fields;
 }

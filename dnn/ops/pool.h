@@ -21,7 +21,7 @@ struct PoolOptions {
 struct Pooling : PoolOptions {
   bool average = false;
 
-  std::vector<Field> Fields();
+  std::vector<Field> SharedFields();
   // Brings the attributes to canonical form, and gives the type of y.
   absl::StatusOr<TensorType> Resolve(const TensorType& x);
   Window motion() const {
@@ -31,6 +31,7 @@ struct Pooling : PoolOptions {
 
 struct PoolOp : Pooling {
   const OpInfo& Info() const;
+  std::vector<Field> Fields() { return SharedFields(); }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
 };
 

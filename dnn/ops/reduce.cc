@@ -165,7 +165,7 @@ Value ReduceAmax(Value x, ReduceOptions options) {
 Value Softmax(Value x, int64_t axis) { return Apply(SoftmaxOp{axis}, {x})[0]; }
 
 Value SoftmaxBackward(Value dy, Value y, int64_t axis) {
-  return Apply(SoftmaxBackwardOp{{axis}}, {dy, y})[0];
+  return Apply(SoftmaxBackwardOp{axis}, {dy, y})[0];
 }
 
 }  // namespace sednn

@@ -46,8 +46,11 @@ struct SoftmaxOp {
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
 };
 
-struct SoftmaxBackwardOp : SoftmaxOp {
+struct SoftmaxBackwardOp {
+  int64_t axis = -1;
+
   static const OpInfo& Info();
+  std::vector<Field> Fields() { return {{"axis", &axis}}; }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
 };

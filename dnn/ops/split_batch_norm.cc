@@ -12,6 +12,8 @@ namespace {
 using namespace norm_parts;
 
 constexpr int kRunningSlot = 4;
+// `batch_norm_inference` has it, and `batch_norm_apply` ends before it.
+constexpr int kEpsilonSlot = 5;
 
 // Dims that broadcast a value per channel against x.
 Dims PerChannel(const Dims& x) {
@@ -54,9 +56,10 @@ const OpInfo& BatchNormApplyOp::Info() {
 }
 
 absl::StatusOr<Types> BatchNormInferenceOp::Infer(const OperandTypes& in) {
-  const OpInfo& info = in.size() > 5 ? Info() : BatchNormApplyOp::Info();
+  const OpInfo& info =
+      in.size() > kEpsilonSlot ? Info() : BatchNormApplyOp::Info();
   RETURN_IF_ERROR(NormShape::Of(Norm::kBatch, in[0], in[1]).status());
-  RETURN_IF_ERROR(CheckAll(info, in, 1, 5, in[1].dims));
+  RETURN_IF_ERROR(CheckAll(info, in, 1, kEpsilonSlot, in[1].dims));
   return Types{in[0]};
 }
 
@@ -69,7 +72,8 @@ BatchNormInferenceOp::Terms BatchNormInferenceOp::TermsOf(
     return Convert(Reshape(value, channels), wide);
   };
   Value inv_std = per_channel(in[4]);
-  if (in.size() > 5) inv_std = Rsqrt(inv_std + Convert(in[5], wide));
+  if (in.size() > kEpsilonSlot)
+    inv_std = Rsqrt(inv_std + Convert(in[kEpsilonSlot], wide));
   return {per_channel(in[3]), per_channel(in[1]) * inv_std, per_channel(in[2])};
 }
 

@@ -74,8 +74,7 @@ class EmulatedDnn final : public dnn::DnnSupport {
           "-fsanitize=alignment -fsanitize-undefined-trap-on-error '%1$s.cc' "
           "-o '%1$s' -lm",
           path);
-      // NOLINTNEXTLINE(bugprone-command-processor): the test made every part of
-      // it.
+      // NOLINTNEXTLINE(bugprone-command-processor): all of it is our own.
       if (std::system(command.c_str()) != 0)
         return absl::InternalError(command);
     }

@@ -68,7 +68,7 @@ def test_resnet18_on_the_gpu(sednn, record_property, dtype, flags, bound):
     except LocalEntryNotFoundError:
         pytest.skip("the weights are not cached, and cannot be downloaded")
     inputs, want = resnet("resnet18", weights)
-    graph = sednn.graph(generate.resnet(18, 1, dtype))
+    graph = sednn.graph(generate.MODELS["resnet18"][0](1, dtype))
     got = sednn.run(graph, inputs, "--inputs", weights, "--device=cuda:0", *flags)
     record_property("relative_error", relative_error(got["logits"], want))
     assert relative_error(got["logits"], want) < bound

@@ -69,6 +69,11 @@ void AddFusions(Cases& c) {
             "to=i8)" +
             out,
         {{"s", {0.05, -0.11, 0.02}}});
+  c.Add("conv_scale_bias_relu", {"bf16"}, "cudnn",
+        conv + Inputs("s b", "$T[64,1,1]") +
+            "output y = relu(add(mul(c, s), b))" + out);
+  c.Add("conv_by_numbers", {"f16"}, "cudnn",
+        conv + "output y = mul(mul(c, 2), 0.3)" + out);
   const std::string scaled =
       conv + Inputs("dx dw s", "f32[]") + "v = mul(mul(c, dx), dw); ";
   c.Add("conv_descaled", {"f8e4m3"}, "cudnn",

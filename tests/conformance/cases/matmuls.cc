@@ -63,6 +63,10 @@ void AddMatmuls(Cases& c) {
         scaled +
             "output y = convert(mul(v, s), to=$T); output amax = "
             "reduce_amax(v, axes=[0,1,2])");
+  c.Add("matmul_by_host_scalars", {"f32"}, "cudnn",
+        ab + "scalar s: f32; output y = mul(mul(p, s), 3)");
+  c.Add("matmul_by_device_scalars", {"bf16"}, "cudnn",
+        ab + "input s: $T[1]; output y = mul(s, mul(p, s))");
   c.Add("matmul_mixed_a", {"bf16"}, "cudnn",
         "input a: i8[2,40,64]; input b: $T[2,64,48]; output y = "
         "matmul(convert(a, to=$T), b)");
