@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "dnn/compiler/program.h"
 #include "dnn/reference/compare.h"
 #include "dnn/reference/random_inputs.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -33,8 +35,10 @@ absl::StatusOr<TestBench> TestBench::Create(const Target& target,
   ASSIGN_OR_RETURN(
       OperandBuffers operands,
       OperandBuffers::Create(stream, allocate, piece.graph, alignments));
-  ASSIGN_OR_RETURN(GuardedBuffer workspace,
-                   GuardedBuffer::Create(stream, allocate, workspace_size));
+  ASSIGN_OR_RETURN(
+      GuardedBuffer workspace,
+      GuardedBuffer::Create(stream, allocate,
+                            RoundUp(workspace_size, kWorkspaceAlignment)));
   TestBench bench(target, stream, allocate, piece, std::move(operands),
                   std::move(workspace));
   RETURN_IF_ERROR(bench.FillInputs());
@@ -61,13 +65,17 @@ absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
     const Step& step, int repeats) const {
   ASSIGN_OR_RETURN(auto commands, stream_->parent()->CreateCommandBuffer(
                                       CommandBuffer::Mode::kPrimary));
-  const auto work = [&step, repeats, pointers = Pointers(),
-                     workspace = workspace_.address()](Stream& stream) {
-    for (int i = 0; i < repeats; ++i) {
-      RETURN_IF_ERROR(step.Enqueue(stream, pointers, workspace.opaque()));
-    }
-    return absl::OkStatus();
-  };
+  // It ends at the guard zone, however much other steps need.
+  const DeviceAddressBase all = workspace_.address();
+  const int64_t size = RoundUp(step.workspace_size(), kWorkspaceAlignment);
+  const auto work =
+      [&step, repeats, pointers = Pointers(),
+       workspace = all.GetByteSlice(all.size() - size, size)](Stream& stream) {
+        for (int i = 0; i < repeats; ++i) {
+          RETURN_IF_ERROR(step.Enqueue(stream, pointers, workspace.opaque()));
+        }
+        return absl::OkStatus();
+      };
   RETURN_IF_ERROR(commands->CreateTracedCommand(work, {}).status());
   RETURN_IF_ERROR(commands->Finalize());
   return commands;

@@ -22,7 +22,8 @@ enum Behavior : uint8_t {
   kOverruns,
   kUnbuildable,
   kGreedy,
-  kVaries
+  kVaries,
+  kOverrunsWorkspace
 };
 
 // Negates 64 floats.
@@ -35,14 +36,16 @@ class PlantedStep final : public Step {
   }
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
-                       void*) const override {
-    return stream.DoHostCallback([behavior = behavior_,
+                       void* workspace) const override {
+    return stream.DoHostCallback([behavior = behavior_, workspace,
                                   x = static_cast<float*>(operands[0]),
                                   y = static_cast<float*>(operands[1])] {
       for (int i = 0; i < 64; ++i) y[i] = -x[i];
       if (behavior == kWrong) y[17] = 0.5F - y[17];
       if (behavior == kOverruns) y[64] = 0;
-      if (behavior == kSlow) absl::SleepFor(absl::Milliseconds(3));
+      if (behavior == kOverrunsWorkspace) *static_cast<char*>(workspace) = 0;
+      if (behavior == kSlow || behavior == kGreedy)
+        absl::SleepFor(absl::Milliseconds(3));
     });
   }
 
@@ -122,6 +125,10 @@ TEST_F(TunerTest, FastButWrongPlansAreBarredForGood) {
   }
   options_.tuning = Tuning::kOff;
   EXPECT_EQ(Winner({kWrong, kOverruns, kSlow}), kSlow);
+}
+
+TEST_F(TunerTest, AnotherPlansWorkspaceHidesNoOverrun) {
+  EXPECT_EQ(Winner({kOverrunsWorkspace, kGreedy}), kGreedy);
 }
 
 TEST_F(TunerTest, SaysWhyWhenNothingIsLeft) {
