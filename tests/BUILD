@@ -63,6 +63,7 @@ cc_test(
     srcs = [
         "cuda/gpu_test.cc",
         "harness/cuda_executor.cc",
+        "harness/late_inputs.cc",
     ],
     tags = ["local"],
     target_compatible_with = NEEDS_CUDA,

@@ -1,6 +1,8 @@
 #include "cuda/cudnn/context.h"
 
+#include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
+#include "cuda/runtime/stream_kernels.h"
 #include "nlohmann/json.hpp"
 #include "support/status.h"
 
@@ -72,6 +74,7 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
         context->description_.emplace().SetAll(kDeviceJson, json).Finalize());
   } else {
     const ScopedDevice active(*executor);
+    RETURN_IF_ERROR(gpu::ToStatus(LoadFence(), "loading a kernel"));
     ASSIGN_OR_RETURN(cudnnHandle_t first, NewHandle());
     context->launchers_.push_back({first});
   }
@@ -118,12 +121,13 @@ absl::StatusOr<cudnnHandle_t> Context::LauncherOfThisThread() {
 }
 
 absl::Status Context::Execute(Stream& stream, const PlanDesc& plan,
-                              const PackDesc& pack) {
+                              const PackDesc& pack, bool fenced) {
   RETURN_IF_ERROR(pack.Finalize());
   const ScopedDevice active(*executor_);
   ASSIGN_OR_RETURN(cudnnHandle_t handle, LauncherOfThisThread());
   RETURN_IF_ERROR(ToStatus(Api().cudnnSetStream(handle, NativeHandle(stream)),
                            "cudnnSetStream"));
+  if (fenced) RETURN_IF_ERROR(CUDA_CALL(LaunchFence, NativeHandle(stream)));
   return ToStatus(Api().cudnnBackendExecute(handle, plan.raw(), pack.raw()),
                   "cudnnBackendExecute");
 }

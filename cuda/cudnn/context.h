@@ -31,9 +31,10 @@ class Context {
   // belongs here, where it holds up no launch.
   absl::Status WithHandle(absl::FunctionRef<absl::Status(cudnnHandle_t)> work);
 
-  // Two threads must not be in one plan at once.
+  // Two threads must not be in one plan at once. With `fenced`, the plan starts
+  // only when the stream's earlier work has ended.
   absl::Status Execute(Stream& stream, const PlanDesc& plan,
-                       const PackDesc& pack);
+                       const PackDesc& pack, bool fenced);
 
  private:
   // Each thread launches through a handle of its own. A handle's event and

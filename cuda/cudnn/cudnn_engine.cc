@@ -83,8 +83,10 @@ absl::StatusOr<Plan> PlanOf(const ConfigDesc& config, const Piece& piece) {
 
 class CudnnStep final : public Step {
  public:
-  CudnnStep(std::shared_ptr<Context> context, const OperationGraph& graph)
+  CudnnStep(std::shared_ptr<Context> context, const OperationGraph& graph,
+            bool fenced)
       : context_(std::move(context)),
+        fenced_(fenced),
         bindings_(graph.bindings()),
         fingerprint_(graph.Fingerprint()),
         scratch_size_(graph.scratch_size()) {}
@@ -136,7 +138,8 @@ class CudnnStep final : public Step {
                              PackDesc()
                                  .SetAll(kPackUids, uids)
                                  .SetAll(kPackPointers, pointers)
-                                 .Set(kPackWorkspace, scratch + scratch_size_));
+                                 .Set(kPackWorkspace, scratch + scratch_size_),
+                             fenced_);
   }
 
  private:
@@ -154,6 +157,7 @@ class CudnnStep final : public Step {
   }
 
   std::shared_ptr<Context> context_;
+  bool fenced_;
   std::vector<Binding> bindings_;
   std::string fingerprint_;
   int64_t scratch_size_;
@@ -207,7 +211,7 @@ class CudnnEngine final : public Engine {
     OperationGraph lowered(piece);
     RETURN_IF_ERROR(Lower(lowered));
     RETURN_IF_ERROR(CheckErrata(context_->version(), piece, plan));
-    auto step = std::make_unique<CudnnStep>(context_, lowered);
+    std::unique_ptr<CudnnStep> step;
     RETURN_IF_ERROR(
         context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
           ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
@@ -217,6 +221,8 @@ class CudnnEngine final : public Engine {
             engine.Set(kEngineDevice, *context_->description());
           ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
           ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
+          step = std::make_unique<CudnnStep>(context_, lowered,
+                                             MayReadTooEarly(piece, generated));
           return step->Build(config, generated, binary, handle);
         }));
     return step;

@@ -76,6 +76,14 @@ constexpr Erratum kErrata[] = {
 
 }  // namespace
 
+// Seen of the x of norms, the bias of generated products and the offsets of
+// grouped ones, so only the engines that are known to wait are spared.
+bool MayReadTooEarly(const Piece& piece, bool generated) {
+  const Op& op = piece.Head().op;
+  return !op.As<AttentionOp>() &&
+         (generated || (!op.As<ConvOp>() && !op.As<MatmulOp>()));
+}
+
 absl::Status CheckErrata(int version, const Piece& piece, const Plan& plan) {
   const std::vector<const Node*> work = piece.Work();
   for (const Erratum& erratum : kErrata) {

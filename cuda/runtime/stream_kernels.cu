@@ -16,6 +16,8 @@ __global__ void Delay(const volatile uint64_t* released, uint64_t ticket) {
   }
 }
 
+__global__ void Fence() {}
+
 template <typename T>
 __global__ void Fill(T* to, T pattern, uint64_t count) {
   const uint64_t step = uint64_t{gridDim.x} * blockDim.x;
@@ -38,6 +40,15 @@ cudaError_t Launch(void (*kernel)(Args...), unsigned blocks, unsigned threads,
 cudaError_t LaunchDelay(cudaStream_t stream, const volatile uint64_t* released,
                         uint64_t ticket) {
   return Launch(Delay, 1, 1, stream, released, ticket);
+}
+
+cudaError_t LaunchFence(cudaStream_t stream) {
+  return cudaLaunchKernel(Fence, 1, 1, nullptr, 0, stream);
+}
+
+cudaError_t LoadFence() {
+  cudaFuncAttributes attributes = {};
+  return cudaFuncGetAttributes(&attributes, Fence);
 }
 
 cudaError_t LaunchFill(cudaStream_t stream, void* to, uint32_t pattern,

@@ -16,4 +16,10 @@ cudaError_t LaunchDelay(cudaStream_t stream, const volatile uint64_t* released,
 cudaError_t LaunchFill(cudaStream_t stream, void* to, uint32_t pattern,
                        int width, uint64_t count);
 
+// Launches a kernel that does nothing. The next kernel then cannot start before
+// the previous one has ended, even if both allow that.
+cudaError_t LaunchFence(cudaStream_t stream);
+// Loads it, which its first launch would otherwise wait for.
+cudaError_t LoadFence();
+
 }  // namespace sednn::gpu

@@ -17,7 +17,7 @@ class ConformanceTest : public DeviceTest,
 
 TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
   const Case& c = GetParam();
-  const Target& target = dnn_->target();
+  const Target& target = ConformanceTarget();
   const Graph graph = Parse(c.text);
   const std::vector<Tensor> inputs = c.Inputs(graph);
   ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
@@ -29,7 +29,7 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
     CompileOptions options =
         ByRule({name, std::string(target.engines.back()->name())});
     ASSERT_OK_AND_ASSIGN(const Executable by_rule,
-                         dnn_->Compile(graph, options));
+                         Compile(target, graph, options));
     EXPECT_OK(CheckExecutable(by_rule, *stream_, inputs, want))
         << by_rule.Explain();
     if (c.Requires(name, target.device)) {
@@ -44,7 +44,7 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
       if (name == "cudnn" && ++tried[plan.id] > 2) continue;
       options.plan = plan;
       const absl::StatusOr<Executable> executable =
-          dnn_->Compile(graph, options);
+          Compile(target, graph, options);
       if (IsDecline(executable.status())) continue;
       ASSERT_OK(executable);
       EXPECT_OK(CheckExecutable(*executable, *stream_, inputs, want))

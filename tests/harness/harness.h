@@ -76,6 +76,9 @@ absl::Status CheckAgainstReference(const Executable& executable, Stream& stream,
 // The device under test, or null if it is absent. Each binary defines this.
 StreamExecutor* TestExecutor();
 
+// The plugin's engines, under the hardest conditions that the binary can make.
+const Target& ConformanceTarget();
+
 class DeviceTest : public testing::Test {
  protected:
   void SetUp() override {

@@ -7,4 +7,6 @@ StreamExecutor* TestExecutor() {
   return host::GetHostPlatform().ExecutorForDevice(0).value();
 }
 
+const Target& ConformanceTarget() { return TestExecutor()->AsDnn()->target(); }
+
 }  // namespace sednn

@@ -161,6 +161,9 @@ void AddNorms(Cases& c) {
       "input x: $T[2,9,768]; input s: f32[768]; input b: f32[768]; ";
   c.Add("layer_norm", {"f32", "f16", "bf16"}, "fusion cudnn",
         layer + "output y = layer_norm(x, s, b)");
+  c.Add("layer_norm_few_rows", {"f32"}, "fusion cudnn",
+        "input x: $T[1,16,768]; " + Inputs("s b", "$T[768]") +
+            "output y = layer_norm(x, s, b)");
   c.Add("layer_norm_statistics", {"bf16"}, "fusion cudnn",
         layer +
             "scalar e: f32; y, m, r = layer_norm(x, s, b, epsilon=e); "
