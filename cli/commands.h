@@ -20,6 +20,7 @@ struct Flags {
   bool deterministic = false;
   bool no_tf32 = false;
   bool strict = false;
+  bool strict_numerics = false;
   int steps = 1;
   bool check = false;
   bool json = false;

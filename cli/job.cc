@@ -38,9 +38,10 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
   if (!compiled) {
     ASSIGN_OR_RETURN(job.graph_, WithContext(flags.graph, ReadGraph(contents)));
   } else if (flags.tuning || flags.cache || flags.deterministic ||
-             flags.strict || flags.no_tf32) {
+             flags.strict || flags.strict_numerics || flags.no_tf32) {
     return Invalid(
-        "%s is compiled already, so --tune, --cache, --deterministic, --strict "
+        "%s is compiled already, so --tune, --cache, --deterministic, "
+        "--strict, --strict-numerics "
         "and --no-tf32 do not apply",
         flags.graph);
   }
@@ -53,6 +54,7 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
                   .deterministic = flags.deterministic,
                   .allow_tf32 = !flags.no_tf32,
                   .strict = flags.strict,
+                  .strict_numerics = flags.strict_numerics,
                   .cache_directory = flags.cache};
   if (isatty(STDERR_FILENO) != 0) job.options_.progress = ShowProgress;
   if (!compiled) return job;

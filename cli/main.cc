@@ -47,6 +47,8 @@ void AddCompileFlags(CLI::App& command, std::string_view devices,
   command.add_flag("--no-tf32", flags.no_tf32, "Keep f32 products in full f32");
   command.add_flag("--strict", flags.strict,
                    "Refuse a graph that needs a fallback");
+  command.add_flag("--strict-numerics", flags.strict_numerics,
+                   "Keep a NaN in padding out of every result");
 }
 
 int Main(int argc, char** argv) {

@@ -31,12 +31,12 @@ absl::Status CudnnSupport::Init() {
 
   Target target = {device_, parent_};
   ASSIGN_OR_RETURN(target.engines.emplace_back(),
-                   MakeCudnnEngine(device_, parent_));
+                   MakeCudnnEngine(device_, parent_, build));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));
   target.engines.push_back(MakeFusionEngine(build));
   target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
-  target.rewrites = {SplitBatches, WidenChannels};
+  target.rewrites = {SplitBatches, WidenChannels, SuitAttention};
   if (device_.compute_capability >= 100) target.rewrites.push_back(TileScales);
 
   int major = 0;

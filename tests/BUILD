@@ -5,6 +5,7 @@ cc_library(
     name = "harness",
     testonly = True,
     srcs = [
+        "conformance/attention_options.cc",
         "conformance/cases.cc",
         "conformance/random_graph.cc",
         "harness/harness.cc",
@@ -78,7 +79,7 @@ cc_test(
 cc_test(
     name = "described_gpu_test",
     size = "large",
-    srcs = ["cuda/described_gpu_test.cc"],
+    srcs = glob(["cuda/described_*_test.cc"]),
     shard_count = 2,
     target_compatible_with = NEEDS_CUDA,
     deps = [

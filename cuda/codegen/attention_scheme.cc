@@ -1,132 +1,156 @@
-// Plain attention, in tiles.
+// Chooses the kernels of an attention op, and the tiles of each.
+#include <algorithm>
 
-#include "cuda/codegen/lambdas.h"
+#include "absl/strings/str_join.h"
+#include "cuda/codegen/attention_prologue.h"
+#include "cuda/codegen/attention_source.h"
 #include "cuda/codegen/schemes.h"
+#include "cuda/codegen/tensor_cores.h"
 #include "dnn/compiler/engine.h"
 #include "support/math.h"
+#include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kQueryTile = 32;
-constexpr int kValueTile = 128;
-constexpr std::string_view kAttention = R"cuda(
-// A block takes 32 queries and 128 columns of V, and each warp 4 of the queries.
-// Keys pass in tiles of 32, one per lane, under a running softmax.
-template <class T, Int Queries, Int Keys, Int D, Int Dv, bool Causal, class Q,
-          class K, class V, class StoreO, class StoreLse>
-DEVICE void Attention(Q load_q, K load_k, V load_v, StoreO store_o,
-                      StoreLse store_lse, T scale, T lowest) {
-  constexpr Int kQueryTiles = (Queries + 31) / 32, kValueTiles = (Dv + 127) / 128;
-  const Int c0 = blockIdx.x % kValueTiles * 128;
-  const Int i0 = blockIdx.x / kValueTiles % kQueryTiles * 32;
-  const Int head = blockIdx.x / kValueTiles / kQueryTiles;
-  const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * 4;
-  __shared__ T left[32][33], right[32][33];
-  // Fills a tile from rows r0... and columns d0... of an operand.
-  const auto stage = [&](auto& tile, auto load, Int r0, Int rows, Int d0, Int ds) {
-#pragma unroll 1
-    for (int r = first; r < first + 4; ++r) {
-      const bool inside = r0 + r < rows && d0 + lane < ds;
-      tile[r][lane] = inside ? load(head, r0 + r, d0 + lane) : T(0);
-    }
-  };
+namespace source = attention_source;
 
-  T top[4] = {lowest, lowest, lowest, lowest}, sum[4] = {}, o[4][4] = {};
-  const Int seen = Causal && i0 + 32 < Keys ? i0 + 32 : Keys;
-  for (Int j0 = 0; j0 < seen; j0 += 32) {
-    T scores[4] = {};
-    for (Int d0 = 0; d0 < D; d0 += 32) {
-      __syncthreads();
-      stage(left, load_q, i0, Queries, d0, D);
-      stage(right, load_k, j0, Keys, d0, D);
-      __syncthreads();
-#pragma unroll 4
-      for (int d = 0; d < 32; ++d) {
-#pragma unroll
-        for (int r = 0; r < 4; ++r) scores[r] += left[first + r][d] * right[lane][d];
-      }
-    }
-    __syncthreads();
-#pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const bool visible = j0 + lane < Keys && (!Causal || j0 + lane <= i0 + first + r);
-      const T score = visible ? scores[r] * scale : lowest;
-      const T previous = top[r];
-      top[r] = fmax(previous, AllReduce<32>(score, [](T a, T b) { return fmax(a, b); }));
-      const T shift = top[r] == lowest ? 0 : top[r];
-      const T weight = exp(score - shift), factor = exp(previous - shift);
-      sum[r] = sum[r] * factor + AllReduce<32>(weight, [](T a, T b) { return a + b; });
-      left[first + r][lane] = weight;
-#pragma unroll
-      for (int c = 0; c < 4; ++c) o[r][c] *= factor;
-    }
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      if (c0 + c * 32 >= Dv) break;
-      __syncthreads();
-      stage(right, load_v, j0, Keys, c0 + c * 32, Dv);
-      __syncthreads();
-#pragma unroll 4
-      for (int j = 0; j < 32; ++j) {
-#pragma unroll
-        for (int r = 0; r < 4; ++r) o[r][c] += left[first + r][j] * right[j][lane];
-      }
-    }
-  }
-#pragma unroll
-  for (int r = 0; r < 4; ++r) {
-    const Int i = i0 + first + r;
-    if (i >= Queries) break;
-    if (c0 == 0 && lane == 0) store_lse(head, i, top[r] + log(sum[r]));
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const Int column = c0 + c * 32 + lane;
-      if (column < Dv) store_o(head, i, column, sum[r] == 0 ? T(0) : o[r][c] / sum[r]);
-    }
-  }
+// As the text names them.
+enum Pass : uint8_t { kForward, kDq, kDk, kDv, kDbias };
+
+constexpr int kOwnRows = 64;
+constexpr int kChunkBytes = 256;
+constexpr int kSharedBytes = 47 << 10;
+
+struct Tiling {
+  int64_t chunk;
+  bool resident;  // Whether a block stages its own rows only once.
+  int own_tiles;
+  int others;
+  int64_t chunks_per_slice;
+  int64_t slices;
+};
+
+Tiling TilingOf(const AttentionOp& op, Pass pass) {
+  const AttentionSizes& s = op.sizes;
+  const int width = ByteWidth(ElementType(op));
+  const int64_t widest = std::max(s.head_size, s.value_size);
+  Tiling t = {.chunk =
+                  std::min<int64_t>(RoundUp(widest, 16), kChunkBytes / width)};
+  t.resident = widest <= t.chunk && pass != kDbias;
+  t.own_tiles = t.resident && (pass == kDq || pass == kDk) ? 2 : 1;
+  const int64_t pitch = t.chunk * width + kFullAlignment;
+  t.others = pass != kDbias && width < 8 &&
+                     (t.own_tiles * kOwnRows + 64) * pitch <= kSharedBytes
+                 ? 64
+                 : 32;
+  // Two chunks of sums take up to half of a thread's registers.
+  const int64_t chunks = CeilDiv(
+      pass == kForward || pass == kDv ? s.value_size : s.head_size, t.chunk);
+  t.chunks_per_slice = std::min<int64_t>(chunks, 2);
+  t.slices = CeilDiv(chunks, t.chunks_per_slice);
+  return t;
 }
-)cuda";
+
+int64_t DeltaBytes(const AttentionOp& op) {
+  return op.backward ? BytesOf(AccumulatorType(op.dtype()),
+                               op.operand_types.at("lse").elements())
+                     : 0;
+}
+
+absl::StatusOr<std::unique_ptr<AttentionWriter>> Start(const Piece& piece) {
+  ASSIGN_OR_RETURN(auto writer, AttentionWriter::Create(piece));
+  writer->DeclareOperands();
+  if (AttentionOf(piece).backward) writer->DeclareDelta();
+  return writer;
+}
+
+absl::StatusOr<KernelSource> EmitTiled(const Piece& piece, Pass pass) {
+  const AttentionOp& op = AttentionOf(piece);
+  const AttentionSizes& s = op.sizes;
+  const Tiling t = TilingOf(op, pass);
+  const bool owns_keys = pass == kDk || pass == kDv;
+  const int64_t heads = !owns_keys    ? s.heads
+                        : pass == kDk ? s.k_heads
+                                      : s.v_heads;
+  ASSIGN_OR_RETURN(const auto writer, Start(piece));
+  writer->DeclareScores();
+  Emitter& e = writer->emitter();
+  int64_t blocks = s.batch * heads *
+                   CeilDiv(owns_keys ? s.keys : s.queries, kOwnRows) * t.slices;
+  if (pass == kForward) {
+    e.Line(source::kPlaceBlock, source::kForward);
+  } else if (pass != kDbias) {
+    e.Line(source::kWeigh, source::kPlaceBlock, source::kGradient);
+  } else {
+    Dims dims = op.operand_types.at("bias").dims;
+    dims.insert(dims.begin(), 4 - dims.size(), 1);
+    writer->DeclareStore("dbias", dims);
+    e.Line("constexpr int bias[] = {", absl::StrJoin(dims, ", "), "};",
+           source::kWeigh, source::kBiasGradient);
+    blocks = dims[0] * dims[1] * CeilDiv(dims[2], kOwnRows) *
+             CeilDiv(dims[3], t.others);
+  }
+  const std::string constants = absl::StrFormat(
+      "enum { kForward, kDq, kDk, kDv, kDbias };\n"
+      "constexpr int kPass = %d, kGroup = %d, kChunk = %d, kOwnTiles = %d, "
+      "kOthers = %d, kChunksPerSlice = %d, kSlices = %d;\n"
+      "constexpr bool kOwnsKeys = %v, kResident = %v;\n",
+      pass, s.heads / heads, t.chunk, t.own_tiles, t.others, t.chunks_per_slice,
+      t.slices, owns_keys, t.resident);
+  return writer->Finish(
+      blocks,
+      absl::StrCat(kTensorCores, kWarpProducts, constants, source::kTiles),
+      DeltaBytes(op));
+}
+
+absl::StatusOr<KernelSource> EmitDelta(const Piece& piece) {
+  const AttentionOp& op = AttentionOf(piece);
+  ASSIGN_OR_RETURN(const auto writer, Start(piece));
+  writer->emitter().Line(source::kDelta);
+  return writer->Finish(
+      CeilDiv(op.sizes.batch * op.sizes.heads * op.sizes.queries,
+              AttentionWriter::kThreads / 32),
+      "", DeltaBytes(op));
+}
+
+absl::StatusOr<KernelSource> EmitSinkGradient(const Piece& piece) {
+  const AttentionOp& op = AttentionOf(piece);
+  ASSIGN_OR_RETURN(const auto writer, Start(piece));
+  writer->DeclareStore("dsink", {op.sizes.heads});
+  writer->emitter().Line(source::kSinkGradient);
+  return writer->Finish(op.sizes.heads, "", DeltaBytes(op));
+}
 
 }  // namespace
 
-absl::StatusOr<KernelSource> EmitAttention(const Piece& piece) {
-  const Node& node = *piece.Work()[0];
-  const auto* op = node.op.As<AttentionOp>();
-  if (op == nullptr) return Decline("needs attention");
-  Emitter e(piece, 1);
-  const DType dtype = DeclareType(e, node);
-  const Dims& q = e.graph().type(node.operands[0]).dims;
-  const Dims& v = e.graph().type(node.operands[2]).dims;
-  const int64_t heads = q[0] * q[1];
-  const auto index = [&](const Index& at, int64_t own_heads) {
-    const auto [batch, head] = e.DivMod(at[0], q[1]);
-    return Joined({batch, e.DivMod(head, q[1] / own_heads).first},
-                  {at.begin() + 1, at.end()});
+absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece) {
+  const auto* op = piece.Head().op.As<AttentionOp>();
+  if (op == nullptr || piece.Work().size() != 1)
+    return Decline("needs attention alone");
+  if (!op->WhyNotTiled().empty()) return Decline("%s", op->WhyNotTiled());
+  const auto wants = [&](std::initializer_list<std::string_view> results) {
+    return std::ranges::any_of(results, [&](std::string_view name) {
+      return AttentionPort(piece, name) != kNone;
+    });
   };
-  for (int i = 0; i < 3; ++i) {
-    const Dims& dims = e.graph().type(node.operands[i]).dims;
-    Lambda(e, absl::StrCat("load", i), {heads, dims[2], dims[3]}, false,
-           [&](const Index& at) {
-             Return(e, node.operands[i], index(at, dims[1]));
-           });
+  std::vector<absl::StatusOr<KernelSource>> kernels;
+  ASSIGN_OR_RETURN(std::optional<KernelSource> prologue,
+                   EmitAttentionPrologue(piece, {}));
+  if (prologue) kernels.emplace_back(*std::move(prologue));
+  kernels.push_back(op->backward ? EmitDelta(piece)
+                                 : EmitTiled(piece, kForward));
+  if (wants({"dq", "amax_dq", "amax_dp"}))
+    kernels.push_back(EmitTiled(piece, kDq));
+  if (wants({"dk", "amax_dk"})) kernels.push_back(EmitTiled(piece, kDk));
+  if (wants({"dv", "amax_dv"})) kernels.push_back(EmitTiled(piece, kDv));
+  if (wants({"dbias"})) kernels.push_back(EmitTiled(piece, kDbias));
+  if (wants({"dsink"})) kernels.push_back(EmitSinkGradient(piece));
+  std::vector<KernelSource> sources;
+  for (absl::StatusOr<KernelSource>& kernel : kernels) {
+    ASSIGN_OR_RETURN(sources.emplace_back(), std::move(kernel));
   }
-  Lambda(e, "store_o", {heads, q[2], v[3]}, true, [&](const Index& at) {
-    StoreResult(e, node.results[0], index(at, q[1]));
-  });
-  Lambda(e, "store_lse", {heads, q[2]}, true, [&](const Index& at) {
-    StoreResult(e, node.results[1], index(at, q[1]));
-  });
-  const Lanes scale = e.Evaluate(node.operands[3], {});
-  e.Line(absl::StrFormat(
-      "Attention<T, %d, %d, %d, %d, %v>(load0, load1, load2, store_o, "
-      "store_lse, %s, %s);",
-      q[2], v[2], q[3], v[3], op->causal, scale.name,
-      Literal(-INFINITY, dtype)));
-  return e.Finish(
-      {heads * CeilDiv(q[2], kQueryTile) * CeilDiv(v[3], kValueTile), kThreads},
-      kAttention);
+  return sources;
 }
 
 }  // namespace sednn::gpu

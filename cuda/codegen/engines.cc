@@ -59,7 +59,7 @@ absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
                    piece.Head().op.name());
   }
   if (plan.id == kProduct) return EmitProduct(piece);
-  if (plan.id == kAttention) return EmitAttention(piece);
+
   const int lanes = static_cast<int>(plan.knobs.at(kLanes));
   if (plan.id != kRows) return EmitLoop(piece, lanes, plan.id == kLaneByLane);
   return EmitRows(piece, lanes, static_cast<int>(plan.knobs.at(kThreads)));
@@ -67,6 +67,7 @@ absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
 
 absl::StatusOr<std::vector<KernelSource>> Emit(const Piece& piece,
                                                const Plan& plan) {
+  if (plan.id == kAttention) return EmitAttention(piece);
   if (plan.id == kUpdate)
     return EmitUpdate(piece, static_cast<int>(plan.knobs.at(kLanes)));
   ASSIGN_OR_RETURN(KernelSource source, EmitOne(piece, plan));

@@ -29,10 +29,11 @@ LaunchDimensions ThreadsFor(int64_t threads);
 absl::StatusOr<std::vector<KernelSource>> EmitUpdate(const Piece& piece,
                                                      int lanes);
 
-// These take their op, of any type and stride, with any pointwise ops after it.
-// They use no tensor cores, and exist to be right.
-
+// A product of any type and stride, with any pointwise ops after it. It uses no
+// tensor cores, and exists to be right.
 absl::StatusOr<KernelSource> EmitProduct(const Piece& piece);
-absl::StatusOr<KernelSource> EmitAttention(const Piece& piece);
+
+// Attention or its gradient with any options, as kernels to launch in order.
+absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece);
 
 }  // namespace sednn::gpu

@@ -9,6 +9,7 @@ cc_library(
     target_compatible_with = NEEDS_CUDA,
     visibility = layers_above(),
     deps = [
+        "//cuda/codegen",
         "//cuda/runtime",
         "//dnn/compiler",
         "@nlohmann_json",

@@ -25,6 +25,7 @@ ATTR(Tensor, IsVirtual, bool, TENSOR_IS_VIRTUAL);
 ATTR(Tensor, IsByValue, bool, TENSOR_IS_BY_VALUE);
 ATTR(Tensor, Reordering, cudnnBackendTensorReordering_t,
      TENSOR_REORDERING_MODE);
+ATTR(Tensor, RaggedOffsets, TensorDesc, TENSOR_RAGGED_OFFSET_DESC);
 
 KIND(Pointwise, POINTWISE);
 ATTR(Pointwise, Mode, cudnnPointwiseMode_t, POINTWISE_MODE);
@@ -58,6 +59,29 @@ ATTR(MatmulOp, Settings, MatmulDesc, OPERATION_MATMUL_DESC);
 ATTR(MatmulOp, A, TensorDesc, OPERATION_MATMUL_ADESC);
 ATTR(MatmulOp, B, TensorDesc, OPERATION_MATMUL_BDESC);
 ATTR(MatmulOp, C, TensorDesc, OPERATION_MATMUL_CDESC);
+ATTR(MatmulOp, Rows, TensorDesc, OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC);
+ATTR(MatmulOp, Columns, TensorDesc, OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
+ATTR(MatmulOp, Depth, TensorDesc, OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC);
+
+KIND(ReshapeOp, OPERATION_RESHAPE);
+ATTR(ReshapeOp, X, TensorDesc, OPERATION_RESHAPE_XDESC);
+ATTR(ReshapeOp, Y, TensorDesc, OPERATION_RESHAPE_YDESC);
+
+KIND(Rng, RNG);
+ATTR(Rng, Distribution, cudnnRngDistribution_t, RNG_DISTRIBUTION);
+ATTR(Rng, Probability, double, RNG_BERNOULLI_DIST_PROBABILITY);
+
+KIND(RngOp, OPERATION_RNG);
+ATTR(RngOp, Settings, RngDesc, OPERATION_RNG_DESC);
+ATTR(RngOp, Seed, TensorDesc, OPERATION_RNG_SEED);
+ATTR(RngOp, Offset, TensorDesc, OPERATION_RNG_OFFSET_DESC);
+ATTR(RngOp, Y, TensorDesc, OPERATION_RNG_YDESC);
+
+KIND(PagedOp, OPERATION_PAGED_CACHE_LOAD);
+ATTR(PagedOp, Pool, TensorDesc, OPERATION_PAGED_CACHE_LOAD_CONTAINER_DESC);
+ATTR(PagedOp, Table, TensorDesc, OPERATION_PAGED_CACHE_LOAD_PAGE_TABLE_DESC);
+ATTR(PagedOp, Lengths, TensorDesc, OPERATION_PAGED_CACHE_LOAD_SEQUENCE_DESC);
+ATTR(PagedOp, Y, TensorDesc, OPERATION_PAGED_CACHE_LOAD_YDESC);
 
 KIND(Conv, CONVOLUTION);
 ATTR(Conv, Type, cudnnDataType_t, CONVOLUTION_COMP_TYPE);

@@ -23,6 +23,9 @@ constexpr double kPrecompiledSlowdown = 1.05;
 constexpr double kGeneratedSlowdown = 1.3;
 constexpr double kFallbackSlowdown = 10;
 
+// Beside cuDNN's own knobs. It selects `Form::ordered`.
+constexpr int64_t kOrderedKnob = 1000;
+
 template <typename T>
 bool Has(const std::vector<T>& notes, const T& note) {
   return std::ranges::count(notes, note) > 0;
@@ -48,7 +51,20 @@ bool IsElementwise(const Piece& piece) {
          (op.As<BatchNormApplyOp>() && piece.Work().size() == 1);
 }
 
-absl::StatusOr<Plan> PlanOf(const ConfigDesc& config, const Piece& piece) {
+bool IsAttentionBackward(const Piece& piece) {
+  return piece.Head().op.name() == "attention_backward";
+}
+
+// Its kernels for several queries multiply padding by 0, which keeps a NaN.
+bool ReadsPadding(const Piece& piece) {
+  const auto* op = piece.Head().op.As<AttentionOp>();
+  return op != nullptr && (op->has_lengths() || op->is_paged()) &&
+         (op->backward || op->sizes.queries > 1);
+}
+
+absl::StatusOr<Plan> PlanOf(const ConfigDesc& config,
+                            const OperationGraph& lowered) {
+  const Piece& piece = lowered.piece();
   ASSIGN_OR_RETURN(const EngineDesc engine, config.Get(kConfigEngine));
   ASSIGN_OR_RETURN(
       const auto notes,
@@ -66,6 +82,10 @@ absl::StatusOr<Plan> PlanOf(const ConfigDesc& config, const Piece& piece) {
   Plan plan;
   plan.deterministic = !Has(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
                        std::ranges::none_of(piece.OpNames(), MaySumWithAtomics);
+  if (lowered.form().ordered) plan.knobs[kOrderedKnob] = 1;
+  if (IsAttentionBackward(piece))
+    plan.deterministic =
+        lowered.form().ordered && AttentionPort(piece, "dsink") == kNone;
   // Every f32 matmul engine uses TF32, and not all of them say so.
   plan.tf32 = dtype == kF32 && (Has(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
                                 head.op.As<MatmulOp>() != nullptr);
@@ -91,11 +111,12 @@ class CudnnStep final : public Step {
         fingerprint_(graph.Fingerprint()),
         scratch_size_(graph.scratch_size()) {}
 
-  // Compiles, unless `binary` is a saved plan of the same lowering.
+  // Compiles, unless `binary` ends in a saved plan of the same lowering.
   absl::Status Build(const ConfigDesc& config, bool generated,
                      std::string_view binary, cudnnHandle_t handle) {
     if (handle == nullptr) return CompileWithoutDevice(config);
     worth_saving_ = generated;
+    binary.remove_prefix(std::min(binary.find(fingerprint_), binary.size()));
     const bool loaded = absl::ConsumePrefix(&binary, fingerprint_) &&
                         plan_.Set(kPlanHandle, handle)
                             .SetAll(kPlanJson, binary)
@@ -169,38 +190,45 @@ class CudnnStep final : public Step {
 
 class CudnnEngine final : public Engine {
  public:
-  explicit CudnnEngine(std::shared_ptr<Context> context)
-      : context_(std::move(context)) {}
+  CudnnEngine(std::shared_ptr<Context> context, const DeviceDescription& device,
+              KernelBuilder build)
+      : context_(std::move(context)),
+        installation_{context_->version(), device.compute_capability},
+        memory_size_(device.memory_size),
+        build_(std::move(build)) {}
 
   std::string_view name() const override { return "cudnn"; }
   absl::Span<const Pattern> patterns() const override { return Fusions(); }
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
-    OperationGraph lowered(piece);
+    if (options.strict_numerics && ReadsPadding(piece))
+      return Decline("reads padding, which strict numerics bar");
+    ASSIGN_OR_RETURN(const bool ordered, NeedsOrder(piece, options));
+    OperationGraph lowered(piece,
+                           {NeedsPaddingMask(installation_, piece), ordered});
     RETURN_IF_ERROR(Lower(lowered));
     std::vector<Plan> plans;
     absl::Status refusal = Decline("its heuristics offer no plan");
-    RETURN_IF_ERROR(
-        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
-          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
-          RETURN_IF_ERROR(Ask(graph, CUDNN_HEUR_MODE_A, piece, plans, refusal));
-          // Some graphs, or some options, leave only the fallback list.
-          const size_t first_fallback = plans.size();
-          const bool have_better = std::ranges::any_of(
-              plans,
-              [&](const Plan& p) { return options.allow_tf32 || !p.tf32; });
-          RETURN_IF_ERROR(
-              Ask(graph, CUDNN_HEUR_MODE_FALLBACK, piece, plans, refusal));
-          for (size_t i = 0; i < plans.size(); ++i) {
-            plans[i].fallback =
-                IsElementwise(piece) || (have_better && i >= first_fallback);
-            // One guess for a whole list keeps it in cuDNN's order.
-            plans[i].slowdown =
-                plans[i].fallback ? kFallbackSlowdown : plans[0].slowdown;
-          }
-          return absl::OkStatus();
-        }));
+    RETURN_IF_ERROR(context_->WithHandle([&](cudnnHandle_t handle)
+                                             -> absl::Status {
+      ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+      RETURN_IF_ERROR(Ask(graph, CUDNN_HEUR_MODE_A, lowered, plans, refusal));
+      // Some graphs, or some options, leave only the fallback list.
+      const size_t first_fallback = plans.size();
+      const bool have_better = std::ranges::any_of(
+          plans, [&](const Plan& p) { return options.allow_tf32 || !p.tf32; });
+      RETURN_IF_ERROR(
+          Ask(graph, CUDNN_HEUR_MODE_FALLBACK, lowered, plans, refusal));
+      for (size_t i = 0; i < plans.size(); ++i) {
+        plans[i].fallback =
+            IsElementwise(piece) || (have_better && i >= first_fallback);
+        // One guess for a whole list keeps it in cuDNN's order.
+        plans[i].slowdown =
+            plans[i].fallback ? kFallbackSlowdown : plans[0].slowdown;
+      }
+      return absl::OkStatus();
+    }));
     if (plans.empty()) return refusal;
     return plans;
   }
@@ -208,9 +236,14 @@ class CudnnEngine final : public Engine {
   absl::StatusOr<std::unique_ptr<Step>> Build(
       const Piece& piece, const Plan& plan,
       std::string_view binary) const override {
-    OperationGraph lowered(piece);
+    const bool ordered = plan.knobs.contains(kOrderedKnob);
+    if (ordered &&
+        (!IsAttentionBackward(piece) || plan.knobs.at(kOrderedKnob) != 1))
+      return Decline("has no such plan");
+    OperationGraph lowered(piece,
+                           {NeedsPaddingMask(installation_, piece), ordered});
     RETURN_IF_ERROR(Lower(lowered));
-    RETURN_IF_ERROR(CheckErrata(context_->version(), piece, plan));
+    RETURN_IF_ERROR(CheckErrata(installation_, piece, plan));
     std::unique_ptr<CudnnStep> step;
     RETURN_IF_ERROR(
         context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
@@ -225,14 +258,47 @@ class CudnnEngine final : public Engine {
                                              MayReadTooEarly(piece, generated));
           return step->Build(config, generated, binary, handle);
         }));
-    return step;
+    return AfterPrologue(lowered, std::move(step), binary);
   }
 
  private:
+  // Only the ordered form repeats its bits or gives dbias. Its workspace grows
+  // with the square of the length.
+  absl::StatusOr<bool> NeedsOrder(const Piece& piece,
+                                  const CompileOptions& options) const {
+    if (!IsAttentionBackward(piece) || AttentionOf(piece).is_fp8() ||
+        (!options.deterministic && AttentionPort(piece, "dbias") == kNone))
+      return false;
+    const int64_t bytes = 2 * Product(AttentionOf(piece).sizes.scores());
+    const int64_t limit = options.workspace_limit < 0 ? memory_size_ / 8
+                                                      : options.workspace_limit;
+    if (bytes > limit)
+      return Decline("needs %d bytes to keep all scores, above the limit of %d",
+                     bytes, limit);
+    return true;
+  }
+
+  absl::StatusOr<std::unique_ptr<Step>> AfterPrologue(
+      const OperationGraph& lowered, std::unique_ptr<Step> plan,
+      std::string_view binary) const {
+    const Piece& piece = lowered.piece();
+    if (piece.Head().op.As<AttentionOp>() == nullptr) return plan;
+    ASSIGN_OR_RETURN(const auto source,
+                     EmitAttentionPrologue(
+                         piece, {lowered.tables(), /*skips_hidden=*/true}));
+    std::vector<std::unique_ptr<Step>> steps;
+    if (source) {
+      ASSIGN_OR_RETURN(steps.emplace_back(), build_(piece, *source, binary));
+    }
+    steps.push_back(std::move(plan));
+    return MakeSequence(std::move(steps));
+  }
+
   static absl::StatusOr<ConfigDesc> Configure(const EngineDesc& engine,
                                               const Plan& plan) {
     std::vector<KnobDesc> knobs;
     for (const auto& [type, value] : plan.knobs) {
+      if (type == kOrderedKnob) continue;
       if (type < 0 || type >= CUDNN_KNOB_TYPE_COUNTS) {
         return Decline("has no knob %d", type);
       }
@@ -251,7 +317,7 @@ class CudnnEngine final : public Engine {
   // Adds the new plans of one heuristic. `refusal` gets the reason for any that
   // is left out.
   absl::Status Ask(const GraphDesc& graph, cudnnBackendHeurMode_t mode,
-                   const Piece& piece, std::vector<Plan>& plans,
+                   const OperationGraph& lowered, std::vector<Plan>& plans,
                    absl::Status& refusal) const {
     const HeuristicDesc heuristic;
     heuristic.Set(kHeuristicGraph, graph).Set(kHeuristicMode, mode);
@@ -263,9 +329,9 @@ class CudnnEngine final : public Engine {
     if (IsDecline(configs.status())) return absl::OkStatus();
     RETURN_IF_ERROR(configs.status());
     for (const ConfigDesc& config : *configs) {
-      const absl::StatusOr<Plan> plan = PlanOf(config, piece);
+      const absl::StatusOr<Plan> plan = PlanOf(config, lowered);
       const absl::Status usable =
-          plan.ok() ? CheckErrata(context_->version(), piece, *plan)
+          plan.ok() ? CheckErrata(installation_, lowered.piece(), *plan)
                     : plan.status();
       if (IsDecline(usable)) {
         refusal = usable;
@@ -278,14 +344,19 @@ class CudnnEngine final : public Engine {
   }
 
   std::shared_ptr<Context> context_;
+  Installation installation_;
+  int64_t memory_size_;
+  KernelBuilder build_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(
-    const DeviceDescription& device, StreamExecutor* executor) {
+    const DeviceDescription& device, StreamExecutor* executor,
+    KernelBuilder build) {
   ASSIGN_OR_RETURN(auto context, Context::Create(device, executor));
-  return std::make_unique<CudnnEngine>(std::move(context));
+  return std::make_unique<CudnnEngine>(std::move(context), device,
+                                       std::move(build));
 }
 
 }  // namespace sednn::gpu

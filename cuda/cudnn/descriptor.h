@@ -86,6 +86,7 @@ SEDNN_TAG(cudnnNanPropagation_t, NAN_PROPOGATION);
 SEDNN_TAG(cudnnReduceTensorOp_t, REDUCTION_OPERATOR_TYPE);
 SEDNN_TAG(cudnnResampleMode_t, RESAMPLE_MODE);
 SEDNN_TAG(cudnnPaddingMode_t, PADDING_MODE);
+SEDNN_TAG(cudnnRngDistribution_t, RNG_DISTRIBUTION);
 SEDNN_TAG(cudnnBackendNormMode_t, NORM_MODE);
 SEDNN_TAG(cudnnBackendNormFwdPhase_t, NORM_FWD_PHASE);
 SEDNN_TAG(cudnnGenStatsMode_t, GENSTATS_MODE);

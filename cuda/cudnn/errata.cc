@@ -10,35 +10,115 @@ namespace sednn::gpu::cudnn {
 namespace {
 
 struct Case {
+  Case(Installation installation, const Piece& piece, const Plan& plan)
+      : sm(installation.compute_capability),
+        graph(piece.graph),
+        head(piece.Head()),
+        last(*piece.Work().back()),
+        attention(head.op.As<AttentionOp>()),
+        plan(plan) {}
+
+  const TensorType& x() const { return graph.type(head.operands[0]); }
+  bool is_attention_backward() const {
+    return attention != nullptr && attention->backward;
+  }
+
+  int sm;
   const Graph& graph;
   const Node& head;
   const Node& last;
+  const AttentionOp* attention;
   const Plan& plan;
-
-  const TensorType& x() const { return graph.type(head.operands[0]); }
 };
+
+enum class Remedy : uint8_t { kAvoid, kPaddingMask };
 
 struct Erratum {
   std::string_view fault;
   int fixed_in;  // The first version without it.
   bool (*applies)(const Case&);
+  Remedy remedy = Remedy::kAvoid;
 };
 
 constexpr int kUnfixed = INT_MAX;
 
 constexpr Erratum kErrata[] = {
-    {"causal attention gives NaN unless its scale is known to be positive",
+    {"masked attention gives NaN unless its scale is known to be positive",
      kUnfixed,
      [](const Case& c) {
-       const auto* op = c.head.op.As<AttentionOp>();
-       return op != nullptr && op->causal &&
-              !(ConstantValue(c.graph, c.head.operands[3]).value_or(0) > 0);
+       const AttentionOp* op = c.attention;
+       return op != nullptr &&
+              (op->has_band() || op->has_lengths() || op->is_paged() ||
+               op->backward) &&
+              (op->backward || c.plan.id != 1) &&
+              !(ConstantValue(c.graph, c.head.operand("scale")).value_or(0) >
+                0);
      }},
     {"attention fails to launch past 65,535 samples or heads", kUnfixed,
      [](const Case& c) {
-       return c.head.op.As<AttentionOp>() != nullptr &&
-              std::max(c.x().dims[0], c.x().dims[1]) > 65535;
+       const AttentionOp* op = c.attention;
+       return op != nullptr &&
+              std::max(op->sizes.batch, op->sizes.heads) > 65535 &&
+              (op->backward || c.plan.id != 2);
      }},
+    {"FP8 attention with dropout writes outside its shared memory", kUnfixed,
+     [](const Case& c) {
+       return c.attention != nullptr && c.attention->is_fp8() &&
+              c.attention->has("state");
+     }},
+    {"FP8 attention past a head size of 128 is reported wrong from sm_100 on",
+     kUnfixed,
+     [](const Case& c) {
+       return c.attention != nullptr && c.attention->is_fp8() && c.sm >= 100 &&
+              c.attention->sizes.head_size > 128;
+     }},
+    {"a window without a causal mask is wrong past 1,024 keys", 91401,
+     [](const Case& c) {
+       return c.attention != nullptr && c.attention->window &&
+              !c.attention->causal && c.attention->sizes.keys > 1024;
+     }},
+    {"the gradient of a bias with one row or column is wrong and overruns",
+     kUnfixed,
+     [](const Case& c) {
+       if (!c.is_attention_backward() || !c.attention->has("bias") ||
+           !c.graph.IsUsed(
+               c.attention->NamedResults(c.head.results).at("dbias")))
+         return false;
+       const Dims& bias = c.attention->operand_types.at("bias").dims;
+       return bias.size() < 2 || bias.back() == 1 || bias.end()[-2] == 1;
+     }},
+    {"before sm_90, a backward reads a packed lse as dense", kUnfixed,
+     [](const Case& c) {
+       return c.is_attention_backward() && c.attention->is_packed() &&
+              c.sm < 90;
+     }},
+    {"dq is NaN for very negative scores if the keys end in half a tile",
+     kUnfixed,
+     [](const Case& c) {
+       if (!c.is_attention_backward()) return false;
+       const AttentionOp& op = *c.attention;
+       const bool hides_the_rest =
+           op.causal && (op.bottom_right || op.sizes.queries <= op.sizes.keys);
+       return c.sm == 90 && op.sizes.keys % 128 == 64 && !hides_the_rest;
+     },
+     Remedy::kPaddingMask},
+    {"dk and dv are NaN for very negative scores of a single query", kUnfixed,
+     [](const Case& c) {
+       return c.is_attention_backward() && c.sm == 90 &&
+              c.attention->sizes.queries == 1;
+     },
+     Remedy::kPaddingMask},
+    {"a backward reads past keys that do not fill a tile", 91501,
+     [](const Case& c) {
+       return c.is_attention_backward() && c.attention->sizes.keys % 128 != 0;
+     },
+     Remedy::kPaddingMask},
+    {"a window needs lengths if there are more queries than keys", kUnfixed,
+     [](const Case& c) {
+       return c.attention != nullptr && c.attention->window &&
+              c.attention->sizes.queries > c.attention->sizes.keys;
+     },
+     Remedy::kPaddingMask},
     {"engine 0 is reported to apply a ReLU after a bias, asked for or not",
      kUnfixed,
      [](const Case& c) {
@@ -74,6 +154,17 @@ constexpr Erratum kErrata[] = {
      }},
 };
 
+const Erratum* Find(Remedy remedy, Installation installation,
+                    const Piece& piece, const Plan& plan) {
+  const Case c(installation, piece, plan);
+  for (const Erratum& erratum : kErrata) {
+    if (erratum.remedy == remedy && installation.version < erratum.fixed_in &&
+        erratum.applies(c))
+      return &erratum;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 // Seen of the x of norms, the bias of generated products and the offsets of
@@ -84,15 +175,16 @@ bool MayReadTooEarly(const Piece& piece, bool generated) {
          (generated || (!op.As<ConvOp>() && !op.As<MatmulOp>()));
 }
 
-absl::Status CheckErrata(int version, const Piece& piece, const Plan& plan) {
-  const std::vector<const Node*> work = piece.Work();
-  for (const Erratum& erratum : kErrata) {
-    if (version < erratum.fixed_in &&
-        erratum.applies({piece.graph, piece.Head(), *work.back(), plan})) {
-      return Decline("known fault: %s", erratum.fault);
-    }
-  }
-  return absl::OkStatus();
+absl::Status CheckErrata(Installation installation, const Piece& piece,
+                         const Plan& plan) {
+  const Erratum* const erratum =
+      Find(Remedy::kAvoid, installation, piece, plan);
+  return erratum == nullptr ? absl::OkStatus()
+                            : Decline("known fault: %s", erratum->fault);
+}
+
+bool NeedsPaddingMask(Installation installation, const Piece& piece) {
+  return Find(Remedy::kPaddingMask, installation, piece, {}) != nullptr;
 }
 
 }  // namespace sednn::gpu::cudnn

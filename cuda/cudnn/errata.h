@@ -6,9 +6,17 @@
 
 namespace sednn::gpu::cudnn {
 
-// Declines a plan that cuDNN would accept and then get wrong. `version` is as
-// 91900.
-absl::Status CheckErrata(int version, const Piece& piece, const Plan& plan);
+struct Installation {
+  int version;  // Of the loaded cuDNN, as 91900.
+  int compute_capability;
+};
+
+// Declines a plan that cuDNN offers but is known to get wrong.
+absl::Status CheckErrata(Installation installation, const Piece& piece,
+                         const Plan& plan);
+
+// Whether a mask by lengths cures a fault that this attention would meet.
+bool NeedsPaddingMask(Installation installation, const Piece& piece);
 
 // Whether a plan may start while the kernel before it runs, as it can from
 // sm_90 on, and read an operand that is not yet written. `generated` says that

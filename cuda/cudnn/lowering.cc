@@ -176,11 +176,8 @@ absl::Status Lower(const PoolBackwardOp& op, const Node& node, Tensors& t) {
 absl::Status Lower(OperationGraph& graph) {
   const Piece& piece = graph.piece();
   ASSIGN_OR_RETURN(const std::vector<Node> nodes, NodesToLower(piece));
+  if (piece.Head().op.As<AttentionOp>()) return LowerAttention(graph);
   RETURN_IF_ERROR(CheckPorts(piece));
-  if (piece.Head().op.As<AttentionOp>()) {
-    RETURN_IF_ERROR(LowerAttention(piece.Head(), graph));
-    return graph.status();
-  }
   Tensors t(graph);
   for (const Node& node : nodes) {
     t.StartNode();

@@ -30,6 +30,6 @@ absl::Status Lower(const BnFinalizeOp& op, const Node& node, Tensors& t);
 absl::Status Lower(const DbnWeightOp& op, const Node& node, Tensors& t);
 
 // lower_attention.cc
-absl::Status LowerAttention(const Node& node, OperationGraph& graph);
+absl::Status LowerAttention(OperationGraph& graph);
 
 }  // namespace sednn::gpu::cudnn

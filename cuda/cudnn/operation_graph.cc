@@ -52,16 +52,30 @@ TensorDesc OperationGraph::Port(ValueId id, const Dims& dims, Dims strides,
 }
 
 TensorDesc OperationGraph::Virtual(cudnnDataType_t type, const Dims& dims,
-                                   const Dims& order) {
-  return Tensor(type, dims, DenseStrides(dims, order), order, Place::kVirtual);
+                                   const Dims& order, const Dims& strides) {
+  return Tensor(type, dims,
+                strides.empty() ? DenseStrides(dims, order) : strides, order,
+                Place::kVirtual);
 }
 
 TensorDesc OperationGraph::Scratch(DType dtype, const Dims& dims,
-                                   const Dims& order) {
+                                   const Dims& order,
+                                   std::optional<int64_t> elements) {
   bindings_.push_back({last_uid_ + 1, Binding::kScratch, scratch_size_});
-  scratch_size_ += RoundUp(BytesOf(dtype, Product(dims)), kWorkspaceAlignment);
+  scratch_size_ += RoundUp(BytesOf(dtype, elements.value_or(Product(dims))),
+                           kWorkspaceAlignment);
   return Tensor(ToCudnnType(dtype), dims, DenseStrides(dims, order), order,
                 Place::kDevice);
+}
+
+TensorDesc OperationGraph::Table(DType dtype, const Dims& dims,
+                                 AttentionTerm compute) {
+  tables_.push_back(
+      {[dtype, compute = std::move(compute)](const AttentionTerms& in) {
+         return Convert(compute(in), dtype);
+       },
+       scratch_size_});
+  return Scratch(dtype, dims, RowMajorOrder(static_cast<int>(dims.size())));
 }
 
 TensorDesc OperationGraph::Literal(float value, int rank) {
@@ -71,10 +85,9 @@ TensorDesc OperationGraph::Literal(float value, int rank) {
                 RowMajorOrder(rank), Place::kHost);
 }
 
-TensorDesc OperationGraph::Count(int64_t value) {
+TensorDesc OperationGraph::Count(int64_t value, cudnnDataType_t type) {
   bindings_.push_back({last_uid_ + 1, Binding::kLiteral, value});
-  return Tensor(CUDNN_DATA_INT64, Dims(4, 1), Dims(4), RowMajorOrder(4),
-                Place::kHost);
+  return Tensor(type, Dims(4, 1), Dims(4), RowMajorOrder(4), Place::kHost);
 }
 
 TensorDesc OperationGraph::Parameter(ValueId id, int rank) {
@@ -93,18 +106,17 @@ TensorDesc OperationGraph::Parameter(ValueId id, int rank) {
 TensorDesc OperationGraph::Pointwise(cudnnPointwiseMode_t mode,
                                      const std::vector<TensorDesc>& in,
                                      const TensorDesc& y,
+                                     cudnnDataType_t compute,
                                      std::optional<int64_t> axis) {
   const PointwiseDesc settings;
-  settings.Set(kPointwiseMode, mode)
-      .Set(kPointwiseType, mode == CUDNN_POINTWISE_CMP_GE ? CUDNN_DATA_BOOLEAN
-                                                          : CUDNN_DATA_FLOAT);
+  settings.Set(kPointwiseMode, mode).Set(kPointwiseType, compute);
   if (mode == CUDNN_POINTWISE_RELU_FWD) {
     settings.Set(kPointwiseNan, CUDNN_PROPAGATE_NAN);
   }
   if (axis) settings.Set(kPointwiseAxis, *axis);
   const PointwiseOpDesc operation;
   operation.Set(kPointwiseOpSettings, settings);
-  if (mode == CUDNN_POINTWISE_RELU_BWD) {
+  if (mode == CUDNN_POINTWISE_RELU_BWD || mode == CUDNN_POINTWISE_TANH_BWD) {
     Add(operation.Set(kPointwiseOpDy, in[0])
             .Set(kPointwiseOpX, in[1])
             .Set(kPointwiseOpDx, y));
@@ -129,10 +141,9 @@ TensorDesc OperationGraph::Reduce(cudnnReduceTensorOp_t mode,
 }
 
 TensorDesc OperationGraph::Matmul(const TensorDesc& a, const TensorDesc& b,
-                                  const TensorDesc& c,
-                                  cudnnDataType_t compute) {
-  Add(MatmulOpDesc()
-          .Set(kMatmulOpSettings, MatmulDesc().Set(kMatmulType, compute))
+                                  const TensorDesc& c, cudnnDataType_t compute,
+                                  const MatmulOpDesc& operation) {
+  Add(operation.Set(kMatmulOpSettings, MatmulDesc().Set(kMatmulType, compute))
           .Set(kMatmulOpA, a)
           .Set(kMatmulOpB, b)
           .Set(kMatmulOpC, c));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cuda/codegen/attention_prologue.h"
 #include "cuda/cudnn/attributes.h"
 #include "dnn/compiler/piece.h"
 
@@ -21,35 +22,52 @@ struct Binding {
   int64_t value;
 };
 
+// Which of the graphs that compute a piece to make. Only attention has several.
+struct Form {
+  // Masks by length even if all samples are full.
+  bool pads = false;
+  // Sums dq in a fixed order, with a workspace of 2 bytes per score.
+  bool ordered = false;
+};
+
 // A piece in cuDNN's terms. Each operation returns its last argument, which is
 // its result. Errors wait for `Finish`.
 class OperationGraph {
  public:
-  explicit OperationGraph(const Piece& piece) : piece_(piece) {}
+  OperationGraph(const Piece& piece, Form form) : piece_(piece), form_(form) {}
 
   const Piece& piece() const { return piece_; }
+  Form form() const { return form_; }
 
   // A port of the piece, seen with these dims and strides. cuDNN reads a layout
   // from axes of size 1 too, so those get their strides from `order`.
   TensorDesc Port(ValueId id, const Dims& dims, Dims strides,
                   const Dims& order);
-  TensorDesc Virtual(cudnnDataType_t type, const Dims& dims, const Dims& order);
+  // Dense, unless it has `strides`.
+  TensorDesc Virtual(cudnnDataType_t type, const Dims& dims, const Dims& order,
+                     const Dims& strides = {});
   // In the step's workspace, for a result that cuDNN must write and nothing
-  // reads.
-  TensorDesc Scratch(DType dtype, const Dims& dims, const Dims& order);
+  // reads. A ragged one has fewer `elements` than its dims say.
+  TensorDesc Scratch(DType dtype, const Dims& dims, const Dims& order,
+                     std::optional<int64_t> elements = std::nullopt);
+  // In the workspace too, and computed there before the plan runs.
+  TensorDesc Table(DType dtype, const Dims& dims, AttentionTerm compute);
   TensorDesc Literal(float value, int rank = 4);
-  TensorDesc Count(int64_t value);
+  TensorDesc Count(int64_t value, cudnnDataType_t type = CUDNN_DATA_INT64);
   // A constant or an f32 scalar of the piece.
   TensorDesc Parameter(ValueId id, int rank = 4);
 
   TensorDesc Pointwise(cudnnPointwiseMode_t mode,
                        const std::vector<TensorDesc>& in, const TensorDesc& y,
+                       cudnnDataType_t compute = CUDNN_DATA_FLOAT,
                        std::optional<int64_t> axis = std::nullopt);
   TensorDesc Reduce(cudnnReduceTensorOp_t mode, const TensorDesc& x,
                     const TensorDesc& y);
+  // `operation` may have attributes set already.
   TensorDesc Matmul(const TensorDesc& a, const TensorDesc& b,
                     const TensorDesc& c,
-                    cudnnDataType_t compute = CUDNN_DATA_FLOAT);
+                    cudnnDataType_t compute = CUDNN_DATA_FLOAT,
+                    const MatmulOpDesc& operation = {});
   void Add(const AnyDescriptor& operation) { operations_.push_back(operation); }
 
   // Keeps the first error for `status` and `Finish`.
@@ -60,6 +78,9 @@ class OperationGraph {
   absl::StatusOr<GraphDesc> Finish(cudnnHandle_t handle) const;
 
   const std::vector<Binding>& bindings() const { return bindings_; }
+  const std::vector<AttentionPrologue::Table>& tables() const {
+    return tables_;
+  }
   // At the start of the workspace.
   int64_t scratch_size() const { return scratch_size_; }
   // Differs between two lowerings of one piece if their tensors do.
@@ -72,11 +93,13 @@ class OperationGraph {
                     const Dims& order, Place place);
 
   const Piece& piece_;
+  Form form_;
   absl::Status status_;
   int64_t last_uid_ = 0;
   int64_t scratch_size_ = 0;
   std::vector<AnyDescriptor> operations_;
   std::vector<Binding> bindings_;
+  std::vector<AttentionPrologue::Table> tables_;
   std::string trace_;
 };
 

@@ -80,7 +80,7 @@ absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
     ASSIGN_OR_RETURN(graph, Simplify(graph));
   }
   for (const auto rewrite : target.rewrites) {
-    ASSIGN_OR_RETURN(graph, rewrite(graph));
+    ASSIGN_OR_RETURN(graph, rewrite(graph, options));
   }
   return MatchEveryNode(target, std::move(graph), options);
 }
@@ -111,12 +111,17 @@ absl::StatusOr<const Match*> MainMatch(const Matched& matched) {
 }
 
 // Builds `plan` for the main piece, at a price that keeps it in the cover.
-absl::Status Impose(const Plan& plan, const Matched& matched, Tuner& tuner) {
+absl::Status Impose(const Plan& plan, const CompileOptions& options,
+                    const Matched& matched, Tuner& tuner) {
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
   if (main == nullptr) return Invalid("the graph has no step to take a plan");
   Offer& offer = *main->offer;
   const auto offered =
       std::ranges::find(offer.candidates, plan, &Candidate::plan);
+  if (options.strict_numerics && offered == offer.candidates.end()) {
+    return Invalid("plan %s is not among those that strict numerics admit",
+                   plan.ToString());
+  }
   offer.candidates = {
       Candidate{offered == offer.candidates.end() ? plan : offered->plan}};
   offer.cached = true;  // The caller's choice is not one to store.
@@ -156,8 +161,9 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
   Tuner tuner(target, tuner_options);
   absl::StatusOr<std::vector<const Match*>> cover;
   while (true) {
-    RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
-                                 : RankAll(matched.matches, tuner));
+    RETURN_IF_ERROR(options.plan
+                        ? Impose(*options.plan, options, matched, tuner)
+                        : RankAll(matched.matches, tuner));
     cover = BuildCover(matched, tuner);
     const std::vector<Match> failed = FailedComposites(matched);
     if (!IsDecline(cover.status()) || failed.empty()) break;

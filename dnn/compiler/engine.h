@@ -88,7 +88,8 @@ struct Target {
   // The engine whose results a timed plan must match, if any.
   const Engine* checker = nullptr;
   // Applied in order to the simplified graph; see rewrites.h.
-  std::vector<absl::StatusOr<Graph> (*)(const Graph&)> rewrites;
+  std::vector<absl::StatusOr<Graph> (*)(const Graph&, const CompileOptions&)>
+      rewrites;
   std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();
 };
 

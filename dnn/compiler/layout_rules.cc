@@ -1,6 +1,7 @@
 #include "dnn/compiler/layout_rules.h"
 
 #include <algorithm>
+#include <array>
 
 #include "dnn/compiler/piece.h"
 #include "dnn/graph/strides.h"
@@ -48,6 +49,30 @@ bool SuitsProduct(const Op& op, int slot, const TensorType& type,
          ReshapeStrides(batch, strides, {Product(batch)}).has_value();
 }
 
+// Of attention's tensors with a row per query or key. A result goes by the
+// operand whose rows it has.
+bool IsPackedBatch(const AttentionOp& op, int slot, const TensorType& type) {
+  const auto packed = [&](std::string_view name) {
+    return op.StorageOf(name) == RowStorage::kPacked;
+  };
+  if (slot != kNone) return packed(op.Info().operands[slot].name);
+  return std::ranges::any_of(
+      std::array{"q", "k", "v"}, [&](std::string_view name) {
+        const Dims& dims = op.operand_types.at(name).dims;
+        return packed(name) && type.rank() >= 3 &&
+               std::equal(dims.begin(), dims.begin() + 3, type.dims.begin());
+      });
+}
+
+// Rows of heads may lie anywhere. In a packed batch a token's heads lie
+// together.
+bool SuitsAttention(const AttentionOp& op, int slot, const TensorType& type,
+                    const Dims& strides) {
+  if (type.rank() != 4 || !HasRowsAlong(3, type, strides)) return false;
+  return !IsPackedBatch(op, slot, type) ||
+         (slot != kNone && (type.dims[1] == 1 || strides[1] == type.dims[3]));
+}
+
 Dims OrderAfterReduction(const ReduceOp& op, Dims order) {
   if (op.keep_dims) return order;
   std::erase_if(order, [&](int64_t axis) { return op.Reduces(axis); });
@@ -63,6 +88,7 @@ bool IsPickyAbout(const Op& op, int position) {
   if (const auto* dequantize = op.As<BlockDequantizeOp>()) {
     return dequantize->tiled && position == 1;
   }
+  if (op.As<AttentionOp>()) return !op.spec(position).by_keyword();
   return op.kind() == OpKind::kAnchor &&
          op.spec(position).role != OperandSpec::kParameter;
 }
@@ -71,9 +97,8 @@ bool Suits(const Op& op, int slot, const TensorType& type,
            const Dims& strides) {
   if (strides == RepackedStrides(op, slot, type)) return true;
   if (IsProduct(op)) return SuitsProduct(op, slot, type, strides);
-  if (op.As<AttentionOp>()) {
-    return type.rank() == 4 && HasRowsAlong(3, type, strides);
-  }
+  if (const auto* attention = op.As<AttentionOp>())
+    return SuitsAttention(*attention, slot, type, strides);
   return !op.As<ConvOp>() && (!op.As<BlockDequantizeOp>() || slot == kNone);
 }
 
@@ -83,6 +108,9 @@ Dims RepackedStrides(const Op& op, int slot, const TensorType& type) {
   if (slot == 1 && NeedsRowsAlongDepth(op, slot, type)) {
     std::swap(order.back(), order.end()[-2]);
   }
+  const auto* attention = op.As<AttentionOp>();
+  if (attention != nullptr && IsPackedBatch(*attention, slot, type))
+    std::swap(order[1], order[2]);
   return DenseStrides(type.dims, order);
 }
 
@@ -98,6 +126,19 @@ Dims ResultStrides(const Op& op, const TensorType& result,
   }
   if (op.As<ConvOp>() || IsProduct(op) || op.As<GatherOp>())
     return RepackedStrides(op, kNone, result);
+  if (op.As<AttentionOp>()) {
+    for (size_t i = 0;
+         i < operands.size() && !op.spec(static_cast<int>(i)).by_keyword();
+         ++i) {
+      if (operands[i].rank() != 4 || dims.size() != 4 ||
+          !std::equal(dims.begin(), dims.end() - 1, operands[i].dims.begin()))
+        continue;
+      if (Dims strides = DenseStrides(dims, order_of(i));
+          Suits(op, kNone, result, strides))
+        return strides;
+    }
+    return RepackedStrides(op, kNone, result);
+  }
   for (size_t i = 0; i < operands.size(); ++i) {
     const bool whole = op.kind() == OpKind::kPointwise
                            ? operands[i].dims == dims

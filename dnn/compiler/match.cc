@@ -32,18 +32,13 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
   return plans;
 }
 
-bool IsAllowed(const Engine& engine, const CompileOptions& options) {
-  return options.engines.empty() ||
-         std::ranges::count(options.engines, engine.name()) > 0;
-}
-
 absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
                                            const CompileOptions& options) {
   auto offer = std::make_unique<Offer>(Offer{std::move(piece)});
   offer->roofline =
       offer->piece.RooflineMicroseconds(target.device, options.allow_tf32);
   for (const auto& engine : target.engines) {
-    if (!IsAllowed(*engine, options)) continue;
+    if (!options.Allows(engine->name())) continue;
     const auto plans = AllowedPlans(*engine, offer->piece, options);
     if (IsDecline(plans.status())) {
       offer->declined.push_back(
@@ -91,7 +86,7 @@ class Matcher {
  private:
   void FindPatterns() {
     for (const auto& engine : target_.engines) {
-      if (!IsAllowed(*engine, options_)) continue;
+      if (!options_.Allows(engine->name())) continue;
       for (const Pattern& pattern : engine->patterns()) {
         for (NodeId id = 0; id < std::ssize(needed_); ++id) {
           for (Region& region : pattern.MatchAt(graph_, id)) {

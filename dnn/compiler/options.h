@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -32,7 +34,13 @@ struct CompileOptions {
   // vendor keeps for when nothing else works.
   bool strict = false;
 
-  // The most scratch memory that one step may ask for. Negative: no limit.
+  // Bars what lets a NaN or an infinity in padding, or next to a window, reach
+  // a result: cuDNN's attention with lengths, and widened convolutions.
+  bool strict_numerics = false;
+
+  // The most scratch memory that one step may ask for. Negative: none is
+  // set, but one that grows with the square of a length may take only an eighth
+  // of the device.
   int64_t workspace_limit = -1;
 
   // What the caller promises of every operand's address: a power of two. Below
@@ -56,6 +64,10 @@ struct CompileOptions {
 
   // Called as pieces are tuned.
   std::function<void(int done, int total)> progress;
+
+  bool Allows(std::string_view engine) const {
+    return engines.empty() || std::ranges::count(engines, engine) > 0;
+  }
 };
 
 }  // namespace sednn

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "dnn/compiler/options.h"
 #include "dnn/graph/graph.h"
 
 // Rewrites that suit a graph to a GPU; a `Target` lists those that it wants.
@@ -11,15 +12,24 @@ namespace sednn {
 // of such a convolution's stride into its channels and fills up the last word.
 //
 // A filter that the stride does not divide gains taps of zero, through which an
-// infinity or NaN in x reaches the outputs next to those that it should.
-absl::StatusOr<Graph> WidenChannels(const Graph& graph);
+// infinity or NaN in x reaches the outputs next to those that it should. Strict
+// numerics leave such a filter alone.
+absl::StatusOr<Graph> WidenChannels(const Graph& graph,
+                                    const CompileOptions& options);
+
+// Gives attention forms that tensor cores and cuDNN take: head sizes that fill
+// 16-byte words, a mask as a bias, and at most 65,535 samples.
+absl::StatusOr<Graph> SuitAttention(const Graph& graph,
+                                    const CompileOptions& options);
 
 // Vendor kernels count elements in 32 bits and samples in 16. This splits a
 // convolution that is past either limit along its batch.
-absl::StatusOr<Graph> SplitBatches(const Graph& graph);
+absl::StatusOr<Graph> SplitBatches(const Graph& graph,
+                                   const CompileOptions& options);
 
 // From sm_100 on, tensor cores apply block scales, which they read in tiles.
 // This gives that form to the scales of MX and NVFP4 operands.
-absl::StatusOr<Graph> TileScales(const Graph& graph);
+absl::StatusOr<Graph> TileScales(const Graph& graph,
+                                 const CompileOptions& options);
 
 }  // namespace sednn

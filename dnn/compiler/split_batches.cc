@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "dnn/compiler/batch_parts.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/ops/ops.h"
@@ -7,17 +8,6 @@
 
 namespace sednn {
 namespace {
-
-constexpr int64_t kMaxSamples = 65535;
-// Past this many, one plain kernel is better than a huge graph.
-constexpr int64_t kMaxParts = 64;
-
-Value Samples(Value x, int64_t first, int64_t count) {
-  SliceOp slice = {Dims(x.dims().size()), x.dims()};
-  slice.start[0] = first;
-  slice.end[0] = first + count;
-  return Slice(x, slice);
-}
 
 Value InParts(ConvOp op, const std::vector<Value>& in, int64_t share) {
   const int64_t samples = in[0].dims()[0];
@@ -29,15 +19,12 @@ Value InParts(ConvOp op, const std::vector<Value>& in, int64_t share) {
         op.pass == ConvOp::kWgrad ? Samples(in[1], first, count) : in[1];
     parts.push_back(Apply(op, {Samples(in[0], first, count), second})[0]);
   }
-  if (op.pass != ConvOp::kWgrad) return Concatenate(parts, 0);
-  Value sum = Widen(parts[0]);
-  for (size_t i = 1; i < parts.size(); ++i) sum = sum + Widen(parts[i]);
-  return Convert(sum, parts[0].dtype());
+  return op.pass == ConvOp::kWgrad ? Sum(parts) : Concatenate(parts, 0);
 }
 
 }  // namespace
 
-absl::StatusOr<Graph> SplitBatches(const Graph& graph) {
+absl::StatusOr<Graph> SplitBatches(const Graph& graph, const CompileOptions&) {
   return RewriteNodes(
       graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
         const auto* conv = node.op.As<ConvOp>();

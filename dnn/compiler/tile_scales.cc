@@ -6,7 +6,7 @@
 
 namespace sednn {
 
-absl::StatusOr<Graph> TileScales(const Graph& graph) {
+absl::StatusOr<Graph> TileScales(const Graph& graph, const CompileOptions&) {
   return RewriteNodes(
       graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
         const auto* op = node.op.As<BlockDequantizeOp>();

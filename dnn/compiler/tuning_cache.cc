@@ -40,9 +40,10 @@ void CreatePrivateDirectory(const std::string& path) {
 TuningCache::TuningCache(const Target& target, const CompileOptions& options)
     : directory_(options.cache_directory.value_or(DefaultDirectory())),
       context_(absl::StrFormat(
-          "%s|%s|deterministic=%v|tf32=%v|strict=%v|workspace=%d|engines=%s",
+          "%s|%s|deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s",
           target.key, target.executor == nullptr ? "described" : "real",
           options.deterministic, options.allow_tf32, options.strict,
+          options.strict_numerics,
           std::max<int64_t>(options.workspace_limit, -1),
           absl::StrJoin(
               std::set(options.engines.begin(), options.engines.end()), ","))) {

@@ -63,13 +63,19 @@ Value WideConv(const ConvOp& op, Value x, Value w, const Dims& result) {
 
 }  // namespace
 
-absl::StatusOr<Graph> WidenChannels(const Graph& graph) {
+absl::StatusOr<Graph> WidenChannels(const Graph& graph,
+                                    const CompileOptions& options) {
   return RewriteNodes(
       graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
         const auto* conv = node.op.As<ConvOp>();
         if (conv == nullptr || conv->pass != ConvOp::kForward ||
             !IsNarrow(*conv, in[0].type(), in[1].type())) {
           return {};
+        }
+        for (size_t i = 0; i < conv->stride.size(); ++i) {
+          if (options.strict_numerics &&
+              in[1].dims()[2 + i] % conv->stride[i] != 0)
+            return {};
         }
         return {
             WideConv(*conv, in[0], in[1], graph.type(node.results[0]).dims)};

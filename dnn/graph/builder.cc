@@ -36,7 +36,8 @@ const TensorType& Value::type() const {
   return id_ == kNone ? *placeholder : builder_->graph_.values[id_].type;
 }
 
-GraphBuilder::GraphBuilder(std::string name) : status_(CheckName(name)) {
+GraphBuilder::GraphBuilder(std::string name, DType number_type)
+    : status_(CheckName(name)), number_type_(number_type) {
   graph_.name = std::move(name);
 }
 

@@ -29,7 +29,8 @@ struct OutputOptions {
 // adds ops (see dnn/ops) needs no checks of its own.
 class GraphBuilder {
  public:
-  explicit GraphBuilder(std::string name = "");
+  // Numbers whose type no other operand decides get `number_type`.
+  explicit GraphBuilder(std::string name = "", DType number_type = kF32);
   // Values point to their builder.
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
@@ -63,6 +64,7 @@ class GraphBuilder {
   // Records an error, unless there is one already.
   void Fail(const absl::Status& error) { status_.Update(error); }
   const absl::Status& status() const { return status_; }
+  DType number_type() const { return number_type_; }
 
   absl::StatusOr<Graph> Build() &&;
 
@@ -78,6 +80,7 @@ class GraphBuilder {
                                 const std::vector<Value>& operands);
 
   absl::Status status_;
+  DType number_type_;
   Graph::Data graph_;
   std::map<std::string, int> input_positions_;
   std::set<std::string> output_names_;

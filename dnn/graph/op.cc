@@ -13,8 +13,9 @@ namespace {
 
 // What each alternative of `Field::member` takes.
 constexpr std::string_view kExpectations[] = {
-    "true or false", "an integer",         "a number",
-    "a type",        "a list of integers", "a type"};
+    "true or false",       "an integer", "a number",   "a type",
+    "a list of integers",  "a type",     "an integer", "a word",
+    "a function in braces"};
 
 // An integer also serves as a number, or as a list of one.
 bool Assign(const Field& field, const AttributeValue& value) {
@@ -66,6 +67,8 @@ std::string ToString(const AttributeValue& value) {
           return {text, std::to_chars(text, std::end(text), held).ptr};
         } else if constexpr (std::is_same_v<T, Dims>) {
           return ToString(held);
+        } else if constexpr (std::is_same_v<T, Subgraph>) {
+          return held.ToString();
         } else {
           return absl::StrCat(held);
         }
@@ -111,7 +114,9 @@ absl::StatusOr<Op> Op::WithAttributes(absl::Span<const Attribute> given) const {
     if (!Assign(*field, attribute.value)) {
       return Invalid("attribute %s must be %s, got %s", field->name,
                      kExpectations[field->member.index()],
-                     ToString(attribute.value));
+                     std::holds_alternative<Subgraph>(attribute.value)
+                         ? "a function"
+                         : ToString(attribute.value));
     }
   }
   for (const Field& field : fields) {

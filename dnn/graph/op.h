@@ -33,6 +33,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "dnn/graph/subgraph.h"
 #include "dnn/graph/tensor_type.h"
 #include "dnn/graph/value.h"
 
@@ -74,6 +75,8 @@ struct OperandSpec {
   // Where one of these depends on the operands, the definition computes it.
   std::optional<Range> range;
   std::optional<double> default_parameter;
+  // Of a number that is given for a control or an optional operand.
+  DType number_type = kI32;
 };
 
 struct OpInfo {
@@ -81,7 +84,7 @@ struct OpInfo {
   OpKind kind;
   std::vector<OperandSpec> operands;
   std::string_view doc;  // Markdown, for docs/ops.md.
-  // `Infer` may leave out the last ones.
+  // `Infer` leaves out those that do not apply.
   std::vector<std::string_view> results = {"y"};
   // From a result to the slot of an operand whose memory it can take over.
   std::map<int, int> in_place;
@@ -91,14 +94,16 @@ struct Field {
   static constexpr std::string_view kRequired = "required";
 
   std::string_view name;
-  // `Infer` gives an unset type its value.
-  std::variant<bool*, int64_t*, double*, DType*, Dims*, std::optional<DType>*>
+  // `Infer` gives an unset type its value. A string is one word of a few.
+  std::variant<bool*, int64_t*, double*, DType*, Dims*, std::optional<DType>*,
+               std::optional<int64_t>*, std::string*, std::optional<Subgraph>*>
       member;
   // For the manual, where `Infer` fills in the default; or `kRequired`.
   std::string_view default_text;
 };
 
-using AttributeValue = std::variant<bool, int64_t, double, DType, Dims>;
+using AttributeValue =
+    std::variant<bool, int64_t, double, DType, Dims, std::string, Subgraph>;
 
 // As the text form writes it. A double keeps every bit.
 std::string ToString(const AttributeValue& value);
@@ -116,6 +121,10 @@ struct OperandTypes : Types {
 
   std::set<size_t> absent;
 };
+
+// Operands or results. Those that are absent have no entry.
+template <typename T>
+using ByName = std::map<std::string_view, T>;
 
 // Any op definition, with its attributes. Immutable and cheap to copy.
 class Op {
@@ -153,6 +162,14 @@ class Op {
   const OperandSpec& spec(int position) const;
 
   // The functions below take a node's operands, by position.
+
+  template <typename T>
+  ByName<T> Named(const std::vector<T>& operands) const {
+    ByName<T> named;
+    for (int i = 0; i < std::ssize(operands); ++i)
+      named.emplace(spec(i).name, operands[i]);
+    return named;
+  }
 
   // Checks the operands, and returns this op in canonical form.
   absl::StatusOr<Op> Resolve(const Types& operands, Types& results) const;

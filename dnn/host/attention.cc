@@ -1,102 +1,393 @@
-#include <algorithm>
+// Attention in tiles, so that memory does not grow with the length. Each task
+// owns what it writes, which makes the sums the same from run to run.
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
 #include "dnn/graph/strides.h"
-#include "dnn/host/blocks.h"
+#include "dnn/host/attention_tiles.h"
 
 namespace sednn::host {
 namespace {
 
-// A softmax over keys that arrive a tile at a time.
+// A row that sees nothing is shifted by 0, which leaves its weights 0.
 template <typename T>
-struct RunningSoftmax {
-  // Turns the first `visible` scores into weights and the rest into zeros.
-  // Returns the factor that brings earlier weights to the new maximum.
-  T Absorb(T scale, T* scores, int64_t visible, int64_t count) {
-    const T previous = max;
-    for (int64_t j = 0; j < visible; ++j)
-      max = std::max(max, scores[j] *= scale);
-    const T shift = max == -INFINITY ? 0 : max;
-    const T factor = std::exp(previous - shift);
-    sum *= factor;
-    for (int64_t j = 0; j < count; ++j) {
-      sum += scores[j] = j < visible ? std::exp(scores[j] - shift) : 0;
-    }
-    return factor;
+T Shift(T x) {
+  return x == -INFINITY ? 0 : x;
+}
+
+template <typename Visit>
+void ForEachTile(int64_t length, Visit visit) {
+  for (int64_t tile = 0; tile * kTile < length; ++tile)
+    visit(TileAt(tile, length));
+}
+
+template <typename Dense>
+void Accumulate(Dense& sum, const Dense& term) {
+  for (size_t i = 0; i < sum.values.size(); ++i)
+    sum.values[i] += term.values[i];
+}
+
+template <typename T>
+class Attention {
+ public:
+  Attention(const AttentionOp& op, const Call& call)
+      : op_(op), s_(op.sizes), call_(call), tiles_(op, call) {}
+
+  void Forward() const {
+    Clear();
+    const Dims tasks = {s_.batch, s_.heads, CeilDiv(s_.queries, kTile)};
+    std::vector<T> amax_s(Product(tasks));
+    std::vector<T> amax_o(amax_s.size());
+    ForEachTask(tasks, /*per_key=*/false,
+                [&](int64_t task, const Head& head, Span rows) {
+                  amax_o[task] =
+                      tiles_.Finish("o", tiles_.Number("descale_v"), head, rows,
+                                    Attend(head, rows, amax_s[task]));
+                });
+    tiles_.StoreAmax("amax_s", amax_s);
+    tiles_.StoreAmax("amax_o", amax_o);
+    if (op_.has("state")) StoreRandomResults();
   }
 
-  T max = -INFINITY;
-  T sum = 0;
+  void Backward() const {
+    Clear();
+    if (Needs("dq") || tiles_.Wants("amax_dp")) QueryGradient();
+    if (Needs("dk")) KeyGradient("dk", s_.k_heads);
+    if (Needs("dv")) KeyGradient("dv", s_.v_heads);
+    if (tiles_.Wants("dbias")) BiasGradient();
+    if (tiles_.Wants("dsink")) SinkGradient();
+  }
+
+ private:
+  using Tiles = AttentionTiles<T>;
+  using Dense = Tiles::Dense;
+  using Head = Tiles::Head;
+
+  // What the backward needs of a tile of queries.
+  struct Queries {
+    Span rows;
+    Dense q;
+    Dense d_o;
+    Dense lse;
+    std::vector<T> delta;
+  };
+  // Of one tile: the probabilities after dropout, and the gradients of the
+  // scores after and before their modification.
+  struct Gradients {
+    Dense p;
+    Dense ds;
+    Dense g;
+  };
+
+  bool Needs(std::string_view gradient) const {
+    return tiles_.Wants(gradient) ||
+           tiles_.Wants(absl::StrCat("amax_", gradient));
+  }
+  T Sink(int64_t head) const {
+    return tiles_.template Number<T>("sink", {head}, -INFINITY);
+  }
+
+  // Writes the padding, which no task reaches.
+  void Clear() const {
+    if (!op_.has_lengths()) return;
+    for (const std::string_view name :
+         {"o", "lse", "max", "sum", "dq", "dk", "dv"}) {
+      if (tiles_.Wants(name))
+        FillWith(name == "lse" || name == "max" ? -INFINITY : 0,
+                 tiles_.result(name), &call_.pool);
+    }
+    if (op_.backward || !op_.has("sink") || op_.has("q_offsets")) return;
+    for (int64_t i = 0; i < s_.batch * s_.heads; ++i) {
+      const Head head = tiles_.HeadAt(i / s_.heads, i % s_.heads);
+      const Span rows = {head.queries.length, s_.queries - head.queries.length};
+      StoreStatistics(head, rows, StartSoftmax(head, rows));
+    }
+  }
+
+  // A task per sample, head and tile of its queries or keys. `tasks` may have
+  // fewer heads, and then gives the first query head of each group.
+  template <typename Visit>
+  void ForEachTask(const Dims& tasks, bool per_key, Visit visit) const {
+    call_.pool.ParallelFor(Product(tasks), [&](int64_t task) {
+      const Dims at = IndexAt(task, tasks);
+      const Head head = tiles_.HeadAt(at[0], at[1] * (s_.heads / tasks[1]));
+      const Span rows =
+          TileAt(at[2], (per_key ? head.keys : head.queries).length);
+      if (rows.size > 0) visit(task, head, rows);
+    });
+  }
+
+  // A softmax over keys that arrive a tile at a time.
+  struct Softmax {
+    Dense max;
+    Dense sum;
+  };
+
+  Softmax StartSoftmax(const Head& head, Span rows) const {
+    const T sink = Sink(head.head);
+    return {{rows.size, 1, std::vector<T>(rows.size, sink)},
+            {rows.size, 1,
+             std::vector<T>(rows.size, std::exp(sink - Shift(sink)))}};
+  }
+
+  // Turns the scores into weights, and brings `o` to the new maximum.
+  static void Absorb(Softmax& softmax, Dense& scores, Dense& o) {
+    for (int64_t i = 0; i < scores.rows; ++i) {
+      T& max = softmax.max(i, 0);
+      const T previous = max;
+      for (int64_t j = 0; j < scores.columns; ++j)
+        max = Tiles::Max(max, scores(i, j));
+      const T factor = std::exp(previous - Shift(max));
+      T sum = 0;
+      for (int64_t j = 0; j < scores.columns; ++j)
+        sum += scores(i, j) = std::exp(scores(i, j) - Shift(max));
+      softmax.sum(i, 0) = softmax.sum(i, 0) * factor + sum;
+      for (int64_t j = 0; j < o.columns; ++j) o(i, j) *= factor;
+    }
+  }
+
+  static void Normalize(const Softmax& softmax, Dense& x) {
+    for (size_t i = 0; i < x.values.size(); ++i) {
+      if (const T sum = softmax.sum.values[i / x.columns]; sum != 0)
+        x.values[i] /= sum;
+    }
+  }
+
+  void StoreStatistics(const Head& head, Span rows, Softmax softmax) const {
+    tiles_.Store("max", head, rows, softmax.max);
+    tiles_.Store("sum", head, rows, softmax.sum);
+    for (int64_t i = 0; i < rows.size; ++i)
+      softmax.max(i, 0) =
+          Shift(softmax.max(i, 0)) + std::log(softmax.sum(i, 0));
+    tiles_.Store("lse", head, rows, softmax.max);
+  }
+
+  // FP8 rounds the final probabilities, so it passes over the keys twice.
+  Dense Attend(const Head& head, Span rows, T& amax_s) const {
+    const Dense q = tiles_.Load("q", head, rows);
+    Softmax softmax = StartSoftmax(head, rows);
+    Dense o = {rows.size, s_.value_size};
+    const auto for_each_tile = [&](auto visit) {
+      ForEachTile(head.keys.length, [&](Span keys) {
+        if (tiles_.Hides(head, rows, keys)) return;
+        typename Tiles::Scores tile =
+            tiles_.ScoresOf(head, rows, keys, q, tiles_.Load("k", head, keys));
+        visit(keys, tile);
+      });
+    };
+    if (op_.is_fp8())
+      for_each_tile(
+          [&](Span, Tiles::Scores& tile) { Absorb(softmax, tile.score, o); });
+    for_each_tile([&](Span keys, Tiles::Scores& tile) {
+      Dense& weights = tile.score;
+      if (op_.is_fp8()) {
+        for (size_t i = 0; i < weights.values.size(); ++i) {
+          weights.values[i] = std::exp(
+              weights.values[i] - Shift(softmax.max.values[i / keys.size]));
+        }
+        Normalize(softmax, weights);
+      } else {
+        Absorb(softmax, weights, o);
+      }
+      for (size_t i = 0; i < weights.values.size(); ++i)
+        weights.values[i] *= tile.dropout.values[i];
+      if (op_.is_fp8()) amax_s = Tiles::Max(amax_s, Tiles::Amax(weights));
+      tiles_.Quantize("s", op_.dtype(), weights);
+      Accumulate(o, Tiles::Times(weights.matrix(),
+                                 tiles_.Load("v", head, keys).matrix()));
+    });
+    if (!op_.is_fp8()) Normalize(softmax, o);
+    StoreStatistics(head, rows, softmax);
+    return o;
+  }
+
+  void StoreRandomResults() const {
+    if (tiles_.Wants("next_state")) {
+      const TensorView& next = tiles_.result("next_state");
+      const int64_t state[] = {
+          tiles_.State(0),
+          static_cast<int64_t>(static_cast<uint64_t>(tiles_.State(1)) + 1)};
+      WriteRow(kI64, next.data, 0, next.strides[0], 2, state);
+    }
+    if (!tiles_.Wants("keep")) return;
+    const TensorView& keep = tiles_.result("keep");
+    const Dims rows = {s_.batch, s_.heads, s_.queries};
+    call_.pool.ParallelFor(Product(rows), [&](int64_t row) {
+      const Dims at = IndexAt(row, rows);
+      std::vector<T> drawn(s_.keys);
+      tiles_.Draw(at[0], at[1], at[2], {0, s_.keys}, drawn.data());
+      WriteRow(keep.type.dtype, keep.data, OffsetOf(at, keep.strides),
+               keep.strides[3], s_.keys, drawn.data());
+    });
+  }
+
+  Queries LoadQueries(const Head& head, Span rows) const {
+    Queries queries = {
+        rows, tiles_.Load("q", head, rows), tiles_.Load("do", head, rows),
+        tiles_.Load("lse", head, rows), std::vector<T>(rows.size)};
+    const Dense o = tiles_.Load("o", head, rows);
+    const T descale_do = tiles_.Number("descale_do");
+    const T descale_o = tiles_.Number("descale_o");
+    for (size_t i = 0; i < o.values.size(); ++i) {
+      queries.delta[i / o.columns] +=
+          (queries.d_o.values[i] *= descale_do) * o.values[i] * descale_o;
+    }
+    return queries;
+  }
+
+  Gradients GradientsOf(const Head& head, const Queries& queries, Span keys,
+                        const Dense& k) const {
+    auto tile = tiles_.ScoresOf(head, queries.rows, keys, queries.q, k);
+
+    Gradients out = {
+        std::move(tile.score),
+        Tiles::Times(queries.d_o.matrix(),
+                     tiles_.Load("v", head, keys).matrix().Transposed()),
+        std::move(tile.slope)};
+    const T scale = tiles_.Number("scale");
+    const T descale_v = tiles_.Number("descale_v");
+    for (size_t i = 0; i < out.p.values.size(); ++i) {
+      const size_t row = i / keys.size;
+      const T keep = tile.dropout.values[i];
+      const T p =
+          tile.visible[i]
+              ? std::exp(out.p.values[i] - Shift(queries.lse.values[row]))
+              : 0;
+      out.p.values[i] = p * keep;
+      out.ds.values[i] =
+          tile.visible[i]
+              ? p * (out.ds.values[i] * descale_v * keep - queries.delta[row])
+              : 0;
+      out.g.values[i] *= out.ds.values[i] * scale;
+    }
+    return out;
+  }
+
+  void QueryGradient() const {
+    const Dims tasks = {s_.batch, s_.heads, CeilDiv(s_.queries, kTile)};
+    std::vector<T> amax_dp(Product(tasks));
+    std::vector<T> amax(amax_dp.size());
+    ForEachTask(
+        tasks, /*per_key=*/false,
+        [&](int64_t task, const Head& head, Span rows) {
+          const Queries queries = LoadQueries(head, rows);
+          Dense sum = {rows.size, s_.head_size};
+          ForEachTile(head.keys.length, [&](Span keys) {
+            if (tiles_.Hides(head, rows, keys)) return;
+            const Dense k = tiles_.Load("k", head, keys);
+            Gradients tile = GradientsOf(head, queries, keys, k);
+
+            amax_dp[task] = Tiles::Max(amax_dp[task], Tiles::Amax(tile.g));
+            tiles_.Quantize("dp", op_.operand_types.at("do").dtype, tile.g);
+            Accumulate(sum, Tiles::Times(tile.g.matrix(), k.matrix()));
+          });
+          amax[task] = tiles_.Finish("dq", tiles_.Number("descale_k"), head,
+                                     rows, std::move(sum));
+        });
+    tiles_.StoreAmax("amax_dp", amax_dp);
+    tiles_.StoreAmax("amax_dq", amax);
+  }
+
+  void KeyGradient(std::string_view name, int64_t heads) const {
+    const bool of_k = name == "dk";
+    const Dims tasks = {s_.batch, heads, CeilDiv(s_.keys, kTile)};
+    std::vector<T> amax(Product(tasks));
+    ForEachTask(
+        tasks, /*per_key=*/true,
+        [&](int64_t task, const Head& first, Span keys) {
+          Dense sum = {keys.size, of_k ? s_.head_size : s_.value_size};
+          for (Head head = first; head.head < first.head + s_.heads / heads;
+               ++head.head) {
+            const Dense k = tiles_.Load("k", head, keys);
+            ForEachTile(head.queries.length, [&](Span rows) {
+              if (tiles_.Hides(head, rows, keys)) return;
+              const Queries queries = LoadQueries(head, rows);
+              Gradients tile = GradientsOf(head, queries, keys, k);
+
+              Dense& weights = of_k ? tile.g : tile.p;
+              tiles_.Quantize(of_k ? "dp" : "s",
+                              op_.operand_types.at(of_k ? "do" : "q").dtype,
+                              weights);
+              Accumulate(
+                  sum, Tiles::Times(weights.matrix().Transposed(),
+                                    (of_k ? queries.q : queries.d_o).matrix()));
+            });
+          }
+          amax[task] =
+              tiles_.Finish(name, of_k ? tiles_.Number("descale_q") : 1, first,
+                            keys, std::move(sum));
+        });
+    tiles_.StoreAmax(absl::StrCat("amax_", name), amax);
+  }
+
+  // A task owns a tile of the gradient, and visits all tiles of scores that it
+  // was broadcast to.
+  void BiasGradient() const {
+    const TensorView& dbias = tiles_.result("dbias");
+    const Dims strides = BroadcastStrides(dbias.type.dims, dbias.strides, 4);
+    Dims dims = dbias.type.dims;
+    dims.insert(dims.begin(), 4 - dims.size(), 1);
+    const Dims tasks = {dims[0], dims[1], CeilDiv(dims[2], kTile),
+                        CeilDiv(dims[3], kTile)};
+    Dims repeats = {s_.batch, s_.heads, CeilDiv(s_.queries, kTile),
+                    CeilDiv(s_.keys, kTile)};
+    for (int axis = 0; axis < 4; ++axis) repeats[axis] /= tasks[axis];
+    call_.pool.ParallelFor(Product(tasks), [&](int64_t task) {
+      const Dims own = IndexAt(task, tasks);
+      Dense sum = {TileAt(own[2], dims[2]).size, TileAt(own[3], dims[3]).size};
+      for (int64_t n = 0; n < Product(repeats); ++n) {
+        const Dims at = IndexAt(n, repeats);
+        const Head head = tiles_.HeadAt(own[0] + at[0], own[1] + at[1]);
+        const Span rows = TileAt(own[2] + at[2], head.queries.length);
+        const Span keys = TileAt(own[3] + at[3], head.keys.length);
+        if (rows.size <= 0 || keys.size <= 0 || tiles_.Hides(head, rows, keys))
+          continue;
+        Gradients tile = GradientsOf(head, LoadQueries(head, rows), keys,
+                                     tiles_.Load("k", head, keys));
+        for (int64_t i = 0; i < rows.size * keys.size; ++i) {
+          sum(i / keys.size % sum.rows, i % keys.size % sum.columns) +=
+              tile.ds.values[i];
+        }
+      }
+      StoreBlock(sum.values, {{dbias.type.dtype, dims}, strides, dbias.data},
+                 OffsetOf({own[0], own[1]}, strides), TileAt(own[2], dims[2]),
+                 TileAt(own[3], dims[3]));
+    });
+  }
+
+  void SinkGradient() const {
+    const TensorView& dsink = tiles_.result("dsink");
+    call_.pool.ParallelFor(s_.heads, [&](int64_t h) {
+      double sum = 0;
+      for (int64_t batch = 0; batch < s_.batch; ++batch) {
+        const Head head = tiles_.HeadAt(batch, h);
+        ForEachTile(head.queries.length, [&](Span rows) {
+          const Queries queries = LoadQueries(head, rows);
+          for (int64_t i = 0; i < rows.size; ++i)
+            sum -= std::exp(Sink(h) - Shift(queries.lse.values[i])) *
+                   queries.delta[i];
+        });
+      }
+      WriteRow(dsink.type.dtype, dsink.data, h * dsink.strides[0], 1, 1, &sum);
+    });
+  }
+
+  const AttentionOp& op_;
+  const AttentionSizes& s_;
+  const Call& call_;
+  Tiles tiles_;
 };
 
 template <typename T>
-void AttendTile(const AttentionOp& op, const Call& call, int64_t batch,
-                int64_t head, Span rows) {
-  const TensorView& q = call.in[0];
-  const TensorView& k = call.in[1];
-  const TensorView& v = call.in[2];
-  const auto start = [&](const TensorView& t) {
-    return OffsetOf({batch, head / (q.type.dims[1] / t.type.dims[1])},
-                    t.strides);
-  };
-  T scale = 0;
-  ReadRow(call.in[3].type.dtype, call.in[3].data, 0, 1, 1, &scale);
-  const Span d = {0, q.type.dims[3]};
-  const Span dv = {0, v.type.dims[3]};
-  const int64_t keys = op.causal
-                           ? std::min(k.type.dims[2], rows.start + rows.size)
-                           : k.type.dims[2];
-
-  const Block<T> queries(q, start(q), rows, d);
-  std::vector<RunningSoftmax<T>> softmax(rows.size);
-  std::vector<T> scores(rows.size * std::min(kTile, keys));
-  std::vector<T> product(rows.size * dv.size);
-  std::vector<T> o(product.size());
-  std::vector<T> factors(rows.size);
-  for (int64_t tile = 0; tile * kTile < keys; ++tile) {
-    const Span columns = TileAt(tile, keys);
-    Gemm(queries.matrix(),
-         Block<T>(k, start(k), columns, d).matrix().Transposed(),
-         scores.data());
-    for (int64_t i = 0; i < rows.size; ++i) {
-      const int64_t visible =
-          op.causal ? std::min(rows.start + i + 1 - columns.start, columns.size)
-                    : columns.size;
-      factors[i] = softmax[i].Absorb(scale, &scores[i * columns.size], visible,
-                                     columns.size);
-    }
-    Gemm({scores.data(), rows.size, columns.size, columns.size, 1},
-         Block<T>(v, start(v), columns, dv).matrix(), product.data());
-    for (size_t i = 0; i < o.size(); ++i) {
-      o[i] = o[i] * factors[i / dv.size] + product[i];
-    }
-  }
-
-  for (size_t i = 0; i < o.size(); ++i) {
-    if (const T sum = softmax[i / dv.size].sum; sum != 0) o[i] /= sum;
-  }
-  if (call.out[0].data)
-    StoreBlock(o, call.out[0], start(call.out[0]), rows, dv);
-  const TensorView& lse = call.out[1];
-  for (int64_t i = 0; lse.data != nullptr && i < rows.size; ++i) {
-    const T value = softmax[i].max + std::log(softmax[i].sum);
-    WriteRow(lse.type.dtype, lse.data,
-             OffsetOf({batch, head, rows.start + i}, lse.strides), 1, 1,
-             &value);
-  }
+void RunIn(const AttentionOp& op, const Call& call) {
+  const Attention<T> attention(op, call);
+  op.backward ? attention.Backward() : attention.Forward();
 }
 
 }  // namespace
 
 void Run(const AttentionOp& op, const Call& call) {
-  const Dims& q = call.in[0].type.dims;
-  const Dims tasks = {q[0], q[1], CeilDiv(q[2], kTile)};
-  const auto attend =
-      NeedsDouble(call) ? AttendTile<double> : AttendTile<float>;
-  call.pool.ParallelFor(Product(tasks), [&](int64_t task) {
-    const Dims index = IndexAt(task, tasks);
-    attend(op, call, index[0], index[1], TileAt(index[2], q[2]));
-  });
+  NeedsDouble(call) ? RunIn<double>(op, call) : RunIn<float>(op, call);
 }
 
 }  // namespace sednn::host

@@ -35,6 +35,10 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
       return Decline("needs a channels-last filter");
     }
   }
+  if (const auto* attention = op.As<AttentionOp>();
+      attention && !attention->WhyNotTiled().empty()) {
+    return Decline("%s", attention->WhyNotTiled());
+  }
   Kernel kernel = KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp,
                               PadOp, GatherOp, ScatterOp, DynamicUpdateSliceOp,
                               ReduceOp, PoolOp, PoolBackwardOp, MatmulOp,

@@ -30,6 +30,10 @@ void Store(const Attribute& attribute, GraphProto::Attribute& proto) {
     void operator()(double value) { proto.set_number(value); }
     void operator()(DType value) { proto.set_type(NameOf(value)); }
     void operator()(const Dims& value) { Store(value, *proto.mutable_list()); }
+    void operator()(const std::string& value) { proto.set_word(value); }
+    void operator()(const Subgraph& value) {
+      ToProto(value.graph(), *proto.mutable_function());
+    }
     GraphProto::Attribute& proto;
   };
   std::visit(Visitor{proto}, attribute.value);
@@ -41,6 +45,12 @@ absl::StatusOr<AttributeValue> Load(const GraphProto::Attribute& proto) {
   if (proto.has_number()) return proto.number();
   if (proto.has_type()) return ParseDType(proto.type());
   if (proto.has_list()) return Load(proto.list());
+  if (proto.has_word()) return proto.word();
+  if (proto.has_function()) {
+    ASSIGN_OR_RETURN(const Graph graph,
+                     WithContext(proto.name(), FromProto(proto.function())));
+    return Subgraph(graph);
+  }
   return Invalid("attribute %s has no value", proto.name());
 }
 

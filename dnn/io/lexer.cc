@@ -84,8 +84,10 @@ class Lexer {
       Take(Token::kWord, WordLength(/*number=*/false));
     } else if (absl::ascii_isdigit(c) || c == '-' || c == '+' || c == '.') {
       Take(Token::kNumber, WordLength(/*number=*/true));
-    } else if (std::string_view("()[],:=").find(c) != std::string_view::npos) {
-      depth_ += (c == '(' || c == '[') - (c == ')' || c == ']');
+    } else if (std::string_view("()[]{},:=").find(c) !=
+               std::string_view::npos) {
+      depth_ += (c == '(' || c == '[' || c == '{') -
+                (c == ')' || c == ']' || c == '}');
       Take(Token::kSymbol, 1);
     } else if (!(Skip(" ") || Skip("\t") || Skip(kNoBreakSpace) ||
                  Skip(kByteOrderMark))) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "dnn/io/lexer.h"
@@ -21,6 +22,12 @@ struct Arguments {
   std::map<size_t, Operand> by_keyword;  // By slot.
 };
 
+// The file, or a function in braces.
+struct Scope {
+  GraphBuilder builder;
+  std::map<std::string, Value> values;
+};
+
 class Parser {
  public:
   explicit Parser(std::vector<Token> tokens) : tokens_(std::move(tokens)) {}
@@ -30,7 +37,7 @@ class Parser {
       const std::string where = absl::StrCat("line ", Peek().line);
       RETURN_IF_ERROR(WithContext(where, Statement()));
     }
-    return std::move(builder_).Build();
+    return std::move(scope_->builder).Build();
   }
 
  private:
@@ -100,7 +107,35 @@ class Parser {
     return list;
   }
 
-  absl::StatusOr<AttributeValue> Literal() {
+  // As `{t = tanh(x), mul(t, t)}`. Names that it does not define are its
+  // inputs.
+  absl::StatusOr<Subgraph> Function(int depth) {
+    Scope inner = {GraphBuilder("", kF64)};
+    const absl::Cleanup leave = [this, outer = std::exchange(scope_, &inner)] {
+      scope_ = outer;
+    };
+    while (Sees("=", 1)) {
+      ASSIGN_OR_RETURN(const std::string name, Name());
+      RETURN_IF_ERROR(Expect("="));
+      ASSIGN_OR_RETURN(const std::vector<Value> results, Call(name, depth + 1));
+      RETURN_IF_ERROR(Define(name, results[0]));
+      RETURN_IF_ERROR(Expect(","));
+    }
+    ASSIGN_OR_RETURN(const Operand result, Expression("", depth));
+    RETURN_IF_ERROR(Expect("}"));
+    inner.builder.Output(
+        "result", result.number ? Constant(inner.builder, *result.number, kF64)
+                                : result.value);
+    ASSIGN_OR_RETURN(const Graph graph, std::move(inner.builder).Build());
+    return Subgraph(graph);
+  }
+
+  absl::StatusOr<AttributeValue> Literal(int depth) {
+    if (Accept("{")) {
+      absl::StatusOr<Subgraph> function = Function(depth);
+      error_has_node_ = false;  // The call that takes it adds its name too.
+      return function;
+    }
     if (Sees("[")) return List();
     if (Accept("true")) return true;
     if (Accept("false")) return false;
@@ -110,28 +145,31 @@ class Parser {
     if (SeesNumber()) return Number();
     ASSIGN_OR_RETURN(const std::string word, Name("a value"));
     if (const auto dtype = ParseDType(word); dtype.ok()) return *dtype;
-    return Invalid("\"%s\" is not a number, a list, a type, true or false",
-                   word);
+    return word;
   }
 
-  absl::StatusOr<Value> Lookup(const std::string& name) const {
-    if (const auto found = values_.find(name); found != values_.end()) {
+  absl::StatusOr<Value> Lookup(const std::string& name) {
+    if (const auto found = scope_->values.find(name);
+        found != scope_->values.end()) {
       return found->second;
     }
+    if (scope_ != &file_)
+      return scope_->values[name] = scope_->builder.Input(name, kF64, {});
     std::vector<std::string_view> known;
-    known.reserve(values_.size());
-    for (const auto& [defined, value] : values_) known.push_back(defined);
+    known.reserve(scope_->values.size());
+    for (const auto& [defined, value] : scope_->values)
+      known.push_back(defined);
     return Invalid("\"%s\" is not defined above%s", name,
                    DidYouMean(name, known));
   }
 
   absl::Status Define(const std::string& name, Value value) {
-    if (values_.emplace(name, value).second) return absl::OkStatus();
+    if (scope_->values.emplace(name, value).second) return absl::OkStatus();
     return Invalid("\"%s\" is defined twice", name);
   }
 
   absl::StatusOr<Operand> Expression(std::string_view node, int depth) {
-    if (SeesNumber() && !values_.contains(Peek().text)) return Number();
+    if (SeesNumber() && !scope_->values.contains(Peek().text)) return Number();
     if (Sees("(", 1)) {
       ASSIGN_OR_RETURN(const std::vector<Value> results, Call(node, depth + 1));
       return results[0];
@@ -156,7 +194,7 @@ class Parser {
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(AttributeValue value,
-                     WithContext("attribute " + keyword, Literal()));
+                     WithContext("attribute " + keyword, Literal(depth)));
     arguments.attributes.push_back({std::move(keyword), std::move(value)});
     return absl::OkStatus();
   }
@@ -205,11 +243,11 @@ class Parser {
     }
     const absl::StatusOr<Op> configured =
         op.WithAttributes(arguments->attributes);
-    builder_.Fail(WithContext(where, configured.status()));
-    std::vector<Value> results = Apply(builder_, configured.value_or(op),
+    scope_->builder.Fail(WithContext(where, configured.status()));
+    std::vector<Value> results = Apply(scope_->builder, configured.value_or(op),
                                        std::move(arguments->operands), node);
-    error_has_node_ = !builder_.status().ok();
-    RETURN_IF_ERROR(builder_.status());
+    error_has_node_ = !scope_->builder.status().ok();
+    RETURN_IF_ERROR(scope_->builder.status());
     return results;
   }
 
@@ -231,7 +269,8 @@ class Parser {
                      Describe("node", names[0]), names.size(), results.size());
     }
     for (size_t i = 0; i < names.size(); ++i) {
-      RETURN_IF_ERROR(Define(names[i], builder_.Name(results[i], names[i])));
+      RETURN_IF_ERROR(
+          Define(names[i], scope_->builder.Name(results[i], names[i])));
     }
     return absl::OkStatus();
   }
@@ -270,8 +309,9 @@ class Parser {
     ASSIGN_OR_RETURN(TensorType type, WithContext(where, Type()));
     ASSIGN_OR_RETURN(const OutputOptions options,
                      WithContext(where, PortOptions(/*output=*/false)));
-    return Define(name, builder_.AddInput(role, name, std::move(type),
-                                          {options.strides, options.uid}));
+    return Define(name,
+                  scope_->builder.AddInput(role, name, std::move(type),
+                                           {options.strides, options.uid}));
   }
 
   absl::Status Output() {
@@ -283,7 +323,7 @@ class Parser {
     if (source.number) return Invalid("%s: use constant for a number", where);
     ASSIGN_OR_RETURN(const OutputOptions options,
                      WithContext(where, PortOptions(/*output=*/true)));
-    builder_.Output(name, source.value, options);
+    scope_->builder.Output(name, source.value, options);
     return absl::OkStatus();
   }
 
@@ -298,7 +338,7 @@ class Parser {
 
   absl::Status Statement() {
     RETURN_IF_ERROR(Dispatch());
-    RETURN_IF_ERROR(builder_.status());
+    RETURN_IF_ERROR(scope_->builder.status());
     if (Peek().kind != Token::kEndOfLine) {
       return Expected("the end of the line");
     }
@@ -308,8 +348,8 @@ class Parser {
 
   std::vector<Token> tokens_;
   size_t position_ = 0;
-  GraphBuilder builder_;
-  std::map<std::string, Value> values_;
+  Scope file_;
+  Scope* scope_ = &file_;
   bool error_has_node_ = false;
 };
 

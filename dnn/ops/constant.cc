@@ -33,7 +33,8 @@ absl::Status CompleteOperands(const OpInfo& info,
 }
 
 // The type of the first data operand that is not a number.
-DType DataTypeOf(const OpInfo& info, const std::vector<Operand>& operands) {
+std::optional<DType> DataTypeOf(const OpInfo& info,
+                                const std::vector<Operand>& operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const OperandSpec::Role role = SpecOf(info, i).role;
     if (operands[i].value.builder() != nullptr &&
@@ -41,12 +42,13 @@ DType DataTypeOf(const OpInfo& info, const std::vector<Operand>& operands) {
       return operands[i].value.dtype();
     }
   }
-  return kF32;
+  return std::nullopt;
 }
 
-DType LiteralType(OperandSpec::Role role, DType data) {
+DType LiteralType(const OperandSpec& spec, DType data) {
+  const OperandSpec::Role role = spec.role;
   if (role == OperandSpec::kControl || role == OperandSpec::kOptional)
-    return kI32;
+    return spec.number_type;
   if (role == OperandSpec::kParameter) return data == kF64 ? kF64 : kF32;
   return data;
 }
@@ -107,7 +109,7 @@ std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
       WithContext(Describe(info.name, name), CompleteOperands(info, operands)));
   if (!builder.status().ok()) return builder.AddNode(op, {});
 
-  const DType data = DataTypeOf(info, operands);
+  const DType data = DataTypeOf(info, operands).value_or(builder.number_type());
   std::set<size_t> absent;
   std::vector<Value> values;
   Types types;
@@ -122,7 +124,8 @@ std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
       operand.number = op.Without(absent).DefaultParameter(types);
     }
     if (operand.number) {
-      const ConstantOp literal{*operand.number, LiteralType(role, data)};
+      const ConstantOp literal{*operand.number,
+                               LiteralType(SpecOf(info, slot), data)};
       operand.value = builder.AddNode(literal, {}, name)[0];
     }
     values.push_back(operand.value);

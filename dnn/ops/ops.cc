@@ -35,7 +35,8 @@ absl::Span<const OpFamily> OpFamilies() {
       {"Batch norm in parts", "x is [N, C, ...], and all else is [C].",
        SplitBatchNormOps()},
       {"Local response normalization", "", LrnOps()},
-      {"Attention", "", AttentionOps()},
+      {"Attention", "[Attention](attention.md) explains the options.",
+       AttentionOps()},
       {"Block scaling", "", QuantizeOps()},
       {"Random numbers",
        "`state` is i64[2] on the device: a seed and an offset. The next state "

@@ -74,6 +74,25 @@ double OwnError(const Graph& graph, const Node& node, bool tf32) {
                                 : error;
 }
 
+// FP8 attention rounds every probability, and a kernel may do so before or
+// after it divides by their sum. So two results differ by about one rounding.
+std::optional<double> ErrorOfFp8Attention(const Graph& graph, const Node& node,
+                                          ValueId result) {
+  const auto* op = node.op.As<AttentionOp>();
+  if (op == nullptr || !op->is_fp8()) return std::nullopt;
+  const ByName<ValueId> results = op->NamedResults(node.results);
+  for (const std::string_view exact : {"next_state", "keep"}) {
+    if (results.contains(exact) && results.at(exact) == result) return 0;
+  }
+  if (!op->backward && graph.type(result).rank() == 3)
+    return kErrorOfShortProducts;
+  int bits = FormatOf(graph.type(node.results[0]).dtype).mantissa_bits;
+  for (const DType dtype : {op->dtype(), graph.type(node.operands[0]).dtype}) {
+    bits = std::min(bits, FormatOf(dtype).mantissa_bits);
+  }
+  return std::ldexp(0.75, -bits);
+}
+
 // The number of steps that a value of a coarse type is above zero, at most.
 double StepsOf(DType dtype) {
   if (IsFloat(dtype)) return 2 << FormatOf(dtype).mantissa_bits;
@@ -197,7 +216,10 @@ std::vector<Tolerance> Tolerances(const Graph& graph, bool tf32) {
     const Error inherited = Inherited(node, errors);
     const double own = OwnError(graph, node, tf32);
     for (const ValueId id : node.results) {
-      errors[id] = ErrorOfResult(node, graph.type(id).dtype, inherited, own);
+      const std::optional<double> fp8 = ErrorOfFp8Attention(graph, node, id);
+      errors[id] =
+          fp8 ? Error{{std::hypot(inherited.relative, *fp8)}}
+              : ErrorOfResult(node, graph.type(id).dtype, inherited, own);
     }
   }
   std::vector<Tolerance> tolerances;

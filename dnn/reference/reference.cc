@@ -190,6 +190,8 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
                    GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp,
                    MatmulOp, GroupedMatmulOp, ConvOp, PoolOp, PoolBackwardOp>(
             node.op, in, out)) {
+      if (const auto* attention = node.op.As<AttentionOp>())
+        return Invalid("the reference %s", attention->WhyNotTiled());
       return absl::InternalError(
           absl::StrCat("the reference lacks the primitive ", node.op.name()));
     }

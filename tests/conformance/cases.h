@@ -22,6 +22,7 @@ struct Case {
   std::string text;
   // Values, repeated to fill the inputs of these names. The rest are random.
   Data data;
+  bool deterministic = false;
 
   bool Requires(std::string_view engine, const DeviceDescription& device) const;
   // Fails unless the executable runs as `required` asks of `engine`.

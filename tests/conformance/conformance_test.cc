@@ -5,6 +5,7 @@
 #include "dnn/io/text.h"
 #include "dnn/ops/ops.h"
 #include "dnn/reference/reference.h"
+#include "tests/conformance/attention_options.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/random_graph.h"
 #include "tests/harness/harness.h"
@@ -28,6 +29,7 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
     // The last engine runs everything, so it takes what this one leaves.
     CompileOptions options =
         ByRule({name, std::string(target.engines.back()->name())});
+    options.deterministic = c.deterministic;
     ASSERT_OK_AND_ASSIGN(const Executable by_rule,
                          Compile(target, graph, options));
     EXPECT_OK(CheckExecutable(by_rule, *stream_, inputs, want))
@@ -54,6 +56,28 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, ConformanceTest, testing::ValuesIn(AllCases()),
+                         [](const auto& info) { return info.param.name; });
+
+class AttentionPairTest : public ConformanceTest {};
+
+TEST_P(AttentionPairTest, MatchesTheReference) {
+  const Case& c = GetParam();
+  const Graph graph = Parse(c.text);
+  const std::vector<Tensor> inputs = c.Inputs(graph);
+  CompileOptions options = ByRule();
+  options.deterministic = c.deterministic;
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn_->Compile(graph, options));
+  ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
+  EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want))
+      << executable.Explain();
+  EXPECT_THAT(executable.notes(),
+              testing::Each(testing::HasSubstr("pages of a backward")))
+      << "Any other decomposition holds all scores.";
+}
+
+INSTANTIATE_TEST_SUITE_P(All, AttentionPairTest,
+                         testing::ValuesIn(AttentionPairs()),
                          [](const auto& info) { return info.param.name; });
 
 class RandomGraphTest : public DeviceTest,

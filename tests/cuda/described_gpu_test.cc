@@ -43,7 +43,7 @@ class OldCudnn final : public Engine {
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
-    RETURN_IF_ERROR(cudnn::CheckErrata(91400, piece, {.id = -1}));
+    RETURN_IF_ERROR(cudnn::CheckErrata({91400, 90}, piece, {.id = -1}));
     return loaded_.Propose(piece, options);
   }
 
@@ -65,8 +65,10 @@ TEST_P(CaseTest, BuildsOnTheEnginesThatItRequires) {
   const Graph graph = Parse(c.text);
   for (const std::string engine : {"cudnn", "fusion"}) {
     if (!c.Requires(engine, dnn->target().device)) continue;
+    CompileOptions options = ByRule({engine, "kernel"});
+    options.deterministic = c.deterministic;
     ASSERT_OK_AND_ASSIGN(const Executable executable,
-                         dnn->Compile(graph, ByRule({engine, "kernel"})));
+                         dnn->Compile(graph, options));
     EXPECT_OK(c.CheckRunsOn(engine, executable));
   }
   ExpectAllPlansCompile(*dnn, graph);
@@ -167,20 +169,6 @@ TEST(DescribedGpuTest, SaysWhyAnOpIsDecomposed) {
       Described()->Compile(graph, ByRule()).value().Explain(),
       testing::HasSubstr(
           "rms_norm_backward runs as its decomposition; cudnn: has no f64"));
-}
-
-TEST(DescribedGpuTest, SaysWhyCudnnDeclines) {
-  const auto dnn = Described();
-  const auto explain = [&](std::string_view dims, std::string_view options) {
-    const Graph graph = Parse(absl::StrCat(
-        "input q: f16", dims, "\noutput o = attention(q, q, q", options, ")"));
-    return dnn->Compile(graph, ByRule()).value().Explain();
-  };
-  EXPECT_THAT(explain("[1,1,8,20]", ""),
-              testing::HasSubstr("multiple of 8, got 20"));
-  EXPECT_THAT(explain("[65536,1,2,8]", ""), testing::HasSubstr("past 65,535"));
-  EXPECT_THAT(explain("[1,1,8,8]", ", causal=true, scale=0"),
-              testing::HasSubstr("gives NaN"));
 }
 
 TEST(DescribedGpuTest, AKnownFaultGivesAFallbackWithItsReasonOrAStrictRefusal) {

@@ -1,6 +1,6 @@
 // A plugin for the host platform that runs the generating engines' CUDA source
 // on the CPU (see emulated_device.inc). It finds wrong indices and misaligned
-// accesses where there is no GPU. It cannot find races, and is no GPU test.
+// accesses where there is no GPU. It finds few races, and is no GPU test.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cuda/codegen/engines.h"
+#include "cuda/codegen/tensor_cores.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/register_plugin.h"
 #include "stream_executor/host/host_platform.h"
@@ -29,7 +30,8 @@ std::string ToHostSource(const KernelSource& source, int parameters) {
       "#include \"tests/cuda/emulated_device.inc\"\n",
       absl::StrReplaceAll(
           source.text,
-          {{R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)))",
+          {{kTensorCores, ""},
+           {R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)))",
             "y = FromHalf(x.bits)"},
            {R"(asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(f32(x))))",
             "y.bits = ToHalf(x)"},
@@ -50,7 +52,7 @@ class EmulatedDnn final : public dnn::DnnSupport {
     Target target = {parent_->GetDeviceDescription(), parent_, "emulator"};
     target.engines.push_back(MakeFusionEngine(build));
     target.engines.push_back(MakePlainEngine(build));
-    target.rewrites = {SplitBatches, WidenChannels};
+    target.rewrites = {SplitBatches, WidenChannels, SuitAttention};
     set_target(std::move(target));
     return absl::OkStatus();
   }
@@ -70,6 +72,7 @@ class EmulatedDnn final : public dnn::DnnSupport {
       RETURN_IF_ERROR(WriteFile(path + ".cc", text));
       const std::string command = absl::StrFormat(
           "\"$CC\" -w -std=c++20 -I. -shared -fPIC -fno-gnu-unique "
+          "-fcf-protection=none "
           "-Wl,-Bsymbolic "
           "-fsanitize=alignment -fsanitize-undefined-trap-on-error '%1$s.cc' "
           "-o '%1$s' -lm",

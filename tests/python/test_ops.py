@@ -356,7 +356,9 @@ def test_mxfp8_round_trip(sednn):
 
 def test_every_op_that_pytorch_has_is_compared(sednn):
     ops = set(re.findall(r"^\| `.*? = (\w+)\(", sednn("ops").stdout, re.MULTILINE))
-    source = pathlib.Path(__file__).read_text() + " ".join(CALLS)
+    here = pathlib.Path(__file__)
+    source = here.read_text() + here.with_name("test_attention.py").read_text()
+    source += " ".join(CALLS)
     compared = {
         *re.findall(r"(\w+)\(", source),
         *NORMS,

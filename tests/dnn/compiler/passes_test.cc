@@ -55,7 +55,7 @@ TEST(WidenChannelsTest, KeepsTheResultAndFillsAWord) {
         Parse(absl::StrCat("input x: f16[2,3,15,14]\ninput w: "
                            "f16[4,3,7,4]\noutput y = conv(x, w, ",
                            options, ")"));
-    ASSERT_OK_AND_ASSIGN(const Graph wide, WidenChannels(graph));
+    ASSERT_OK_AND_ASSIGN(const Graph wide, WidenChannels(graph, {}));
     EXPECT_EQ(wide.type(wide.nodes().back().operands[0]).dims[1] % 8, 0);
     const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
     EXPECT_OK(Difference(EvaluateInF64(wide, inputs)->at(0),
@@ -78,14 +78,15 @@ TEST(SplitBatchesTest, KeepsEachPassWithinTheLimits) {
         "conv_wgrad(x, x, filter=[2,2,1])"}) {
     const Graph graph = Parse(absl::StrCat(
         "input x: f64[65537,2,1]\ninput w: f64[2,2,1]\noutput y = ", call));
-    ASSERT_OK_AND_ASSIGN(const Graph split, SplitBatches(graph));
+    ASSERT_OK_AND_ASSIGN(const Graph split, SplitBatches(graph, {}));
     EXPECT_EQ(std::ranges::count(split.nodes(), OpKind::kAnchor,
                                  [](const Node& n) { return n.op.kind(); }),
               2);
     EXPECT_OK(KeepsResults(graph, split));
   }
   EXPECT_EQ(Ops(SplitBatches(Parse("input x: f16[3,1024,1048576]\ninput w: "
-                                   "f16[8,1024,1]\noutput y = conv(x, w)"))
+                                   "f16[8,1024,1]\noutput y = conv(x, w)"),
+                             {})
                     .value()),
             "slice conv slice conv slice conv concatenate");
 }
@@ -97,7 +98,7 @@ TEST(TileScalesTest, KeepsTheProduct) {
     input b: f4e2m1[2,20,33]
     input sb: f8e4m3[2,10,33]
     output y = matmul(block_dequantize(a, sa, block=4), block_dequantize(b, sb, block=[2,1])))");
-  ASSERT_OK_AND_ASSIGN(const Graph tiled, TileScales(graph));
+  ASSERT_OK_AND_ASSIGN(const Graph tiled, TileScales(graph, {}));
   EXPECT_THAT(ToText(tiled), testing::Not(testing::HasSubstr("tiled=false")));
   EXPECT_OK(KeepsResults(graph, tiled));
 }
