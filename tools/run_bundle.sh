@@ -56,7 +56,7 @@ sanitize() {
 # An empty cache makes the tuner start from nothing, as the peers do.
 benchmarks() {
   mkdir -p "$reports"
-  SEDNN_CACHE='' python3 -m benchmarks.forward --json "$reports/forward.json" "$@"
+  SEDNN_CACHE='' python3 -m benchmarks.compare --json "$reports/benchmarks.json" "$@"
 }
 
 case ${1:-} in

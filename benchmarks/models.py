@@ -1,65 +1,18 @@
-"""Each workload as a sednn graph, and as PyTorch runs it at its best."""
+"""Layers and models as sednn graphs, and as PyTorch runs them at its best."""
 
 import copy
-import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 import torchvision
 from torch.fx.experimental.optimization import fuse
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend
 
+from benchmarks.attention import attend
+from benchmarks.workload import Tensors, Workload, normal
 from examples import language
 from examples.resnet import resnet
-
-Tensors = Mapping[str, torch.Tensor]
-
-
-@dataclasses.dataclass
-class Workload:
-    graph: str
-    inputs: Tensors
-    output: str
-    expected: torch.Tensor  # Computed in f32.
-    peers: Mapping[str, Callable[[], torch.Tensor]]
-
-
-def normal(*dims: int, scale: float = 1.0) -> torch.Tensor:
-    return (torch.randn(dims, device="cuda") * scale).bfloat16()
-
-
-def attend(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, backend: SDPBackend
-) -> torch.Tensor:
-    grouped = q.dtype != torch.float32  # The f32 backend lacks grouped heads.
-    if not grouped:
-        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    with sdpa_kernel(backend):
-        return F.scaled_dot_product_attention(
-            q, k, v, is_causal=True, enable_gqa=grouped
-        )
-
-
-def attention() -> Workload:
-    q = normal(2, 32, 8192, 128)
-    k, v = normal(2, 8, 8192, 128), normal(2, 8, 8192, 128)
-    return Workload(
-        graph="""
-            input q: bf16[2,32,8192,128]
-            input k: bf16[2,8,8192,128]
-            input v: bf16[2,8,8192,128]
-            output o = attention(q, k, v, causal=true)""",
-        inputs={"q": q, "k": k, "v": v},
-        output="o",
-        expected=attend(
-            q.float(), k.float(), v.float(), SDPBackend.EFFICIENT_ATTENTION
-        ),
-        peers={
-            "cuDNN": lambda: attend(q, k, v, SDPBackend.CUDNN_ATTENTION),
-            "flash": lambda: attend(q, k, v, SDPBackend.FLASH_ATTENTION),
-        },
-    )
 
 
 def matmul() -> Workload:
@@ -77,8 +30,7 @@ def matmul() -> Workload:
             p = matmul(x, transpose(w, order=[1,0]))
             output y = gelu_approx_tanh(add(p, bias))""",
         inputs={"x": x, "w": w, "bias": bias},
-        output="y",
-        expected=layer(x.float(), w.float(), bias.float()),
+        expected={"y": layer(x.float(), w.float(), bias.float())},
         peers={
             "eager": lambda: layer(x, w, bias),
             "cuBLASLt epilogue": lambda: torch._addmm_activation(
@@ -110,8 +62,7 @@ def resnet50(batch: int) -> Workload:
     return Workload(
         graph=resnet(50, batch, "bf16", nhwc=True),
         inputs={"image": image, **weights},
-        output="logits",
-        expected=model(image.float()),
+        expected={"logits": model(image.float())},
         peers={
             "eager": lambda: folded(image),
             "torch.compile": lambda: compiled(image),
@@ -167,8 +118,7 @@ def llama_block() -> Workload:
     return Workload(
         graph=language.llama_block(2, "bf16"),
         inputs=t,
-        output="y",
-        expected=decoder_block(wide, SDPBackend.EFFICIENT_ATTENTION),
+        expected={"y": decoder_block(wide, SDPBackend.EFFICIENT_ATTENTION)},
         peers={
             "eager": lambda: decoder_block(t, SDPBackend.CUDNN_ATTENTION),
             "torch.compile": lambda: compiled(t, SDPBackend.CUDNN_ATTENTION),
@@ -177,7 +127,6 @@ def llama_block() -> Workload:
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
-    "attention": attention,
     "matmul": matmul,
     "resnet50_b1": lambda: resnet50(1),
     "resnet50_b128": lambda: resnet50(128),

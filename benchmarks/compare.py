@@ -1,4 +1,4 @@
-"""Times forward passes beside PyTorch, each as a replay of one CUDA graph."""
+"""Times workloads beside PyTorch, each as a replay of one CUDA graph."""
 
 import argparse
 import json
@@ -10,22 +10,22 @@ from typing import Any
 
 import torch
 
+from benchmarks import attention, models
 from benchmarks.bridge import Recorded
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workload import Peer, Workload
 
+WORKLOADS = models.WORKLOADS | attention.WORKLOADS
 ROUNDS = 60
 TOLERANCE = 3e-2  # Relative L2 error of bf16 against f32, through a whole model.
 
 
-def capture(
-    peer: Callable[[], torch.Tensor],
-) -> tuple[Callable[[], None], torch.Tensor]:
+def capture(peer: Peer) -> tuple[Callable[[], None], tuple[torch.Tensor, ...]]:
     for _ in range(3):  # Compiles and tunes.
         peer()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         output = peer()
-    return graph.replay, output
+    return graph.replay, output if isinstance(output, tuple) else (output,)
 
 
 def time_interleaved(runs: Mapping[str, Callable[[], None]]) -> dict[str, list[float]]:
@@ -48,18 +48,23 @@ def time_interleaved(runs: Mapping[str, Callable[[], None]]) -> dict[str, list[f
 
 
 def measure(workload: Workload) -> dict[str, Any]:
-    expected = workload.expected
-    output = torch.full(expected.shape, torch.nan, dtype=torch.bfloat16, device="cuda")
+    outputs = {
+        name: torch.full(x.shape, torch.nan, dtype=workload.dtype, device="cuda")
+        for name, x in workload.expected.items()
+    }
     began = time.monotonic()
-    ours = Recorded(workload.graph, {**workload.inputs, workload.output: output})
+    ours = Recorded(workload.graph, {**workload.inputs, **outputs})
     compile_seconds = time.monotonic() - began
     contenders = {name: capture(peer) for name, peer in workload.peers.items()}
-    contenders["sednn"] = (ours, output)
+    contenders["sednn"] = (ours, tuple(outputs.values()))
 
     errors = {}
-    for name, (run, result) in contenders.items():
+    for name, (run, results) in contenders.items():
         run()
-        errors[name] = float((result.float() - expected).norm() / expected.norm())
+        pairs = zip(results, workload.expected.values(), strict=True)
+        errors[name] = float(
+            torch.stack([(x.float() - y).norm() / y.norm() for x, y in pairs]).max()
+        )
         if not errors[name] < TOLERANCE:
             raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
 
@@ -101,7 +106,7 @@ def main() -> None:
             f"{who} {us:.1f}" for who, us in result["microseconds"].items()
         )
         print(
-            f"{name:14} {result['ratio']:.3f} of the fastest peer; us: {times}",
+            f"{name:28} {result['ratio']:.3f} of the fastest peer; us: {times}",
             flush=True,
         )
         if flags.json:

@@ -1,0 +1,104 @@
+"""Attention beside those of PyTorch's backends that take each case."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.workload import Tensors, Workload, normal
+
+BACKENDS = {
+    "cuDNN": SDPBackend.CUDNN_ATTENTION,
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "math": SDPBackend.MATH,
+}
+
+
+def attend(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    backend: SDPBackend,
+    causal: bool = True,
+) -> torch.Tensor:
+    grouped = q.dtype != torch.float32  # The f32 backend lacks grouped heads.
+    if not grouped and q.shape[1] != k.shape[1]:
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    with sdpa_kernel(backend):
+        return F.scaled_dot_product_attention(
+            q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
+        )
+
+
+@dataclasses.dataclass
+class Shape:
+    batch: int
+    heads: tuple[int, int]  # Of q, and of k and v.
+    lengths: tuple[int, int]
+    head_size: int
+    causal: bool
+    backends: tuple[str, ...] = ("cuDNN", "flash")
+    dtype: torch.dtype = torch.bfloat16
+
+
+def run(t: Tensors, backend: SDPBackend, causal: bool) -> tuple[torch.Tensor, ...]:
+    if "do" not in t:
+        return (attend(t["q"], t["k"], t["v"], backend, causal),)
+    with torch.enable_grad():
+        q, k, v = (t[name].detach().requires_grad_() for name in "qkv")
+        o = attend(q, k, v, backend, causal)
+        return o.detach(), *torch.autograd.grad(o, (q, k, v), t["do"])
+
+
+def attention(shape: Shape, training: bool) -> Workload:
+    sides = {"q": 0, "k": 1, "v": 1} | ({"do": 0} if training else {})
+    t = {
+        name: normal(shape.batch, shape.heads[i], shape.lengths[i], shape.head_size).to(
+            shape.dtype
+        )
+        for name, i in sides.items()
+    }
+    dtype = "f32" if shape.dtype == torch.float32 else "bf16"
+    outputs = ["o", "dq", "dk", "dv"] if training else ["o"]
+    lines = [f"input {name}: {dtype}{list(x.shape)}" for name, x in t.items()]
+    lines.append(f"o, lse = attention(q, k, v, causal={shape.causal})")
+    if training:
+        call = f"attention_backward(do, q, k, v, o, lse, causal={shape.causal})"
+        lines.append(f"dq, dk, dv = {call}")
+    wide = {name: x.float() for name, x in t.items()}
+    expected = run(wide, BACKENDS["efficient"], shape.causal)
+    return Workload(
+        graph="\n".join(lines + [f"output {name}" for name in outputs]),
+        inputs=t,
+        expected=dict(zip(outputs, expected, strict=True)),
+        peers={
+            name: functools.partial(run, t, BACKENDS[name], shape.causal)
+            for name in shape.backends
+        },
+        dtype=shape.dtype,
+    )
+
+
+SHAPES = {
+    "attention": Shape(2, (32, 8), (8192, 8192), 128, True),
+    "attention_unmasked": Shape(2, (16, 16), (8192, 8192), 128, False),
+    "attention_short": Shape(16, (12, 12), (1024, 1024), 64, True),
+    "attention_f32": Shape(
+        4, (16, 16), (2048, 2048), 64, True, ("efficient", "math"), torch.float32
+    ),
+    "attention_d20": Shape(4, (16, 16), (2048, 2048), 20, True, ("flash", "math")),
+    "attention_d512": Shape(2, (8, 8), (2048, 2048), 512, True, ("efficient", "math")),
+}
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    f"{name}{suffix}": functools.partial(attention, shape, bool(suffix))
+    for name, shape in SHAPES.items()
+    for suffix in ("", "_training")
+}
+WORKLOADS["decode"] = functools.partial(
+    attention, Shape(32, (32, 8), (1, 8192), 128, False), False
+)
