@@ -87,6 +87,13 @@ constexpr Erratum kErrata[] = {
        const Dims& bias = c.attention->operand_types.at("bias").dims;
        return bias.size() < 2 || bias.back() == 1 || bias.end()[-2] == 1;
      }},
+    {"shared heads get a gradient of NaN from a sample without queries", 91900,
+     [](const Case& c) {
+       if (!c.is_attention_backward()) return false;
+       const AttentionSizes& s = c.attention->sizes;
+       return c.attention->has_lengths() &&
+              std::min(s.k_heads, s.v_heads) < s.heads;
+     }},
     {"before sm_90, a backward reads a packed lse as dense", kUnfixed,
      [](const Case& c) {
        return c.is_attention_backward() && c.attention->is_packed() &&

@@ -81,16 +81,21 @@ void AddOptions(Cases& c) {
         "keep forward",
         "statistics forward",
         "packed",
-        "packed grouped q_lengths kv_lengths causal",
+
         "decode grouped",
         "decode paged kv_lengths forward",
         "paged packed_q bottom_right forward",
-        "grouped bias no_dbias alibi q_lengths kv_lengths causal window",
+
         "f8e4m3 d128 tiles",
         "f8e4m3 d128 tiles grouped causal",
         "f8e4m3 kv_lengths forward",
         "f8e5m2 forward"}) {
     c.cases.push_back(AttentionCase(words, "cudnn:many"));
+  }
+  for (const std::string_view words :
+       {"packed grouped q_lengths kv_lengths causal",
+        "grouped bias no_dbias alibi q_lengths kv_lengths causal window"}) {
+    c.cases.push_back(AttentionCase(words, "cudnn:many cudnn:9.19"));
   }
   for (const std::string_view words :
        {"mask", "f32 long causal window key_bias",
