@@ -90,7 +90,10 @@ absl::StatusOr<Device> Device::Open(const std::string& name) {
   if (!plain.starts_with("cuda:")) return OpenDescribed(name);
   int ordinal = 0;
   if (!absl::SimpleAtoi(absl::StripPrefix(plain, "cuda:"), &ordinal) ||
-      ordinal < 0 || ordinal >= GpuCount()) {
+      ordinal < 0) {
+    return Invalid("--device %s: in cuda:N, N is a GPU's number", name);
+  }
+  if (ordinal >= GpuCount()) {
     return Invalid("--device %s: %s", name,
                    GpuCount() == 0 ? WhyNoGpu() : "see `sednn devices`");
   }

@@ -4,11 +4,26 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/job.h"
+#include "dnn/graph/strides.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/reference/random_inputs.h"
 #include "support/status.h"
 
 namespace sednn::cli {
+
+namespace {
+
+// What the device will see. It differs where strides make elements overlap.
+Tensor AsLaidOut(const Port& port, Tensor tensor) {
+  if (ValidateStrides(port.type, port.strides, /*written=*/true).ok())
+    return tensor;
+  std::vector<std::byte> memory(port.bytes());
+  const TensorView laid_out = {port.type, port.strides, memory.data()};
+  CopyElements(tensor.view(), laid_out);
+  return {laid_out, port.type.dtype};
+}
+
+}  // namespace
 
 absl::StatusOr<Inputs> GatherInputs(const Graph& graph,
                                     const std::vector<std::string>& paths) {
@@ -30,6 +45,13 @@ absl::StatusOr<Inputs> GatherInputs(const Graph& graph,
       }
       ASSIGN_OR_RETURN(inputs.tensors[i],
                        WithContext(path, file.Read(ports[i])));
+      if (!std::ranges::equal(AsLaidOut(ports[i], inputs.tensors[i]).bytes(),
+                              inputs.tensors[i].bytes())) {
+        return Invalid(
+            "%s: tensor \"%s\" has different values where its strides %s share "
+            "an address",
+            path, ports[i].name, ToString(ports[i].strides));
+      }
       sources[i] = path;
       used = true;
       has_weights |= ports[i].role == Role::kWeight;
@@ -47,7 +69,7 @@ absl::StatusOr<Inputs> GatherInputs(const Graph& graph,
       return Invalid("%s: weight \"%s\" is missing, though others are given",
                      absl::StrJoin(paths, ", "), ports[i].name);
     }
-    inputs.tensors[i] = random.Make(i);
+    inputs.tensors[i] = AsLaidOut(ports[i], random.Make(i));
     inputs.random.push_back(ports[i].name);
   }
   return inputs;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <filesystem>
 #include <iostream>
 
 #include "absl/time/clock.h"
@@ -34,6 +35,10 @@ absl::StatusOr<std::string> ReadInput(const std::string& path) {
 absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
   Job job;
   ASSIGN_OR_RETURN(const std::string contents, ReadInput(flags.graph));
+  if (std::error_code absent;
+      std::filesystem::equivalent(flags.graph, flags.output, absent)) {
+    return Invalid("the output %s would overwrite the graph", flags.output);
+  }
   const bool compiled = LooksLikeExecutable(contents);
   if (!compiled) {
     ASSIGN_OR_RETURN(job.graph_, WithContext(flags.graph, ReadGraph(contents)));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <new>
@@ -7,6 +8,8 @@
 #include "absl/log/initialize.h"
 #include "cli/commands.h"
 #include "dnn/io/op_manual.h"
+#include "support/spelling.h"
+#include "support/status.h"
 
 namespace sednn::cli {
 namespace {
@@ -14,10 +17,22 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
 
-int ExitStatus(const absl::Status& status) {
+int ExitStatus(absl::Status status) {
+  if (!std::cout.flush())
+    status.Update(absl::DataLossError("cannot write to standard output"));
   if (status.ok()) return 0;
   std::cerr << "sednn: " << status.message() << "\n";
   return absl::IsInvalidArgument(status) ? kBadInput : kFailure;
+}
+
+std::string NeedsAName(const std::string& path) {
+  return path.empty() ? "needs a file name" : "";
+}
+
+// CLI11 would read a leading 0 as octal.
+std::string AsDecimal(std::string number) {
+  return number.erase(0, std::min(number.find_first_not_of('0'),
+                                  std::max<size_t>(number.size(), 1) - 1));
 }
 
 void AddCompileFlags(CLI::App& command, std::string_view devices,
@@ -65,9 +80,11 @@ int Main(int argc, char** argv) {
   run.add_option("--inputs", flags.inputs,
                  "A safetensors file of inputs and weights; may be repeated")
       ->allow_extra_args(false);
-  run.add_option("--outputs", flags.output, "A safetensors file to write");
+  run.add_option("--outputs", flags.output, "A safetensors file to write")
+      ->check(NeedsAName);
   run.add_option("--steps", flags.steps,
                  "Replays to make before the outputs are taken")
+      ->transform(AsDecimal)
       ->check(CLI::Range(1, INT_MAX))
       ->excludes(run.add_flag("--check", flags.check,
                               "Compare with an independent result"));
@@ -83,17 +100,28 @@ int Main(int argc, char** argv) {
   CLI::App& compile = *app.add_subcommand("compile", "Save an executable");
   AddCompileFlags(compile, kAny, flags);
   compile.add_option("-o,--output", flags.output, "The file to write")
-      ->required();
+      ->required()
+      ->check(NeedsAName);
 
   CLI::App& devices = *app.add_subcommand("devices", "List the devices");
   devices.add_flag("--json", flags.json, "Print one JSON object");
   CLI::Option* save =
-      devices.add_option("-o,--output", flags.output,
-                         "Save a GPU's description, for --device FILE");
+      devices
+          .add_option("-o,--output", flags.output,
+                      "Save a GPU's description, for --device FILE")
+          ->check(NeedsAName);
   devices.add_option("--device", flags.device, "The GPU to save")->needs(save);
 
   CLI::App& ops = *app.add_subcommand("ops", "Describe every op");
 
+  std::vector<std::string_view> commands;
+  for (const CLI::App* command : app.get_subcommands({}))
+    commands.push_back(command->get_name());
+  if (argc > 1 && argv[1][0] != '-' &&
+      std::ranges::count(commands, argv[1]) == 0) {
+    return ExitStatus(Invalid("unknown command \"%s\"%s", argv[1],
+                              DidYouMean(argv[1], commands)));
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -101,7 +129,7 @@ int Main(int argc, char** argv) {
   }
   if (ops.parsed()) {
     std::cout << OpManual();
-    return 0;
+    return ExitStatus(absl::OkStatus());
   }
   return ExitStatus(run.parsed()       ? Run(flags)
                     : explain.parsed() ? Explain(flags)

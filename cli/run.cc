@@ -64,7 +64,8 @@ absl::StatusOr<Verdict> Check(const Job& job, const Executable& executable,
     const Difference difference(outputs[i], expected[i]);
     verdict.error = std::max(verdict.error, difference.relative_l2());
     verdict.status.Update(WithContext(
-        absl::StrFormat("output \"%s\" differs from %s",
+        absl::StrFormat("output \"%s\" differs from %s by more than a "
+                        "well-conditioned graph would",
                         job.graph().outputs()[i].name, verdict.against),
         difference.Check(tolerances[i])));
   }
@@ -75,7 +76,10 @@ absl::Status SaveOutputs(const std::string& path, const Graph& graph,
                          const std::vector<Tensor>& outputs) {
   std::map<std::string, Tensor> named;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    named[graph.outputs()[i].name] = outputs[i];
+    const std::string& name = graph.outputs()[i].name;
+    if (name == "__metadata__")
+      return Invalid("a safetensors file cannot hold an output named %s", name);
+    named[name] = outputs[i];
   }
   return AsBadInput(WriteFile(path, ToSafetensors(named)));
 }

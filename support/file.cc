@@ -53,9 +53,13 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
 
 absl::Status WriteFile(const std::string& path, std::string_view contents) {
   std::error_code ignored;
-  const int error = std::filesystem::is_other(path, ignored)
-                        ? WriteInPlace(path, contents)
-                        : WriteByRename(path, contents);
+  // A rename would replace a link, and leave its target as it was.
+  const std::filesystem::path target =
+      std::filesystem::canonical(path, ignored);
+  const int error =
+      std::filesystem::is_other(path, ignored)
+          ? WriteInPlace(path, contents)
+          : WriteByRename(target.empty() ? path : target.string(), contents);
   return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path));
 }
 

@@ -60,7 +60,11 @@ class Lexer {
   absl::Status TakeQuoted() {
     std::string name;
     while (!Skip("\"")) {
-      Skip("\\");
+      if (Skip("\\") && !rest_.starts_with('"') && !rest_.starts_with('\\')) {
+        return Invalid(
+            "in a quoted name, a backslash must come before a quote or a "
+            "backslash");
+      }
       if (rest_.empty() || rest_[0] == '\n' || rest_[0] == '\r') {
         return Invalid("a quoted name is not closed");
       }

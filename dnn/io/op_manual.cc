@@ -11,7 +11,8 @@ constexpr std::string_view kHead = R"(# Ops
 
 This is what `sednn ops` prints from the ops' definitions. [Graphs](graphs.md) gives the text form and the types.
 
-Operands without `=` go by position. The rest go by keyword, and show their default; `?` marks a required attribute.
+Operands without `=` go by position. The rest go by keyword, and show their default; `?` marks a required attribute. A default of
+`auto`, `all` or `none` cannot be written: leave the argument out.
 )";
 
 std::string Argument(const OperandSpec& spec) {

@@ -70,6 +70,12 @@ class Parser {
   }
 
   absl::StatusOr<std::string> Name(std::string_view what = "a name") {
+    if (Peek().kind == Token::kNumber && what == "a name") {
+      return Invalid(
+          "expected a name, found %1$s; one that starts with a digit needs "
+          "quotes, as \"%1$s\"",
+          Peek().text);
+    }
     if (Peek().kind != Token::kWord && Peek().kind != Token::kQuoted) {
       return Expected(what);
     }
@@ -317,6 +323,11 @@ class Parser {
   absl::Status Output() {
     ASSIGN_OR_RETURN(const std::string name, Name());
     const std::string where = Describe("output", name);
+    if (Sees(","))
+      return Invalid(
+          "%s: an output is one value; name several results on a line of their "
+          "own",
+          where);
     ASSIGN_OR_RETURN(
         const Operand source,
         WithContext(where, Accept("=") ? Expression(name, 0) : Lookup(name)));
@@ -324,6 +335,7 @@ class Parser {
     ASSIGN_OR_RETURN(const OutputOptions options,
                      WithContext(where, PortOptions(/*output=*/true)));
     scope_->builder.Output(name, source.value, options);
+    scope_->values.emplace(name, source.value);
     return absl::OkStatus();
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "dnn/graph/builder.h"
@@ -29,6 +30,22 @@ absl::StatusOr<DType> ParseName(std::string_view name) {
     if (name == theirs) return dtype;
   }
   return ParseDType(name);
+}
+
+// The integers that graphs have no type for.
+template <typename Stored>
+std::optional<Tensor> Widened(const Dims& dims, std::string_view bytes) {
+  if (!TensorType{kI64, dims}.Validate().ok() ||
+      bytes.size() != Product(dims) * sizeof(Stored))
+    return std::nullopt;
+  Dims values(Product(dims));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Stored value;
+    std::memcpy(&value, &bytes[i * sizeof(value)], sizeof(value));
+    if (!std::in_range<int64_t>(value)) return std::nullopt;
+    values[i] = static_cast<int64_t>(value);
+  }
+  return Tensor({{kI64, dims}, RowMajorStrides(dims), values.data()}, kI64);
 }
 
 std::string FormatName(DType dtype) {
@@ -100,21 +117,35 @@ absl::StatusOr<Tensor> Safetensors::Read(const Port& port) const {
   const auto found = entries_.find(port.name);
   if (found == entries_.end()) return Invalid("%s is missing", where);
   const Entry& entry = found->second;
+  std::string_view bytes =
+      std::string_view(contents_).substr(entry.offset, entry.size);
+  const auto widen = entry.dtype == "I16"   ? Widened<int16_t>
+                     : entry.dtype == "U16" ? Widened<uint16_t>
+                     : entry.dtype == "U32" ? Widened<uint32_t>
+                     : entry.dtype == "U64" ? Widened<uint64_t>
+                                            : nullptr;
+  const std::optional<Tensor> wide =
+      widen != nullptr ? widen(entry.dims, bytes) : std::nullopt;
+  if (widen != nullptr && !wide)
+    return Invalid("%s does not hold %s%s that fit i64", where, entry.dtype,
+                   ToString(entry.dims));
+  if (wide)
+    bytes = {reinterpret_cast<const char*>(wide->bytes().data()),
+             wide->bytes().size()};
   ASSIGN_OR_RETURN(const DType dtype,
-                   WithContext(where, ParseName(entry.dtype)));
+                   WithContext(where, ParseName(wide ? "I64" : entry.dtype)));
   const TensorType type{dtype, entry.dims};
   if (type.dims != port.type.dims ||
       IsFloat(dtype) != IsFloat(port.type.dtype)) {
     return Invalid("%s is %v, but the graph declares %v", where, type,
                    port.type);
   }
-  if (entry.size != type.bytes()) {
+  if (bytes.size() != type.bytes()) {
     return Invalid("%s has %d bytes, but %v takes %d", where, entry.size, type,
                    type.bytes());
   }
-  const TensorView stored = {
-      type, RowMajorStrides(type.dims),
-      const_cast<char*>(contents_.data()) + entry.offset};
+  const TensorView stored = {type, RowMajorStrides(type.dims),
+                             const_cast<char*>(bytes.data())};
   Tensor tensor(stored, port.type.dtype);
   if (!IsFloat(dtype) &&
       !std::ranges::equal(Tensor(tensor.view(), kI64).bytes(),

@@ -66,7 +66,12 @@ const OpInfo& ConstantOp::Info() {
 absl::StatusOr<Types> ConstantOp::Infer(const OperandTypes&) {
   const double rounded = RoundTo(type, value);
   // From 2^53 on, the double that carries the value may have changed it.
-  if (!IsFloat(type) && (rounded != value || std::abs(value) >= 0x1p53)) {
+  if (type == kI64 && std::abs(value) >= 0x1p53) {
+    return Invalid(
+        "an integer constant must lie below 2^53; give a larger one as an "
+        "input");
+  }
+  if (!IsFloat(type) && rounded != value) {
     return Invalid("%v cannot hold %s exactly", type, ToString(value));
   }
   value = std::isnan(rounded) ? NAN : rounded;

@@ -121,9 +121,10 @@ std::vector<PointwiseMode> MakeModes() {
       {Unary("gelu_approx_tanh", "x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2."), kArithmetic,
        REAL(a / (1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))},
       {Gradient("gelu_approx_tanh_backward"), kArithmetic, REAL([=] {
-         const T k = T(1.5957691216057308), u = k * (b + T(0.044715) * b * b * b);
-         const T slope = k * (1 + T(0.134145) * b * b);
-         return a / (1 + exp(-u)) * (1 + b * (slope / (1 + exp(u))));
+         const T x = b > 100 ? 100 : b < -100 ? -100 : b;
+         const T k = T(1.5957691216057308), u = k * (x + T(0.044715) * x * x * x);
+         const T slope = k * (1 + T(0.134145) * x * x);
+         return a / (1 + exp(-u)) * (1 + x * (slope / (1 + exp(u))));
        }())},
 
       {{"philox", OpKind::kPointwise, {{"seed"}, {"offset"}, {"position"}},

@@ -42,7 +42,8 @@ const OpInfo& RandomOp::Info() const {
                  "Of mean 0 and variance 1: Box-Muller in f64, from positions "
                  "2i and 2i + 1."),
       RandomInfo(
-          "random_bernoulli", "1 with this probability, else 0.",
+          "random_bernoulli",
+          "1 where `random_uniform` in f64 is below `probability`, else 0.",
           {{"probability", OperandSpec::kParameter, Range{0.1, 0.9}, 0.5}})};
   return infos[distribution];
 }

@@ -37,11 +37,15 @@ const OpInfo& ReshapeOp::Info() {
 absl::StatusOr<Types> ReshapeOp::Infer(const OperandTypes& in) {
   TensorType result{in[0].dtype, dims};
   const auto open = std::ranges::find(result.dims, -1);
-  if (open != result.dims.end()) *open = 1;
-  RETURN_IF_ERROR(result.Validate());
-  if (open != result.dims.end() && result.elements() > 0) {
-    *open = in[0].elements() / result.elements();
+  if (open != result.dims.end()) {
+    if (std::ranges::count(dims, -1) + std::ranges::count(dims, 0) > 1) {
+      return Invalid("in dims %s, the size of -1 could be anything",
+                     ToString(dims));
+    }
+    *open = 1;
   }
+  RETURN_IF_ERROR(result.Validate());
+  if (open != result.dims.end()) *open = in[0].elements() / result.elements();
   if (result.elements() != in[0].elements()) {
     return Invalid("dims %s do not hold the %d elements of %v", ToString(dims),
                    in[0].elements(), in[0]);

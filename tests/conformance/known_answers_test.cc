@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "dnn/compiler/replay.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/pointwise.h"
 #include "dnn/reference/random_inputs.h"
 #include "tests/harness/harness.h"
 
@@ -208,6 +209,21 @@ TEST_F(KnownAnswerTest, BlockScalesRoundUp) {
     EXPECT_THAT(out[0], ElementsAre(6, -1.5, 3, 1, 0, 0, 3, 0));
     EXPECT_THAT(out[1], ElementsAre(1, 2, 0x1p-127, 0x1p-15));
     EXPECT_THAT(out[2], ElementsAre(1, 1.125, 0, 0x1p-9));
+  }
+}
+
+// Far from 0 a rectifier has the slope 1 or 0, and a squashing function 0.
+TEST_F(KnownAnswerTest, NoActivationsGradientOverflows) {
+  for (const PointwiseMode& mode : PointwiseModes()) {
+    const std::string_view name = mode.info.name;
+    if (!name.ends_with("_backward")) continue;
+    const double slope =
+        name == "tanh_backward" || name == "sigmoid_backward" ? 0 : 1;
+    for (const Outputs& out : OnEachEngine(
+             absl::StrCat("input x: f32[3]\noutput y = ", name, "(1, x)"),
+             {{-1e30, 1e20, 1e30}})) {
+      EXPECT_THAT(out[0], ElementsAre(0, slope, slope)) << name;
+    }
   }
 }
 

@@ -1,9 +1,12 @@
 """The command line, as a user meets it."""
 
 import json
+import os
+import subprocess
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 LAYER = """
 input x: f32[2,3] strides[1,2]
@@ -124,6 +127,55 @@ def test_bad_weights_are_status_2_and_name_the_tensor(sednn):
 )
 def test_bad_flags_are_status_2(sednn, flags):
     assert sednn("run", sednn.graph(LAYER), *flags, status=2).stderr
+
+
+def test_overlapping_strides_take_only_values_that_agree(sednn):
+    graph = sednn.graph("input x: f32[2,2] strides[0,1]\noutput y = neg(x)")
+    sednn("run", graph, "--check")
+    rows = torch.tensor([[1.0, 2], [1, 2]])
+    assert sednn.run(graph, {"x": rows})["y"].equal(-rows)
+    unequal = sednn.tensors({"x": rows.T})
+    assert (
+        "share an address" in sednn("run", graph, "--inputs", unequal, status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.int16, torch.uint16, torch.uint32, torch.uint64]
+)
+def test_every_integer_type_of_safetensors_converts(sednn, dtype):
+    graph = sednn.graph("input x: i8[2]\noutput y = neg(x)")
+    assert sednn.run(graph, {"x": torch.tensor([1, 100]).to(dtype)})["y"].tolist() == [
+        -1,
+        -100,
+    ]
+    large = sednn.tensors({"x": torch.tensor([1, 300]).to(dtype)})
+    assert "does not fit" in sednn("run", graph, "--inputs", large, status=2).stderr
+
+
+def test_no_output_is_lost_or_destroys_the_graph(sednn):
+    graph = sednn.graph("input x: f32[2]\noutput y = neg(x)")
+    target, link = sednn.folder / "target", sednn.folder / "link"
+    target.write_text("old")
+    link.symlink_to(target)
+    sednn("run", graph, "--outputs", link)
+    assert link.is_symlink() and "y" in load_file(target)
+    sednn("run", graph, "--outputs", "", status=2)
+    assert (
+        "overwrite the graph" in sednn("compile", graph, "-o", graph, status=2).stderr
+    )
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([os.environ["SEDNN"], "ops"], stdout=full).returncode == 1
+    reserved = sednn.graph("input x: f32\noutput __metadata__ = neg(x)")
+    sednn("run", reserved, "--outputs", target, status=2)
+
+
+def test_steps_are_decimal_and_commands_are_spelled_out(sednn):
+    graph = sednn.graph(
+        "input x: i32[1]\noutput y = add(x, 1) aliases x\noutput z = neg(y)"
+    )
+    assert sednn.run(graph, {"x": torch.tensor([0])}, "--steps", "010")["z"] == -10
+    assert '"run"' in sednn("rn", graph, status=2).stderr
 
 
 def test_names_stay_text_in_dot_and_json(sednn):
