@@ -21,6 +21,12 @@ struct Flags {
   bool no_tf32 = false;
   bool strict = false;
   bool strict_numerics = false;
+  bool require_cached = false;
+  std::string trace;
+  std::string dump;
+  std::string imported;
+  bool text = false;
+  int64_t most_bytes = CompileOptions().cache_size_limit;
   int steps = 1;
   bool check = false;
   bool json = false;
@@ -31,5 +37,10 @@ absl::Status Run(const Flags& flags);
 absl::Status Explain(const Flags& flags);
 absl::Status Compile(const Flags& flags);
 absl::Status ListDevices(const Flags& flags);
+
+absl::Status ListCache(const Flags& flags);
+absl::Status ExportCache(const Flags& flags);
+absl::Status ImportCache(const Flags& flags);
+absl::Status PruneCache(const Flags& flags);
 
 }  // namespace sednn::cli

@@ -38,7 +38,9 @@ absl::StatusOr<Device> OpenDescribed(const std::string& name) {
     if (!known->measured) {
       device.notes.emplace_back("This GPU's figures come from its data sheet.");
     }
-  } else if (const auto file = ReadFile(name); file.ok()) {
+  } else if (const auto file =
+                 ReadFile(name, [](std::string_view) { return 1 << 20; });
+             file.ok()) {
     ASSIGN_OR_RETURN(description, WithContext(name, gpu::GpuFromJson(*file)));
   } else {
     return Invalid(

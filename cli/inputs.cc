@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/job.h"
 #include "dnn/graph/strides.h"
+#include "dnn/io/limits.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/reference/random_inputs.h"
 #include "support/status.h"
@@ -32,7 +33,11 @@ absl::StatusOr<Inputs> GatherInputs(const Graph& graph,
   std::vector<std::string> sources(ports.size());
   bool has_weights = false;
   for (const std::string& path : paths) {
-    ASSIGN_OR_RETURN(std::string contents, ReadInput(path));
+    ASSIGN_OR_RETURN(
+        std::string contents, ReadInput(path, [](std::string_view start) {
+          return LooksLikeSafetensors(start) ? kMaxSafetensorsBytes
+                                             : kMaxSafetensorsHeaderBytes;
+        }));
     ASSIGN_OR_RETURN(
         const Safetensors file,
         WithContext(path, Safetensors::Parse(std::move(contents))));

@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "dnn/compiler/serialization.h"
 #include "dnn/io/graph_proto.h"
+#include "dnn/io/limits.h"
 #include "support/file.h"
 #include "support/status.h"
 
@@ -26,28 +27,33 @@ absl::Status AsBadInput(const absl::Status& status) {
   return status.ok() ? status : absl::InvalidArgumentError(status.message());
 }
 
-absl::StatusOr<std::string> ReadInput(const std::string& path) {
-  absl::StatusOr<std::string> contents = ReadFile(path);
+absl::StatusOr<std::string> ReadInput(const std::string& path,
+                                      SizeLimit limit) {
+  absl::StatusOr<std::string> contents = ReadFile(path, limit);
   RETURN_IF_ERROR(AsBadInput(contents.status()));
   return contents;
 }
 
 absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
   Job job;
-  ASSIGN_OR_RETURN(const std::string contents, ReadInput(flags.graph));
-  if (std::error_code absent;
-      std::filesystem::equivalent(flags.graph, flags.output, absent)) {
-    return Invalid("the output %s would overwrite the graph", flags.output);
+  ASSIGN_OR_RETURN(const std::string contents,
+                   ReadInput(flags.graph, [](std::string_view start) {
+                     return LooksLikeExecutable(start) ? kMaxProtoBytes
+                                                       : kMaxGraphBytes;
+                   }));
+  for (const std::string& output : {flags.output, flags.trace}) {
+    if (std::error_code absent;
+        std::filesystem::equivalent(flags.graph, output, absent))
+      return Invalid("the output %s would overwrite the graph", output);
   }
   const bool compiled = LooksLikeExecutable(contents);
   if (!compiled) {
     ASSIGN_OR_RETURN(job.graph_, WithContext(flags.graph, ReadGraph(contents)));
-  } else if (flags.tuning || flags.cache || flags.deterministic ||
-             flags.strict || flags.strict_numerics || flags.no_tf32) {
+  } else if (flags.tuning || flags.deterministic || flags.strict_numerics ||
+             flags.no_tf32 || flags.require_cached) {
     return Invalid(
-        "%s is compiled already, so --tune, --cache, --deterministic, "
-        "--strict, --strict-numerics "
-        "and --no-tf32 do not apply",
+        "%s is compiled already, so --tune, --deterministic, "
+        "--strict-numerics, --no-tf32 and --require-cached do not apply",
         flags.graph);
   }
   ASSIGN_OR_RETURN(job.device_, Device::Open(flags.device));
@@ -60,13 +66,17 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
                   .allow_tf32 = !flags.no_tf32,
                   .strict = flags.strict,
                   .strict_numerics = flags.strict_numerics,
-                  .cache_directory = flags.cache};
+                  .cache_directory = flags.cache,
+                  .require_cached = flags.require_cached};
   if (isatty(STDERR_FILENO) != 0) job.options_.progress = ShowProgress;
   if (!compiled) return job;
 
   const absl::Time start = absl::Now();
-  const absl::StatusOr<Executable> loaded =
-      WithContext(flags.graph, job.device_.dnn->Load(contents));
+  const absl::StatusOr<Executable> loaded = WithContext(
+      flags.graph,
+      job.device_.dnn->Load(contents, {.strict = flags.strict,
+                                       .may_grow_workspace = true,
+                                       .cache_directory = flags.cache}));
   if (absl::IsFailedPrecondition(loaded.status())) {
     return AsBadInput(loaded.status());
   }
@@ -86,9 +96,17 @@ absl::StatusOr<Executable> Job::Compile() {
   return executable;
 }
 
+std::vector<std::string> Job::Notes(const Executable& executable) const {
+  std::vector<std::string> notes = device_.notes;
+  if (!executable.why_recompiled().empty())
+    notes.push_back(
+        absl::StrCat("Compiled again: ", executable.why_recompiled(), "."));
+  return notes;
+}
+
 Json Job::Summary(const Executable& executable) const {
   return {{"device", device_.label},
-          {"notes", device_.notes},
+          {"notes", Notes(executable)},
           {"decomposed", executable.notes()},
           {"compile_seconds", compile_seconds_},
           {"candidates_timed", executable.candidates_timed()},
@@ -103,7 +121,7 @@ std::string Job::SummaryText(const Executable& executable) const {
       loaded_ ? "Loaded" : "Compiled", device_.label, compile_seconds_,
       executable.candidates_timed(), executable.cache_hits(),
       static_cast<double>(executable.workspace_size()) / (1 << 20));
-  for (const std::string& note : device_.notes)
+  for (const std::string& note : Notes(executable))
     absl::StrAppend(&text, note, "\n");
   return text;
 }
@@ -132,8 +150,10 @@ Json ToJson(const std::vector<PieceReport>& pieces) {
   return list;
 }
 
-void Print(const Json& json) {
-  std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
+std::string ToText(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
+
+void Print(const Json& json) { std::cout << ToText(json); }
 
 }  // namespace sednn::cli

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/device.h"
 #include "nlohmann/json.hpp"
+#include "support/file.h"
 
 namespace sednn::cli {
 
@@ -31,6 +32,8 @@ class Job {
   std::string SummaryText(const Executable& executable) const;
 
  private:
+  std::vector<std::string> Notes(const Executable& executable) const;
+
   Device device_;
   Graph graph_;
   CompileOptions options_;
@@ -39,10 +42,11 @@ class Job {
 };
 
 Json ToJson(const std::vector<PieceReport>& pieces);
+std::string ToText(const Json& json);
 void Print(const Json& json);
 
 // Marks a failure to read or write what the user named as the user's error.
 absl::Status AsBadInput(const absl::Status& status);
-absl::StatusOr<std::string> ReadInput(const std::string& path);
+absl::StatusOr<std::string> ReadInput(const std::string& path, SizeLimit limit);
 
 }  // namespace sednn::cli

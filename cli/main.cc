@@ -35,6 +35,52 @@ std::string AsDecimal(std::string number) {
                                   std::max<size_t>(number.size(), 1) - 1));
 }
 
+// Bound directly, an optional would read "" as unset.
+void AddCacheFlag(CLI::App& command, Flags& flags) {
+  command.add_option_function<std::string>(
+      "--cache", [&flags](const std::string& folder) { flags.cache = folder; },
+      "Folder of tuning results; \"\" for none");
+}
+
+using Command = absl::Status (*)(const Flags&);
+
+CLI::App& AddCommand(CLI::App& parent, const std::string& name,
+                     const std::string& help, Command command,
+                     Command& chosen) {
+  return *parent.add_subcommand(name, help)->callback([command, &chosen] {
+    chosen = command;
+  });
+}
+
+void AddCacheCommands(CLI::App& app, Flags& flags, Command& chosen) {
+  CLI::App& cache = *app.add_subcommand("cache", "Manage tuning results")
+                         ->require_subcommand(1);
+  AddCommand(cache, "list", "Print every entry", ListCache, chosen)
+      .add_flag("--json", flags.json, "Print one JSON object");
+  CLI::App& to = AddCommand(cache, "export", "Write all entries to one file",
+                            ExportCache, chosen);
+  to.add_option("FILE", flags.output, "The file to write")
+      ->required()
+      ->check(NeedsAName);
+  to.add_flag("--text", flags.text, "Write protobuf's text form");
+  AddCommand(cache, "import", "Add the entries of such a file", ImportCache,
+             chosen)
+      .add_option("FILE", flags.imported, "The file to read")
+      ->required();
+  AddCommand(cache, "prune", "Remove the entries that were used longest ago",
+             PruneCache, chosen)
+      .add_option("--to", flags.most_bytes,
+                  "The size to keep, such as 0 or 200MiB; default 1GiB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  for (CLI::App* command : cache.get_subcommands({}))
+    AddCacheFlag(*command, flags);
+}
+
+absl::Status ListOps(const Flags&) {
+  std::cout << OpManual();
+  return absl::OkStatus();
+}
+
 void AddCompileFlags(CLI::App& command, std::string_view devices,
                      Flags& flags) {
   const std::map<std::string, Tuning> efforts = {{"off", Tuning::kOff},
@@ -53,10 +99,10 @@ void AddCompileFlags(CLI::App& command, std::string_view devices,
           },
           "How many plans to time")
       ->transform(CLI::IsMember(efforts, CLI::ignore_case));
-  // Bound directly, an optional would read "" as unset.
-  command.add_option_function<std::string>(
-      "--cache", [&flags](const std::string& folder) { flags.cache = folder; },
-      "Folder of tuning results; \"\" for none");
+  AddCacheFlag(command, flags);
+  command.add_flag(
+      "--require-cached", flags.require_cached,
+      "Refuse a graph for which anything would be timed or compiled");
   command.add_flag("--deterministic", flags.deterministic,
                    "Give the same bits in every run; choose plans by rule");
   command.add_flag("--no-tf32", flags.no_tf32, "Keep f32 products in full f32");
@@ -71,11 +117,12 @@ int Main(int argc, char** argv) {
   constexpr std::string_view kAny =
       "auto, cpu, cuda:N, a100, h100, h200, b200, or a file from `devices`";
   Flags flags;
+  Command chosen = nullptr;
   CLI::App app("Compiles, tunes and runs neural network graphs.", "sednn");
   app.require_subcommand(1);
 
   CLI::App& run =
-      *app.add_subcommand("run", "Compile, tune, record and replay");
+      AddCommand(app, "run", "Compile, tune, record and replay", Run, chosen);
   AddCompileFlags(run, kPresent, flags);
   run.add_option("--inputs", flags.inputs,
                  "A safetensors file of inputs and weights; may be repeated")
@@ -88,22 +135,31 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(1, INT_MAX))
       ->excludes(run.add_flag("--check", flags.check,
                               "Compare with an independent result"));
+  run.add_option("--trace", flags.trace,
+                 "A file of the pieces' times to write, for Perfetto")
+      ->check(NeedsAName);
+  run.add_option("--dump", flags.dump,
+                 "A folder for each step's tensors; names the first step that "
+                 "gives a NaN")
+      ->check(NeedsAName);
   run.add_flag("--json", flags.json, "Print one JSON object");
 
-  CLI::App& explain =
-      *app.add_subcommand("explain", "Say who runs each piece, and why");
+  CLI::App& explain = AddCommand(
+      app, "explain", "Say who runs each piece, and why", Explain, chosen);
   AddCompileFlags(explain, kAny, flags);
   explain.add_flag("--dot", flags.dot, "Print the pieces for Graphviz")
       ->excludes(
           explain.add_flag("--json", flags.json, "Print one JSON object"));
 
-  CLI::App& compile = *app.add_subcommand("compile", "Save an executable");
+  CLI::App& compile =
+      AddCommand(app, "compile", "Save an executable", Compile, chosen);
   AddCompileFlags(compile, kAny, flags);
   compile.add_option("-o,--output", flags.output, "The file to write")
       ->required()
       ->check(NeedsAName);
 
-  CLI::App& devices = *app.add_subcommand("devices", "List the devices");
+  CLI::App& devices =
+      AddCommand(app, "devices", "List the devices", ListDevices, chosen);
   devices.add_flag("--json", flags.json, "Print one JSON object");
   CLI::Option* save =
       devices
@@ -112,7 +168,8 @@ int Main(int argc, char** argv) {
           ->check(NeedsAName);
   devices.add_option("--device", flags.device, "The GPU to save")->needs(save);
 
-  CLI::App& ops = *app.add_subcommand("ops", "Describe every op");
+  AddCacheCommands(app, flags, chosen);
+  AddCommand(app, "ops", "Describe every op", ListOps, chosen);
 
   std::vector<std::string_view> commands;
   for (const CLI::App* command : app.get_subcommands({}))
@@ -127,14 +184,7 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadInput;
   }
-  if (ops.parsed()) {
-    std::cout << OpManual();
-    return ExitStatus(absl::OkStatus());
-  }
-  return ExitStatus(run.parsed()       ? Run(flags)
-                    : explain.parsed() ? Explain(flags)
-                    : compile.parsed() ? Compile(flags)
-                                       : ListDevices(flags));
+  return ExitStatus(chosen(flags));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/inputs.h"
+#include "cli/insight.h"
 #include "cli/job.h"
 #include "dnn/compiler/replay.h"
 #include "dnn/io/safetensors.h"
@@ -129,10 +130,20 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(const Executable executable, job.Compile());
 
   ASSIGN_OR_RETURN(const auto stream, target.executor->CreateStream());
-  ASSIGN_OR_RETURN(const Replay replay,
-                   Replay::Create(executable, *stream, inputs.tensors));
-  for (int step = 1; step < flags.steps; ++step)
-    RETURN_IF_ERROR(replay.commands->Submit(*stream));
+  // Up to the replay whose outputs are taken.
+  const auto start = [&]() -> absl::StatusOr<Replay> {
+    ASSIGN_OR_RETURN(Replay replay,
+                     Replay::Create(executable, *stream, inputs.tensors));
+    for (int step = 1; step < flags.steps; ++step)
+      RETURN_IF_ERROR(replay.commands->Submit(*stream));
+    return replay;
+  };
+  std::optional<FirstNan> first_nan;
+  if (!flags.dump.empty()) {
+    ASSIGN_OR_RETURN(const Replay dumped, start());
+    ASSIGN_OR_RETURN(first_nan, DumpSteps(dumped, flags.dump));
+  }
+  ASSIGN_OR_RETURN(const Replay replay, start());
   // Taken now: the replays that are timed go on updating aliased inputs.
   ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, replay.Submit());
   if (!flags.output.empty()) {
@@ -151,6 +162,22 @@ absl::Status Run(const Flags& flags) {
       FormatPieces(pieces, /*reasons=*/false), "\n",
       job.SummaryText(executable), ListRandom(inputs.random),
       absl::StrFormat("One replay takes %.1f us.\n", microseconds));
+  if (!flags.trace.empty())
+    RETURN_IF_ERROR(
+        AsBadInput(WriteFile(flags.trace, ToText(ToTrace(pieces)))));
+  if (first_nan) {
+    const std::string& name = pieces[first_nan->piece].name;
+    json["first_nan"] = {{"piece", first_nan->piece},
+                         {"name", name},
+                         {"inherited", first_nan->inherited}};
+    absl::StrAppendFormat(&text,
+                          "Step %d, \"%s\", is the first to give a NaN%s.\n",
+                          first_nan->piece, name,
+                          first_nan->inherited ? ", and it reads one" : "");
+  } else if (!flags.dump.empty()) {
+    json["first_nan"] = nullptr;
+    text += "No step gives a NaN.\n";
+  }
   Verdict verdict;
   if (flags.check) {
     ASSIGN_OR_RETURN(verdict,

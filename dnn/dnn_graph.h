@@ -1,42 +1,86 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "dnn/algorithm.h"
 #include "dnn/compiler/executable.h"
+#include "dnn/plan_filter.h"
 
 namespace sednn::dnn {
 
 class DnnSupport;
 
 // A graph built in XLA's stages: `Prepare`, `Build`, then `Execute` or record.
+// Its plans are those of its costliest piece, and the rest follow by rule. A
+// plan id is a position in `plans()`, which only `Prepare` and `Autotune`
+// change.
 //
 // Operands go in the order of their uids, so that with default uids operand i
 // has uid i + 1. Weights are operands like any other. The workspace comes last,
 // and may be left out if its size is 0.
 class DnnGraph : public Recordable {
  public:
-  explicit DnnGraph(sednn::Graph graph) : graph_(std::move(graph)) {}
+  using OperandsByUid = std::map<int64_t, DeviceAddressBase>;
+
+  explicit DnnGraph(sednn::Graph graph);
 
   const sednn::Graph& Graph() const { return graph_; }
+  // Equal for graphs that differ only in names and uids and, once prepared for
+  // dynamic shapes, in their ports' dims and strides.
+  std::string Key() const;
+  absl::StatusOr<Port> FindPort(int64_t uid) const;
 
-  // Lists the plans that the options allow, and drops any that was built.
-  virtual absl::Status Prepare(DnnSupport& dnn, const EngineOptions& options);
-  // Those of the costliest piece, best guess first. A plan id indexes this.
-  const std::vector<Plan>& plans() const { return plans_; }
+  // Both list the plans that the options allow, best guess first, and drop all
+  // earlier plans and filters.
+  absl::Status Prepare(DnnSupport& dnn, const EngineOptions& options);
+  absl::Status PrepareWith(DnnSupport& dnn, CompileOptions options);
+  std::vector<Plan> plans() const;
+  // The piece's ops and the plan's name, as "conv_add_eng15_k5=1".
+  absl::StatusOr<std::string> Tag(int64_t plan_id) const;
 
-  // Builds that plan or, without an id, the first that builds.
+  // Every engine's ids and knobs, whether or not its heuristics list them.
+  absl::StatusOr<std::vector<PlanFamily>> Families(DnnSupport& dnn) const;
+  // Appends a plan of one of those families, and gives its id. Only its engine,
+  // id and knobs are read.
+  absl::StatusOr<int64_t> AddPlan(DnnSupport& dnn, const Plan& plan);
+
+  // Filters add up. A barred plan keeps its id, and stops being the current
+  // one.
+  absl::Status Filter(PlanFilter filter);
+  // Declines, with the reason, if the plan is barred or has failed to build.
+  absl::Status CheckPlan(int64_t plan_id) const;
+
+  // Builds that plan or, without an id, the first that builds. It becomes the
+  // current one.
   absl::Status Build(DnnSupport& dnn, std::optional<int64_t> plan_id);
-  // What `Build` made.
-  absl::StatusOr<Executable> executable() const;
+  // In parallel. Unless there is a current plan, the first that builds becomes
+  // it.
+  absl::Status BuildAll(DnnSupport& dnn);
+  std::optional<int64_t> current_plan() const { return current_; }
+  // Of the current plan, or of a built one.
+  absl::StatusOr<Executable> executable(
+      std::optional<int64_t> plan_id = std::nullopt) const;
+  // Serves every built plan.
+  int64_t LargestWorkspaceSize() const;
+
+  // Times the built plans on these operands, whose outputs it overwrites. Moves
+  // them to the front, fastest first, and gives their times in microseconds.
+  absl::StatusOr<std::vector<double>> Autotune(Stream& stream,
+                                               const OperandsByUid& operands,
+                                               DeviceAddressBase workspace);
 
   // The ordinal selects per-device state, and no op has any.
   absl::Status Execute(Stream& stream, absl::Span<DeviceAddressBase> operands,
                        int64_t local_device_ordinal) const;
+  absl::Status ExecutePlan(Stream& stream, const OperandsByUid& operands,
+                           DeviceAddressBase workspace,
+                           std::optional<int64_t> plan_id = std::nullopt) const;
 
   // True once a plan is built: all of them record.
   absl::StatusOr<bool> SupportsExplicitCommandBufferConstruction() const;
@@ -46,13 +90,25 @@ class DnnGraph : public Recordable {
       absl::Span<const DeviceAddressBase> operands) const override;
 
  private:
+  struct Slot {
+    Plan plan;
+    std::optional<absl::StatusOr<Executable>> built;  // Once it was tried.
+  };
+
+  absl::Status CheckPrepared() const;
   absl::StatusOr<sednn::Graph> WithoutWeights() const;
+  absl::Status TryToBuild(DnnSupport& dnn, int64_t plan_id);
+  absl::StatusOr<std::vector<DeviceAddressBase>> ByPort(
+      const OperandsByUid& operands) const;
 
   sednn::Graph graph_;
+  std::map<int64_t, int> ports_;           // By uid.
   std::optional<CompileOptions> options_;  // Once prepared.
-  std::vector<Plan> plans_;
-  std::optional<Executable> executable_;
-  std::vector<int> ports_by_uid_;
+  std::vector<std::string> ops_;
+  std::vector<Slot> slots_;
+  std::vector<PlanFilter> filters_;
+  std::optional<int64_t> current_;
+  std::optional<Executable> without_steps_;  // Of a graph that needs no plan.
 };
 
 }  // namespace sednn::dnn

@@ -11,8 +11,9 @@ absl::StatusOr<Executable> DnnSupport::Compile(
   return sednn::Compile(target_, graph, options);
 }
 
-absl::StatusOr<Executable> DnnSupport::Load(std::string_view serialized) const {
-  return LoadExecutable(target_, serialized);
+absl::StatusOr<Executable> DnnSupport::Load(std::string_view serialized,
+                                            const LoadOptions& options) const {
+  return LoadExecutable(target_, serialized, options);
 }
 
 absl::Status DnnSupport::CheckStream(const Stream* stream) const {

@@ -52,8 +52,10 @@ class DnnSupport {
 
   absl::StatusOr<Executable> Compile(const Graph& graph,
                                      const CompileOptions& options = {}) const;
-  // Takes what `Executable::Serialize` gave on this kind of device.
-  absl::StatusOr<Executable> Load(std::string_view serialized) const;
+  // Takes what `Executable::Serialize` gave. For another device or other
+  // libraries it compiles the graph again, and `why_recompiled` says so.
+  absl::StatusOr<Executable> Load(std::string_view serialized,
+                                  const LoadOptions& options = {}) const;
 
   // Replaces the list with built runners, best guess first, or with the slow,
   // general ones if `use_fallback`. The data and the allocator are not used.

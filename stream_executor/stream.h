@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -70,6 +71,14 @@ class Stream {
   // which keeps launch time out of the figure. Use it only after a warm-up.
   virtual absl::StatusOr<std::unique_ptr<EventBasedTimer>>
   CreateEventBasedTimer(bool use_delay_kernel) = 0;
+
+  // Whether its work is being recorded into a CUDA graph, in place of running.
+  virtual bool IsCapturing() const { return false; }
+
+  // Names the work that is queued between the two, for a profiler: NVTX on
+  // CUDA.
+  virtual void PushRange(const std::string& /*name*/) {}
+  virtual void PopRange() {}
 
   // Lends a stream that this one owns, until it is returned. Thread-safe.
   absl::StatusOr<Stream*> GetOrCreateSubStream();

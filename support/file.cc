@@ -1,5 +1,6 @@
 #include "support/file.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -34,18 +35,29 @@ int WriteByRename(const std::string& path, std::string_view contents) {
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  return ReadFile(path, [](std::string_view) { return kMaxProtoBytes; });
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path, SizeLimit limit) {
   const std::string action = absl::StrCat("cannot read ", path);
   std::FILE* file = std::fopen(path.c_str(), "rb");
   if (file == nullptr) return absl::ErrnoToStatus(errno, action);
   const absl::Cleanup close = [file] { std::fclose(file); };
 
-  std::string contents;
-  std::error_code no_size;
-  const auto size = std::filesystem::file_size(path, no_size);
-  if (!no_size) contents.reserve(size);
   char block[1 << 16];
-  while (const size_t count = std::fread(block, 1, sizeof(block), file)) {
+  std::string contents(block, std::fread(block, 1, sizeof(block), file));
+  const uint64_t most = limit(contents);
+  std::error_code no_size;  // Of a pipe or a device.
+  uint64_t size = std::filesystem::file_size(path, no_size);
+  if (no_size) size = 0;
+  if (size <= most) contents.reserve(size);
+  while (std::max<uint64_t>(size, contents.size()) <= most) {
+    const size_t count = std::fread(block, 1, sizeof(block), file);
+    if (count == 0) break;
     contents.append(block, count);
+  }
+  if (std::max<uint64_t>(size, contents.size()) > most) {
+    return Invalid("%s: it is past the limit of %d bytes", action, most);
   }
   if (std::ferror(file) != 0) return absl::ErrnoToStatus(errno, action);
   return contents;

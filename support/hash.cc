@@ -19,7 +19,6 @@ std::string Seal(std::string_view magic, std::string_view payload) {
 
 absl::StatusOr<std::string_view> Unseal(std::string_view magic,
                                         std::string_view sealed) {
-  constexpr size_t kHashSize = 32;
   if (!absl::ConsumePrefix(&sealed, magic)) {
     return Invalid("it is another kind of file");
   }

@@ -34,6 +34,10 @@ std::string DidYouMean(std::string_view word,
   std::string suggestion;
   size_t bound = std::min<size_t>(3, word.size() / 2 + 1);
   for (const std::string_view candidate : known) {
+    if (std::max(candidate.size(), word.size()) -
+            std::min(candidate.size(), word.size()) >=
+        bound)
+      continue;
     if (const size_t distance = EditDistance(word, candidate);
         distance < bound) {
       bound = distance;

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load("//tools/bazel:cuda.bzl", "NEEDS_CUDA")
 
 cc_library(
@@ -10,15 +10,77 @@ cc_library(
         "conformance/random_graph.cc",
         "harness/harness.cc",
     ] + glob(["conformance/cases/*.cc"]),
-    hdrs = glob([
-        "conformance/**/*.h",
-        "harness/*.h",
-    ]),
-    data = ["//examples:graphs"],
+    hdrs = glob(["conformance/**/*.h"]) + [
+        "harness/harness.h",
+        "harness/late_inputs.h",
+    ],
+    data = ["//examples:graphs"] + glob(["saved/**"]),
     deps = [
         "//dnn",
         "//stream_executor/host",
         "@com_google_googletest//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "planted_dnn",
+    testonly = True,
+    srcs = ["harness/planted_dnn.cc"],
+    hdrs = ["harness/planted_dnn.h"],
+    deps = [
+        "//dnn",
+        "//dnn/host",
+        "//stream_executor/host",
+    ],
+)
+
+cc_library(
+    name = "fuzzed_parsers",
+    testonly = True,
+    srcs = ["fuzz/parsers.cc"],
+    hdrs = ["fuzz/parsers.h"],
+    deps = [
+        ":planted_dnn",
+        "//proto",
+    ],
+)
+
+# For `./dev fuzz`.
+cc_binary(
+    name = "fuzzer",
+    testonly = True,
+    linkopts = ["-fsanitize=fuzzer"],
+    tags = ["manual"],
+    deps = [":fuzzer_entry"],
+)
+
+cc_library(
+    name = "fuzzer_entry",
+    testonly = True,
+    srcs = ["fuzz/fuzzer.cc"],
+    deps = [
+        ":fuzzed_parsers",
+        "@com_google_absl//absl/log:globals",
+    ],
+    alwayslink = True,
+)
+
+# The tests with threads, which `./dev races` runs under ThreadSanitizer.
+cc_test(
+    name = "threads_test",
+    srcs = [
+        "dnn/compiler/plan_control_test.cc",
+        "dnn/compiler/tuner_test.cc",
+        "dnn/stress_test.cc",
+        "harness/host_executor.cc",
+        "stream_executor/runtime_test.cc",
+    ],
+    args = ["--gtest_filter=-StressTest.*Memory*"],
+    tags = ["manual"],
+    deps = [
+        ":harness",
+        ":planted_dnn",
+        "//:host",
     ],
 )
 
@@ -45,14 +107,20 @@ cc_library(
 cc_test(
     name = "host_test",
     size = "large",
-    srcs = ["harness/host_executor.cc"] + glob(
+    srcs = [
+        "fuzz/corpus_test.cc",
+        "harness/host_executor.cc",
+    ] + glob(
         ["dnn/*/*_test.cc"],
         allow_empty = True,
     ),
+    data = glob(["fuzz/corpus/**"]),
     shard_count = 2,
     deps = [
         ":device_tests",
+        ":fuzzed_parsers",
         ":harness",
+        ":planted_dnn",
         "//:host",
     ],
 )

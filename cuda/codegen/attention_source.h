@@ -172,7 +172,7 @@ DEVICE void Finish(const Sums& sums, R rows, const Sample& s, Span span, int sto
 // Starts the forward and the three gradients. Under a causal mask the last
 // queries and the first keys have the most to do, so they go first.
 inline constexpr std::string_view kPlaceBlock = R"cuda(
-  constexpr int kTileCount = ((kOwnsKeys ? kKeys : kQueries) + 63) / 64;
+  const int kTileCount = ((kOwnsKeys ? kKeys : kQueries) + 63) / 64;
   const int column = blockIdx.x % kSlices * kChunksPerSlice * kChunk;
   const int tile = blockIdx.x / kSlices % kTileCount;
   const int first_head = blockIdx.x / kSlices / kTileCount % (kHeads / kGroup) * kGroup;

@@ -79,8 +79,9 @@ absl::StatusOr<std::unique_ptr<AttentionWriter>> AttentionWriter::Create(
   for (const AttentionTerm& term : more) more_ids.push_back(term(terms).id());
   ASSIGN_OR_RETURN(Graph graph, std::move(rewriter).Finish());
   return std::unique_ptr<AttentionWriter>(
-      new AttentionWriter({std::move(graph), piece.alignments}, std::move(ids),
-                          std::move(more_ids)));
+      new AttentionWriter({std::move(graph), piece.alignments, piece.sm_count,
+                           piece.dynamic_shapes},
+                          std::move(ids), std::move(more_ids)));
 }
 
 AttentionWriter::AttentionWriter(Piece piece, ByName<ValueId> terms,
@@ -89,7 +90,11 @@ AttentionWriter::AttentionWriter(Piece piece, ByName<ValueId> terms,
       terms_(std::move(terms)),
       more_(std::move(more)),
       op_(AttentionOf(piece_)),
-      e_(piece_, 1) {}
+      e_(piece_, 1) {
+  e_.Line("const int kBatch = ", e_.Size(op_.sizes.batch), ";");
+  e_.Line("const int kQueries = ", e_.Size(op_.sizes.queries), ";");
+  e_.Line("const int kKeys = ", e_.Size(op_.sizes.keys), ";");
+}
 
 void AttentionWriter::DeclareSample() {
   Lambda(e_, "sample", {op_.sizes.batch}, false, [&](const Index& batch) {
@@ -123,9 +128,11 @@ std::string AttentionWriter::RowAddress(std::string_view name, const Dims& dims,
     row = absl::StrCat("i % ", dims[2]);
     exists = absl::StrCat("U(", outer, ") < ", dims[0]);
   }
+  const std::string outer_stride = e_.Size(strides[0]);
+  const std::string head_stride = e_.Size(strides[1]);
   return absl::StrFormat(
-      "%s ? %s + %s * %dll + h / %d * %dll + %s * %dll : nullptr", exists, base,
-      outer, strides[0], op_.sizes.heads / dims[1], strides[1], row,
+      "%s ? %s + %s * i64(%s) + h / %d * i64(%s) + %s * %dll : nullptr", exists,
+      base, outer, outer_stride, op_.sizes.heads / dims[1], head_stride, row,
       strides[2]);
 }
 
@@ -216,14 +223,14 @@ absl::StatusOr<KernelSource> AttentionWriter::Finish(
   const std::string constants = absl::StrFormat(
       "using T = %s;\nusing Element = %s;\nusing Probability = %s;\nusing "
       "Gradient = %s;\n"
-      "constexpr int kBatch = %d, kHeads = %d, kQueries = %d, kKeys = %d, "
+      "constexpr int kHeads = %d, "
       "kWindow = %d, kLookahead = %d;\n"
       "constexpr bool kBottomRight = %v, kPackedQueries = %v, kPackedKeys = "
       "%v, kDropout = %v, kFp8 = %v, kStoresMax = %v;\n",
       ComputeType(op_.dtype()), StoredType(ElementType(op_)),
       StoredType(op_.dtype()),
       StoredType(op_.operand_types.at(op_.backward ? "do" : "q").dtype),
-      s.batch, s.heads, s.queries, s.keys, op_.window.value_or(INT32_MAX),
+      s.heads, op_.window.value_or(INT32_MAX),
       op_.right_bound().value_or(INT32_MAX), op_.bottom_right,
       op_.has("q_offsets"), op_.has("kv_offsets"),
       op_.has("state") || op_.has("keep"), op_.is_fp8(),

@@ -10,6 +10,11 @@
 namespace sednn::gpu {
 namespace {
 
+// The most lanes, and the longest loop that is unrolled whole.
+constexpr int64_t kSmall = 16;
+// Keeps the parameters within the 4 KiB of every GPU.
+constexpr size_t kMaxSizes = 128;
+
 // `index` as quotient * divisor + rest, by its factors alone.
 std::pair<Affine, Affine> SplitFactors(const Affine& index, int64_t divisor) {
   Affine quotient = index.constant / divisor;
@@ -61,10 +66,23 @@ Affine CodeWriter::Declare(std::string_view expression, int64_t extent) {
 
 Affine CodeWriter::OpenLoop(int64_t extent) {
   const std::string name = NewName("n");
-  Line(extent <= 16 ? "#pragma unroll" : "#pragma unroll 8");
-  Open(
-      absl::StrFormat("for (Int %1$s = 0; %1$s < %2$d; ++%1$s)", name, extent));
+  Line(extent <= kSmall ? "#pragma unroll" : "#pragma unroll 8");
+  Open(absl::StrFormat("for (Int %1$s = 0; %1$s < %2$s; ++%1$s)", name,
+                       Factor(extent)));
   return Existing(name, extent);
+}
+
+std::string CodeWriter::Size(int64_t size) const {
+  if (!sizes_vary_ || sizes_.size() == kMaxSizes)
+    return absl::StrCat("Int(", size, ")");
+  const int64_t position = std::ranges::find(sizes_, size) - sizes_.begin();
+  if (position == std::ssize(sizes_)) sizes_.push_back(size);
+  return absl::StrCat("size", position);
+}
+
+std::string CodeWriter::Factor(int64_t factor) const {
+  return std::abs(factor) > kSmall ? Size(factor)
+                                   : absl::StrCat("Int(", factor, ")");
 }
 
 std::string CodeWriter::Text(const Affine& index) const {
@@ -72,10 +90,10 @@ std::string CodeWriter::Text(const Affine& index) const {
   for (const auto& [variable, factor] : index.terms) {
     const std::string& name = variables_[variable].name;
     parts.push_back(factor == 1 ? name
-                                : absl::StrCat(name, " * Int(", factor, ")"));
+                                : absl::StrCat(name, " * ", Factor(factor)));
   }
   if (index.constant != 0 || parts.empty()) {
-    parts.push_back(absl::StrCat("Int(", index.constant, ")"));
+    parts.push_back(Factor(index.constant));
   }
   return absl::StrJoin(parts, " + ");
 }
@@ -107,11 +125,11 @@ std::pair<Affine, Affine> CodeWriter::EmitDivMod(const Affine& index,
     if (scope.divisions.contains(key)) return scope.divisions.at(key);
   }
   const std::string dividend = absl::StrCat("UInt(", Text(index), ")");
+  const std::string by = absl::StrCat("UInt(", Size(divisor), ")");
   const Affine quotient =
-      Declare(absl::StrCat(dividend, " / UInt(", divisor, ")"),
+      Declare(absl::StrCat(dividend, " / ", by),
               std::max<int64_t>(Max(index), 0) / divisor + 1);
-  const Affine rest =
-      Declare(absl::StrCat(dividend, " % UInt(", divisor, ")"), divisor);
+  const Affine rest = Declare(absl::StrCat(dividend, " % ", by), divisor);
   return scopes_.back().divisions[key] = {quotient, rest};
 }
 
@@ -153,7 +171,8 @@ Index CodeWriter::Split(Affine position, const Dims& dims, Dims order) {
 
 Affine CodeWriter::Reversed(const Affine& index, int64_t extent) {
   RequireUniform(LaneFactor(index) == 0);
-  return Declare(absl::StrCat(extent - 1, " - (", Text(index), ")"), extent);
+  return Declare(absl::StrCat(Factor(extent - 1), " - (", Text(index), ")"),
+                 extent);
 }
 
 std::string CodeWriter::Within(const Affine& index, int64_t low, int64_t high) {
@@ -163,7 +182,8 @@ std::string CodeWriter::Within(const Affine& index, int64_t low, int64_t high) {
                   low % lanes() == 0 && high % lanes() == 0));
   Affine first = index + -low;
   first.terms.erase(kLane);
-  return absl::StrCat("UInt(", Text(first), ") < UInt(", high - low, ")");
+  const std::string size = Size(high - low);
+  return absl::StrCat("UInt(", Text(first), ") < UInt(", size, ")");
 }
 
 const Lanes* CodeWriter::Recall(int value, const Index& index) const {

@@ -29,7 +29,8 @@ struct Lanes {
 // branch, `lanes_diverge` is set and the caller starts over with fewer.
 class CodeWriter {
  public:
-  explicit CodeWriter(int lanes) : variables_{{"l", lanes}}, scopes_(1) {}
+  CodeWriter(int lanes, bool sizes_vary)
+      : variables_{{"l", lanes}}, scopes_(1), sizes_vary_(sizes_vary) {}
 
   int lanes() const { return static_cast<int>(variables_[kLane].extent); }
   Affine lane() const { return lanes() > 1 ? Affine::Variable(kLane) : 0; }
@@ -52,6 +53,11 @@ class CodeWriter {
   Affine Declare(std::string_view expression, int64_t extent);
   // Opens a loop from 0 to `extent`.
   Affine OpenLoop(int64_t extent);
+
+  // An `Int`: a literal or, where sizes vary, a parameter of the kernel.
+  std::string Size(int64_t size) const;
+  // The values of the parameters `size0` and so on.
+  const Dims& sizes() const { return sizes_; }
 
   std::string Text(const Affine& index) const;
   static int64_t LaneFactor(const Affine& index);
@@ -83,11 +89,15 @@ class CodeWriter {
     std::map<std::pair<Affine, int64_t>, std::pair<Affine, Affine>> divisions;
   };
 
+  // As `Size`, but a small one, such as a lane or a tap, is always a literal.
+  std::string Factor(int64_t factor) const;
   int64_t Max(const Affine& index) const;
   std::pair<Affine, Affine> EmitDivMod(const Affine& index, int64_t divisor);
 
   std::vector<Variable> variables_;
   std::vector<Scope> scopes_;
+  bool sizes_vary_;
+  mutable Dims sizes_;
   std::string code_;
   int names_ = 0;
   bool lanes_diverge_ = false;

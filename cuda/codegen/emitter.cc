@@ -238,7 +238,7 @@ Lanes Emitter::Gather(const Node& node, int64_t axis, Index index) {
   const auto last = first + graph().type(node.operands[1]).rank();
   const Lanes chosen = Evaluate(node.operands[1], {first, last});
   RequireUniform(!chosen.varies);
-  Open(absl::StrCat("if (U(", chosen.name, ") < ", x.dims[axis], ")"));
+  Open(absl::StrCat("if (U(", chosen.name, ") < ", Size(x.dims[axis]), ")"));
   index.insert(index.erase(first, last), Declare(chosen.name, x.dims[axis]));
   Assign(result, Evaluate(node.operands[0], index).at_lane());
   Close();
@@ -260,10 +260,9 @@ Lanes Emitter::Reduce(const Node& node, const ReduceOp& op, Index index) {
          absl::StrCat(Function(op.mode->combine), "(", total.at_lane(), ", ",
                       Function(op.mode->map), "(", term.at_lane(), "))"));
   Close();
-  Assign(
-      total,
-      absl::StrCat(Function(op.mode->finish), "(", total.at_lane(), ", ",
-                   Literal(static_cast<double>(Product(sizes)), x.dtype), ")"));
+  Assign(total,
+         absl::StrCat(Function(op.mode->finish), "(", total.at_lane(), ", ",
+                      ComputeType(x.dtype), "(", Size(Product(sizes)), "))"));
   return total;
 }
 
@@ -277,7 +276,14 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
   };
   if (op.kind() == OpKind::kView) return View(*node, index);
   if (const auto* constant = op.As<ConstantOp>()) {
-    return {Literal(constant->value, dtype)};
+    const double value = constant->value;
+    // An integer may be a size, as attention's lengths are.
+    if (piece_.dynamic_shapes && !IsFloat(dtype) &&
+        std::abs(value) <= INT32_MAX) {
+      return {absl::StrCat(ComputeType(dtype), "(",
+                           Text(static_cast<int64_t>(value)), ")")};
+    }
+    return {Literal(value, dtype)};
   }
   if (const auto* iota = op.As<IotaOp>()) {
     const Affine& at = index[iota->axis];
@@ -340,13 +346,16 @@ absl::StatusOr<KernelSource> Emitter::Finish(LaunchDimensions dimensions,
         parameters.size()));
   }
   if (workspace_size > 0) parameters.emplace_back("Int* scratch");
+  for (size_t i = 0; i < sizes().size(); ++i)
+    parameters.push_back(absl::StrCat("const Int size", i));
   const std::string entry = absl::StrCat(
       "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
   absl::StrAppend(&text, definitions,
                   "\nextern \"C\" __global__ void __launch_bounds__(",
                   dimensions.threads_per_block, ") ", entry, "(",
                   absl::StrJoin(parameters, ", "), ") {\n", code(), "}\n");
-  return KernelSource{entry, std::move(text), dimensions, workspace_size};
+  return KernelSource{entry, std::move(text), dimensions, workspace_size,
+                      sizes()};
 }
 
 }  // namespace sednn::gpu

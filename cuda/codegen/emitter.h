@@ -14,12 +14,14 @@
 namespace sednn::gpu {
 
 // The text of one kernel. Its parameters are the piece's ports: a pointer each,
-// or for a scalar its value. If it has a workspace, `Int* scratch` follows.
+// or for a scalar its value. If it has a workspace, `Int* scratch` follows, and
+// then the `sizes`.
 struct KernelSource {
   std::string entry;
   std::string text;
   LaunchDimensions dimensions;
   int64_t workspace_size = 0;
+  Dims sizes;
   // If set, it only copies this operand to the last, and is not launched when
   // they have one address.
   int copies = kNone;
@@ -32,7 +34,8 @@ struct KernelSource {
 class Emitter : public CodeWriter {
  public:
   // The piece must outlive this.
-  Emitter(const Piece& piece, int lanes) : CodeWriter(lanes), piece_(piece) {}
+  Emitter(const Piece& piece, int lanes)
+      : CodeWriter(lanes, piece.dynamic_shapes), piece_(piece) {}
 
   const Piece& piece() const { return piece_; }
   const Graph& graph() const { return piece_.graph; }

@@ -202,7 +202,12 @@ class GeneratingEngine final : public Engine {
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
-    return planner_(primitives);
+    ASSIGN_OR_RETURN(std::vector<Plan> plans, planner_(primitives));
+    for (Plan& plan : plans) {
+      plan.notes = {"RUNTIME_COMPILATION", "STRICT_NAN_PROP"};
+      if (plan.id == kAttention) plan.notes.emplace("TENSOR_CORE");
+    }
+    return plans;
   }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(

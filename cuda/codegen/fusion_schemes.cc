@@ -58,7 +58,7 @@ class RowScheme {
     const int rows_per_block = threads_ == kWarp ? kWarpRowsPerBlock : 1;
     e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
             " + threadIdx.x / ", threads_, ";");
-    e_.Line("if (row >= ", rows, ") return;");
+    e_.Line("if (row >= ", e_.Size(rows), ") return;");
     row_ = e_.Split(e_.Existing("row", rows), row_dims_);
     thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
 
@@ -98,8 +98,8 @@ class RowScheme {
       e_.Close();
     }
     if (vectors % threads_ != 0) {
-      e_.Open(absl::StrCat("if (", e_.Text(thread_), " < ", vectors % threads_,
-                           ")"));
+      e_.Open(absl::StrCat("if (", e_.Text(thread_), " < ",
+                           e_.Size(vectors % threads_), ")"));
       visit(full_turns);
       e_.Close();
     }
@@ -122,9 +122,9 @@ class RowScheme {
         total,
         absl::StrFormat(
             "%s(AllReduce<%d>(%s, [](auto a, auto b) { return %s(a, b); }), "
-            "%s)",
+            "%s(%s))",
             e_.Function(op.mode->finish), threads_, total.name, combine,
-            Literal(static_cast<double>(Product(column_dims_)), x.dtype)));
+            ComputeType(x.dtype), e_.Size(Product(column_dims_))));
     const ValueId result = node.results[0];
     e_.Remember(result,
                 e_.Reshaped(row_, row_dims_, e_.graph().type(result).dims),
@@ -167,7 +167,7 @@ Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides) {
   e.RequireUniform(Product(dims) % e.lanes() == 0);
   e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
          " + threadIdx.x;");
-  e.Line("if (thread >= ", threads, ") return;");
+  e.Line("if (thread >= ", e.Size(threads), ") return;");
   return e.Split(e.Existing("thread", threads) * e.lanes() + e.lane(), dims,
                  OrderOf(dims, strides));
 }

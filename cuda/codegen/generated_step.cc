@@ -2,40 +2,15 @@
 
 #include <cstring>
 
-#include "absl/cleanup/cleanup.h"
+#include "cuda/codegen/cubin.h"
 #include "support/hash.h"
+#include "support/lru_cache.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
 
-absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
-                                           const std::string& source,
-                                           int compute_capability) {
-  nvrtcProgram program = nullptr;
-  nvrtcResult result = nvrtc.nvrtcCreateProgram(
-      &program, source.c_str(), "sednn.cu", 0, nullptr, nullptr);
-  if (result != NVRTC_SUCCESS) {
-    return absl::InternalError(nvrtc.nvrtcGetErrorString(result));
-  }
-  const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
-  const std::string architecture =
-      absl::StrCat("-arch=sm_", compute_capability);
-  const char* const options[] = {architecture.c_str(), "-std=c++17", "-minimal",
-                                 "-default-device", "-w"};
-  result = nvrtc.nvrtcCompileProgram(program, std::size(options), options);
-
-  const bool compiled = result == NVRTC_SUCCESS;
-  size_t size = 0;
-  (compiled ? nvrtc.nvrtcGetCUBINSize : nvrtc.nvrtcGetProgramLogSize)(program,
-                                                                      &size);
-  std::string bytes(size, '\0');
-  (compiled ? nvrtc.nvrtcGetCUBIN : nvrtc.nvrtcGetProgramLog)(program,
-                                                              bytes.data());
-  if (compiled) return bytes;
-  return absl::InternalError(
-      absl::StrCat(nvrtc.nvrtcGetErrorString(result), ": ", bytes.c_str()));
-}
+constexpr size_t kRememberedCubins = 1024;
 
 class GeneratedStep final : public Step {
  public:
@@ -44,6 +19,7 @@ class GeneratedStep final : public Step {
       : dimensions_(source.dimensions),
         workspace_size_(source.workspace_size),
         copies_(source.copies),
+        sizes_(source.sizes),
         binary_(std::move(binary)),
         kernel_(std::move(kernel)) {
     for (const Port& port : piece.graph.ports()) {
@@ -53,6 +29,9 @@ class GeneratedStep final : public Step {
 
   int64_t workspace_size() const override { return workspace_size_; }
   std::string binary() const override { return binary_; }
+  std::optional<int64_t> shared_memory_size() const override {
+    return SharedMemoryOf(absl::ClippedSubstr(binary_, kHashSize));
+  }
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
@@ -68,6 +47,7 @@ class GeneratedStep final : public Step {
     }
     if (workspace_size_ > 0)
       args.push_back(reinterpret_cast<uintptr_t>(workspace));
+    args.insert(args.end(), sizes_.begin(), sizes_.end());
     return stream.LaunchKernel(*kernel_, dimensions_, args);
   }
 
@@ -75,6 +55,7 @@ class GeneratedStep final : public Step {
   LaunchDimensions dimensions_;
   int64_t workspace_size_;
   int copies_;
+  Dims sizes_;
   std::string binary_;
   std::shared_ptr<const Kernel> kernel_;
   Dims scalar_sizes_;  // By operand; 0 for a pointer.
@@ -89,6 +70,16 @@ class Sequence final : public Step {
     int64_t size = 0;
     for (const auto& step : steps_)
       size = std::max(size, step->workspace_size());
+    return size;
+  }
+
+  std::optional<int64_t> shared_memory_size() const override {
+    int64_t size = 0;
+    for (const auto& step : steps_) {
+      const std::optional<int64_t> own = step->shared_memory_size();
+      if (!own) return std::nullopt;
+      size = std::max(size, *own);
+    }
     return size;
   }
 
@@ -135,11 +126,13 @@ std::unique_ptr<Step> MakeSequence(std::vector<std::unique_ptr<Step>> steps) {
 
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
                            StreamExecutor* executor) {
-  return [&nvrtc, compute_capability, executor](
+  return [&nvrtc, compute_capability, executor,
+          known = std::make_shared<LruCache<std::string>>(kRememberedCubins)](
              const Piece& piece, const KernelSource& source,
              std::string_view binary) -> absl::StatusOr<std::unique_ptr<Step>> {
     const std::string hash = StableHash(source.text);
     std::string cubin(FindCubin(binary, hash));
+    if (cubin.empty()) cubin = known->Find(hash).value_or("");
     if (cubin.empty()) {
       ASSIGN_OR_RETURN(cubin,
                        CompileToCubin(nvrtc, source.text, compute_capability));
@@ -149,6 +142,7 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
       ASSIGN_OR_RETURN(kernel,
                        executor->LoadKernel(DeviceCode{cubin, source.entry}));
     }
+    known->Insert(hash, cubin);
     return MakeKernelStep(piece, source, std::move(kernel),
                           absl::StrCat(hash, cubin, hash));
   };

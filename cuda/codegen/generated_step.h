@@ -16,6 +16,7 @@ namespace sednn::gpu {
 using KernelBuilder = std::function<absl::StatusOr<std::unique_ptr<Step>>(
     const Piece&, const KernelSource&, std::string_view binary)>;
 
+// Remembers the latest cubins, for other pieces with the same source.
 // Compiling needs no GPU: `executor` is null for a described device.
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
                            StreamExecutor* executor);

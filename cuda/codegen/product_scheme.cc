@@ -14,12 +14,12 @@ constexpr int kProductTile = 64;
 constexpr std::string_view kProduct = R"cuda(
 // A block computes 64 x 64 results, and a thread 4 x 4 of them. `rows` may narrow
 // the rows that a batch stores.
-template <class T, Int M, Int N, Int K, class Rows, class A, class B, class Store>
-DEVICE void Product(Rows rows, A load_a, B load_b, Store store) {
-  constexpr Int kRowTiles = (M + 63) / 64, kColumnTiles = (N + 63) / 64;
-  const Int n0 = blockIdx.x % kColumnTiles * 64;
-  const Int m0 = blockIdx.x / kColumnTiles % kRowTiles * 64;
-  const Int batch = blockIdx.x / kColumnTiles / kRowTiles;
+template <class T, class Rows, class A, class B, class Store>
+DEVICE void Product(Int M, Int N, Int K, Rows rows, A load_a, B load_b, Store store) {
+  const Int row_tiles = (M + 63) / 64, column_tiles = (N + 63) / 64;
+  const Int n0 = blockIdx.x % column_tiles * 64;
+  const Int m0 = blockIdx.x / column_tiles % row_tiles * 64;
+  const Int batch = blockIdx.x / column_tiles / row_tiles;
   const int x = threadIdx.x % 16, y = threadIdx.x / 16;
   i64 first = 0, end = M;
   rows(batch, first, end);
@@ -217,8 +217,10 @@ absl::StatusOr<KernelSource> EmitProduct(const Piece& piece) {
   const Shape s = conv      ? ConvLambdas(e, node, *conv).Write()
                   : grouped ? GroupedLambdas(e, node)
                             : MatmulLambdas(e, node);
-  e.Line("Product<T, ", s.m, ", ", s.n, ", ", s.k,
-         ">(rows, load_a, load_b, store);");
+  std::string sizes;
+  for (const int64_t size : {s.m, s.n, s.k})
+    absl::StrAppend(&sizes, e.Size(size), ", ");
+  e.Line("Product<T>(", sizes, "rows, load_a, load_b, store);");
   return e.Finish(
       {s.batch * CeilDiv(s.m, kProductTile) * CeilDiv(s.n, kProductTile),
        kThreads},

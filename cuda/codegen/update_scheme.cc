@@ -35,7 +35,7 @@ absl::StatusOr<KernelSource> Link(const Piece& piece, const Node& node) {
   Emitter e(piece, 1);
   const Lanes own =
       e.Evaluate(indices, ThreadPerElement(e, dims, RowMajorStrides(dims)));
-  e.Line("Int next = ", count, ", first = 1;");
+  e.Line("Int next = ", e.Size(count), ", first = 1;");
   const Affine other = e.OpenLoop(count);
   const Lanes theirs = e.Evaluate(indices, e.Split(other, dims));
   e.Line("const Int other = ", e.Text(other), ";");
@@ -74,13 +74,13 @@ absl::StatusOr<KernelSource> Scatter(const Piece& piece, const Node& node,
   const int64_t size = y.type.dims[op.axis];
   e.Line("const U position = ", e.Text(Offset(own, RowMajorStrides(listed))),
          ";");
-  e.Line("if (U(", chosen.name, ") >= ", size, ") return;");
+  e.Line("if (U(", chosen.name, ") >= ", e.Size(size), ") return;");
   const Index to = with({e.Declare(chosen.name, size)});
   if (op.adds) {
     e.Line("if (!scratch[2 * position + 1]) return;");
     const Lanes total = e.Accumulator(y.type.dtype, false, 0);
     e.Assign(total, e.Evaluate(node.operands[0], to).name);
-    e.Open(absl::StrCat("for (Int at = position; at < ", count,
+    e.Open(absl::StrCat("for (Int at = position; at < ", e.Size(count),
                         "; at = scratch[2 * U(at)])"));
     const Lanes term =
         e.Evaluate(updates, with(e.Split(e.Existing("at", count), listed)));
@@ -88,7 +88,7 @@ absl::StatusOr<KernelSource> Scatter(const Piece& piece, const Node& node,
     e.Close();
     e.Store(y, to, total);
   } else {
-    e.Line("if (scratch[2 * position] < ", count, ") return;");
+    e.Line("if (scratch[2 * position] < ", e.Size(count), ") return;");
     e.Store(y, to, e.Evaluate(updates, index));
   }
   return e.Finish(ThreadsFor(Product(dims)), "", LinkBytes(count));
@@ -104,7 +104,7 @@ absl::StatusOr<KernelSource> UpdateSlice(const Piece& piece, const Node& node) {
     const Lanes start = e.Evaluate(node.operands[1], {axis});
     const std::string at =
         absl::StrCat("U(", start.name, ") + ", e.Text(index[axis]));
-    e.Line("if (", at, " >= ", y.type.dims[axis], ") return;");
+    e.Line("if (", at, " >= ", e.Size(y.type.dims[axis]), ") return;");
     to.push_back(e.Declare(at, y.type.dims[axis]));
   }
   e.Store(y, to, e.Evaluate(node.operands[2], index));

@@ -55,6 +55,10 @@ class CublasStep final : public Step {
     return static_cast<int64_t>(algorithm_.workspaceSize);
   }
 
+  std::optional<int64_t> shared_memory_size() const override {
+    return std::nullopt;
+  }
+
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
     static constexpr float kFloats[] = {0, 1};
@@ -106,7 +110,10 @@ class CublasEngine final : public Engine {
     std::vector<Plan> plans;
     for (const Algorithm& algorithm : algorithms) {
       if (std::ranges::count(plans, algorithm.plan) == 0) {
-        plans.push_back(algorithm.plan);
+        Plan& plan = plans.emplace_back(algorithm.plan);
+        plan.notes = {"CUBLASLT_DEPENDENCY"};
+        if (piece.graph.inputs()[0].type.dtype != kF32)
+          plan.notes.emplace("TENSOR_CORE");
       }
     }
     return plans;

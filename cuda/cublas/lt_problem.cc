@@ -51,6 +51,9 @@ class Lowering {
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSA, transpose_a));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSB, transpose_b));
     RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
+    if (piece_.sm_count > 0)
+      RETURN_IF_ERROR(
+          Set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, int32_t{piece_.sm_count}));
     return problem_;
   }
 

@@ -237,13 +237,22 @@ ATTR(GroupedOp, Y, TensorDesc, OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC);
 KIND(Graph, OPERATIONGRAPH);
 ATTR(Graph, Ops, AnyDescriptor, OPERATIONGRAPH_OPS);
 ATTR(Graph, Handle, cudnnHandle_t, OPERATIONGRAPH_HANDLE);
+ATTR(Graph, EngineCount, int64_t, OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
 
 KIND(Device, DEVICEPROP);
 ATTR(Device, Json, char, DEVICEPROP_JSON_REPRESENTATION);
 
+KIND(KnobRange, KNOB_INFO);
+ATTR(KnobRange, Type, cudnnBackendKnobType_t, KNOB_INFO_TYPE);
+ATTR(KnobRange, Least, int64_t, KNOB_INFO_MINIMUM_VALUE);
+ATTR(KnobRange, Most, int64_t, KNOB_INFO_MAXIMUM_VALUE);
+ATTR(KnobRange, Step, int64_t, KNOB_INFO_STRIDE);
+
 KIND(Engine, ENGINE);
+ATTR(Engine, Knobs, KnobRangeDesc, ENGINE_KNOB_INFO);
 ATTR(Engine, Graph, GraphDesc, ENGINE_OPERATION_GRAPH);
 ATTR(Engine, Index, int64_t, ENGINE_GLOBAL_INDEX);
+ATTR(Engine, SmCount, int32_t, ENGINE_SM_COUNT_TARGET);
 ATTR(Engine, Device, DeviceDesc, ENGINE_DEVICEPROP);
 ATTR(Engine, NumericalNotes, cudnnBackendNumericalNote_t,
      ENGINE_NUMERICAL_NOTE);
@@ -257,8 +266,10 @@ KIND(Config, ENGINECFG);
 ATTR(Config, Engine, EngineDesc, ENGINECFG_ENGINE);
 ATTR(Config, Knobs, KnobDesc, ENGINECFG_KNOB_CHOICES);
 ATTR(Config, WorkspaceSize, int64_t, ENGINECFG_WORKSPACE_SIZE);
+ATTR(Config, SharedMemory, int32_t, ENGINECFG_SHARED_MEMORY_USED);
 
 KIND(Heuristic, ENGINEHEUR);
+ATTR(Heuristic, SmCount, int32_t, ENGINEHEUR_SM_COUNT_TARGET);
 ATTR(Heuristic, Graph, GraphDesc, ENGINEHEUR_OPERATION_GRAPH);
 ATTR(Heuristic, Mode, cudnnBackendHeurMode_t, ENGINEHEUR_MODE);
 ATTR(Heuristic, Device, DeviceDesc, ENGINEHEUR_DEVICEPROP);

@@ -9,7 +9,7 @@
 #include "cuda/cudnn/errata.h"
 #include "cuda/cudnn/forms.h"
 #include "cuda/cudnn/lowering.h"
-#include "dnn/ops/matmul.h"
+#include "cuda/cudnn/plans.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -17,32 +17,7 @@ namespace {
 
 using namespace cudnn;
 
-// Guesses, for when nothing is timed. Kernels that cuDNN generates tend to
-// trail its precompiled ones, and take a second to build.
-constexpr double kPrecompiledSlowdown = 1.05;
-constexpr double kGeneratedSlowdown = 1.3;
 constexpr double kFallbackSlowdown = 10;
-
-// Beside cuDNN's own knobs. It selects `Form::ordered`.
-constexpr int64_t kOrderedKnob = 1000;
-
-template <typename T>
-bool Has(const std::vector<T>& notes, const T& note) {
-  return std::ranges::count(notes, note) > 0;
-}
-
-absl::StatusOr<bool> IsGenerated(const EngineDesc& engine) {
-  ASSIGN_OR_RETURN(
-      const auto notes,
-      engine.GetAll(kEngineBehaviorNotes, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
-  return Has(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
-}
-
-// No note says so of these.
-bool MaySumWithAtomics(std::string_view op) {
-  return op == "reduce_sum" || op == "genstats" || op == "dbn_weight" ||
-         op.ends_with("_pool_backward");
-}
 
 // The fusion engine does these as well, and compiles them ten times as fast.
 bool IsElementwise(const Piece& piece) {
@@ -51,54 +26,11 @@ bool IsElementwise(const Piece& piece) {
          (op.As<BatchNormApplyOp>() && piece.Work().size() == 1);
 }
 
-bool IsAttentionBackward(const Piece& piece) {
-  return piece.Head().op.name() == "attention_backward";
-}
-
 // Its kernels for several queries multiply padding by 0, which keeps a NaN.
 bool ReadsPadding(const Piece& piece) {
   const auto* op = piece.Head().op.As<AttentionOp>();
   return op != nullptr && (op->has_lengths() || op->is_paged()) &&
          (op->backward || op->sizes.queries > 1);
-}
-
-absl::StatusOr<Plan> PlanOf(const ConfigDesc& config,
-                            const OperationGraph& lowered) {
-  const Piece& piece = lowered.piece();
-  ASSIGN_OR_RETURN(const EngineDesc engine, config.Get(kConfigEngine));
-  ASSIGN_OR_RETURN(
-      const auto notes,
-      engine.GetAll(kEngineNumericalNotes, CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
-  const Node& head = piece.Head();
-  const DType dtype = piece.graph.type(head.operands[0]).dtype;
-  const bool transforms = Has(notes, CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
-                          Has(notes, CUDNN_NUMERICAL_NOTE_FFT);
-  if (Has(notes, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
-      Has(notes, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) ||
-      (transforms && ByteWidth(dtype) < 4)) {
-    return Decline("its plans lose precision");
-  }
-
-  Plan plan;
-  plan.deterministic = !Has(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
-                       std::ranges::none_of(piece.OpNames(), MaySumWithAtomics);
-  if (lowered.form().ordered) plan.knobs[kOrderedKnob] = 1;
-  if (IsAttentionBackward(piece))
-    plan.deterministic =
-        lowered.form().ordered && AttentionPort(piece, "dsink") == kNone;
-  // Every f32 matmul engine uses TF32, and not all of them say so.
-  plan.tf32 = dtype == kF32 && (Has(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) ||
-                                head.op.As<MatmulOp>() != nullptr);
-  ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
-  plan.slowdown = generated ? kGeneratedSlowdown : kPrecompiledSlowdown;
-  ASSIGN_OR_RETURN(plan.id, engine.Get(kEngineIndex));
-  ASSIGN_OR_RETURN(const auto knobs,
-                   config.GetAll(kConfigKnobs, CUDNN_KNOB_TYPE_COUNTS));
-  for (const KnobDesc& knob : knobs) {
-    ASSIGN_OR_RETURN(const cudnnBackendKnobType_t type, knob.Get(kKnobType));
-    ASSIGN_OR_RETURN(plan.knobs[type], knob.Get(kKnobValue));
-  }
-  return plan;
 }
 
 class CudnnStep final : public Step {
@@ -114,6 +46,8 @@ class CudnnStep final : public Step {
   // Compiles, unless `binary` ends in a saved plan of the same lowering.
   absl::Status Build(const ConfigDesc& config, bool generated,
                      std::string_view binary, cudnnHandle_t handle) {
+    if (const auto shared = config.Get(kConfigSharedMemory); shared.ok())
+      shared_memory_size_ = *shared;
     if (handle == nullptr) return CompileWithoutDevice(config);
     worth_saving_ = generated;
     binary.remove_prefix(std::min(binary.find(fingerprint_), binary.size()));
@@ -132,6 +66,10 @@ class CudnnStep final : public Step {
 
   int64_t workspace_size() const override {
     return scratch_size_ + workspace_size_;
+  }
+
+  std::optional<int64_t> shared_memory_size() const override {
+    return shared_memory_size_;
   }
 
   std::string binary() const override {
@@ -185,6 +123,7 @@ class CudnnStep final : public Step {
   mutable std::mutex mutex_;  // Of `plan_`, at launch.
   PlanDesc plan_;
   int64_t workspace_size_ = 0;
+  std::optional<int64_t> shared_memory_size_;
   bool worth_saving_ = false;
 };
 
@@ -202,35 +141,58 @@ class CudnnEngine final : public Engine {
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
-    if (options.strict_numerics && ReadsPadding(piece))
-      return Decline("reads padding, which strict numerics bar");
-    ASSIGN_OR_RETURN(const bool ordered, NeedsOrder(piece, options));
-    OperationGraph lowered(piece,
-                           {NeedsPaddingMask(installation_, piece), ordered});
+    ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
+    OperationGraph lowered(piece, form);
     RETURN_IF_ERROR(Lower(lowered));
     std::vector<Plan> plans;
     absl::Status refusal = Decline("its heuristics offer no plan");
-    RETURN_IF_ERROR(context_->WithHandle([&](cudnnHandle_t handle)
-                                             -> absl::Status {
-      ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
-      RETURN_IF_ERROR(Ask(graph, CUDNN_HEUR_MODE_A, lowered, plans, refusal));
-      // Some graphs, or some options, leave only the fallback list.
-      const size_t first_fallback = plans.size();
-      const bool have_better = std::ranges::any_of(
-          plans, [&](const Plan& p) { return options.allow_tf32 || !p.tf32; });
-      RETURN_IF_ERROR(
-          Ask(graph, CUDNN_HEUR_MODE_FALLBACK, lowered, plans, refusal));
-      for (size_t i = 0; i < plans.size(); ++i) {
-        plans[i].fallback =
-            IsElementwise(piece) || (have_better && i >= first_fallback);
-        // One guess for a whole list keeps it in cuDNN's order.
-        plans[i].slowdown =
-            plans[i].fallback ? kFallbackSlowdown : plans[0].slowdown;
-      }
-      return absl::OkStatus();
-    }));
+    RETURN_IF_ERROR(
+        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
+          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+          bool have_better = false;
+          for (const Heuristic list : options.heuristics) {
+            constexpr cudnnBackendHeurMode_t kModes[] = {
+                CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK};
+            const size_t first = plans.size();
+            RETURN_IF_ERROR(Ask(graph, kModes[static_cast<int>(list)], lowered,
+                                plans, refusal));
+            // Some graphs, or some options, leave only the fallback list.
+            const bool fallback = IsElementwise(piece) ||
+                                  (have_better && list == Heuristic::kFallback);
+            for (Plan& plan : absl::MakeSpan(plans).subspan(first)) {
+              have_better |= options.allow_tf32 || !plan.tf32;
+              plan.fallback = fallback;
+              // One guess for a whole list keeps it in cuDNN's order.
+              plan.slowdown = fallback ? kFallbackSlowdown : plans[0].slowdown;
+            }
+          }
+          return absl::OkStatus();
+        }));
     if (plans.empty()) return refusal;
     return plans;
+  }
+
+  absl::StatusOr<std::vector<PlanFamily>> Families(
+      const Piece& piece, const CompileOptions& options) const override {
+    ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
+    OperationGraph lowered(piece, form);
+    RETURN_IF_ERROR(Lower(lowered));
+    std::vector<PlanFamily> families;
+    RETURN_IF_ERROR(
+        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
+          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+          ASSIGN_OR_RETURN(const int64_t count, graph.Get(kGraphEngineCount));
+          for (int64_t id = 0; id < count; ++id) {
+            absl::StatusOr<PlanFamily> family =
+                FamilyOf(EngineAt(piece, graph, id), lowered);
+            if (!IsDecline(family.status())) RETURN_IF_ERROR(family.status());
+            if (family.ok() &&
+                CheckErrata(installation_, piece, family->plan).ok())
+              families.push_back(*std::move(family));
+          }
+          return absl::OkStatus();
+        }));
+    return families;
   }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(
@@ -240,6 +202,8 @@ class CudnnEngine final : public Engine {
     if (ordered &&
         (!IsAttentionBackward(piece) || plan.knobs.at(kOrderedKnob) != 1))
       return Decline("has no such plan");
+    if (!ordered && plan.deterministic && IsAttentionBackward(piece))
+      return Decline("is deterministic only with knob %d", kOrderedKnob);
     OperationGraph lowered(piece,
                            {NeedsPaddingMask(installation_, piece), ordered});
     RETURN_IF_ERROR(Lower(lowered));
@@ -248,10 +212,7 @@ class CudnnEngine final : public Engine {
     RETURN_IF_ERROR(
         context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
           ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
-          const EngineDesc engine;
-          engine.Set(kEngineGraph, graph).Set(kEngineIndex, plan.id);
-          if (handle == nullptr)
-            engine.Set(kEngineDevice, *context_->description());
+          const EngineDesc engine = EngineAt(piece, graph, plan.id);
           ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
           ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
           step = std::make_unique<CudnnStep>(context_, lowered,
@@ -262,20 +223,34 @@ class CudnnEngine final : public Engine {
   }
 
  private:
-  // Only the ordered form repeats its bits or gives dbias. Its workspace grows
-  // with the square of the length.
-  absl::StatusOr<bool> NeedsOrder(const Piece& piece,
-                                  const CompileOptions& options) const {
-    if (!IsAttentionBackward(piece) || AttentionOf(piece).is_fp8() ||
-        (!options.deterministic && AttentionPort(piece, "dbias") == kNone))
-      return false;
+  EngineDesc EngineAt(const Piece& piece, const GraphDesc& graph,
+                      int64_t id) const {
+    EngineDesc engine;
+    engine.Set(kEngineGraph, graph).Set(kEngineIndex, id);
+    if (piece.sm_count > 0) engine.Set(kEngineSmCount, piece.sm_count);
+    if (const DeviceDesc* device = context_->description())
+      engine.Set(kEngineDevice, *device);
+    return engine;
+  }
+
+  absl::StatusOr<Form> FormFor(const Piece& piece,
+                               const CompileOptions& options) const {
+    if (options.strict_numerics && ReadsPadding(piece))
+      return Decline("reads padding, which strict numerics bar");
+    // Only the ordered form repeats its bits or gives dbias.
+    const Form form = {
+        .pads = NeedsPaddingMask(installation_, piece),
+        .ordered =
+            IsAttentionBackward(piece) && !AttentionOf(piece).is_fp8() &&
+            (options.deterministic || AttentionPort(piece, "dbias") != kNone)};
+    if (!form.ordered) return form;
     const int64_t bytes = 2 * Product(AttentionOf(piece).sizes.scores());
     const int64_t limit = options.workspace_limit < 0 ? memory_size_ / 8
                                                       : options.workspace_limit;
     if (bytes > limit)
       return Decline("needs %d bytes to keep all scores, above the limit of %d",
                      bytes, limit);
-    return true;
+    return form;
   }
 
   absl::StatusOr<std::unique_ptr<Step>> AfterPrologue(
@@ -294,26 +269,6 @@ class CudnnEngine final : public Engine {
     return MakeSequence(std::move(steps));
   }
 
-  static absl::StatusOr<ConfigDesc> Configure(const EngineDesc& engine,
-                                              const Plan& plan) {
-    std::vector<KnobDesc> knobs;
-    for (const auto& [type, value] : plan.knobs) {
-      if (type == kOrderedKnob) continue;
-      if (type < 0 || type >= CUDNN_KNOB_TYPE_COUNTS) {
-        return Decline("has no knob %d", type);
-      }
-      knobs.push_back(
-          KnobDesc()
-              .Set(kKnobType, static_cast<cudnnBackendKnobType_t>(type))
-              .Set(kKnobValue, value));
-    }
-    ConfigDesc config;
-    config.Set(kConfigEngine, engine);
-    if (!knobs.empty()) config.SetAll(kConfigKnobs, knobs);
-    RETURN_IF_ERROR(config.Finalize());
-    return config;
-  }
-
   // Adds the new plans of one heuristic. `refusal` gets the reason for any that
   // is left out.
   absl::Status Ask(const GraphDesc& graph, cudnnBackendHeurMode_t mode,
@@ -321,6 +276,8 @@ class CudnnEngine final : public Engine {
                    absl::Status& refusal) const {
     const HeuristicDesc heuristic;
     heuristic.Set(kHeuristicGraph, graph).Set(kHeuristicMode, mode);
+    if (const int count = lowered.piece().sm_count)
+      heuristic.Set(kHeuristicSmCount, count);
     if (const DeviceDesc* device = context_->description()) {
       heuristic.Set(kHeuristicDevice, *device);
     }
@@ -338,7 +295,7 @@ class CudnnEngine final : public Engine {
         continue;
       }
       RETURN_IF_ERROR(usable);
-      if (!Has(plans, *plan)) plans.push_back(*plan);
+      if (std::ranges::count(plans, *plan) == 0) plans.push_back(*plan);
     }
     return absl::OkStatus();
   }

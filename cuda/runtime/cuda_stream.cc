@@ -1,5 +1,7 @@
 #include "cuda/runtime/cuda_stream.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/stream_kernels.h"
 #include "support/status.h"
@@ -161,6 +163,11 @@ CudaStream::CreateEventBasedTimer(bool use_delay_kernel) {
   return std::make_unique<CudaTimer>(*this, std::move(start), std::move(stop),
                                      std::move(release));
 }
+
+void CudaStream::PushRange(const std::string& name) {
+  nvtxRangePushA(name.c_str());
+}
+void CudaStream::PopRange() { nvtxRangePop(); }
 
 absl::Status CudaStream::DoCopy(void* to, const void* from, uint64_t size) {
   const ScopedDevice active(*parent());

@@ -62,14 +62,15 @@ class CudaStream final : public Stream {
   absl::Status BlockHostUntilDone() override;
   absl::StatusOr<std::unique_ptr<EventBasedTimer>> CreateEventBasedTimer(
       bool use_delay_kernel) override;
+  void PushRange(const std::string& name) override;
+  void PopRange() override;
+  bool IsCapturing() const override;
 
  private:
   absl::Status DoCopy(void* to, const void* from, uint64_t size) override;
   absl::Status DoFill(void* to, BitPattern pattern, uint64_t count) override;
   absl::Status DoLaunch(const Kernel& kernel, LaunchDimensions dimensions,
                         const KernelArgs& args) override;
-
-  bool IsCapturing() const;
 
   cudaStream_t handle_;
   bool owned_;

@@ -20,6 +20,12 @@ struct Matched {
   std::set<std::string> notes;
 };
 
+bool Bars(const CompileOptions& options, const Plan& plan) {
+  return (options.strict && plan.fallback) ||
+         (options.deterministic && !plan.deterministic) ||
+         (!options.allow_tf32 && plan.tf32);
+}
+
 absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
   if (!std::has_single_bit(static_cast<unsigned>(options.alignment)) ||
       options.alignment < 0) {
@@ -31,12 +37,19 @@ absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
       return Invalid("%s has no engine \"%s\"", target.device.name, name);
     }
   }
-  const std::optional<Plan>& plan = options.plan;
-  if (plan && ((options.strict && plan->fallback) ||
-               (options.deterministic && !plan->deterministic) ||
-               (!options.allow_tf32 && plan->tf32))) {
-    return Invalid("the options bar plan %s", plan->ToString());
+  const int multiprocessors =
+      target.device.compute_capability > 0 ? target.device.core_count : 0;
+  if (options.sm_count < 0 || options.sm_count > multiprocessors) {
+    return Invalid("sm_count is %d, but %s has %d multiprocessors",
+                   options.sm_count, target.device.name, multiprocessors);
   }
+  if (options.heuristics.empty()) return Invalid("heuristics must name a list");
+  if (options.require_cached &&
+      (options.plan || CacheFolder(options.cache_directory).path().empty())) {
+    return Invalid("require_cached needs a cache, and excludes a given plan");
+  }
+  if (options.plan && Bars(options, *options.plan))
+    return Invalid("the options bar plan %s", options.plan->ToString());
   return absl::OkStatus();
 }
 
@@ -173,26 +186,48 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
                      MatchEveryNode(target, simpler, options, matched.notes));
   }
   RETURN_IF_ERROR(cover.status());
-  Program program = StartProgram(target, graph, options.alignment);
+  Program program = StartProgram(target, graph, options);
   Schedule(matched.layout, matched.matches, *cover, program);
   program.notes.assign(matched.notes.begin(), matched.notes.end());
   program.candidates_timed = tuner.candidates_timed();
   program.cache_hits = tuner.cache_hits();
+  tuner.TrimCache();
   return Executable(std::make_shared<Program>(std::move(program)));
 }
 
 absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,
                                             const Graph& graph,
-                                            const CompileOptions& options) {
+                                            const CompileOptions& options,
+                                            std::vector<std::string>* ops) {
   ASSIGN_OR_RETURN(const Matched matched,
                    RewriteAndMatch(target, graph, options));
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
   std::vector<Plan> plans;
   if (main == nullptr) return plans;
+  if (ops != nullptr) *ops = main->offer->piece.OpNames();
   for (const Candidate& candidate : main->offer->candidates) {
     plans.push_back(candidate.plan);
   }
   return plans;
+}
+
+absl::StatusOr<std::vector<PlanFamily>> ListPlanFamilies(
+    const Target& target, const Graph& graph, const CompileOptions& options) {
+  ASSIGN_OR_RETURN(const Matched matched,
+                   RewriteAndMatch(target, graph, options));
+  ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
+  std::vector<PlanFamily> all;
+  for (const auto& engine : target.engines) {
+    if (main == nullptr || !options.Allows(engine->name())) continue;
+    auto families = engine->Families(main->offer->piece, options);
+    if (IsDecline(families.status())) continue;
+    RETURN_IF_ERROR(families.status());
+    for (PlanFamily& family : *families) {
+      Complete(family.plan, *engine);
+      if (!Bars(options, family.plan)) all.push_back(std::move(family));
+    }
+  }
+  return all;
 }
 
 }  // namespace sednn

@@ -18,8 +18,15 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
 
 // The plans of the graph's costliest piece, best guess first, for
 // `CompileOptions::plan`. Some may fail to build. Empty if no step is needed.
-absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,
-                                            const Graph& graph,
-                                            const CompileOptions& options = {});
+// `ops`, if given, gets those of the piece.
+absl::StatusOr<std::vector<Plan>> ListPlans(
+    const Target& target, const Graph& graph,
+    const CompileOptions& options = {},
+    std::vector<std::string>* ops = nullptr);
+
+// What every allowed engine could build for that piece.
+absl::StatusOr<std::vector<PlanFamily>> ListPlanFamilies(
+    const Target& target, const Graph& graph,
+    const CompileOptions& options = {});
 
 }  // namespace sednn

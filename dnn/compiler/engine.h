@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,9 @@ class Step {
   virtual ~Step() = default;
 
   virtual int64_t workspace_size() const { return 0; }
+
+  // The most bytes that a block of its kernels takes, if that can be known.
+  virtual std::optional<int64_t> shared_memory_size() const { return 0; }
 
   // What lets `Build` skip its compilation next time, if anything.
   virtual std::string binary() const { return ""; }
@@ -49,6 +53,11 @@ class Engine {
   // whose notes `options` bar.
   virtual absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const = 0;
+
+  // Every id that it could build for the piece. Unless an engine knows more,
+  // these are the ids and knobs that it proposes.
+  virtual absl::StatusOr<std::vector<PlanFamily>> Families(
+      const Piece& piece, const CompileOptions& options) const;
 
   // May be slow, and may still decline. `binary` is empty, or what a step of
   // this piece and plan gave; one that no longer serves is ignored.

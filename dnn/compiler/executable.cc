@@ -29,9 +29,11 @@ struct Executable::Addresses {
     for (const Location& operand : instruction.operands) {
       operands.push_back(Locate(operand));
     }
+    stream.PushRange(instruction.name);
     absl::Status status = instruction.built->step->Enqueue(
         stream, operands,
         Locate({Location::kWorkspace, 0, instruction.workspace_offset}));
+    stream.PopRange();
     if (status.ok()) return status;
     return WithContext(Describe("piece", instruction.name), status);
   }
@@ -79,9 +81,13 @@ absl::Status Assign(const Program& program, bool weights,
 
 }  // namespace
 
-Program StartProgram(const Target& target, const Graph& graph, int alignment) {
+Program StartProgram(const Target& target, const Graph& graph,
+                     CompileOptions options) {
+  options.cache_directory.reset();
+  options.allocator = nullptr;
+  options.progress = nullptr;
   return {graph,           graph.ports(), target.device,
-          target.executor, target.key,    alignment};
+          target.executor, target.key,    std::move(options)};
 }
 
 Executable::Executable(std::shared_ptr<const Program> program)
@@ -99,6 +105,10 @@ int Executable::cache_hits() const { return program_->cache_hits; }
 
 const std::vector<std::string>& Executable::notes() const {
   return program_->notes;
+}
+
+const std::string& Executable::why_recompiled() const {
+  return program_->why_recompiled;
 }
 
 std::string Executable::Explain() const {
@@ -187,6 +197,16 @@ absl::StatusOr<const CommandBuffer::Command*> Executable::Record(
   return commands.CreateTracedCommand(std::move(work), dependencies);
 }
 
+absl::Status Executable::WarmUp(Stream& stream, Operands operands,
+                                DeviceAddressBase workspace) const {
+  if (stream.IsCapturing())
+    return Resolve(stream.parent(), operands, workspace).status();
+  ASSIGN_OR_RETURN(const auto commands, stream.parent()->CreateCommandBuffer(
+                                            CommandBuffer::Mode::kPrimary));
+  RETURN_IF_ERROR(Record(*commands, operands, workspace).status());
+  return commands->Finalize();
+}
+
 absl::Status Executable::UpdateRecord(CommandBuffer& commands,
                                       const CommandBuffer::Command* command,
                                       Operands operands,
@@ -221,6 +241,31 @@ absl::StatusOr<std::vector<PieceReport>> Executable::Profile(
   return reports;
 }
 
+absl::Status Executable::Inspect(Stream& stream, Operands operands,
+                                 DeviceAddressBase workspace,
+                                 StepVisitor visit) const {
+  ASSIGN_OR_RETURN(const Addresses addresses,
+                   Resolve(stream.parent(), operands, workspace));
+  for (size_t i = 0; i < program_->instructions.size(); ++i) {
+    const Instruction& instruction = program_->instructions[i];
+    if (instruction.at_bind) continue;
+    const Piece& piece = instruction.built->piece;
+    StepTensors step = {static_cast<int>(i)};
+    for (int port = 0; port < piece.port_count(); ++port) {
+      // The inputs come first, since a step may overwrite one.
+      if (port == piece.graph.inputs().size())
+        RETURN_IF_ERROR(addresses.Enqueue(instruction, stream));
+      ASSIGN_OR_RETURN(
+          (piece.port(port).role == Role::kOutput ? step.outputs : step.inputs)
+              .emplace_back(),
+          ReadPort(stream, piece.port(port),
+                   addresses.Locate(instruction.operands[port])));
+    }
+    RETURN_IF_ERROR(visit(step));
+  }
+  return absl::OkStatus();
+}
+
 std::vector<PieceReport> Executable::pieces() const {
   std::vector<PieceReport> reports;
   for (const Instruction& instruction : program_->instructions) {
@@ -229,8 +274,8 @@ std::vector<PieceReport> Executable::pieces() const {
         {instruction.name, built.piece.OpNames(), built.plan,
          instruction.at_bind, built.checked, built.measured,
          built.piece.RooflineMicroseconds(program_->device, built.plan.tf32),
-         built.step->workspace_size(), instruction.reads,
-         instruction.declined});
+         built.step->workspace_size(), instruction.reads, instruction.declined,
+         built.step->shared_memory_size()});
   }
   return reports;
 }

@@ -5,15 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "dnn/compiler/report.h"
 #include "dnn/graph/graph.h"
+#include "dnn/graph/tensor.h"
 #include "stream_executor/stream_executor.h"
 
 namespace sednn {
 
+struct LoadOptions;
 struct Program;
+struct Target;
 
 // A compiled graph. Immutable, cheap to copy, and safe to run from many threads
 // and streams at once, each with its own workspace. It must outlive the work
@@ -43,6 +47,11 @@ class Executable {
   absl::Status Run(Stream& stream, Operands operands,
                    DeviceAddressBase workspace) const;
 
+  // Loads the kernels, which the first run would do, by a recording that it
+  // discards. Nothing runs. During a capture it only checks the operands.
+  absl::Status WarmUp(Stream& stream, Operands operands,
+                      DeviceAddressBase workspace) const;
+
   // Adds the steps as one command. Scalars keep the values they have now.
   absl::StatusOr<const CommandBuffer::Command*> Record(
       CommandBuffer& commands, Operands operands, DeviceAddressBase workspace,
@@ -64,9 +73,21 @@ class Executable {
   absl::StatusOr<std::vector<PieceReport>> Profile(
       Stream& stream, Operands operands, DeviceAddressBase workspace) const;
 
+  struct StepTensors {
+    int piece;  // Its position in `pieces()`.
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+  };
+  using StepVisitor = absl::FunctionRef<absl::Status(const StepTensors&)>;
+  // Runs a step at a time, and shows copies of what each read and wrote.
+  absl::Status Inspect(Stream& stream, Operands operands,
+                       DeviceAddressBase workspace, StepVisitor visit) const;
+
   std::vector<PieceReport> pieces() const;
   // The ops that no engine takes whole, with the reasons.
   const std::vector<std::string>& notes() const;
+  // Empty unless loading had to compile the graph again.
+  const std::string& why_recompiled() const;
   // Who runs each piece; who declined, and why.
   std::string Explain() const;
   bool uses_tf32() const;
@@ -78,6 +99,10 @@ class Executable {
   std::string Serialize() const;
 
  private:
+  friend absl::StatusOr<Executable> LoadExecutable(const Target&,
+                                                   std::string_view,
+                                                   const LoadOptions&);
+
   struct Bound;
   struct Addresses;
 

@@ -17,6 +17,18 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
                                                const Piece& piece,
                                                const CompileOptions& options) {
   ASSIGN_OR_RETURN(std::vector<Plan> plans, engine.Propose(piece, options));
+  // cuDNN has followed the lists itself.
+  const auto asks = [&](Heuristic list) {
+    return std::ranges::count(options.heuristics, list) > 0;
+  };
+  const auto unlisted = [&](const Plan& plan) {
+    return plan.fallback ? !asks(Heuristic::kFallback)
+                         : !asks(Heuristic::kA) && !asks(Heuristic::kB);
+  };
+  if (engine.name() != "cudnn" && std::erase_if(plans, unlisted) > 0 &&
+      plans.empty()) {
+    return Decline("has no plan in the heuristic lists that were asked for");
+  }
   std::erase_if(plans, [&](const Plan& plan) {
     return (options.deterministic && !plan.deterministic) ||
            (!options.allow_tf32 && plan.tf32);
@@ -28,7 +40,7 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
       std::erase_if(plans, std::mem_fn(&Plan::fallback)) > 0 && plans.empty()) {
     return Decline("has only a fallback, which strict mode refuses");
   }
-  for (Plan& plan : plans) plan.engine = engine.name();
+  for (Plan& plan : plans) Complete(plan, engine);
   return plans;
 }
 
@@ -108,6 +120,8 @@ class Matcher {
   // Records the region if an engine takes it.
   absl::StatusOr<Match> Try(const Region& region) {
     ASSIGN_OR_RETURN(Cut cut, CutOut(layout_, region));
+    cut.piece.sm_count = options_.sm_count;
+    cut.piece.dynamic_shapes = options_.dynamic_shapes;
     std::unique_ptr<Offer>& offer = matches_.offers[cut.piece.Key()];
     if (offer == nullptr) {
       ASSIGN_OR_RETURN(offer, Ask(target_, std::move(cut.piece), options_));
@@ -171,6 +185,12 @@ class Matcher {
 };
 
 }  // namespace
+
+void Complete(Plan& plan, const Engine& engine) {
+  plan.engine = engine.name();
+  if (!plan.deterministic) plan.notes.emplace("NONDETERMINISTIC");
+  if (plan.tf32) plan.notes.emplace("TENSOR_CORE");
+}
 
 double Estimate(const Offer& offer, const Plan& plan) {
   return (kLaunchMicroseconds + offer.roofline) * plan.slowdown;

@@ -56,6 +56,9 @@ struct Matches {
 absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
                                      const CompileOptions& options);
 
+// Adds what follows from its engine and its flags.
+void Complete(Plan& plan, const Engine& engine);
+
 // The time that a plan is expected to take.
 double Estimate(const Offer& offer, const Plan& plan);
 

@@ -120,14 +120,18 @@ absl::Status OperandBuffers::Write(int port, const Tensor& tensor) {
   return Upload(port, staged);
 }
 
+absl::StatusOr<Tensor> ReadPort(Stream& stream, const Port& port,
+                                void* address) {
+  if (port.role == Role::kScalar)
+    return Tensor({port.type, {}, address}, port.type.dtype);
+  std::vector<std::byte> staged(port.bytes());
+  RETURN_IF_ERROR(Download(stream, DeviceAddressBase(address, staged.size()),
+                           staged.data()));
+  return Tensor({port.type, port.strides, staged.data()}, port.type.dtype);
+}
+
 absl::StatusOr<Tensor> OperandBuffers::Read(int port) const {
-  const Port& from = ports_[port];
-  if (from.role == Role::kScalar) {
-    return Tensor({from.type, {}, address(port).opaque()}, from.type.dtype);
-  }
-  std::vector<std::byte> staged(from.bytes());
-  RETURN_IF_ERROR(Download(*stream_, address(port), staged.data()));
-  return Tensor({from.type, from.strides, staged.data()}, from.type.dtype);
+  return ReadPort(*stream_, ports_[port], address(port).opaque());
 }
 
 absl::StatusOr<std::vector<Tensor>> OperandBuffers::ReadOutputs() const {

@@ -76,4 +76,8 @@ class OperandBuffers {
   std::vector<int64_t> scalars_;
 };
 
+// Waits for the stream, and gives what a port at `address` then holds.
+absl::StatusOr<Tensor> ReadPort(Stream& stream, const Port& port,
+                                void* address);
+
 }  // namespace sednn

@@ -54,9 +54,10 @@ absl::Status CheckExecutor(const Program& program,
 absl::Status CheckOperand(const Program& program, const Port& port,
                           DeviceAddressBase address) {
   const int width = ByteWidth(port.type.dtype);
-  return CheckBuffer(
-      &port, address, port.bytes(),
-      port.role == Role::kScalar ? width : std::max(width, program.alignment));
+  return CheckBuffer(&port, address, port.bytes(),
+                     port.role == Role::kScalar
+                         ? width
+                         : std::max(width, program.options.alignment));
 }
 
 absl::Status CheckWorkspace(const Program& program,

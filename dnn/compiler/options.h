@@ -50,6 +50,23 @@ struct CompileOptions {
   // Unset: $SEDNN_CACHE, else sednn in the user's cache folder. Empty: none.
   std::optional<std::string> cache_directory;
 
+  // A compilation that adds to the cache then removes the entries that were
+  // used longest ago, down to this many bytes. Negative: no limit.
+  int64_t cache_size_limit = int64_t{1} << 30;
+
+  // Refuses a graph for which anything would be timed or compiled.
+  bool require_cached = false;
+
+  // The lists that plans are taken from, in this order.
+  std::vector<Heuristic> heuristics = {Heuristic::kA, Heuristic::kFallback};
+
+  // Vendor plans are made for this many of a GPU's multiprocessors. 0: for all.
+  int sm_count = 0;
+
+  // sednn's own kernels take sizes as arguments, so that graphs which differ in
+  // batch or length share them. They may be slower.
+  bool dynamic_shapes = false;
+
   // Pieces that tuning has not reached by then, costliest first, are estimated.
   absl::Duration tuning_budget = absl::Minutes(10);
 
@@ -68,6 +85,15 @@ struct CompileOptions {
   bool Allows(std::string_view engine) const {
     return engines.empty() || std::ranges::count(engines, engine) > 0;
   }
+};
+
+struct LoadOptions {
+  // Refuses an executable that would have to be compiled again.
+  bool strict = false;
+  // Lets that compilation pass the saved workspace size, if nothing fits it.
+  bool may_grow_workspace = false;
+  // For that compilation, as in `CompileOptions`.
+  std::optional<std::string> cache_directory;
 };
 
 }  // namespace sednn

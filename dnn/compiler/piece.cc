@@ -35,7 +35,8 @@ int64_t BytesRead(const Graph& graph, const Port& port) {
 }  // namespace
 
 std::string Piece::Key() const {
-  return absl::StrCat(graph.Fingerprint(), "/", absl::StrJoin(alignments, ","));
+  return absl::StrCat(graph.Fingerprint(), "/", absl::StrJoin(alignments, ","),
+                      "/", sm_count, dynamic_shapes ? "/dynamic" : "");
 }
 
 std::vector<const Node*> Piece::Work() const {

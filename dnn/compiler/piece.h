@@ -20,6 +20,9 @@ struct Piece {
   Graph graph;
   // Of each port's address, in bytes, up to `kFullAlignment`.
   std::vector<int> alignments;
+  // As in `CompileOptions`.
+  int sm_count = 0;
+  bool dynamic_shapes = false;
 
   // Equal for pieces that any plan treats alike.
   std::string Key() const;

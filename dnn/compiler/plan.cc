@@ -1,16 +1,67 @@
 #include "dnn/compiler/plan.h"
 
+#include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "dnn/compiler/plan_proto.h"
+#include "dnn/io/graph_proto.h"
+#include "google/protobuf/util/json_util.h"
+#include "support/status.h"
 
 namespace sednn {
+
+constexpr int kJsonVersion = 1;
 
 std::string Plan::ToString() const {
   const auto format = [](std::string* text, const auto& knob) {
     absl::StrAppend(text, "k", knob.first, "=", knob.second);
   };
   return absl::StrCat("eng", id, "{", absl::StrJoin(knobs, ",", format), "}");
+}
+
+std::string Plan::Name() const {
+  std::string name = absl::StrCat("eng", id);
+  for (const auto& [knob, value] : knobs)
+    absl::StrAppend(&name, "_k", knob, "=", value);
+  return name;
+}
+
+absl::Span<const std::string_view> PlanNotes() {
+  static constexpr std::string_view kNotes[] = {
+      "TENSOR_CORE",
+      "DOWN_CONVERT_INPUTS",
+      "REDUCED_PRECISION_REDUCTION",
+      "FFT",
+      "NONDETERMINISTIC",
+      "WINOGRAD",
+      "WINOGRAD_TILE_4x4",
+      "WINOGRAD_TILE_6x6",
+      "WINOGRAD_TILE_13x13",
+      "STRICT_NAN_PROP",
+      "RUNTIME_COMPILATION",
+      "REQUIRES_FILTER_INT8x32_REORDER",
+      "REQUIRES_BIAS_INT8x32_REORDER",
+      "SUPPORTS_CUDA_GRAPH_NATIVE_API",
+      "CUBLASLT_DEPENDENCY"};
+  return kNotes;
+}
+
+std::string ToJson(const Plan& plan) {
+  PlanProto proto = ToProto(plan);
+  proto.set_version(kJsonVersion);
+  std::string json;
+  CHECK_OK(google::protobuf::util::MessageToJsonString(proto, &json));
+  return json;
+}
+
+absl::StatusOr<Plan> PlanFromJson(std::string_view json) {
+  PlanProto proto;
+  RETURN_IF_ERROR(WithContext(
+      "the plan", google::protobuf::util::JsonStringToMessage(
+                      absl::StripPrefix(json, "\xEF\xBB\xBF"), &proto)));
+  RETURN_IF_ERROR(CheckFormatVersion("plan", proto.version(), kJsonVersion));
+  return FromProto(proto);
 }
 
 PlanProto ToProto(const Plan& plan) {
@@ -25,6 +76,7 @@ PlanProto ToProto(const Plan& plan) {
   proto.set_deterministic(plan.deterministic);
   proto.set_tf32(plan.tf32);
   proto.set_fallback(plan.fallback);
+  proto.mutable_notes()->Assign(plan.notes.begin(), plan.notes.end());
   return proto;
 }
 
@@ -33,7 +85,8 @@ Plan FromProto(const PlanProto& proto) {
             .id = proto.id(),
             .deterministic = proto.deterministic(),
             .tf32 = proto.tf32(),
-            .fallback = proto.fallback()};
+            .fallback = proto.fallback(),
+            .notes = {proto.notes().begin(), proto.notes().end()}};
   for (const PlanProto::Knob& knob : proto.knobs()) {
     plan.knobs[knob.key()] = knob.value();
   }

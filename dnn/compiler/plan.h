@@ -2,7 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 
 namespace sednn {
 
@@ -20,6 +25,12 @@ struct Plan {
   // A guess at its time over the roofline, for when it is not timed.
   double slowdown = 1;
 
+  // cuDNN's names for what it does to numbers and how it behaves, such as
+  // "TENSOR_CORE" or "RUNTIME_COMPILATION". Every engine uses them.
+  std::set<std::string> notes;
+
+  // As "eng2_k1=2_k3=4", which is what cudnn-frontend calls it.
+  std::string Name() const;
   // As "eng2{k1=2,k3=4}".
   std::string ToString() const;
 
@@ -27,6 +38,23 @@ struct Plan {
     return engine == other.engine && id == other.id && knobs == other.knobs;
   }
 };
+
+std::string ToJson(const Plan& plan);
+absl::StatusOr<Plan> PlanFromJson(std::string_view json);
+
+// All that `Plan::notes` may hold.
+absl::Span<const std::string_view> PlanNotes();
+
+// The plans that share an id.
+struct PlanFamily {
+  Plan plan;  // With its notes, and without knobs.
+  // The values that each may take. Not every combination builds.
+  std::map<int64_t, std::set<int64_t>> knobs;
+};
+
+// The lists in which cuDNN ranks its plans: quick, careful, and general. Other
+// engines have one list for A and B, and their fallbacks.
+enum class Heuristic : uint8_t { kA, kB, kFallback };
 
 struct Declined {
   std::string engine;

@@ -51,10 +51,13 @@ struct Program {
   DeviceDescription device;
   StreamExecutor* executor = nullptr;
   std::string target_key;
-  int alignment = kFullAlignment;
+  // Without what belongs to one call: the cache, the allocator and the
+  // callback.
+  CompileOptions options;
 
   std::vector<Instruction> instructions;
   std::vector<std::string> notes;
+  std::string why_recompiled;
   int64_t workspace_size = 0;
   int64_t bind_workspace_size = 0;
   int64_t folded_size = 0;
@@ -64,6 +67,7 @@ struct Program {
 };
 
 // A program for `graph` on `target`, with no instructions yet.
-Program StartProgram(const Target& target, const Graph& graph, int alignment);
+Program StartProgram(const Target& target, const Graph& graph,
+                     CompileOptions options);
 
 }  // namespace sednn

@@ -20,6 +20,7 @@ struct PieceReport {
   int64_t workspace_size = 0;  // Of its step alone.
   std::vector<int> reads;  // The positions of the pieces whose results it uses.
   std::vector<Declined> declined;
+  std::optional<int64_t> shared_memory_size;  // Of a block, if its engine says.
 };
 
 // A table with a row for each piece that runs every time. With `reasons`, each

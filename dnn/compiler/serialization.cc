@@ -1,7 +1,10 @@
 #include "dnn/compiler/serialization.h"
 
+#include <algorithm>
 #include <map>
 
+#include "absl/log/log.h"
+#include "dnn/compiler/compiler.h"
 #include "dnn/compiler/plan_proto.h"
 #include "dnn/compiler/program.h"
 #include "dnn/io/graph_proto.h"
@@ -45,11 +48,14 @@ void Store(const Instruction& instruction, ExecutableProto::Step& proto) {
 }
 
 absl::StatusOr<std::shared_ptr<const BuiltPiece>> Load(
-    const Target& target, const ExecutableProto::Kernel& proto) {
+    const Target& target, const CompileOptions& options,
+    const ExecutableProto::Kernel& proto) {
   auto built = std::make_shared<BuiltPiece>();
   Piece& piece = built->piece;
   ASSIGN_OR_RETURN(piece.graph, FromProto(proto.piece()));
   piece.alignments.assign(proto.alignments().begin(), proto.alignments().end());
+  piece.sm_count = options.sm_count;
+  piece.dynamic_shapes = options.dynamic_shapes;
   built->plan = FromProto(proto.plan());
   const Engine* engine = target.FindEngine(built->plan.engine);
   if (engine == nullptr || piece.Work().empty() ||
@@ -92,7 +98,11 @@ absl::StatusOr<Instruction> Load(const Program& program,
     instruction.declined.push_back(FromProto(declined));
   }
   const Piece& piece = instruction.built->piece;
+  const auto is_earlier = [&](int step) {
+    return step >= 0 && step < std::ssize(program.instructions);
+  };
   bool valid = proto.operands_size() == piece.port_count() &&
+               std::ranges::all_of(instruction.reads, is_earlier) &&
                Fits(program, proto.at_bind(),
                     {Location::kWorkspace, 0, proto.workspace_offset()},
                     instruction.built->step->workspace_size());
@@ -108,6 +118,101 @@ absl::StatusOr<Instruction> Load(const Program& program,
   return instruction;
 }
 
+void Store(const CompileOptions& options, ExecutableProto::Options& proto) {
+  proto.set_tuning(static_cast<int>(options.tuning));
+  proto.set_deterministic(options.deterministic);
+  proto.set_allow_tf32(options.allow_tf32);
+  proto.set_strict(options.strict);
+  proto.set_strict_numerics(options.strict_numerics);
+  proto.set_workspace_limit(options.workspace_limit);
+  proto.set_sm_count(options.sm_count);
+  proto.set_dynamic_shapes(options.dynamic_shapes);
+  proto.mutable_engines()->Assign(options.engines.begin(),
+                                  options.engines.end());
+  for (const Heuristic list : options.heuristics)
+    proto.add_heuristics(static_cast<int>(list));
+}
+
+absl::StatusOr<CompileOptions> OptionsOf(const ExecutableProto& executable) {
+  const ExecutableProto::Options& proto = executable.options();
+  const auto past = [](int value, auto last) {
+    return value < 0 || value > static_cast<int>(last);
+  };
+  CompileOptions options = {
+      .tuning = static_cast<Tuning>(proto.tuning()),
+      .deterministic = proto.deterministic(),
+      .allow_tf32 = proto.allow_tf32(),
+      .strict = proto.strict(),
+      .strict_numerics = proto.strict_numerics(),
+      .workspace_limit = proto.workspace_limit(),
+      .alignment = executable.alignment(),
+      .heuristics = {},
+      .sm_count = proto.sm_count(),
+      .dynamic_shapes = proto.dynamic_shapes(),
+      .engines = {proto.engines().begin(), proto.engines().end()}};
+  bool valid =
+      !past(proto.tuning(), Tuning::kFull) && options.alignment > 0 &&
+      std::min({executable.workspace_size(), executable.bind_workspace_size(),
+                executable.folded_size()}) >= 0;
+  for (const int list : proto.heuristics()) {
+    valid &= !past(list, Heuristic::kFallback);
+    options.heuristics.push_back(static_cast<Heuristic>(list));
+  }
+  if (!valid) return Invalid("the executable is malformed");
+  return options;
+}
+
+absl::Status LoadSteps(const Target& target, const ExecutableProto& proto,
+                       Program& program) {
+  if (proto.target() != target.key) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the executable was compiled for \"%s\", not for \"%s\"",
+        proto.target(), target.key));
+  }
+  program.workspace_size = proto.workspace_size();
+  program.bind_workspace_size = proto.bind_workspace_size();
+  program.folded_size = proto.folded_size();
+  program.notes.assign(proto.notes().begin(), proto.notes().end());
+
+  std::vector<absl::StatusOr<std::shared_ptr<const BuiltPiece>>> kernels(
+      proto.kernels_size());
+  target.pool->ParallelFor(proto.kernels_size(), [&](int64_t i) {
+    kernels[i] =
+        Load(target, program.options, proto.kernels(static_cast<int>(i)));
+  });
+  for (const ExecutableProto::Step& step : proto.steps()) {
+    if (step.kernel() < 0 || step.kernel() >= proto.kernels_size())
+      return Invalid("a step names no kernel");
+    ASSIGN_OR_RETURN(auto built, kernels[step.kernel()]);
+    ASSIGN_OR_RETURN(Instruction instruction,
+                     Load(program, std::move(built), step));
+    program.instructions.push_back(std::move(instruction));
+  }
+  return absl::OkStatus();
+}
+
+// The caller may hold a workspace of the saved size, so each attempt that is
+// above it lowers the limit for the steps by the excess.
+absl::StatusOr<Executable> CompileWithin(int64_t size, const Target& target,
+                                         const Graph& graph,
+                                         CompileOptions options) {
+  if (options.workspace_limit < 0 || options.workspace_limit > size)
+    options.workspace_limit = size;
+  while (true) {
+    ASSIGN_OR_RETURN(Executable executable, Compile(target, graph, options));
+    const int64_t excess = executable.workspace_size() - size;
+    if (excess <= 0) return executable;
+    int64_t largest = 0;
+    for (const PieceReport& piece : executable.pieces())
+      largest = std::max(largest, piece.workspace_size);
+    if (largest == 0)
+      return Decline("it needs %d bytes of workspace there, above the saved %d",
+                     executable.workspace_size(), size);
+    options.workspace_limit =
+        std::clamp<int64_t>(largest - excess, 0, largest / 2);
+  }
+}
+
 }  // namespace
 
 std::string Executable::Serialize() const {
@@ -115,7 +220,8 @@ std::string Executable::Serialize() const {
   proto.set_version(kVersion);
   proto.set_target(program_->target_key);
   ToProto(program_->graph, *proto.mutable_graph());
-  proto.set_alignment(program_->alignment);
+  proto.set_alignment(program_->options.alignment);
+  Store(program_->options, *proto.mutable_options());
   proto.set_workspace_size(program_->workspace_size);
   proto.set_bind_workspace_size(program_->bind_workspace_size);
   proto.set_folded_size(program_->folded_size);
@@ -137,7 +243,8 @@ bool LooksLikeExecutable(std::string_view bytes) {
 }
 
 absl::StatusOr<Executable> LoadExecutable(const Target& target,
-                                          std::string_view bytes) {
+                                          std::string_view bytes,
+                                          const LoadOptions& options) {
   ASSIGN_OR_RETURN(
       const std::string_view payload,
       WithContext("cannot load the executable", Unseal(kMagic, bytes)));
@@ -146,32 +253,33 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
     return Invalid("the executable is malformed");
   }
   RETURN_IF_ERROR(CheckFormatVersion("executable", proto.version(), kVersion));
-  if (proto.target() != target.key) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the executable was compiled for \"%s\", not for \"%s\"",
-        proto.target(), target.key));
-  }
   ASSIGN_OR_RETURN(const Graph graph, FromProto(proto.graph()));
-  Program program = StartProgram(target, graph, proto.alignment());
-  program.workspace_size = proto.workspace_size();
-  program.bind_workspace_size = proto.bind_workspace_size();
-  program.folded_size = proto.folded_size();
-  program.notes.assign(proto.notes().begin(), proto.notes().end());
+  ASSIGN_OR_RETURN(CompileOptions saved, OptionsOf(proto));
+  Program program = StartProgram(target, graph, saved);
+  const absl::Status loaded = LoadSteps(target, proto, program);
+  if (loaded.ok())
+    return Executable(std::make_shared<Program>(std::move(program)));
+  if (!absl::IsFailedPrecondition(loaded) && !IsDecline(loaded)) return loaded;
+  if (options.strict) return absl::FailedPreconditionError(loaded.message());
 
-  std::vector<absl::StatusOr<std::shared_ptr<const BuiltPiece>>> kernels(
-      proto.kernels_size());
-  target.pool->ParallelFor(proto.kernels_size(), [&](int64_t i) {
-    kernels[i] = Load(target, proto.kernels(static_cast<int>(i)));
-  });
-  for (const ExecutableProto::Step& step : proto.steps()) {
-    if (step.kernel() < 0 || step.kernel() >= proto.kernels_size()) {
-      return Invalid("a step names no kernel");
-    }
-    ASSIGN_OR_RETURN(auto built, kernels[step.kernel()]);
-    ASSIGN_OR_RETURN(Instruction instruction,
-                     Load(program, std::move(built), step));
-    program.instructions.push_back(std::move(instruction));
+  saved.cache_directory = options.cache_directory;
+  absl::StatusOr<Executable> again =
+      CompileWithin(proto.workspace_size(), target, graph, saved);
+  if (IsDecline(again.status()) && options.may_grow_workspace)
+    again = Compile(target, graph, saved);
+  if (IsDecline(again.status()) || absl::IsInvalidArgument(again.status())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(loaded.message(), ", and ", again.status().message()));
   }
+  RETURN_IF_ERROR(again.status());
+  program = *again->program_;
+  program.why_recompiled = loaded.message();
+  if (program.workspace_size > proto.workspace_size())
+    absl::StrAppend(&program.why_recompiled, "; its workspace grew from ",
+                    proto.workspace_size(), " bytes");
+  // A later device is bound by the size alone.
+  program.options.workspace_limit = saved.workspace_limit;
+  LOG(WARNING) << "Compiled again: " << program.why_recompiled;
   return Executable(std::make_shared<Program>(std::move(program)));
 }
 

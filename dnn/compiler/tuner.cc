@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/log/log.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/test_bench.h"
@@ -22,6 +23,13 @@ constexpr int kMaxRepeats = 10;
 
 Declined DeclinedPlan(const Plan& plan, const absl::Status& why) {
   return {plan.engine, absl::StrCat(plan.ToString(), ": ", why.message())};
+}
+
+absl::Status CacheMiss(const Offer& offer) {
+  return absl::NotFoundError(
+      absl::StrFormat("the cache has no entry for a piece of %s that gives %v",
+                      absl::StrJoin(offer.piece.OpNames(), "+"),
+                      offer.piece.graph.outputs()[0].type));
 }
 
 void Drop(Offer& offer, const Plan& plan, const absl::Status& why) {
@@ -179,6 +187,7 @@ absl::StatusOr<Executable> Tuner::CompileCheck(const Piece& piece) const {
                  {.tuning = Tuning::kOff,
                   .alignment = std::ranges::min(piece.alignments),
                   .cache_directory = "",
+                  .dynamic_shapes = piece.dynamic_shapes,
                   .engines = {std::string(target_.checker->name())}});
 }
 
@@ -223,6 +232,7 @@ absl::Status Tuner::Rank(std::vector<Offer*> offers) {
     return offer->cached || !tune;
   });
   if (offers.empty()) return absl::OkStatus();
+  if (options_.require_cached) return CacheMiss(*offers[0]);
 
   std::ranges::stable_sort(offers, std::greater(), &Offer::roofline);
   ASSIGN_OR_RETURN(const auto stream, target_.executor->CreateStream());
@@ -254,6 +264,7 @@ absl::StatusOr<bool> Tuner::BuildBest(std::vector<Offer*> offers) {
   for (const Job& job : jobs) {
     if (job.status.ok() && !job.offer->cached &&
         !job.offer->candidates[0].step->binary().empty()) {
+      if (options_.require_cached) return CacheMiss(*job.offer);
       cache_.Store(Tuning::kOff, *job.offer);
     }
   }

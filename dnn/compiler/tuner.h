@@ -26,6 +26,8 @@ class Tuner {
   // the offers have changed, and the cover must be chosen again.
   absl::StatusOr<bool> BuildBest(std::vector<Offer*> offers);
 
+  void TrimCache() const { cache_.Trim(); }
+
   int candidates_timed() const { return candidates_timed_; }
   int cache_hits() const { return cache_hits_; }
 

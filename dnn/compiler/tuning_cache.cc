@@ -1,71 +1,41 @@
 #include "dnn/compiler/tuning_cache.h"
 
-#include <cstdlib>
-#include <filesystem>
 #include <set>
 
 #include "absl/log/log.h"
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/plan_proto.h"
-#include "support/file.h"
-#include "support/hash.h"
 #include "support/status.h"
 
 namespace sednn {
-namespace {
-
-constexpr int kVersion = 1;
-constexpr std::string_view kMagic = "SEDNNTUN";
-
-std::string DefaultDirectory() {
-  if (const char* chosen = std::getenv("SEDNN_CACHE")) return chosen;
-  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache) {
-    return absl::StrCat(cache, "/sednn");
-  }
-  const char* home = std::getenv("HOME");
-  return home == nullptr ? "" : absl::StrCat(home, "/.cache/sednn");
-}
-
-// Entries hold GPU code, so a folder that this creates is private to its user.
-void CreatePrivateDirectory(const std::string& path) {
-  std::error_code ignored;  // The write that follows reports any failure.
-  if (std::filesystem::create_directories(path, ignored)) {
-    std::filesystem::permissions(path, std::filesystem::perms::owner_all,
-                                 ignored);
-  }
-}
-
-}  // namespace
 
 TuningCache::TuningCache(const Target& target, const CompileOptions& options)
-    : directory_(options.cache_directory.value_or(DefaultDirectory())),
+    : folder_(options.cache_directory),
+      size_limit_(options.cache_size_limit),
       context_(absl::StrFormat(
-          "%s|%s|deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s",
+          "%s|%s|deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s|"
+          "lists=%s",
           target.key, target.executor == nullptr ? "described" : "real",
           options.deterministic, options.allow_tf32, options.strict,
           options.strict_numerics,
           std::max<int64_t>(options.workspace_limit, -1),
           absl::StrJoin(
-              std::set(options.engines.begin(), options.engines.end()), ","))) {
-}
+              std::set(options.engines.begin(), options.engines.end()), ","),
+          absl::StrJoin(options.heuristics, ",",
+                        [](std::string* text, Heuristic list) {
+                          absl::StrAppend(text, static_cast<int>(list));
+                        }))) {}
 
 std::string TuningCache::KeyOf(const Offer& offer) const {
   return absl::StrCat(context_, "|", offer.piece.Key());
 }
 
 bool TuningCache::Load(Tuning effort, Offer& offer) const {
-  if (directory_.empty()) return false;
-  const std::string key = KeyOf(offer);
-  const auto contents =
-      ReadFile(absl::StrCat(directory_, "/", StableHash(key)));
-  if (!contents.ok()) return false;
-  const auto payload = Unseal(kMagic, *contents);
+  if (folder_.path().empty()) return false;
   TuningEntryProto entry;
-  if (!payload.ok() || !entry.ParseFromString(*payload) ||
-      entry.version() != kVersion || entry.key() != key ||
-      entry.effort() < static_cast<int>(effort)) {
-    return false;
-  }
+  const absl::Status read = folder_.Read(KeyOf(offer), entry);
+  if (!absl::IsNotFound(read)) WarnOnce("Tuning results are not loaded", read);
+  if (!read.ok() || entry.effort() < static_cast<int>(effort)) return false;
 
   std::vector<Candidate> candidates;
   for (const TuningEntryProto::Result& result : entry.results()) {
@@ -95,9 +65,9 @@ bool TuningCache::Load(Tuning effort, Offer& offer) const {
 
 void TuningCache::Store(Tuning effort, const Offer& offer,
                         const std::vector<Declined>& barred) const {
-  if (directory_.empty()) return;
+  if (folder_.path().empty()) return;
   TuningEntryProto entry;
-  entry.set_version(kVersion);
+  for (const std::string& op : offer.piece.OpNames()) entry.add_ops(op);
   entry.set_key(KeyOf(offer));
   entry.set_effort(static_cast<int>(effort));
   for (const Candidate& candidate : offer.candidates) {
@@ -111,13 +81,20 @@ void TuningCache::Store(Tuning effort, const Offer& offer,
   }
   for (const Declined& plan : barred) *entry.add_barred() = ToProto(plan);
 
-  CreatePrivateDirectory(directory_);
-  const absl::Status written =
-      WriteFile(absl::StrCat(directory_, "/", StableHash(entry.key())),
-                Seal(kMagic, entry.SerializeAsString()));
-  if (!written.ok() && !warned_.exchange(true)) {
-    LOG(WARNING) << "Tuning results are not saved: " << written.message();
-  }
+  const absl::Status written = folder_.Write(entry).status();
+  if (written.ok()) grew_ = true;
+  WarnOnce("Tuning results are not saved", written);
+}
+
+void TuningCache::Trim() const {
+  if (grew_ && size_limit_ >= 0)
+    WarnOnce("The cache is not pruned", folder_.Prune(size_limit_).status());
+}
+
+void TuningCache::WarnOnce(std::string_view loss,
+                           const absl::Status& cause) const {
+  if (!cause.ok() && !warned_.exchange(true))
+    LOG(WARNING) << loss << ": " << cause.message();
 }
 
 }  // namespace sednn

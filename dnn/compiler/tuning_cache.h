@@ -3,13 +3,13 @@
 #include <atomic>
 #include <string>
 
+#include "dnn/compiler/cache_folder.h"
 #include "dnn/compiler/match.h"
 
 namespace sednn {
 
-// Tuning results and compiled kernels on disk, one file per piece. Safe to
-// share between threads and processes. A damaged entry is a miss, and a failure
-// to write is a warning.
+// What one compilation takes from a cache folder and adds to it. A damaged
+// entry is a miss, and it or a failure to write is a warning.
 class TuningCache {
  public:
   TuningCache(const Target& target, const CompileOptions& options);
@@ -22,11 +22,17 @@ class TuningCache {
   void Store(Tuning effort, const Offer& offer,
              const std::vector<Declined>& barred = {}) const;
 
+  // Keeps the folder to its size limit, if anything was stored.
+  void Trim() const;
+
  private:
   std::string KeyOf(const Offer& offer) const;
+  void WarnOnce(std::string_view loss, const absl::Status& cause) const;
 
-  std::string directory_;  // Empty: no cache.
-  std::string context_;    // The part of the key that all pieces share.
+  CacheFolder folder_;
+  int64_t size_limit_;
+  std::string context_;  // The part of the key that all pieces share.
+  mutable std::atomic<bool> grew_ = false;
   mutable std::atomic<bool> warned_ = false;
 };
 

@@ -43,7 +43,7 @@ std::string NodeKey(const Op& op, const std::vector<ValueId>& operands) {
   return key;
 }
 
-std::string Graph::Fingerprint() const {
+std::string Graph::Fingerprint(bool with_shapes) const {
   // Numbers inputs first, wherever they were declared among the nodes.
   std::vector<ValueId> number(values().size());
   int count = 0;
@@ -56,8 +56,12 @@ std::string Graph::Fingerprint() const {
     absl::StrAppend(&text, NodeKey(node.op, operands), "\n");
   }
   for (const Port& port : ports()) {
-    absl::StrAppend(&text, static_cast<int>(port.role), " ", number[port.value],
-                    " ", port.type, ToString(port.strides), port.aliases, "\n");
+    absl::StrAppend(
+        &text, static_cast<int>(port.role), " ", number[port.value], " ",
+        with_shapes
+            ? absl::StrCat(port.type, ToString(port.strides))
+            : absl::StrCat(NameOf(port.type.dtype), "/", port.type.rank()),
+        port.aliases, "\n");
   }
   return StableHash(text);
 }

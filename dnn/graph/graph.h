@@ -74,7 +74,8 @@ class Graph {
   }
 
   // A hash of all that decides the results and the layouts: no names or uids.
-  std::string Fingerprint() const;
+  // Without shapes, it leaves out the ports' dims and strides too.
+  std::string Fingerprint(bool with_shapes = true) const;
 
  private:
   friend class GraphBuilder;

@@ -103,7 +103,7 @@ class HostEngine final : public Engine {
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {
     RETURN_IF_ERROR(KernelFor(piece).status());
-    return std::vector<Plan>(1);
+    return std::vector<Plan>{{.notes = {"STRICT_NAN_PROP"}}};
   }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,

@@ -1,8 +1,11 @@
 #include "dnn/io/graph_proto.h"
 
+#include <algorithm>
+
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "dnn/io/limits.h"
 #include "dnn/io/text.h"
 #include "dnn/ops/ops.h"
 #include "google/protobuf/util/json_util.h"
@@ -199,6 +202,8 @@ absl::StatusOr<Graph> ReadGraph(std::string_view contents) {
   constexpr char kVersionTag = '\x08';  // No text starts with a backspace.
   const std::string_view text = absl::StripLeadingAsciiWhitespace(
       absl::StripPrefix(contents, "\xEF\xBB\xBF"));
+  if (contents.size() > kMaxGraphBytes)
+    return Invalid("the graph is past the limit of %d bytes", kMaxGraphBytes);
   GraphProto proto;
   if (contents.starts_with(kVersionTag)) {
     if (!proto.ParseFromString(contents)) {
@@ -209,6 +214,13 @@ absl::StatusOr<Graph> ReadGraph(std::string_view contents) {
   } else {
     return ParseGraph(contents);
   }
+  // The text form writes constants as numbers, and does not count them.
+  const auto is_call = [](const GraphProto::Node& node) {
+    return node.op() != "constant";
+  };
+  RETURN_IF_ERROR(CheckGraphSize(proto.inputs_size() +
+                                 std::ranges::count_if(proto.nodes(), is_call) +
+                                 proto.outputs_size()));
   return FromProto(proto);
 }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "dnn/io/limits.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -25,7 +26,12 @@ class Lexer {
 
   absl::StatusOr<std::vector<Token>> Run() && {
     while (!rest_.empty()) {
-      RETURN_IF_ERROR(WithContext(absl::StrCat("line ", line_), Step()));
+      const int line = line_;
+      if (const absl::Status status = Step(); !status.ok())
+        return WithContext(absl::StrCat("line ", line), status);
+      if (tokens_.size() > kMaxTokens)
+        return Invalid("the text is past the limit of %d words and symbols",
+                       kMaxTokens);
     }
     EndLine();
     return std::move(tokens_);

@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "dnn/io/lexer.h"
+#include "dnn/io/limits.h"
 #include "dnn/io/text.h"
 #include "dnn/ops/ops.h"
 #include "support/spelling.h"
@@ -12,8 +13,6 @@
 
 namespace sednn {
 namespace {
-
-constexpr int kMaxNesting = 64;
 
 // What the parentheses of a call hold.
 struct Arguments {
@@ -63,6 +62,8 @@ class Parser {
     }
     return Invalid("expected %s, found \"%s\"", what, Peek().text);
   }
+
+  absl::Status CountItem() { return CheckGraphSize(++items_); }
 
   absl::Status Expect(std::string_view symbol) {
     if (Accept(symbol)) return absl::OkStatus();
@@ -236,6 +237,7 @@ class Parser {
     if (depth > kMaxNesting) {
       return Invalid("calls nest past the limit of %d", kMaxNesting);
     }
+    RETURN_IF_ERROR(CountItem());
     if (!Sees("(", 1)) return Expected("a call such as relu(x)");
     ASSIGN_OR_RETURN(const std::string name, Name("an op"));
     ASSIGN_OR_RETURN(Op op, WithContext(Describe("node", node), FindOp(name)));
@@ -282,6 +284,7 @@ class Parser {
   }
 
   absl::StatusOr<OutputOptions> PortOptions(bool output) {
+    RETURN_IF_ERROR(CountItem());
     OutputOptions options;
     while (Peek().kind != Token::kEndOfLine) {
       if (!options.strides && Accept("strides")) {
@@ -360,6 +363,7 @@ class Parser {
 
   std::vector<Token> tokens_;
   size_t position_ = 0;
+  int64_t items_ = 0;
   Scope file_;
   Scope* scope_ = &file_;
   bool error_has_node_ = false;

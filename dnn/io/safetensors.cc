@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "dnn/graph/builder.h"
 #include "dnn/graph/strides.h"
+#include "dnn/io/limits.h"
 #include "nlohmann/json.hpp"
 #include "support/math.h"
 #include "support/status.h"
@@ -73,13 +74,20 @@ std::optional<Dims> Counts(const Json& entry, const char* key) {
 
 }  // namespace
 
+bool LooksLikeSafetensors(std::string_view start) {
+  return start.size() > sizeof(HeaderSize) && start[sizeof(HeaderSize)] == '{';
+}
+
 absl::StatusOr<Safetensors> Safetensors::Parse(std::string contents) {
   HeaderSize header_size = 0;
-  if (contents.size() <= sizeof(header_size) ||
-      contents[sizeof(header_size)] != '{') {
+  if (!LooksLikeSafetensors(contents)) {
     return Invalid("it is cut short, or not a safetensors file");
   }
   std::memcpy(&header_size, contents.data(), sizeof(header_size));
+  if (header_size > kMaxSafetensorsHeaderBytes) {
+    return Invalid("its header is past the limit of %d bytes",
+                   kMaxSafetensorsHeaderBytes);
+  }
   if (header_size > contents.size() - sizeof(header_size)) {
     return Invalid("it is cut short: it has %d bytes, and its header alone %d",
                    contents.size(), header_size);

@@ -10,6 +10,8 @@
 
 namespace sednn {
 
+bool LooksLikeSafetensors(std::string_view start);
+
 // The row-major tensors of a safetensors file, by name.
 class Safetensors {
  public:

@@ -55,6 +55,21 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
   }
 }
 
+TEST_P(ConformanceTest, MatchesWithSizesAsArguments) {
+  const Case& c = GetParam();
+  const Target& target = ConformanceTarget();
+  const Graph graph = Parse(c.text);
+  const std::vector<Tensor> inputs = c.Inputs(graph);
+  CompileOptions options = ByRule(
+      target.FindEngine("fusion") ? std::vector<std::string>{"fusion", "kernel"}
+                                  : std::vector<std::string>());
+  options.dynamic_shapes = true;
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       Compile(target, graph, options));
+  EXPECT_OK(CheckExecutable(executable, *stream_, inputs,
+                            EvaluateInF64(graph, inputs).value()));
+}
+
 INSTANTIATE_TEST_SUITE_P(All, ConformanceTest, testing::ValuesIn(AllCases()),
                          [](const auto& info) { return info.param.name; });
 
@@ -89,6 +104,7 @@ TEST_P(RandomGraphTest, MatchesTheReference) {
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", ToText(graph)));
     CompileOptions options = ByRule();
     options.alignment = seed % 4 == 0 ? 1 : 16;
+    options.dynamic_shapes = seed % 3 == 0;
     ASSERT_OK_AND_ASSIGN(const Executable executable,
                          dnn_->Compile(graph, options));
     ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));

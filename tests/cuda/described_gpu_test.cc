@@ -201,9 +201,14 @@ TEST(DescribedGpuTest, ItsExecutablesRunNowhereElse) {
       host::GetHostPlatform().ExecutorForDevice(0).value();
   EXPECT_ERROR(executable.Run(**host->CreateStream(), {}, {}),
                kFailedPrecondition, "described");
-  EXPECT_ERROR(host->AsDnn()->Load(executable.Serialize()), kFailedPrecondition,
-               "NVIDIA H200");
-  EXPECT_OK(Described()->Load(executable.Serialize()));
+  EXPECT_ERROR(host->AsDnn()->Load(executable.Serialize(), {.strict = true}),
+               kFailedPrecondition, "NVIDIA H200");
+  EXPECT_OK(Described()->Load(executable.Serialize(), {.strict = true}));
+  EXPECT_THAT(Described("a100")
+                  ->Load(executable.Serialize(), {.cache_directory = ""})
+                  .value()
+                  .why_recompiled(),
+              testing::HasSubstr("not for \"NVIDIA A100"));
 }
 
 }  // namespace

@@ -91,7 +91,8 @@ class EmulatedDnn final : public dnn::DnnSupport {
     ASSIGN_OR_RETURN(
         Launch* const launch,
         CompileAndLoad(ToHostSource(
-            source, piece.port_count() + (source.workspace_size > 0))));
+            source, piece.port_count() + (source.workspace_size > 0) +
+                        static_cast<int>(source.sizes.size()))));
     const HostCode whole_grid = [this, launch, grid = source.dimensions](
                                     int64_t, const KernelArgs& args) {
       const std::scoped_lock lock(mutex_);

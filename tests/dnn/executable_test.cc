@@ -1,4 +1,4 @@
-#include <thread>
+
 
 #include "dnn/ops/ops.h"
 #include "dnn/reference/random_inputs.h"
@@ -166,20 +166,27 @@ TEST_F(ExecutableTest, SavesAndLoads) {
   EXPECT_ERROR(dnn_->Load("input x: f32"), kInvalidArgument, "another kind");
 }
 
-TEST_F(ExecutableTest, RunsFromManyThreads) {
-  const Executable conv = Compile(R"(
-    input x: f32[1,8,16,16]
-    input w: f32[8,8,3,3]
-    output y = conv(x, w))");
-  std::vector<std::jthread> threads(4);
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      ASSERT_OK_AND_ASSIGN(const auto stream, executor_->CreateStream());
-      for (int i = 0; i < (OnGpu() ? 100 : 5); ++i) {
-        EXPECT_OK(CheckAgainstReference(conv, *stream));
-      }
-    });
-  }
+TEST_F(ExecutableTest, WarmingUpRunsNothing) {
+  const Executable negate = Compile("input x: f32[2]\noutput y = neg(x)");
+  const DeviceAddressBase x = Upload({1, 2});
+  const DeviceAddressBase y = Upload({7, 7});
+  ASSERT_OK(negate.WarmUp(*stream_, {x, y}, {}));
+  EXPECT_THAT(Download(y), Each(7));
+  EXPECT_ERROR(negate.WarmUp(*stream_, {x}, {}), kInvalidArgument,
+               "takes 2 operands");
+}
+
+TEST_F(ExecutableTest, InspectShowsWhatEachStepReadAndWrote) {
+  const Executable step =
+      Compile("input x: f32[2]\noutput y = neg(x) aliases x");
+  const DeviceAddressBase x = Upload({1, 2});
+  std::vector<std::vector<double>> seen;
+  ASSERT_OK(step.Inspect(
+      *stream_, {x, x}, {}, [&](const Executable::StepTensors& tensors) {
+        seen = {tensors.inputs[0].ToDoubles(), tensors.outputs[0].ToDoubles()};
+        return absl::OkStatus();
+      }));
+  EXPECT_THAT(seen, ElementsAre(ElementsAre(1, 2), ElementsAre(-1, -2)));
 }
 
 TEST_F(ExecutableTest, HonoursOrRefusesOptions) {

@@ -170,5 +170,37 @@ TEST_F(DnnGraphTest, PreparesBuildsExecutesAndRecordsByUid) {
   EXPECT_THAT(Download(d), ElementsAre(-3, -4, -1, -2));
 }
 
+TEST_F(DnnGraphTest, EveryPlanRunsTwoSlicesOfOneTensorOnAnyWorkspace) {
+  DnnGraph graph(Parse(R"(
+    input x: f32[8,4]
+    output y = matmul(slice(x, end=[4,4]), slice(x, start=[4,0])))"));
+  CompileOptions options = ByRule();
+  options.heuristics = {Heuristic::kB, Heuristic::kA, Heuristic::kFallback};
+  options.sm_count = OnGpu() ? 16 : 0;
+  ASSERT_OK(graph.PrepareWith(*dnn_, options));
+  ASSERT_OK(graph.BuildAll(*dnn_));
+  // Twice the identity, above 0 to 15.
+  std::vector<float> x(32);
+  std::vector<float> want(16);
+  for (int i = 0; i < 16; ++i) {
+    x[i] = i % 5 == 0 ? 2 : 0;
+    x[16 + i] = static_cast<float>(i);
+    want[i] = 2 * x[16 + i];
+  }
+  const DnnGraph::OperandsByUid operands = {{1, Upload(x)}, {2, Allocate(64)}};
+  ASSERT_OK_AND_ASSIGN(const auto times,
+                       graph.Autotune(*stream_, operands,
+                                      Allocate(graph.LargestWorkspaceSize())));
+  ASSERT_FALSE(times.empty());
+  for (int id = 0; id < std::ssize(times); ++id) {
+    DeviceAddressBase y = operands.at(2);
+    ASSERT_OK(stream_->MemZero(&y, y.size()));
+    ASSERT_OK(graph.ExecutePlan(
+        *stream_, operands, Allocate(graph.executable(id)->workspace_size()),
+        id));
+    EXPECT_EQ(Download(y), want) << graph.Tag(id).value();
+  }
+}
+
 }  // namespace
 }  // namespace sednn::dnn

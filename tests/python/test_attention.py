@@ -71,13 +71,13 @@ def with_sink(t):
 
 def within_lengths():
     shift = per_sample(KV_LENGTHS - Q_LENGTHS)
-    return (ROW < per_sample(Q_LENGTHS)) & (COLUMN <= ROW + shift)
+    return (per_sample(Q_LENGTHS) > ROW) & (ROW + shift >= COLUMN)
 
 
 OPTIONS = {
     "causal=true, bottom_right=true": lambda t: sdpa(t, COLUMN <= ROW + SKV - SQ),
     "window=2, lookahead=3": lambda t: sdpa(t, (COLUMN > ROW - 2) & (COLUMN < ROW + 4)),
-    "kv_lengths=kv_lengths": lambda t: sdpa(t, COLUMN < per_sample(KV_LENGTHS)),
+    "kv_lengths=kv_lengths": lambda t: sdpa(t, per_sample(KV_LENGTHS) > COLUMN),
     "q_lengths=q_lengths, kv_lengths=kv_lengths, causal=true, bottom_right=true": (
         lambda t: sdpa(t, within_lengths())
     ),

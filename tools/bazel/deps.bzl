@@ -8,7 +8,7 @@ load(":repo_rules.bzl", "cuda_repository", "generated_repository", "prefix_repos
 _ABSL_TARGETS = {
     "cleanup": ["cleanup"],
     "functional": ["function_ref"],
-    "log": ["check", "initialize", "log"],
+    "log": ["check", "globals", "initialize", "log"],
     "status": ["status", "statusor"],
     "strings": ["cord", "str_format", "strings"],
     "time": ["time"],

@@ -1,12 +1,11 @@
 // The tuner and its cache, with planted engines on the host.
-#include <cstring>
-#include <filesystem>
 
-#include "absl/time/clock.h"
-#include "dnn/compiler/compiler.h"
-#include "dnn/host/host_engine.h"
-#include "support/file.h"
+#include <future>
+#include <latch>
+
+#include "absl/time/time.h"
 #include "tests/harness/harness.h"
+#include "tests/harness/planted_dnn.h"
 
 namespace sednn {
 namespace {
@@ -14,86 +13,12 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// A planted plan's id says how it behaves.
-enum Behavior : uint8_t {
-  kQuick,
-  kSlow,
-  kWrong,
-  kOverruns,
-  kUnbuildable,
-  kGreedy,
-  kVaries,
-  kOverrunsWorkspace
-};
-
-// Negates 64 floats.
-class PlantedStep final : public Step {
- public:
-  explicit PlantedStep(int64_t behavior) : behavior_(behavior) {}
-
-  int64_t workspace_size() const override {
-    return behavior_ == kGreedy ? 4096 : 0;
-  }
-
-  absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
-                       void* workspace) const override {
-    return stream.DoHostCallback([behavior = behavior_, workspace,
-                                  x = static_cast<float*>(operands[0]),
-                                  y = static_cast<float*>(operands[1])] {
-      for (int i = 0; i < 64; ++i) y[i] = -x[i];
-      if (behavior == kWrong) y[17] = 0.5F - y[17];
-      if (behavior == kOverruns) y[64] = 0;
-      if (behavior == kOverrunsWorkspace) *static_cast<char*>(workspace) = 0;
-      if (behavior == kSlow || behavior == kGreedy)
-        absl::SleepFor(absl::Milliseconds(3));
-    });
-  }
-
- private:
-  int64_t behavior_;
-};
-
-class PlantedEngine final : public Engine {
- public:
-  explicit PlantedEngine(std::vector<Behavior> behaviors)
-      : behaviors_(std::move(behaviors)) {}
-
-  std::string_view name() const override { return "planted"; }
-
-  absl::StatusOr<std::vector<Plan>> Propose(
-      const Piece& piece, const CompileOptions&) const override {
-    if (piece.OpNames() != std::vector<std::string>{"neg"} &&
-        piece.Head().op.name() != "softmax")
-      return Decline("only negates");
-    std::vector<Plan> plans;
-    plans.reserve(behaviors_.size());
-    for (const Behavior b : behaviors_)
-      plans.push_back({.id = b, .deterministic = b != kVaries});
-    return plans;
-  }
-
-  absl::StatusOr<std::unique_ptr<Step>> Build(const Piece&, const Plan& plan,
-                                              std::string_view) const override {
-    if (plan.id == kUnbuildable) return Decline("does not compile");
-    return std::make_unique<PlantedStep>(plan.id);
-  }
-
- private:
-  std::vector<Behavior> behaviors_;
-};
-
 class TunerTest : public DeviceTest {
  protected:
-  // The host engine checks the planted one, and does not compete with it.
-  absl::StatusOr<Executable> Tune(
-      std::vector<Behavior> behaviors,
-      std::string_view text = "input x: f32[64]\noutput y = neg(x)") {
-    Target target = host::MakeHostTarget(*executor_);
-    target.key = key_;
-    target.checker = target.engines[0].get();
-    target.engines.push_back(
-        std::make_unique<PlantedEngine>(std::move(behaviors)));
-    return Compile(target, Parse(text), options_);
+  absl::StatusOr<Executable> Tune(std::vector<Behavior> behaviors,
+                                  std::string_view text = kNegation) {
+    return PlantedDnn(std::move(behaviors), key_)
+        .Compile(Parse(text), options_);
   }
 
   int64_t Winner(std::vector<Behavior> behaviors) {
@@ -125,6 +50,58 @@ TEST_F(TunerTest, FastButWrongPlansAreBarredForGood) {
   }
   options_.tuning = Tuning::kOff;
   EXPECT_EQ(Winner({kWrong, kOverruns, kSlow}), kSlow);
+}
+
+TEST_F(TunerTest, AFirstSampleDecidesNothing) {
+  EXPECT_EQ(Winner({kLucky, kUnlucky}), kUnlucky);
+}
+
+TEST_F(TunerTest, ACachedChoiceThatVariesIsNotServedToADeterministicRun) {
+  EXPECT_EQ(Winner({kSlow, kVaries}), kVaries);
+  options_.deterministic = true;
+  EXPECT_EQ(Winner({kSlow, kVaries}), kSlow);
+}
+
+TEST_F(TunerTest, ACachedChoiceSurvivesAnotherOrderOfTheList) {
+  EXPECT_EQ(Winner({kSlow, kQuick}), kQuick);
+  ASSERT_OK_AND_ASSIGN(const Executable e, Tune({kQuick, kGreedy, kSlow}));
+  EXPECT_EQ(e.candidates_timed(), 0);
+  EXPECT_EQ(e.pieces()[0].plan.id, kQuick);
+}
+
+TEST_F(TunerTest, ABuildHoldsUpNoLaunchAndNoOtherBuild) {
+  PlantedDnn dnn({kQuick});
+  std::latch building(1);
+  std::latch launched(1);
+  std::atomic<bool> first = true;
+  dnn.on_compile = [&] {
+    if (!first.exchange(false)) return;
+    building.count_down();
+    launched.wait();
+  };
+  const auto compile = [&] {
+    return dnn.Compile(Parse(kNegation), ByRule({"planted"}));
+  };
+  auto stalled = std::async(std::launch::async, compile);
+  building.wait();
+  EXPECT_OK(CheckAgainstReference(compile().value(), *stream_));
+  launched.count_down();
+  EXPECT_OK(stalled.get());
+}
+
+TEST_F(TunerTest, RequireCachedRefusesToTimeOrCompile) {
+  for (const Tuning tuning : {Tuning::kOff, Tuning::kDefault}) {
+    options_.tuning = tuning;
+    options_.require_cached = true;
+    EXPECT_ERROR(Tune({kCompiles, kSlow}), kNotFound,
+                 "no entry for a piece of neg that gives f32[64]");
+    options_.require_cached = false;
+    ASSERT_OK(Tune({kCompiles, kSlow}));
+    options_.require_cached = true;
+    EXPECT_EQ(Winner({kCompiles, kSlow}), kCompiles);
+  }
+  options_.cache_directory = "";
+  EXPECT_ERROR(Tune({kQuick}), kInvalidArgument, "needs a cache");
 }
 
 TEST_F(TunerTest, AnotherPlansWorkspaceHidesNoOverrun) {
@@ -159,6 +136,8 @@ TEST_F(TunerTest, DeterminismIgnoresTimingsAndBarsWhatVaries) {
   EXPECT_EQ(Winner({kSlow, kQuick}), kQuick);
   options_.deterministic = true;
   EXPECT_EQ(Winner({kVaries, kSlow, kQuick}), kSlow);
+  EXPECT_EQ(Winner({kLucky, kQuick}), kLucky);
+  EXPECT_EQ(Winner({kUnlucky, kQuick}), kUnlucky);
 }
 
 TEST_F(TunerTest, KeepsToTheWorkspaceLimitTheMemoryCapAndTheBudget) {
@@ -192,6 +171,10 @@ TEST_F(TunerTest, TheKeyHoldsAllThatCouldChangeTheChoice) {
       [&] { options_.allow_tf32 = false; },
       [&] { options_.workspace_limit = 1; },
       [&] { options_.alignment = 4; },
+      [&] { options_.strict = true; },
+      [&] { options_.strict_numerics = true; },
+      [&] { options_.dynamic_shapes = true; },
+      [&] { options_.heuristics = {Heuristic::kB}; },
       [&] { key_ = "another device"; },
       [&] { options_.tuning = Tuning::kFull; },
   };
@@ -202,18 +185,6 @@ TEST_F(TunerTest, TheKeyHoldsAllThatCouldChangeTheChoice) {
   }
   options_.tuning = Tuning::kDefault;  // A full result serves a lesser request.
   EXPECT_EQ(Timed(), 0);
-}
-
-TEST_F(TunerTest, ADamagedEntryIsAMissAndAnUnwritableCacheAWarning) {
-  EXPECT_EQ(Timed(), 2);
-  const std::string entry = std::filesystem::directory_iterator(cache_)->path();
-  std::string bytes = ReadFile(entry).value();
-  bytes.back() ^= 1;
-  ASSERT_OK(WriteFile(entry, bytes));
-  EXPECT_EQ(Timed(), 2);
-  EXPECT_EQ(Timed(), 0);
-  options_.cache_directory = entry + "/under-a-file";
-  EXPECT_EQ(Winner({kSlow, kQuick}), kQuick);
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "absl/strings/str_replace.h"
 #include "dnn/io/graph_proto.h"
+#include "dnn/io/limits.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/io/text.h"
+#include "dnn/ops/ops.h"
 #include "support/file.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/random_graph.h"
@@ -99,11 +101,15 @@ TEST(TextTest, ErrorsGiveTheLineTheNodeAndTheRule) {
        "rms_norm \"y\": epsilon must be a number or a float scalar"},
       {"y = add(x, convert(x, to=f16))",
        "add \"y\": operands must have one element type"},
-      {"weight 0.weight: f32", "needs quotes"},
-      {"input \"a\\b\": f32", "a backslash must come before"},
-      {"output y, z = neg(x)", "an output is one value"},
-      {"y = reshape(x, dims=[-1,-1])", "could be anything"},
-      {"y = add(convert(x, to=i64), 9007199254740993)", "must lie below 2^53"},
+      {"weight 0.weight: f32",
+       "expected a name, found 0.weight; one that starts with a digit needs "
+       "quotes"},
+      {"input \"a\\b\": f32", "in a quoted name, a backslash must come before"},
+      {"output y, z = neg(x)", "output \"y\": an output is one value"},
+      {"y = reshape(x, dims=[-1,-1])",
+       "reshape \"y\": in dims [-1,-1], the size of -1 could be anything"},
+      {"y = add(convert(x, to=i64), 9007199254740993)",
+       "constant \"y\": an integer constant must lie below 2^53"},
       {"y = add(convert(x, to=i8), 0.5)", "constant \"y\": i8 cannot hold 0.5"},
       {"y = add(x, transpose(x, order=[1,0]))",
        "add \"y\": dims [2,3] and [3,2] do not broadcast"},
@@ -137,6 +143,33 @@ TEST(TextTest, ErrorsGiveTheLineTheNodeAndTheRule) {
   std::string deep = "y = ";
   for (int i = 0; i < 100000; ++i) deep += "neg(";
   EXPECT_ERROR(ParseGraph(deep), kInvalidArgument, "past the limit of 64");
+}
+
+TEST(LimitsTest, WhatIsPastOneIsRefused) {
+  std::string chain = "input x0: f32\n";
+  for (int i = 0; i < kMaxGraphItems; ++i)
+    absl::StrAppend(&chain, "x", i + 1, " = neg(x", i, ")\n");
+  EXPECT_ERROR(ParseGraph(chain), kInvalidArgument, "limit of 100000 nodes");
+  EXPECT_ERROR(ParseGraph(std::string(kMaxTokens + 1, ',')), kInvalidArgument,
+               "limit of 2000000");
+  EXPECT_ERROR(ReadGraph(std::string(kMaxGraphBytes + 1, ' ')),
+               kInvalidArgument, "limit of 16777216 bytes");
+  EXPECT_ERROR(ParseGraph("input x: f32[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]"),
+               kInvalidArgument, "16");
+  EXPECT_ERROR(ReadFile("/dev/zero", [](std::string_view) { return 1 << 20; }),
+               kInvalidArgument, "limit of 1048576 bytes");
+}
+
+TEST(GraphFormatsTest, NamesIdentifyNothingAndUnknownOpsAreRefused) {
+  GraphBuilder b;
+  const Value x = b.Input("x", kF32, {2});
+  b.Output("y",
+           b.Name(x + 1, "same") * b.Name(x + 2, "same") - (x + 3) * (x + 4));
+  const Graph graph = std::move(b).Build().value();
+  ExpectRoundTrips(graph);
+  EXPECT_ERROR(
+      ReadGraph(absl::StrReplaceAll(ToJson(graph), {{"\"sub\"", "\"warp\""}})),
+      kInvalidArgument, "unknown op \"warp\"");
 }
 
 TEST(TextTest, EveryPrefixOfAGraphParsesOrIsRefused) {

@@ -1,0 +1,54 @@
+#include "dnn/plan_filter.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "dnn/compiler/engine.h"
+#include "support/spelling.h"
+#include "support/status.h"
+
+namespace sednn::dnn {
+
+absl::Status PlanFilter::Validate() const {
+  for (const auto* notes : {&select_notes, &deselect_notes}) {
+    for (const std::string& note : *notes) {
+      if (std::ranges::count(PlanNotes(), note) > 0) continue;
+      return Invalid(
+          "unknown note \"%s\"%s", note,
+          DidYouMean(note, {PlanNotes().begin(), PlanNotes().end()}));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PlanFilter::Admit(const Plan& plan,
+                               const Executable* built) const {
+  for (const std::string& note : select_notes) {
+    if (!plan.notes.contains(note))
+      return Decline("it lacks the note %s", note);
+  }
+  for (const std::string& note : deselect_notes) {
+    if (plan.notes.contains(note)) return Decline("it has the note %s", note);
+  }
+  for (const std::string& part : deselect_names) {
+    if (absl::StrContains(absl::StrCat(plan.engine, ":", plan.Name()), part))
+      return Decline("its name holds \"%s\"", part);
+  }
+  if (built == nullptr) return absl::OkStatus();
+  if (most_workspace && built->workspace_size() > *most_workspace) {
+    return Decline("it needs %d bytes of workspace, above %d",
+                   built->workspace_size(), *most_workspace);
+  }
+  if (!most_shared_memory) return absl::OkStatus();
+  for (const PieceReport& piece : built->pieces()) {
+    if (!piece.shared_memory_size)
+      return Decline("%s does not give its shared memory", piece.plan.engine);
+    if (*piece.shared_memory_size > *most_shared_memory) {
+      return Decline("it needs %d bytes of shared memory, above %d",
+                     *piece.shared_memory_size, *most_shared_memory);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sednn::dnn

@@ -1,0 +1,114 @@
+#include "dnn/shapes.h"
+
+#include <algorithm>
+
+#include "dnn/graph/builder.h"
+#include "dnn/graph/strides.h"
+#include "support/lru_cache.h"
+#include "support/status.h"
+
+namespace sednn::dnn {
+namespace {
+
+// Whether such a size was meant to follow the operand's cannot be known.
+bool IsSize(const Attribute& attribute) {
+  constexpr std::string_view kSizes[] = {"dims",     "end",        "filter",
+                                         "input",    "size",       "count",
+                                         "max_keys", "max_queries"};
+  return std::ranges::count(kSizes, attribute.name) > 0;
+}
+
+absl::StatusOr<Dims> StridesFor(const Port& port, const Dims& dims,
+                                const ShapesByUid& shapes) {
+  if (dims.size() != port.type.dims.size()) {
+    return Invalid("\"%s\" has rank %d, got dims %s", port.name,
+                   port.type.rank(), ToString(dims));
+  }
+  RETURN_IF_ERROR(
+      WithContext(port.name, TensorType{port.type.dtype, dims}.Validate()));
+  if (const auto given = shapes.find(port.uid); given != shapes.end()) {
+    const auto& [own, strides] = given->second;
+    if (own != dims)
+      return Invalid("\"%s\" comes out as %s, not %s", port.name,
+                     ToString(dims), ToString(own));
+    if (strides) return *strides;
+  }
+  return dims == port.type.dims
+             ? port.strides
+             : DenseStrides(dims, OrderOf(port.type.dims, port.strides));
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> WithShapes(const Graph& graph,
+                                 const ShapesByUid& shapes) {
+  const std::vector<Port> ports = graph.ports();
+  for (const auto& [uid, shape] : shapes) {
+    if (std::ranges::count(ports, uid, &Port::uid) == 0)
+      return Invalid("no input or output has uid %d", uid);
+  }
+  GraphBuilder builder(graph.name());
+  std::vector<Value> values(graph.values().size());
+  for (const Port& port : graph.inputs()) {
+    const Dims& dims =
+        shapes.contains(port.uid) ? shapes.at(port.uid).dims : port.type.dims;
+    ASSIGN_OR_RETURN(const Dims strides, StridesFor(port, dims, shapes));
+    values[port.value] = builder.AddInput(
+        port.role, port.name, {port.type.dtype, dims}, {strides, port.uid});
+    RETURN_IF_ERROR(builder.status());
+  }
+  for (const Node& node : graph.nodes()) {
+    const std::string& name = graph.value(node.results[0]).name;
+    std::vector<Value> operands;
+    for (const ValueId id : node.operands) {
+      operands.push_back(values[id]);
+      if (values[id].type() != graph.type(id) &&
+          std::ranges::any_of(node.op.attributes(), IsSize)) {
+        return Invalid(
+            "%s has sizes among its attributes, so build the graph anew for "
+            "this shape",
+            Describe(node.op.name(), name));
+      }
+    }
+    const std::vector<Value> results = builder.AddNode(node.op, operands, name);
+    RETURN_IF_ERROR(builder.status());
+    for (size_t i = 0; i < node.results.size(); ++i)
+      values[node.results[i]] =
+          builder.Name(results[i], graph.value(node.results[i]).name);
+  }
+  for (const Port& port : graph.outputs()) {
+    const Value value = values[port.value];
+    OutputOptions options = {.uid = port.uid};
+    ASSIGN_OR_RETURN(options.strides,
+                     StridesFor(port, value.type().dims, shapes));
+    if (port.aliases != kNone) {
+      options.aliases = graph.inputs()[port.aliases].name;
+      if (!shapes.contains(port.uid) || !shapes.at(port.uid).strides)
+        options.strides.reset();
+    }
+    builder.Output(port.name, value, options);
+  }
+  return std::move(builder).Build();
+}
+
+ShapeCache::ShapeCache(const DnnSupport& dnn, CompileOptions options,
+                       size_t capacity)
+    : dnn_(dnn),
+      options_(std::move(options)),
+      executables_(std::make_unique<LruCache<Executable>>(capacity)) {}
+
+ShapeCache::~ShapeCache() = default;
+
+absl::StatusOr<Executable> ShapeCache::For(const Graph& graph) const {
+  // An executable gives its ports' names and uids back, so they are in the key.
+  std::string key = graph.Fingerprint();
+  for (const Port& port : graph.ports())
+    absl::StrAppend(&key, " ", port.uid, " ", port.name.size(), " ", port.name);
+  if (std::optional<Executable> known = executables_->Find(key))
+    return *std::move(known);
+  ASSIGN_OR_RETURN(Executable executable, dnn_.Compile(graph, options_));
+  executables_->Insert(key, executable);
+  return executable;
+}
+
+}  // namespace sednn::dnn

@@ -1,0 +1,156 @@
+// Plan control and changing shapes, with real cuDNN and NVRTC and no GPU.
+#include <algorithm>
+#include <atomic>
+
+#include "absl/strings/str_replace.h"
+#include "cuda/codegen/engines.h"
+#include "cuda/cuda_dnn.h"
+#include "cuda/runtime/gpu_descriptions.h"
+#include "dnn/compiler/compiler.h"
+#include "dnn/compiler/serialization.h"
+#include "support/file.h"
+#include "tests/harness/harness.h"
+
+namespace sednn::gpu {
+namespace {
+
+constexpr std::string_view kConv = R"(
+  input x: f16[8,64,28,28] strides[50176,1,1792,64]
+  input w: f16[64,64,3,3] strides[576,1,192,64]
+  output y = conv(x, w, padding=1) strides[50176,1,1792,64])";
+
+class DescribedControlTest : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_OK(dnn_.Init()); }
+
+  CudnnSupport dnn_{FindKnownGpu("h200")->description};
+  CudnnGraph graph_{Parse(kConv)};
+  CompileOptions options_ = ByRule({"cudnn"});
+};
+
+TEST_F(DescribedControlTest, ListsAreJoinedInTheOrderAsked) {
+  const auto plans = [&](std::vector<Heuristic> lists) {
+    options_.heuristics = std::move(lists);
+    EXPECT_OK(graph_.PrepareWith(dnn_, options_));
+    return graph_.plans();
+  };
+  const Plan best = plans({Heuristic::kA}).at(0);
+  const Plan general = plans({Heuristic::kFallback}).at(0);
+  EXPECT_NE(best, general);
+  EXPECT_TRUE(best.notes.contains("TENSOR_CORE"));
+  EXPECT_EQ(plans({Heuristic::kA, Heuristic::kFallback}).at(0), best);
+  EXPECT_EQ(plans({Heuristic::kFallback, Heuristic::kA}).at(0), general);
+  EXPECT_FALSE(plans({Heuristic::kB}).empty());
+}
+
+TEST_F(DescribedControlTest, AListedPlanCanBeMadeFromItsFamily) {
+  ASSERT_OK(graph_.PrepareWith(dnn_, options_));
+  const Plan best = graph_.plans().at(0);
+  ASSERT_OK_AND_ASSIGN(const auto families, graph_.Families(dnn_));
+  const auto family = std::ranges::find(
+      families, best.id, [](const PlanFamily& f) { return f.plan.id; });
+  ASSERT_NE(family, families.end());
+  for (const auto& [knob, value] : best.knobs)
+    EXPECT_THAT(family->knobs.at(knob), testing::Contains(value));
+  ASSERT_OK_AND_ASSIGN(const int64_t id,
+                       graph_.AddPlan(dnn_, {"cudnn", best.id, best.knobs}));
+  ASSERT_OK(graph_.Build(dnn_, id));
+  EXPECT_EQ(graph_.plans()[id].notes, best.notes);
+  EXPECT_EQ(graph_.Tag(id).value(), "conv_" + best.Name());
+}
+
+TEST_F(DescribedControlTest, PlansForFewerMultiprocessors) {
+  const Graph conv = Parse(kConv);
+  const Plan on_all = dnn_.Compile(conv, options_).value().pieces()[0].plan;
+  options_.sm_count = 8;
+  ASSERT_OK_AND_ASSIGN(const Executable on_eight, dnn_.Compile(conv, options_));
+  EXPECT_NE(on_eight.pieces()[0].plan, on_all);
+  EXPECT_OK(dnn_.Load(on_eight.Serialize(), {.strict = true}));
+  options_.sm_count = 133;
+  EXPECT_ERROR(dnn_.Compile(conv, options_), kInvalidArgument,
+               "has 132 multiprocessors");
+}
+
+TEST_F(DescribedControlTest, StepsGiveTheirSharedMemory) {
+  const auto shared = [&](std::string_view text, const char* engine) {
+    return dnn_.Compile(Parse(text), ByRule({engine}))
+        .value()
+        .pieces()[0]
+        .shared_memory_size;
+  };
+  EXPECT_EQ(shared("input x: f32[8]\noutput y = neg(x)", "fusion"), 0);
+  // Two tiles of 16 x 65 floats, and the KiB that sm_90 reserves.
+  EXPECT_EQ(shared(kConv, "kernel"), 2 * 16 * 65 * 4 + 1024);
+  EXPECT_GT(shared("input a: f16[1024,1024]\noutput c = matmul(a, a)", "cudnn"),
+            16 << 10);
+}
+
+TEST_F(DescribedControlTest, ReleasedFilesLoad) {
+  CudnnSupport saved(
+      GpuFromJson(ReadFile("tests/saved/1/h200.json").value()).value());
+  ASSERT_OK(saved.Init());
+  EXPECT_EQ(saved.target().key, dnn_.target().key);
+  EXPECT_OK(saved.Load(ReadFile("tests/saved/1/h200.sednn").value(),
+                       {.may_grow_workspace = true, .cache_directory = ""}));
+}
+
+std::atomic<int> compilations = 0;
+
+// The generating engines, on an NVRTC that counts.
+Target CountingTarget() {
+  static const NvrtcApi& real = *Import<NvrtcApi>().value();
+  static const NvrtcApi counting = [] {
+    NvrtcApi api;
+    api.nvrtcCompileProgram = [](nvrtcProgram program, int count,
+                                 const char* const* options) {
+      ++compilations;
+      return real.nvrtcCompileProgram(program, count, options);
+    };
+    return api;
+  }();
+  const KernelBuilder build = NvrtcBuilder(counting, 90, nullptr);
+  Target target = {FindKnownGpu("h200")->description};
+  target.engines.push_back(MakeFusionEngine(build));
+  target.engines.push_back(MakePlainEngine(build));
+  return target;
+}
+
+using SharedKernelsTest = testing::TestWithParam<std::string_view>;
+
+TEST_P(SharedKernelsTest, ServeOtherBatchesAndLengths) {
+  const Target target = CountingTarget();
+  const auto count = [&](int batch, int length, bool dynamic_shapes) {
+    const Graph graph =
+        Parse(absl::StrReplaceAll(GetParam(), {{"$B", absl::StrCat(batch)},
+                                               {"$S", absl::StrCat(length)}}));
+    CompileOptions options = ByRule();
+    options.dynamic_shapes = dynamic_shapes;
+    compilations = 0;
+    const std::string saved =
+        Compile(target, graph, options).value().Serialize();
+    const int count = compilations;
+    EXPECT_OK(LoadExecutable(CountingTarget(), saved, {.strict = true}));
+    EXPECT_EQ(compilations, count) << "loading compiled";
+    return count;
+  };
+  EXPECT_GT(count(3, 100, true), 0);
+  EXPECT_EQ(count(7, 100, true), 0);
+  EXPECT_EQ(count(5, 1001, true), 0);
+  EXPECT_GT(count(5, 1001, false), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, SharedKernelsTest,
+    testing::Values(
+        "input x: f16[$B,$S,256]\ninput b: f16[$S,256]\noutput y = gelu(add(x, "
+        "b))",
+        "input x: f16[$B,$S,768]\ninput s: f16[768]\noutput y = layer_norm(x, "
+        "s, s)",
+        "input x: f16[$B,$S,8,64]\noutput y = transpose(x, order=[0,2,1,3])",
+        "input t: f32[500,64]\ninput i: i32[$B,$S]\noutput y = gather(t, i)",
+        "input x: f64[$B,$S,48]\ninput w: f64[48,24]\noutput y = matmul(x, w)",
+        "input q: f16[$B,4,$S,64]\noutput o = attention(q, q, q, "
+        "causal=true)"));
+
+}  // namespace
+}  // namespace sednn::gpu

@@ -1,0 +1,106 @@
+#include "tests/fuzz/parsers.h"
+
+#include <filesystem>
+#include <random>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_join.h"
+#include "dnn/compiler/cache_folder.h"
+#include "dnn/io/graph_proto.h"
+#include "dnn/io/safetensors.h"
+#include "dnn/io/text.h"
+#include "proto/tuning.pb.h"
+#include "support/file.h"
+#include "support/hash.h"
+#include "support/status.h"
+#include "tests/harness/planted_dnn.h"
+
+namespace sednn {
+namespace {
+
+absl::Status ReadAnyGraph(std::string_view bytes) {
+  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(bytes));
+  for (const auto write : {ToText, ToBinary}) {
+    const absl::StatusOr<Graph> again = ReadGraph(write(graph));
+    CHECK_OK(again) << ToText(graph);
+    CHECK_EQ(again->Fingerprint(), graph.Fingerprint()) << ToText(graph);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadSafetensors(std::string_view bytes) {
+  ASSIGN_OR_RETURN(const Safetensors file,
+                   Safetensors::Parse(std::string(bytes)));
+  for (const char* name : {"a", "b"}) {
+    for (const DType dtype : {kF32, kF8E4M3, kI8, kI64, kBool}) {
+      for (const Dims& dims : {Dims{}, Dims{0}, Dims{2, 3}}) {
+        const TensorType type = {dtype, dims};
+        const absl::StatusOr<Tensor> tensor =
+            file.Read({.name = name, .type = type});
+        CHECK(!tensor.ok() ||
+              std::ssize(tensor->ToDoubles()) == type.elements());
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+// These two take what lies behind the checksum, which no mutation would pass.
+
+absl::Status LoadAnyExecutable(std::string_view bytes) {
+  static const PlantedDnn& dnn = *new PlantedDnn({}, "host");
+  ASSIGN_OR_RETURN(const Executable loaded,
+                   dnn.Load(Seal("SEDNNEXE", bytes), {.cache_directory = ""}));
+  CHECK(!loaded.Explain().empty() && !ToDot(loaded.pieces()).empty());
+  CHECK_OK(dnn.Load(loaded.Serialize(), {.strict = true}));
+  return absl::OkStatus();
+}
+
+// As an export, and as the entry that a compilation finds.
+absl::Status ReadAnyCache(std::string_view bytes) {
+  static const PlantedDnn& dnn = *new PlantedDnn({kQuick, kCompiles});
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() /
+      absl::StrCat("sednn-", std::random_device()());
+  const CacheFolder folder(path.string());
+  const Graph graph = ParseGraph(kNegation).value();
+  const CompileOptions options = {.tuning = Tuning::kOff,
+                                  .cache_directory = path.string(),
+                                  .engines = {"planted"}};
+  static const std::string& key = *new std::string([&] {
+    CHECK_OK(PlantedDnn({kCompiles}).Compile(graph, options));
+    return folder.List()->at(0).key;
+  }());
+
+  const absl::Status imported = folder.Import(bytes).status();
+  TuningEntryProto own_key;  // Of two fields with one number, the last counts.
+  own_key.set_key(key);
+  std::filesystem::create_directories(path);
+  CHECK_OK(WriteFile(
+      absl::StrCat(path.string(), "/", StableHash(key), ".tuning"),
+      Seal("SEDNNTUN", absl::StrCat(bytes, own_key.SerializeAsString()))));
+  const absl::StatusOr<Executable> executable = dnn.Compile(graph, options);
+  CHECK(executable.ok() ? !executable->Explain().empty()
+                        : IsDecline(executable.status()))
+      << executable.status();
+  CHECK_OK(
+      folder.Import(folder.Export(/*as_text=*/bytes.size() % 2 == 0).value()));
+  std::filesystem::remove_all(path);
+  return executable.ok() && executable->cache_hits() > 0 ? absl::OkStatus()
+                                                         : imported;
+}
+
+}  // namespace
+
+const std::map<std::string, absl::Status (*)(std::string_view)>&
+FuzzedParsers() {
+  static const auto& parsers =
+      *new std::map<std::string, absl::Status (*)(std::string_view)>{
+          {"graph", ReadAnyGraph},
+          {"safetensors", ReadSafetensors},
+          {"executable", LoadAnyExecutable},
+          {"cache", ReadAnyCache}};
+  return parsers;
+}
+
+}  // namespace sednn

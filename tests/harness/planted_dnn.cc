@@ -1,0 +1,96 @@
+#include "tests/harness/planted_dnn.h"
+
+#include "absl/time/clock.h"
+#include "dnn/host/host_engine.h"
+#include "stream_executor/host/host_platform.h"
+
+namespace sednn {
+namespace {
+
+class PlantedStep final : public Step {
+ public:
+  explicit PlantedStep(int64_t behavior) : behavior_(behavior) {}
+
+  int64_t workspace_size() const override {
+    return behavior_ == kGreedy ? 4096 : 0;
+  }
+  std::optional<int64_t> shared_memory_size() const override {
+    return behavior_ == kGreedy ? 1024 : 0;
+  }
+  std::string binary() const override {
+    return std::string(behavior_ == kCompiles ? 256 << 10 : 0, 'b');
+  }
+
+  absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
+                       void* workspace) const override {
+    return stream.DoHostCallback([this, workspace,
+                                  x = static_cast<float*>(operands[0]),
+                                  y = static_cast<float*>(operands[1])] {
+      for (int i = 0; i < 64; ++i) y[i] = -x[i];
+      if (behavior_ == kWrong) y[17] = 0.5F - y[17];
+      if (behavior_ == kOverruns) y[64] = 0;
+      if (behavior_ == kOverrunsWorkspace) *static_cast<char*>(workspace) = 0;
+      if (IsSlowNow()) absl::SleepFor(absl::Milliseconds(3));
+    });
+  }
+
+ private:
+  bool IsSlowNow() const {
+    // The tuner submits a step this short ten times in a run.
+    const bool early = calls_++ < 20;
+    return behavior_ == kSlow || behavior_ == kGreedy ||
+           behavior_ == (early ? kUnlucky : kLucky);
+  }
+
+  int64_t behavior_;
+  mutable std::atomic<int> calls_ = 0;
+};
+
+class PlantedEngine final : public Engine {
+ public:
+  PlantedEngine(std::vector<Behavior> behaviors,
+                const std::function<void()>& on_compile)
+      : behaviors_(std::move(behaviors)), on_compile_(on_compile) {}
+
+  std::string_view name() const override { return "planted"; }
+
+  absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions&) const override {
+    if (piece.OpNames() != std::vector<std::string>{"neg"} &&
+        piece.Head().op.name() != "softmax")
+      return Decline("only negates");
+    std::vector<Plan> plans;
+    for (const Behavior b : behaviors_) {
+      Plan& plan =
+          plans.emplace_back(Plan{.id = b, .deterministic = b != kVaries});
+      if (b == kGreedy) plan.knobs[7] = 2;
+      if (b == kCompiles) plan.notes = {"RUNTIME_COMPILATION"};
+    }
+    return plans;
+  }
+
+  absl::StatusOr<std::unique_ptr<Step>> Build(
+      const Piece&, const Plan& plan, std::string_view binary) const override {
+    if (plan.id == kUnbuildable) return Decline("does not compile");
+    if (binary.empty()) on_compile_();
+    return std::make_unique<PlantedStep>(plan.id);
+  }
+
+ private:
+  std::vector<Behavior> behaviors_;
+  const std::function<void()>& on_compile_;
+};
+
+}  // namespace
+
+PlantedDnn::PlantedDnn(std::vector<Behavior> behaviors, std::string key) {
+  Target target = host::MakeHostTarget(
+      *host::GetHostPlatform().ExecutorForDevice(0).value());
+  target.key = std::move(key);
+  target.checker = target.engines[0].get();
+  target.engines.push_back(
+      std::make_unique<PlantedEngine>(std::move(behaviors), on_compile));
+  set_target(std::move(target));
+}
+
+}  // namespace sednn

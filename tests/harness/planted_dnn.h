@@ -1,0 +1,47 @@
+// A host plugin with an engine whose plans behave, or misbehave, as they are
+// told.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "dnn/dnn_support.h"
+
+namespace sednn {
+
+// A planted plan's id says how it behaves. Each negates 64 floats.
+enum Behavior : uint8_t {
+  kQuick,
+  kSlow,
+  kWrong,
+  kOverruns,
+  kUnbuildable,
+  kGreedy,  // Slow too. It takes 4,096 bytes of workspace and 1,024 shared.
+  kVaries,
+  kOverrunsWorkspace,
+  kCompiles,  // It has a binary of 256 KiB.
+  kLucky,     // Slow, but for its first two runs.
+  kUnlucky,   // Quick, but for its first two runs.
+};
+
+inline constexpr std::string_view kNegation =
+    "input x: f32[64]\noutput y = neg(x)";
+
+// The host engine checks the planted one.
+class PlantedDnn final : public dnn::DnnSupport {
+ public:
+  explicit PlantedDnn(std::vector<Behavior> behaviors,
+                      std::string key = "a device");
+
+  absl::Status Init() override { return absl::OkStatus(); }
+  absl::StatusOr<dnn::VersionInfo> GetVersion() override {
+    return dnn::VersionInfo();
+  }
+
+  // Called for each plan that is built with no binary.
+  std::function<void()> on_compile = [] {};
+};
+
+}  // namespace sednn
