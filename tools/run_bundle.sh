@@ -7,6 +7,8 @@
 #                           a GoogleTest filter leaves out the Python tests
 #   run sanitize            compute-sanitizer, on a sample of the random graphs
 #   run benchmarks [ARG...] see `run benchmarks --help`
+#   run compile_time [DEVICE...], run tuning_effort [WORD...]
+#                           what compiling costs, and what tuning gains
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -61,6 +63,7 @@ benchmarks() {
 
 case ${1:-} in
   tests | sanitize | benchmarks) "$@" ;;
+  compile_time | tuning_effort) python3 -m "benchmarks.$1" "${@:2}" ;;
   '') tests && benchmarks ;;
-  *) sed -n '2,11s/^# \?//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,13s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

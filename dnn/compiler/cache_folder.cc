@@ -223,6 +223,7 @@ absl::StatusOr<std::string> CacheFolder::Export(bool as_text) const {
   all.set_count(std::ssize(entries));
   for (auto& [file, entry] : entries) *all.add_entries() = std::move(entry);
   all.set_checksum(ChecksumOf(all));
+  if (as_text) all.DiscardUnknownFields();  // They would print as bare numbers.
   std::string exported;
   const bool fits =
       all.ByteSizeLong() <= kMaxProtoBytes &&

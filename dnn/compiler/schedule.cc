@@ -16,22 +16,37 @@ class Arena {
   int64_t Take(int64_t bytes) {
     if (bytes == 0) return 0;
     bytes = RoundUp(bytes, kWorkspaceAlignment);
-    int64_t offset = 0;
-    for (const auto& [start, end] : taken_) {
-      if (offset + bytes <= start) break;
-      offset = end;
-    }
-    taken_[offset] = offset + bytes;
-    size_ = std::max(size_, offset + bytes);
-    return offset;
+    // The last gap has no end, so one always fits.
+    const auto gap = std::ranges::find_if(
+        gaps_, [&](const auto& g) { return g.second - g.first >= bytes; });
+    const auto [start, end] = *gap;
+    gaps_.erase(gap);
+    if (start + bytes < end) gaps_[start + bytes] = end;
+    taken_[start] = start + bytes;
+    size_ = std::max(size_, start + bytes);
+    return start;
   }
 
-  void Release(int64_t offset) { taken_.erase(offset); }
+  // A second release of one offset does nothing.
+  void Release(int64_t offset) {
+    const auto block = taken_.extract(offset);
+    if (block.empty()) return;
+    const auto above = gaps_.extract(block.mapped());
+    const int64_t end = above.empty() ? block.mapped() : above.mapped();
+    auto below = gaps_.lower_bound(offset);
+    if (below != gaps_.begin() && (--below)->second == offset) {
+      below->second = end;
+    } else {
+      gaps_[offset] = end;
+    }
+  }
 
   int64_t size() const { return size_; }
 
  private:
-  std::map<int64_t, int64_t> taken_;  // From start to end.
+  // From start to end.
+  std::map<int64_t, int64_t> taken_;
+  std::map<int64_t, int64_t> gaps_ = {{0, INT64_MAX}};
   int64_t size_ = 0;
 };
 

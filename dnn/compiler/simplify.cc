@@ -184,14 +184,17 @@ std::vector<bool> FixedValues(const Graph& graph) {
 }
 
 absl::StatusOr<Graph> Simplify(const Graph& graph) {
-  ASSIGN_OR_RETURN(const Graph expanded, ExpandComposites(graph));
-  ASSIGN_OR_RETURN(
-      const Graph unpacked,
-      RewriteNodes(expanded, [&](const Node& node, const auto& in) {
-        return Unpack(expanded, node, in);
-      }));
-  ASSIGN_OR_RETURN(const Graph folded, Folder(unpacked).Run());
-  return RemoveDeadNodes(folded);
+  ASSIGN_OR_RETURN(Graph simple, ExpandComposites(graph));
+  if (std::ranges::any_of(
+          simple.values(), IsPacked,
+          [](const ValueInfo& value) { return value.type.dtype; })) {
+    ASSIGN_OR_RETURN(
+        simple, RewriteNodes(simple, [&](const Node& node, const auto& in) {
+          return Unpack(simple, node, in);
+        }));
+  }
+  ASSIGN_OR_RETURN(simple, Folder(simple).Run());
+  return RemoveDeadNodes(simple);
 }
 
 }  // namespace sednn

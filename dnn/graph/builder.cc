@@ -189,7 +189,9 @@ absl::StatusOr<Graph> GraphBuilder::Build() && {
     }
   }
   status_ = absl::FailedPreconditionError("the graph was already built");
-  return Graph(graph_);
+  // Values go on reading their types here.
+  return Graph({std::move(graph_.name), graph_.values, std::move(graph_.nodes),
+                std::move(graph_.inputs), std::move(graph_.outputs)});
 }
 
 }  // namespace sednn

@@ -86,6 +86,7 @@ absl::StatusOr<Graph> RemoveDeadNodes(const Graph& graph) {
     if (!is_live(node)) continue;
     for (const ValueId id : node.operands) live[id] = true;
   }
+  if (std::ranges::all_of(graph.nodes(), is_live)) return graph;
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes()) {
     if (is_live(node)) rewriter.Keep(node);

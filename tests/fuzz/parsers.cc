@@ -4,12 +4,16 @@
 #include <random>
 
 #include "absl/log/check.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/match.h"
 #include "dnn/compiler/cache_folder.h"
+#include "dnn/compiler/compiler.h"
+#include "dnn/compiler/serialization.h"
+#include "dnn/host/host_engine.h"
 #include "dnn/io/graph_proto.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/io/text.h"
 #include "proto/tuning.pb.h"
+#include "stream_executor/host/host_platform.h"
 #include "support/file.h"
 #include "support/hash.h"
 #include "support/status.h"
@@ -18,6 +22,13 @@
 namespace sednn {
 namespace {
 
+// It times nothing, so no size makes it slow.
+const Target& Host() {
+  static const Target& target = *new Target(host::MakeHostTarget(
+      *host::GetHostPlatform().ExecutorForDevice(0).value()));
+  return target;
+}
+
 absl::Status ReadAnyGraph(std::string_view bytes) {
   ASSIGN_OR_RETURN(const Graph graph, ReadGraph(bytes));
   for (const auto write : {ToText, ToBinary}) {
@@ -25,6 +36,13 @@ absl::Status ReadAnyGraph(std::string_view bytes) {
     CHECK_OK(again) << ToText(graph);
     CHECK_EQ(again->Fingerprint(), graph.Fingerprint()) << ToText(graph);
   }
+  // A decomposition may pass a limit that the graph keeps.
+  const absl::Status compiled =
+      Compile(Host(), graph, {.cache_directory = ""}).status();
+  CHECK(compiled.ok() ||
+        absl::StrContains(compiled.message(), "past the limit"))
+      << compiled << "\n"
+      << ToText(graph);
   return absl::OkStatus();
 }
 
@@ -48,11 +66,11 @@ absl::Status ReadSafetensors(std::string_view bytes) {
 // These two take what lies behind the checksum, which no mutation would pass.
 
 absl::Status LoadAnyExecutable(std::string_view bytes) {
-  static const PlantedDnn& dnn = *new PlantedDnn({}, "host");
-  ASSIGN_OR_RETURN(const Executable loaded,
-                   dnn.Load(Seal("SEDNNEXE", bytes), {.cache_directory = ""}));
+  ASSIGN_OR_RETURN(
+      const Executable loaded,
+      LoadExecutable(Host(), Seal("SEDNNEXE", bytes), {.cache_directory = ""}));
   CHECK(!loaded.Explain().empty() && !ToDot(loaded.pieces()).empty());
-  CHECK_OK(dnn.Load(loaded.Serialize(), {.strict = true}));
+  CHECK_OK(LoadExecutable(Host(), loaded.Serialize(), {.strict = true}));
   return absl::OkStatus();
 }
 
