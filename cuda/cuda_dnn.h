@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "dnn/dnn_graph.h"
 #include "dnn/dnn_support.h"
+#include "dnn/graph_builders.h"
 
 namespace sednn::gpu {
 
@@ -27,23 +28,20 @@ class CudnnSupport final : public dnn::DnnSupport {
   absl::StatusOr<dnn::VersionInfo> GetVersion() override;
 
  private:
+  absl::Status RecordInto(void* native_graph, const StreamWork& work,
+                          bool do_update) const override;
+
   StreamExecutor* parent_ = nullptr;
   DeviceDescription device_;
 };
 
-// A `DnnGraph` that can also record into a caller's own CUDA graph.
-class CudnnGraph final : public dnn::DnnGraph {
- public:
-  using RawCommandBufferHandle = void*;  // A `cudaGraph_t`.
-
-  using DnnGraph::DnnGraph;
-
-  // Fills an empty CUDA graph with one child node or, with `do_update`,
-  // replaces the node of an earlier call. This object must outlive the graph's
-  // launches.
-  absl::Status PopulateOrUpdateRawCommandBuffer(
-      Stream& stream, absl::Span<DeviceAddressBase> operands,
-      RawCommandBufferHandle cuda_graph, bool do_update) const;
-};
+// XLA has these in this namespace. They serve both plugins.
+using CudnnGraph = dnn::DnnGraph;
+using dnn::GetCudnnBlockScaledDotOperationGraph;
+using dnn::GetCudnnFlashAttentionBackwardF8OperationGraph;
+using dnn::GetCudnnFlashAttentionBackwardOperationGraph;
+using dnn::GetCudnnFlashAttentionF8OperationGraph;
+using dnn::GetCudnnFlashAttentionOperationGraph;
+using dnn::ScoreModFunc;
 
 }  // namespace sednn::gpu

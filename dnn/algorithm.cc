@@ -42,6 +42,23 @@ AlgorithmProto AlgorithmDesc::ToProto() const {
   return proto;
 }
 
+AlgorithmConfig::AlgorithmConfig(const AlgorithmConfigProto& proto) {
+  if (proto.has_algorithm()) algorithm_.emplace(proto.algorithm());
+  if (proto.has_algorithm_no_scratch())
+    no_scratch_.emplace(proto.algorithm_no_scratch());
+  if (proto.has_scratch_size()) scratch_size_ = proto.scratch_size();
+}
+
+AlgorithmConfigProto AlgorithmConfig::ToProto() const {
+  AlgorithmConfigProto proto;
+  if (algorithm_) *proto.mutable_algorithm() = algorithm_->ToProto();
+  if (no_scratch_)
+    *proto.mutable_algorithm_no_scratch() = no_scratch_->ToProto();
+  if (scratch_size_)
+    proto.set_scratch_size(static_cast<int64_t>(*scratch_size_));
+  return proto;
+}
+
 absl::StatusOr<AlgorithmDesc> AlgorithmDesc::FromPlan(const Plan& plan,
                                                       uint64_t workspace_size) {
   const auto* const engine = std::ranges::find(kEngines, plan.engine);

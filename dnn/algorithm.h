@@ -22,6 +22,7 @@ CompileOptions ToCompileOptions(const EngineOptions& options);
 
 namespace dnn {
 
+class AlgorithmConfigProto;
 class AlgorithmProto;
 
 // Names a plan, so that another process can build it with no search. An id is
@@ -69,6 +70,39 @@ class AlgorithmDesc {
   Knobs knobs_;
   bool tensor_ops_ = false;
   std::optional<uint64_t> workspace_size_;
+};
+
+class AlgorithmConfig {
+ public:
+  AlgorithmConfig() = default;
+  explicit AlgorithmConfig(AlgorithmDesc algorithm,
+                           std::optional<size_t> scratch_size = std::nullopt)
+      : algorithm_(std::move(algorithm)), scratch_size_(scratch_size) {}
+  AlgorithmConfig(AlgorithmDesc algorithm, AlgorithmDesc algorithm_no_scratch)
+      : algorithm_(std::move(algorithm)),
+        no_scratch_(std::move(algorithm_no_scratch)) {}
+  explicit AlgorithmConfig(const AlgorithmConfigProto& proto);
+
+  const std::optional<AlgorithmDesc>& algorithm() const { return algorithm_; }
+  void set_algorithm(AlgorithmDesc desc) { algorithm_ = std::move(desc); }
+  // For when the other's scratch memory cannot be allocated.
+  const std::optional<AlgorithmDesc>& algorithm_no_scratch() const {
+    return no_scratch_;
+  }
+  void set_algorithm_no_scratch(AlgorithmDesc desc) {
+    no_scratch_ = std::move(desc);
+  }
+  // The most that `algorithm` may ask for.
+  std::optional<size_t> scratch_size() const { return scratch_size_; }
+  void set_scratch_size(size_t bytes) { scratch_size_ = bytes; }
+
+  AlgorithmConfigProto ToProto() const;
+  bool operator==(const AlgorithmConfig&) const = default;
+
+ private:
+  std::optional<AlgorithmDesc> algorithm_;
+  std::optional<AlgorithmDesc> no_scratch_;
+  std::optional<size_t> scratch_size_;
 };
 
 class ProfileResult {

@@ -8,6 +8,7 @@
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/test_bench.h"
 #include "dnn/dnn_support.h"
+#include "dnn/dropout_state.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"
@@ -15,8 +16,14 @@
 namespace sednn::dnn {
 
 DnnGraph::DnnGraph(sednn::Graph graph) : graph_(std::move(graph)) {
-  for (const Port& port : graph_.ports())
-    ports_.emplace(port.uid, ports_.size());
+  int position = 0;
+  for (const Port& port : graph_.ports()) {
+    if (DropoutState::Owns(port)) {
+      dropout_ports_.push_back(position++);
+    } else {
+      ports_[port.uid] = position++;
+    }
+  }
 }
 
 std::string DnnGraph::Key() const {
@@ -52,11 +59,12 @@ absl::Status DnnGraph::PrepareWith(DnnSupport& dnn, CompileOptions options) {
   ASSIGN_OR_RETURN(const std::vector<Plan> plans,
                    ListPlans(dnn.target(), graph, options, &ops_));
   options_ = std::move(options);
+  executor_ = dnn.target().executor;
   slots_.clear();
   for (const Plan& plan : plans) slots_.push_back({plan});
   filters_.clear();
   current_.reset();
-  without_steps_.reset();
+  unlisted_.reset();
   return absl::OkStatus();
 }
 
@@ -138,7 +146,7 @@ absl::Status DnnGraph::Build(DnnSupport& dnn, std::optional<int64_t> plan_id) {
   RETURN_IF_ERROR(CheckPrepared());
   if (slots_.empty() && !plan_id) {
     ASSIGN_OR_RETURN(const sednn::Graph graph, WithoutWeights());
-    ASSIGN_OR_RETURN(without_steps_,
+    ASSIGN_OR_RETURN(unlisted_,
                      dnn.Compile(graph, options_.value_or(CompileOptions())));
     return absl::OkStatus();
   }
@@ -164,7 +172,7 @@ absl::Status DnnGraph::BuildAll(DnnSupport& dnn) {
 
 absl::StatusOr<Executable> DnnGraph::executable(
     std::optional<int64_t> plan_id) const {
-  if (!plan_id && without_steps_) return *without_steps_;
+  if (!plan_id && unlisted_) return *unlisted_;
   if (!plan_id) plan_id = current_;
   if (!plan_id)
     return absl::FailedPreconditionError("no plan is built; call Build first");
@@ -175,7 +183,7 @@ absl::StatusOr<Executable> DnnGraph::executable(
 }
 
 int64_t DnnGraph::LargestWorkspaceSize() const {
-  int64_t size = without_steps_ ? without_steps_->workspace_size() : 0;
+  int64_t size = unlisted_ ? unlisted_->workspace_size() : 0;
   for (int64_t id = 0; id < std::ssize(slots_); ++id) {
     if (const auto built = executable(id); built.ok())
       size = std::max(size, built->workspace_size());
@@ -236,7 +244,7 @@ absl::StatusOr<bool> DnnGraph::SupportsExplicitCommandBufferConstruction()
 
 absl::StatusOr<std::vector<DeviceAddressBase>> DnnGraph::ByPort(
     const OperandsByUid& operands) const {
-  std::vector<DeviceAddressBase> by_port(ports_.size());
+  std::vector<DeviceAddressBase> by_port(ports_.size() + dropout_ports_.size());
   for (const auto& [uid, port] : ports_) {
     if (!operands.contains(uid))
       return Invalid("no address is given for uid %d, \"%s\"", uid,
@@ -249,26 +257,82 @@ absl::StatusOr<std::vector<DeviceAddressBase>> DnnGraph::ByPort(
   return by_port;
 }
 
+absl::Status DnnGraph::InitDropoutState(int64_t local_device_count,
+                                        int64_t seed, int64_t increment) {
+  if (dropout_ports_.empty())
+    return absl::FailedPreconditionError("the graph has no dropout");
+  if (executor_ == nullptr)
+    return absl::FailedPreconditionError(
+        "call Prepare first, on a real device");
+  ASSIGN_OR_RETURN(
+      auto state,
+      DropoutState::Create(*executor_, local_device_count, seed, increment));
+  // Queued runs may still use the counters that this frees.
+  if (dropout_ != nullptr && !executor_->SynchronizeAllActivity())
+    return absl::InternalError("waiting for the device failed");
+  dropout_ = std::move(state);
+  return absl::OkStatus();
+}
+
+absl::Status DnnGraph::UpdateDropoutState(int64_t local_device_ordinal) const {
+  if (dropout_ == nullptr)
+    return absl::FailedPreconditionError("call InitDropoutState first");
+  return dropout_->Advance(local_device_ordinal);
+}
+
+absl::Status DnnGraph::AddDropoutState(
+    int64_t ordinal, std::vector<DeviceAddressBase>& by_port) const {
+  if (dropout_ports_.empty()) return absl::OkStatus();
+  if (dropout_ == nullptr)
+    return absl::FailedPreconditionError("call InitDropoutState first");
+  const std::vector<Port> ports = graph_.ports();
+  for (const int port : dropout_ports_) {
+    ASSIGN_OR_RETURN(by_port[port], dropout_->AddressOf(ports[port], ordinal));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<StreamWork> DnnGraph::WorkFor(
     Stream& stream, absl::Span<const DeviceAddressBase> operands) const {
+  return WorkOn(stream, operands, stream.parent()->device_ordinal());
+}
+
+absl::Status DnnGraph::PopulateOrUpdateRawCommandBuffer(
+    Stream& stream, absl::Span<DeviceAddressBase> operands,
+    RawCommandBufferHandle cuda_graph, bool do_update) const {
+  ASSIGN_OR_RETURN(const StreamWork work, WorkFor(stream, operands));
+  RETURN_IF_ERROR(stream.parent()->DnnStatus());
+  return stream.parent()->AsDnn()->RecordInto(cuda_graph, work, do_update);
+}
+
+absl::StatusOr<StreamWork> DnnGraph::WorkOn(
+    Stream& stream, absl::Span<const DeviceAddressBase> operands,
+    int64_t ordinal) const {
   ASSIGN_OR_RETURN(const Executable built, executable());
   const size_t count = ports_.size();
   if (operands.size() != count && operands.size() != count + 1) {
     return Invalid("the graph takes %d operands and a workspace, got %d in all",
                    count, operands.size());
   }
-  std::vector<DeviceAddressBase> by_port(count);
+  std::vector<DeviceAddressBase> by_port(count + dropout_ports_.size());
+  RETURN_IF_ERROR(AddDropoutState(ordinal, by_port));
   size_t next = 0;
   for (const auto& [uid, port] : ports_) by_port[port] = operands[next++];
-  return built.WorkFor(
-      stream.parent(), by_port,
-      operands.size() > count ? operands.back() : DeviceAddressBase());
+  ASSIGN_OR_RETURN(StreamWork work, built.WorkFor(stream.parent(), by_port,
+                                                  operands.size() > count
+                                                      ? operands.back()
+                                                      : DeviceAddressBase()));
+  if (dropout_ == nullptr) return work;
+  return [work = std::move(work), kept = dropout_](Stream& on) {
+    return work(on);
+  };
 }
 
 absl::Status DnnGraph::Execute(Stream& stream,
                                absl::Span<DeviceAddressBase> operands,
-                               int64_t /*local_device_ordinal*/) const {
-  ASSIGN_OR_RETURN(const StreamWork work, WorkFor(stream, operands));
+                               int64_t local_device_ordinal) const {
+  ASSIGN_OR_RETURN(const StreamWork work,
+                   WorkOn(stream, operands, local_device_ordinal));
   return work(stream);
 }
 
@@ -277,8 +341,8 @@ absl::Status DnnGraph::ExecutePlan(Stream& stream,
                                    DeviceAddressBase workspace,
                                    std::optional<int64_t> plan_id) const {
   ASSIGN_OR_RETURN(const Executable built, executable(plan_id));
-  ASSIGN_OR_RETURN(const std::vector<DeviceAddressBase> by_port,
-                   ByPort(operands));
+  ASSIGN_OR_RETURN(std::vector<DeviceAddressBase> by_port, ByPort(operands));
+  RETURN_IF_ERROR(AddDropoutState(stream.parent()->device_ordinal(), by_port));
   return built.Run(stream, by_port, workspace);
 }
 

@@ -15,6 +15,7 @@
 namespace sednn::dnn {
 
 class DnnSupport;
+class DropoutState;
 
 // A graph built in XLA's stages: `Prepare`, `Build`, then `Execute` or record.
 // Its plans are those of its costliest piece, and the rest follow by rule. A
@@ -26,6 +27,7 @@ class DnnSupport;
 // and may be left out if its size is 0.
 class DnnGraph : public Recordable {
  public:
+  using RawCommandBufferHandle = void*;  // A `cudaGraph_t`.
   using OperandsByUid = std::map<int64_t, DeviceAddressBase>;
 
   explicit DnnGraph(sednn::Graph graph);
@@ -75,7 +77,15 @@ class DnnGraph : public Recordable {
                                                const OperandsByUid& operands,
                                                DeviceAddressBase workspace);
 
-  // The ordinal selects per-device state, and no op has any.
+  // For the attention builders' dropout: a counter per local device, to which
+  // each run adds the increment first. Recordings keep the counters that they
+  // had.
+  absl::Status InitDropoutState(int64_t local_device_count, int64_t seed,
+                                int64_t increment);
+  // Skips one run's mask. It waits for the device.
+  absl::Status UpdateDropoutState(int64_t local_device_ordinal) const;
+
+  // The ordinal selects a dropout counter. The other forms take their stream's.
   absl::Status Execute(Stream& stream, absl::Span<DeviceAddressBase> operands,
                        int64_t local_device_ordinal) const;
   absl::Status ExecutePlan(Stream& stream, const OperandsByUid& operands,
@@ -89,7 +99,16 @@ class DnnGraph : public Recordable {
       Stream& stream,
       absl::Span<const DeviceAddressBase> operands) const override;
 
+  // Fills an empty CUDA graph with one child node or, with `do_update`,
+  // replaces the node of an earlier call. This object must outlive the graph's
+  // launches.
+  absl::Status PopulateOrUpdateRawCommandBuffer(
+      Stream& stream, absl::Span<DeviceAddressBase> operands,
+      RawCommandBufferHandle cuda_graph, bool do_update) const;
+
  private:
+  friend class DnnSupport;
+
   struct Slot {
     Plan plan;
     std::optional<absl::StatusOr<Executable>> built;  // Once it was tried.
@@ -100,6 +119,11 @@ class DnnGraph : public Recordable {
   absl::Status TryToBuild(DnnSupport& dnn, int64_t plan_id);
   absl::StatusOr<std::vector<DeviceAddressBase>> ByPort(
       const OperandsByUid& operands) const;
+  absl::Status AddDropoutState(int64_t ordinal,
+                               std::vector<DeviceAddressBase>& by_port) const;
+  absl::StatusOr<StreamWork> WorkOn(
+      Stream& stream, absl::Span<const DeviceAddressBase> operands,
+      int64_t ordinal) const;
 
   sednn::Graph graph_;
   std::map<int64_t, int> ports_;           // By uid.
@@ -108,7 +132,12 @@ class DnnGraph : public Recordable {
   std::vector<Slot> slots_;
   std::vector<PlanFilter> filters_;
   std::optional<int64_t> current_;
-  std::optional<Executable> without_steps_;  // Of a graph that needs no plan.
+  // Of a graph that needs no plan, or that was deserialized.
+  std::optional<Executable> unlisted_;
+  StreamExecutor* executor_ = nullptr;
+  std::vector<int>
+      dropout_ports_;  // They are no operands, and not in `ports_`.
+  std::shared_ptr<const DropoutState> dropout_;
 };
 
 }  // namespace sednn::dnn

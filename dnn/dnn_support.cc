@@ -1,10 +1,17 @@
 #include "dnn/dnn_support.h"
 
+#include <algorithm>
+
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/serialization.h"
+#include "dnn/dnn_graph.h"
+#include "dnn/launcher.h"
 #include "support/status.h"
 
 namespace sednn::dnn {
+
+DnnSupport::DnnSupport() : launcher_(std::make_unique<Launcher>(target_)) {}
+DnnSupport::~DnnSupport() = default;
 
 absl::StatusOr<Executable> DnnSupport::Compile(
     const Graph& graph, const CompileOptions& options) const {
@@ -16,11 +23,28 @@ absl::StatusOr<Executable> DnnSupport::Load(std::string_view serialized,
   return LoadExecutable(target_, serialized, options);
 }
 
-absl::Status DnnSupport::CheckStream(const Stream* stream) const {
-  if (stream == nullptr || stream->parent() == target_.executor) {
-    return absl::OkStatus();
+absl::StatusOr<std::unique_ptr<DnnGraph>> DnnSupport::DeserializeGraph(
+    Stream& stream, std::string_view serialized_data) const {
+  RETURN_IF_ERROR(CheckStream(target_, &stream));
+  ASSIGN_OR_RETURN(const Executable executable, Load(serialized_data));
+  if (std::ranges::count(executable.graph().inputs(), Role::kWeight,
+                         &Port::role) > 0) {
+    return Invalid(
+        "the executable has weights to bind, so it is none of a DnnGraph; use "
+        "Load");
   }
-  return Invalid("the stream belongs to another executor");
+  auto graph = std::make_unique<DnnGraph>(executable.graph());
+  graph->executor_ = target_.executor;
+  graph->unlisted_ = executable;
+  return graph;
+}
+
+void DnnSupport::NotifyStreamDestroyed(Stream* stream) {
+  launcher_->Forget(stream);
+}
+
+absl::Status DnnSupport::RecordInto(void*, const StreamWork&, bool) const {
+  return Invalid("a CUDA graph needs a CUDA stream");
 }
 
 }  // namespace sednn::dnn

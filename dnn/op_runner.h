@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dnn/algorithm.h"
@@ -11,28 +12,37 @@
 
 namespace sednn::dnn {
 
-// The part of a runner that does not depend on its signature.
-class OpRunnerBase {
+// The part of a runner that does not depend on its signature. Operand i has uid
+// i + 1, and one that the graph lacks is not read. To record it, give
+// `CreateDnnGraphCommand` the operands and then the scratch memory.
+class OpRunnerBase : public Recordable {
  public:
-  OpRunnerBase(Executable executable, AlgorithmDesc algorithm)
-      : executable_(std::move(executable)), algorithm_(std::move(algorithm)) {}
+  OpRunnerBase(Executable executable, AlgorithmDesc algorithm);
 
   // Unique among the runners of one problem.
   std::string ToString() const { return algorithm_.ToString(); }
   size_t GetWorkspaceSize() const { return executable_.workspace_size(); }
   absl::StatusOr<AlgorithmDesc> ToAlgorithmDesc() const { return algorithm_; }
 
-  // To record or explain it.
+  // To explain or save it.
   const Executable& executable() const { return executable_; }
 
- protected:
+  absl::StatusOr<StreamWork> WorkFor(
+      Stream& stream,
+      absl::Span<const DeviceAddressBase> operands) const override;
+
+  // With a `profile`, it times the launch and waits for it.
   absl::Status Launch(Stream* stream, ProfileResult* profile,
                       DeviceAddressBase scratch,
                       Executable::Operands operands) const;
 
  private:
+  absl::StatusOr<std::vector<DeviceAddressBase>> ByPort(
+      Executable::Operands operands) const;
+
   Executable executable_;
   AlgorithmDesc algorithm_;
+  std::vector<int64_t> positions_;  // Of each port among the operands.
 };
 
 template <typename Signature>
@@ -42,9 +52,8 @@ class OpRunner;
 template <typename... Operands>
 class OpRunner<void(Operands...)> : public OpRunnerBase {
  public:
-  using OpRunnerBase::OpRunnerBase;
+  explicit OpRunner(OpRunnerBase base) : OpRunnerBase(std::move(base)) {}
 
-  // With a `profile`, it times the launch and waits for it.
   absl::Status operator()(Stream* stream, ProfileResult* profile,
                           DeviceAddressBase scratch,
                           Operands... operands) const {

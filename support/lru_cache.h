@@ -24,6 +24,11 @@ class LruCache {
     return found->second->second;
   }
 
+  bool full() {
+    const std::scoped_lock lock(mutex_);
+    return entries_.size() == capacity_;
+  }
+
   // A value that the key has already stays.
   void Insert(const std::string& key, T value) {
     const std::scoped_lock lock(mutex_);

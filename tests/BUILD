@@ -8,9 +8,11 @@ cc_library(
         "conformance/attention_options.cc",
         "conformance/cases.cc",
         "conformance/random_graph.cc",
+        "harness/call_test.cc",
         "harness/harness.cc",
     ] + glob(["conformance/cases/*.cc"]),
     hdrs = glob(["conformance/**/*.h"]) + [
+        "harness/call_test.h",
         "harness/harness.h",
         "harness/late_inputs.h",
     ],

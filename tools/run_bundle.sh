@@ -14,7 +14,7 @@
 set -uo pipefail
 reports=$(realpath -m "${SEDNN_REPORTS:-$(dirname "$0")/reports}")
 cd "$(dirname "$0")" || exit
-export SEDNN=$PWD/bin/sednn
+export SEDNN=$PWD/bin/sednn SEDNN_BACKEND=$PWD/bin/backend
 
 pip_cudnn() {
   python3 -c 'import nvidia.cudnn as m; print(list(m.__path__)[0] + "/lib")' 2>/dev/null

@@ -151,6 +151,9 @@ absl::Status ParseExport(std::string_view exported, TuningResultsProto& all) {
                                 &all)) {
       return Invalid("it is not an exported cache: %s", error.status.message());
     }
+    // Only the binary reader checks that.
+    if (!all.ParseFromString(all.SerializeAsString()))
+      return Invalid("a name in it is not UTF-8");
   }
   RETURN_IF_ERROR(
       CheckFormatVersion("exported cache", all.version(), kVersion));

@@ -37,6 +37,9 @@ absl::Span<const OpFamily> OpFamilies() {
       {"Local response normalization", "", LrnOps()},
       {"Attention", "[Attention](attention.md) explains the options.",
        AttentionOps()},
+      {"Recurrent networks",
+       "[Sequences](sequences.md) explains these and CTC.", RnnOps()},
+      {"Connectionist temporal classification", "", {CtcLossOp{}}},
       {"Block scaling", "", QuantizeOps()},
       {"Random numbers",
        "`state` is i64[2] on the device: a seed and an offset. The next state "

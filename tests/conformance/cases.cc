@@ -17,7 +17,7 @@ const Cases& All() {
     for (const auto add :
          {AddPointwise, AddShapes, AddReductions, AddNorms, AddMatmuls,
           AddConvolutions, AddPooling, AddAttention, AddQuantization, AddRandom,
-          AddEmpty}) {
+          AddSequences, AddEmpty}) {
       add(*cases);
     }
     return cases;

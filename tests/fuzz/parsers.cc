@@ -63,6 +63,24 @@ absl::Status ReadSafetensors(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::Status ReadGraphConvolution(std::string_view bytes) {
+  const auto data =
+      dnn::BatchDescriptor(1).set_count(1).set_feature_map_count(2).set_width(
+          3);
+  const auto filter = dnn::FilterDescriptor(1)
+                          .set_output_feature_map_count(2)
+                          .set_input_feature_map_count(2)
+                          .set_input_filter_width(1);
+  ASSIGN_OR_RETURN(const Graph graph,
+                   dnn::GraphConvProblem{
+                       dnn::ConvolutionKind::FORWARD_GRAPH,
+                       dnn::DataType::kHalf, dnn::DataType::kHalf, data, filter,
+                       data, dnn::ConvolutionDescriptor(1), std::string(bytes)}
+                       .ToGraph());
+  CHECK_OK(Compile(Host(), graph, {.cache_directory = ""}));
+  return absl::OkStatus();
+}
+
 // These two take what lies behind the checksum, which no mutation would pass.
 
 absl::Status LoadAnyExecutable(std::string_view bytes) {
@@ -117,7 +135,8 @@ FuzzedParsers() {
           {"graph", ReadAnyGraph},
           {"safetensors", ReadSafetensors},
           {"executable", LoadAnyExecutable},
-          {"cache", ReadAnyCache}};
+          {"cache", ReadAnyCache},
+          {"convolution", ReadGraphConvolution}};
   return parsers;
 }
 

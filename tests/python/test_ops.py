@@ -357,7 +357,10 @@ def test_mxfp8_round_trip(sednn):
 def test_every_op_that_pytorch_has_is_compared(sednn):
     ops = set(re.findall(r"^\| `.*? = (\w+)\(", sednn("ops").stdout, re.MULTILINE))
     here = pathlib.Path(__file__)
-    source = here.read_text() + here.with_name("test_attention.py").read_text()
+    others = ("test_attention.py", "test_sequences.py")
+    source = here.read_text() + "".join(
+        here.with_name(name).read_text() for name in others
+    )
     source += " ".join(CALLS)
     compared = {
         *re.findall(r"(\w+)\(", source),

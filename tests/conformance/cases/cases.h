@@ -38,6 +38,7 @@ void AddPooling(Cases& c);
 void AddQuantization(Cases& c);
 void AddRandom(Cases& c);
 void AddReductions(Cases& c);
+void AddSequences(Cases& c);
 void AddShapes(Cases& c);
 
 }  // namespace sednn

@@ -1,27 +1,24 @@
+// Recording into a caller's own CUDA graph.
 #include "cuda/cuda_dnn.h"
 #include "cuda/runtime/cuda_command_buffer.h"
-#include "cuda/runtime/cuda_platform.h"
 #include "cuda/runtime/cuda_status.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 
-absl::Status CudnnGraph::PopulateOrUpdateRawCommandBuffer(
-    Stream& stream, absl::Span<DeviceAddressBase> operands,
-    RawCommandBufferHandle cuda_graph, bool do_update) const {
-  if (stream.parent()->GetPlatform() != &GetCudaPlatform()) {
-    return Invalid("a CUDA graph needs a CUDA stream");
-  }
-  if (cuda_graph == nullptr) return Invalid("the CUDA graph is null");
-  auto* const graph = static_cast<cudaGraph_t>(cuda_graph);
+absl::Status CudnnSupport::RecordInto(void* native_graph,
+                                      const StreamWork& work,
+                                      bool do_update) const {
+  if (native_graph == nullptr) return Invalid("the CUDA graph is null");
+  auto* const graph = static_cast<cudaGraph_t>(native_graph);
   size_t count = 0;
   RETURN_IF_ERROR(CUDA_CALL(cudaGraphGetNodes, graph, nullptr, &count));
   if (count != (do_update ? 1 : 0)) {
     return Invalid("the CUDA graph must be %s, but has %d nodes",
                    do_update ? "one that this call filled" : "empty", count);
   }
-  ASSIGN_OR_RETURN(const StreamWork work, WorkFor(stream, operands));
-  ASSIGN_OR_RETURN(const OwnedCudaGraph steps, Capture(*stream.parent(), work));
+
+  ASSIGN_OR_RETURN(const OwnedCudaGraph steps, Capture(*parent_, work));
   cudaGraphNode_t node = nullptr;
   if (do_update) {
     RETURN_IF_ERROR(CUDA_CALL(cudaGraphGetNodes, graph, &node, &count));

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "dnn/compiler/engine.h"
+#include "dnn/op_runner.h"
+#include "support/lru_cache.h"
+
+namespace sednn::dnn {
+
+// What an output's pointer holds, or a null address.
+inline DeviceAddressBase AddressIn(const DeviceAddressBase* output) {
+  return output == nullptr ? DeviceAddressBase() : *output;
+}
+inline DeviceAddressBase HostScalar(float& value) {
+  return DeviceAddressBase(&value, sizeof(value));
+}
+
+// A null stream passes.
+absl::Status CheckStream(const Target& target, const Stream* stream);
+// Its algorithm is `options.plan`, or else the default.
+absl::StatusOr<OpRunnerBase> BuildRunner(const Target& target,
+                                         const Graph& graph,
+                                         const CompileOptions& options);
+
+// Runs the calls that describe a problem and launch it at once. It times
+// nothing, and keeps the latest runners. Thread-safe.
+class Launcher {
+ public:
+  struct Call {
+    Stream* stream;
+    // By position, as `Translator` gave them. Those past the last port are
+    // dropped.
+    std::vector<DeviceAddressBase> operands;
+    // If null, the stream has scratch memory of its own.
+    ScratchAllocator* allocator = nullptr;
+    CompileOptions options;
+    ProfileResult* profile = nullptr;
+  };
+
+  explicit Launcher(const Target& target) : target_(target) {}
+
+  absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Prepare(
+      const Graph& graph, const Call& call);
+  absl::Status Run(const absl::StatusOr<Graph>& graph, Call call);
+  void Forget(const Stream* stream);
+
+ private:
+  static constexpr size_t kCapacity = 1024;
+
+  absl::StatusOr<DeviceAddressBase> ScratchFor(const Call& call, int64_t bytes);
+
+  const Target& target_;
+  LruCache<std::shared_ptr<const OpRunnerBase>> runners_{kCapacity};
+  std::mutex mutex_;
+  // Each is at least twice the size of the one before, which a recording may
+  // still use.
+  std::map<const Stream*, std::vector<DeviceBuffer>> scratch_;
+};
+
+}  // namespace sednn::dnn
