@@ -19,6 +19,8 @@ namespace {
 constexpr std::string_view kEngines[] = {"cudnn", "cublas", "fusion", "kernel",
                                          "host"};
 constexpr int64_t kIdsPerEngine = 1'000'000;
+constexpr int64_t kNoTf32Knob = 2000;
+constexpr int64_t kDeterministicKnob = 2001;
 
 }  // namespace
 
@@ -59,22 +61,34 @@ AlgorithmConfigProto AlgorithmConfig::ToProto() const {
   return proto;
 }
 
-absl::StatusOr<AlgorithmDesc> AlgorithmDesc::FromPlan(const Plan& plan,
-                                                      uint64_t workspace_size) {
+absl::StatusOr<AlgorithmDesc> AlgorithmDesc::FromPlan(
+    const Plan& plan, const CompileOptions& options, uint64_t workspace_size) {
   const auto* const engine = std::ranges::find(kEngines, plan.engine);
   if (engine == std::end(kEngines)) {
     return Invalid("engine \"%s\" has no range of ids", plan.engine);
   }
-  return AlgorithmDesc((engine - kEngines) * kIdsPerEngine + plan.id,
-                       plan.knobs, workspace_size);
+  Knobs knobs = plan.knobs;
+  if (!options.allow_tf32) knobs[kNoTf32Knob] = 1;
+  if (options.deterministic) knobs[kDeterministicKnob] = 1;
+  return AlgorithmDesc((engine - kEngines) * kIdsPerEngine + plan.id, knobs,
+                       workspace_size);
 }
 
-absl::StatusOr<Plan> AlgorithmDesc::ToPlan() const {
+absl::StatusOr<CompileOptions> AlgorithmDesc::ToOptions() const {
   if (id_ < 0 || id_ >= std::ssize(kEngines) * kIdsPerEngine) {
     return Invalid("algorithm id %d belongs to no engine", id_);
   }
-  return Plan{std::string(kEngines[id_ / kIdsPerEngine]), id_ % kIdsPerEngine,
-              knobs_};
+  Plan plan = {std::string(kEngines[id_ / kIdsPerEngine]), id_ % kIdsPerEngine,
+               knobs_};
+  // With another value the knob stays, and its engine refuses it.
+  const auto take = [&](int64_t knob) {
+    return std::erase_if(plan.knobs, [&](const auto& entry) {
+             return entry.first == knob && entry.second == 1;
+           }) > 0;
+  };
+  return CompileOptions{.deterministic = take(kDeterministicKnob),
+                        .allow_tf32 = !take(kNoTf32Knob),
+                        .plan = plan};
 }
 
 }  // namespace dnn

@@ -42,10 +42,13 @@ class AlgorithmDesc {
       : id_(id), tensor_ops_(use_tensor_ops), workspace_size_(workspace_size) {}
   explicit AlgorithmDesc(const AlgorithmProto& proto);
 
+  // Two knobs of its own keep what `options` bar, which decides the piece that
+  // the plan is for.
   static absl::StatusOr<AlgorithmDesc> FromPlan(const Plan& plan,
+                                                const CompileOptions& options,
                                                 uint64_t workspace_size);
   // Refuses an id that belongs to no engine.
-  absl::StatusOr<Plan> ToPlan() const;
+  absl::StatusOr<CompileOptions> ToOptions() const;
 
   Index algo_id() const { return id_; }
   bool tensor_ops_enabled() const { return tensor_ops_; }

@@ -14,15 +14,21 @@ absl::Status CheckStream(const Target& target, const Stream* stream) {
   return Invalid("the stream belongs to another executor");
 }
 
+bool IsEmpty(const Graph& graph) {
+  return std::ranges::all_of(
+      graph.outputs(), [](const Port& port) { return port.bytes() == 0; });
+}
+
 absl::StatusOr<OpRunnerBase> BuildRunner(const Target& target,
                                          const Graph& graph,
-                                         const CompileOptions& options) {
+                                         CompileOptions options) {
+  if (IsEmpty(graph)) options.plan.reset();
   ASSIGN_OR_RETURN(Executable executable, Compile(target, graph, options));
   AlgorithmDesc algorithm;
   if (options.plan) {
-    ASSIGN_OR_RETURN(
-        algorithm,
-        AlgorithmDesc::FromPlan(*options.plan, executable.workspace_size()));
+    ASSIGN_OR_RETURN(algorithm,
+                     AlgorithmDesc::FromPlan(*options.plan, options,
+                                             executable.workspace_size()));
   }
   return OpRunnerBase(std::move(executable), std::move(algorithm));
 }
@@ -53,33 +59,53 @@ absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
   ASSIGN_OR_RETURN(OpRunnerBase built, BuildRunner(target_, graph, options));
   auto runner = std::make_shared<const OpRunnerBase>(std::move(built));
   // The runner that makes room may have work queued.
-  if (runners_.full() && !target_.executor->SynchronizeAllActivity())
+  if (const auto evicted = runners_.Insert(key, runner);
+      evicted && !target_.executor->SynchronizeAllActivity())
     return absl::InternalError("waiting for the device failed");
-  runners_.Insert(key, runner);
   return runners_.Find(key).value_or(
       runner);  // Another thread's may be the one that is kept.
 }
 
-absl::StatusOr<DeviceAddressBase> Launcher::ScratchFor(const Call& call,
-                                                       int64_t bytes) {
-  if (bytes == 0) return DeviceAddressBase();
-  if (call.allocator != nullptr) return call.allocator->AllocateBytes(bytes);
-  const std::scoped_lock lock(mutex_);
-  std::vector<DeviceBuffer>& buffers = scratch_[call.stream];
-  if (buffers.empty() || buffers.back().address().size() < bytes) {
-    ASSIGN_OR_RETURN(DeviceBuffer larger, ExecutorAllocator(*target_.executor)(
-                                              std::bit_ceil<uint64_t>(bytes)));
+absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
+                                          const Call& call) {
+  std::shared_ptr<Scratch> scratch;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<Scratch>& kept = scratch_[call.stream];
+    if (kept == nullptr) kept = std::make_shared<Scratch>();
+    scratch = kept;
+  }
+  const std::scoped_lock lock(scratch->mutex);
+  std::vector<DeviceBuffer>& buffers = scratch->buffers;
+  if (buffers.empty() ||
+      buffers.back().address().size() < runner.GetWorkspaceSize()) {
+    if (call.stream->IsCapturing()) {
+      return absl::FailedPreconditionError(
+          "the call needs scratch memory, which a capture cannot allocate: "
+          "give an allocator, or make the call on this stream before");
+    }
+    ASSIGN_OR_RETURN(DeviceBuffer larger,
+                     ExecutorAllocator(*target_.executor)(
+                         std::bit_ceil(runner.GetWorkspaceSize())));
     buffers.push_back(std::move(larger));
   }
-  return buffers.back().address();
+  return runner.Launch(call.stream, call.profile, buffers.back().address(),
+                       call.operands);
 }
 
 absl::Status Launcher::Run(const absl::StatusOr<Graph>& graph, Call call) {
   RETURN_IF_ERROR(graph.status());
   ASSIGN_OR_RETURN(const auto runner, Prepare(*graph, call));
-  ASSIGN_OR_RETURN(const DeviceAddressBase scratch,
-                   ScratchFor(call, runner->executable().workspace_size()));
+  if (call.stream->IsCapturing()) {
+    const std::scoped_lock lock(mutex_);
+    captured_.insert(runner);
+  }
   call.operands.resize(std::ranges::max(graph->ports(), {}, &Port::uid).uid);
+  DeviceAddressBase scratch;
+  if (const int64_t bytes = runner->executable().workspace_size(); bytes > 0) {
+    if (call.allocator == nullptr) return LaunchOnOwnScratch(*runner, call);
+    ASSIGN_OR_RETURN(scratch, call.allocator->AllocateBytes(bytes));
+  }
   return runner->Launch(call.stream, call.profile, scratch, call.operands);
 }
 

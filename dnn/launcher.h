@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "dnn/compiler/engine.h"
 #include "dnn/op_runner.h"
@@ -20,10 +21,12 @@ inline DeviceAddressBase HostScalar(float& value) {
 
 // A null stream passes.
 absl::Status CheckStream(const Target& target, const Stream* stream);
-// Its algorithm is `options.plan`, or else the default.
+bool IsEmpty(const Graph& graph);
+// Its algorithm is `options.plan`. Without one, or for an empty graph, it is
+// the default.
 absl::StatusOr<OpRunnerBase> BuildRunner(const Target& target,
                                          const Graph& graph,
-                                         const CompileOptions& options);
+                                         CompileOptions options);
 
 // Runs the calls that describe a problem and launch it at once. It times
 // nothing, and keeps the latest runners. Thread-safe.
@@ -50,14 +53,21 @@ class Launcher {
  private:
   static constexpr size_t kCapacity = 1024;
 
-  absl::StatusOr<DeviceAddressBase> ScratchFor(const Call& call, int64_t bytes);
+  struct Scratch {
+    std::mutex mutex;  // Held while a call queues its steps.
+    // Each is at least twice the size of the one before, which a recording may
+    // still use.
+    std::vector<DeviceBuffer> buffers;
+  };
+
+  absl::Status LaunchOnOwnScratch(const OpRunnerBase& runner, const Call& call);
 
   const Target& target_;
   LruCache<std::shared_ptr<const OpRunnerBase>> runners_{kCapacity};
   std::mutex mutex_;
-  // Each is at least twice the size of the one before, which a recording may
-  // still use.
-  std::map<const Stream*, std::vector<DeviceBuffer>> scratch_;
+  std::map<const Stream*, std::shared_ptr<Scratch>> scratch_;
+  // Nothing says when a caller's recording ends, so these are kept for good.
+  std::set<std::shared_ptr<const OpRunnerBase>> captured_;
 };
 
 }  // namespace sednn::dnn

@@ -56,7 +56,7 @@ class OpRunner<void(Operands...)> : public OpRunnerBase {
 
   absl::Status operator()(Stream* stream, ProfileResult* profile,
                           DeviceAddressBase scratch,
-                          Operands... operands) const {
+                          const Operands&... operands) const {
     return Launch(stream, profile, scratch, {operands...});
   }
 };

@@ -217,7 +217,7 @@ absl::Status DnnSupport::DoFusedConvolve(
         {},
         output_profile_result};
     if (algorithm) {
-      ASSIGN_OR_RETURN(call.options.plan, algorithm->ToPlan());
+      ASSIGN_OR_RETURN(call.options, algorithm->ToOptions());
     }
     ASSIGN_OR_RETURN(const auto runner, launcher_->Prepare(graph, call));
     if (const size_t most = algorithm_config.scratch_size().value_or(SIZE_MAX);
@@ -227,7 +227,16 @@ absl::Status DnnSupport::DoFusedConvolve(
                           "above the configuration's %d",
                           runner->GetWorkspaceSize(), most));
     }
-    return launcher_->Run(graph, std::move(call));
+    RETURN_IF_ERROR(launcher_->Run(graph, call));
+    if (algorithm || output_profile_result == nullptr) return absl::OkStatus();
+    for (const PieceReport& piece : runner->executable().pieces()) {
+      if (std::ranges::count(piece.ops, "conv") == 0) continue;
+      ASSIGN_OR_RETURN(const AlgorithmDesc chosen,
+                       AlgorithmDesc::FromPlan(piece.plan, call.options,
+                                               runner->GetWorkspaceSize()));
+      output_profile_result->set_algorithm(chosen);
+    }
+    return absl::OkStatus();
   };
   absl::Status status = run(algorithm_config.algorithm());
   return absl::IsResourceExhausted(status) &&

@@ -84,9 +84,11 @@ class RnnTranslator {
 
   absl::Status Run(Launcher& launcher, Stream* stream,
                    ScratchAllocator* allocator, ProfileResult* profile) && {
-    return launcher.Run(std::move(t_).Finish(),
-                        {stream, std::move(operands_), allocator,
-                         ToCompileOptions(rnn_.options_), profile});
+    RETURN_IF_ERROR(launcher.Run(std::move(t_).Finish(),
+                                 {stream, std::move(operands_), allocator,
+                                  ToCompileOptions(rnn_.options_), profile}));
+    if (profile != nullptr) profile->set_algorithm(rnn_.algorithm_);
+    return absl::OkStatus();
   }
 
  private:
@@ -163,14 +165,17 @@ absl::StatusOr<std::unique_ptr<RnnDescriptor>> DnnSupport::CreateRnnDescriptor(
     }
     rnn->options_.allow_tf32 &= algorithm->tensor_ops_enabled();
   }
-  rnn->attributes_ = {std::string(kModes[static_cast<int>(rnn_mode)]),
-                      hidden_size,
-                      cell_size == hidden_size ? 0 : cell_size,
-                      num_layers,
-                      direction_mode == RnnDirectionMode::kRnnBidirectional,
-                      input_mode == RnnInputMode::kRnnSkipInput,
-                      dropout};
+  rnn->attributes_ = {
+      std::string(kModes[static_cast<int>(rnn_mode)]),
+      hidden_size,
+      cell_size >= 0 && cell_size <= hidden_size ? 0 : cell_size,
+      num_layers,
+      direction_mode == RnnDirectionMode::kRnnBidirectional,
+      input_mode == RnnInputMode::kRnnSkipInput,
+      dropout};
   ASSIGN_OR_RETURN(rnn->layout_, rnn->attributes_.Layout(input_size));
+  rnn->algorithm_ = algorithm_config.algorithm().value_or(
+      AlgorithmDesc(0, element.dtype != kF64 && engine_options.allow_tf32));
   rnn->input_size_ = input_size;
   rnn->type_ = data_type;
   rnn->element_bytes_ = ByteWidth(element.dtype);

@@ -53,6 +53,7 @@ class RnnDescriptor {
   DataType type_ = DataType::kFloat;
   int64_t element_bytes_ = 0;
   EngineOptions options_;
+  AlgorithmDesc algorithm_;
   bool padded_ = false;
   DeviceAddressBase dropout_state_;
 };

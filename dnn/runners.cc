@@ -9,11 +9,6 @@
 namespace sednn::dnn {
 namespace {
 
-bool IsEmpty(const Graph& graph) {
-  return std::ranges::all_of(
-      graph.outputs(), [](const Port& port) { return port.bytes() == 0; });
-}
-
 absl::StatusOr<std::vector<OpRunnerBase>> BuildEach(
     const Target& target, const Graph& graph, bool use_fallback,
     const CompileOptions& options) {
@@ -57,9 +52,7 @@ absl::StatusOr<OpRunnerBase> BuildNamed(const Target& target,
                                         const absl::StatusOr<Graph>& graph,
                                         const AlgorithmDesc& algorithm) {
   RETURN_IF_ERROR(graph.status());
-  CompileOptions options;
-  ASSIGN_OR_RETURN(options.plan, algorithm.ToPlan());
-  if (IsEmpty(*graph)) options.plan.reset();
+  ASSIGN_OR_RETURN(const CompileOptions options, algorithm.ToOptions());
   return BuildRunner(target, *graph, options);
 }
 

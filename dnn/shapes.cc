@@ -4,6 +4,8 @@
 
 #include "dnn/graph/builder.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/constant.h"
+#include "dnn/ops/random.h"
 #include "support/lru_cache.h"
 #include "support/status.h"
 
@@ -16,6 +18,18 @@ bool IsSize(const Attribute& attribute) {
                                          "input",    "size",       "count",
                                          "max_keys", "max_queries"};
   return std::ranges::count(kSizes, attribute.name) > 0;
+}
+
+// Whether an axis of size 1 in `operand` went with one that has grown.
+bool NewlyBroadcasts(const Dims& operand, const Dims& before,
+                     const Dims& after) {
+  for (size_t i = 0; i < std::min(operand.size(), after.size()); ++i) {
+    if (operand.rbegin()[static_cast<int>(i)] == 1 &&
+        before.rbegin()[static_cast<int>(i)] == 1 &&
+        after.rbegin()[static_cast<int>(i)] != 1)
+      return true;
+  }
+  return false;
 }
 
 absl::StatusOr<Dims> StridesFor(const Port& port, const Dims& dims,
@@ -49,6 +63,8 @@ absl::StatusOr<Graph> WithShapes(const Graph& graph,
   }
   GraphBuilder builder(graph.name());
   std::vector<Value> values(graph.values().size());
+  // Made, at their old sizes, from positions or random numbers.
+  std::vector<bool> generated(values.size());
   for (const Port& port : graph.inputs()) {
     const Dims& dims =
         shapes.contains(port.uid) ? shapes.at(port.uid).dims : port.type.dims;
@@ -59,22 +75,33 @@ absl::StatusOr<Graph> WithShapes(const Graph& graph,
   }
   for (const Node& node : graph.nodes()) {
     const std::string& name = graph.value(node.results[0]).name;
+    const auto refusal = [&](std::string_view why) {
+      return Invalid("%s %s, so build the graph anew for this shape",
+                     Describe(node.op.name(), name), why);
+    };
+    const bool has_sizes = std::ranges::any_of(node.op.attributes(), IsSize);
     std::vector<Value> operands;
     for (const ValueId id : node.operands) {
       operands.push_back(values[id]);
-      if (values[id].type() != graph.type(id) &&
-          std::ranges::any_of(node.op.attributes(), IsSize)) {
-        return Invalid(
-            "%s has sizes among its attributes, so build the graph anew for "
-            "this shape",
-            Describe(node.op.name(), name));
-      }
+      if (has_sizes && values[id].type() != graph.type(id))
+        return refusal("has sizes among its attributes");
     }
     const std::vector<Value> results = builder.AddNode(node.op, operands, name);
     RETURN_IF_ERROR(builder.status());
-    for (size_t i = 0; i < node.results.size(); ++i)
+    bool made =
+        node.op.As<IotaOp>() != nullptr || node.op.As<RandomOp>() != nullptr;
+    for (const ValueId id : node.operands) {
+      made |= generated[id] && results[0].type() == graph.type(node.results[0]);
+      if (generated[id] &&
+          NewlyBroadcasts(values[id].dims(), graph.type(node.results[0]).dims,
+                          results[0].dims()))
+        return refusal("would repeat an iota or a random draw of size 1");
+    }
+    for (size_t i = 0; i < node.results.size(); ++i) {
       values[node.results[i]] =
           builder.Name(results[i], graph.value(node.results[i]).name);
+      generated[node.results[i]] = made;
+    }
   }
   for (const Port& port : graph.outputs()) {
     const Value value = values[port.value];

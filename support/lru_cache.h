@@ -24,19 +24,17 @@ class LruCache {
     return found->second->second;
   }
 
-  bool full() {
+  // A value that the key has already stays. Gives the one that made room, if
+  // any.
+  std::optional<T> Insert(const std::string& key, T value) {
     const std::scoped_lock lock(mutex_);
-    return entries_.size() == capacity_;
-  }
-
-  // A value that the key has already stays.
-  void Insert(const std::string& key, T value) {
-    const std::scoped_lock lock(mutex_);
-    if (positions_.contains(key)) return;
+    if (positions_.contains(key)) return std::nullopt;
     positions_[key] = entries_.emplace(entries_.begin(), key, std::move(value));
-    if (entries_.size() <= capacity_) return;
+    if (entries_.size() <= capacity_) return std::nullopt;
     positions_.erase(entries_.back().first);
+    T evicted = std::move(entries_.back().second);
     entries_.pop_back();
+    return evicted;
   }
 
  private:

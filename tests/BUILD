@@ -71,6 +71,7 @@ cc_library(
 cc_test(
     name = "threads_test",
     srcs = [
+        "dnn/calls_test.cc",
         "dnn/compiler/plan_control_test.cc",
         "dnn/compiler/tuner_test.cc",
         "dnn/stress_test.cc",

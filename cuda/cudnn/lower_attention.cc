@@ -147,11 +147,11 @@ class Template {
     if (drops) ds = Mul(ds, DropoutScale());
     if (t_.IsUsed("dbias"))
       g_.Reduce(CUDNN_REDUCE_TENSOR_ADD, ds, t_.PerScore("dbias"));
-    if (cap_)
-      ds =
-          Map(CUDNN_POINTWISE_DIV,
-              {Map(CUDNN_POINTWISE_TANH_BWD, {Mul(ds, cap_->cap), cap_->ratio}),
-               cap_->cap});
+    if (const auto capped = cap_) {
+      ds = Map(CUDNN_POINTWISE_DIV, {Map(CUDNN_POINTWISE_TANH_BWD,
+                                         {Mul(ds, capped->cap), capped->ratio}),
+                                     capped->cap});
+    }
     ds = Mul(ds, scale);
     KeyGradient("dk", ds, q, s_.k_heads, s_.head_size);
     const TensorDesc k = Reshape(kt, t_.UntransposedKeys());

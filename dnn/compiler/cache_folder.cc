@@ -259,8 +259,9 @@ absl::StatusOr<CacheFolder::Pruned> CacheFolder::Prune(
   Pruned pruned;
   int64_t total = 0;
   for (const File& file : files) {
+    if (!file.is_draft) total += file.bytes;
     if (file.is_draft ? absl::Now() - file.last_used < kDraftLifetime
-                      : (total += file.bytes) <= most_bytes)
+                      : total <= most_bytes)
       continue;
     std::error_code error;
     if (std::filesystem::remove(file.path, error))

@@ -33,9 +33,9 @@ class Arena {
     if (block.empty()) return;
     const auto above = gaps_.extract(block.mapped());
     const int64_t end = above.empty() ? block.mapped() : above.mapped();
-    auto below = gaps_.lower_bound(offset);
-    if (below != gaps_.begin() && (--below)->second == offset) {
-      below->second = end;
+    const auto next = gaps_.lower_bound(offset);
+    if (next != gaps_.begin() && std::prev(next)->second == offset) {
+      std::prev(next)->second = end;
     } else {
       gaps_[offset] = end;
     }

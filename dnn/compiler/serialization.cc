@@ -256,7 +256,7 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
   ASSIGN_OR_RETURN(const Graph graph, FromProto(proto.graph()));
   ASSIGN_OR_RETURN(CompileOptions saved, OptionsOf(proto));
   Program program = StartProgram(target, graph, saved);
-  const absl::Status loaded = LoadSteps(target, proto, program);
+  absl::Status loaded = LoadSteps(target, proto, program);
   if (loaded.ok())
     return Executable(std::make_shared<Program>(std::move(program)));
   if (!absl::IsFailedPrecondition(loaded) && !IsDecline(loaded)) return loaded;

@@ -150,7 +150,7 @@ class Parser {
       if (const auto integer = Integer(); integer.ok()) return *integer;
     }
     if (SeesNumber()) return Number();
-    ASSIGN_OR_RETURN(const std::string word, Name("a value"));
+    ASSIGN_OR_RETURN(std::string word, Name("a value"));
     if (const auto dtype = ParseDType(word); dtype.ok()) return *dtype;
     return word;
   }

@@ -42,7 +42,9 @@ class Writer {
  public:
   explicit Writer(std::string_view words)
       : words_(absl::StrSplit(words, ' ', absl::SkipEmpty())) {
-    const std::set<std::string_view> known = absl::StrSplit(kAllWords, ' ');
+    const std::string all =
+        absl::StrCat(absl::StrJoin(kPaired, " "), " ", kUnpaired);
+    const std::set<std::string_view> known = absl::StrSplit(all, ' ');
     for (const std::string_view word : words_)
       CHECK(known.contains(word)) << word;
     type_ = Choose<std::string_view>({{"f16", "f16"},
@@ -77,9 +79,6 @@ class Writer {
   }
 
  private:
-  inline static const std::string kAllWords =
-      absl::StrCat(absl::StrJoin(kPaired, " "), " ", kUnpaired);
-
   bool Has(std::string_view word) const { return words_.contains(word); }
   bool HasAny(std::initializer_list<std::string_view> words) const {
     return std::ranges::any_of(

@@ -91,6 +91,23 @@ TEST_F(DescribedPluginTest, MatmulsAndNorms) {
   EXPECT_THAT(all, Contains(ElementsAre("fusion layer_norm")));
 }
 
+// Without TF32, cuDNN does not take this product, and the cover is another.
+TEST_F(DescribedPluginTest, ARunnerRebuildsUnderTheOptionsThatListedIt) {
+  constexpr DataType kFloat = DataType::kFloat;
+  RunnerList<FusedMatmulRunner> runners;
+  ASSERT_OK(dnn_.GetFusedMatmulRunners(
+      kFloat, kFloat, kFloat, nullptr, false, false, 512, 512, 512, 512, 512,
+      512, ActivationMode::kRelu, /*use_fallback=*/true, {.allow_tf32 = false},
+      &runners));
+  ASSERT_OK_AND_ASSIGN(
+      const auto rebuilt,
+      dnn_.FusedMatmulRunnerFromDesc(
+          nullptr, *runners.at(0)->ToAlgorithmDesc(), kFloat, kFloat, kFloat,
+          false, false, 512, 512, 512, 512, 512, 512, ActivationMode::kRelu));
+  EXPECT_EQ(Steps(rebuilt->executable()), Steps(runners[0]->executable()));
+  EXPECT_EQ(rebuilt->ToString(), runners[0]->ToString());
+}
+
 TEST_F(DescribedPluginTest, Attention) {
   const auto operand = [](int64_t contracting) {
     return MatmulTensorDescriptor::For(kHalf, {2, 512, 8, 64}, {3, 2, 1, 0},

@@ -1,5 +1,6 @@
 // Descriptors, and the calls that launch at once.
 #include <cmath>
+#include <thread>
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_replace.h"
@@ -239,6 +240,26 @@ TEST_F(CallTest, LrnDoesNotDivideAlphaByItsWindow) {
       dnn_->DoNormalizeWithDimensions(stream_.get(), lrn.set_wrap_around(true),
                                       batch, {}, nullptr),
       kInvalidArgument, "wrap_around");
+}
+
+TEST_F(CallTest, ThreadsShareAStreamsScratchMemory) {
+  const auto lrn =
+      NormalizeDescriptor().set_bias(0).set_alpha(1).set_beta(1);  // 1 / x.
+  constexpr int64_t kCalls = 300;
+  std::vector<std::jthread> threads;
+  for (const float x : {2.0F, 4.0F, 8.0F}) {
+    threads.emplace_back(
+        [&, x, input = DeviceAddress<float>(Upload({x, x, x, x})),
+         outputs = DeviceAddress<float>(Allocate(16 * kCalls))] {
+          for (int64_t i = 0; i < kCalls; ++i) {
+            DeviceAddress<float> output = outputs.GetSlice(4 * i, 4);
+            ASSERT_OK(dnn_->DoNormalizeWithDimensions(
+                stream_.get(), lrn, Batch({1, 1, 4}), input, &output));
+          }
+          EXPECT_THAT(Download(outputs),
+                      testing::Each(testing::FloatNear(1 / x, 1e-6)));
+        });
+  }
 }
 
 TEST_F(CallTest, ATransformScalesAndChangesLayoutAndType) {

@@ -109,6 +109,18 @@ TEST_F(RnnTest, ProjectsInBothLayoutsAndProfilesWithoutAnAlgorithm) {
   }
 }
 
+TEST_F(RnnTest, AProfileNamesTheDescriptorsAlgorithm) {
+  ASSERT_OK_AND_ASSIGN(
+      const auto rnn,
+      Lstm(1, 4, 0, 0, AlgorithmConfig(AlgorithmDesc(2, false))));
+  ProfileResult profile;
+  EXPECT_OK(Check(Text(*rnn, "cell=0"), [&](Ports& p) {
+    RETURN_IF_ERROR(Forward(*rnn, p, nullptr, &profile));
+    return Backward(*rnn, p, nullptr);
+  }));
+  EXPECT_EQ(profile.algorithm().algo_id(), 2);
+}
+
 TEST_F(RnnTest, AnEmptySequenceKeepsItsStateAndAddsNoGradient) {
   ASSERT_OK_AND_ASSIGN(const auto rnn, Lstm(1, 4));
   for (const std::vector<double>& lengths :
@@ -178,7 +190,7 @@ TEST_F(RnnTest, RefusesWhatDoesNotFit) {
   EXPECT_OK(Lstm(1, 4, 0, 0, AlgorithmConfig(algorithms.at(4))));
   EXPECT_ERROR(Lstm(1, 4, 0, 0, AlgorithmConfig(algorithms.at(5))),
                kInvalidArgument, "TF32");
-  EXPECT_ERROR(Lstm(1, 5), kInvalidArgument, "cell must be");
+  EXPECT_EQ(Lstm(1, 5).value()->ParamsSizeInBytes(), 4 * 20 * (4 + 5 + 2));
   EXPECT_ERROR(dnn_->CreateRnnSequenceTensorDescriptor(0, 3, 4, kFloat),
                kInvalidArgument, "needs a step");
   EXPECT_ERROR(

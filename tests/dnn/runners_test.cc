@@ -303,7 +303,13 @@ TEST_F(RunnersTest, DoFusedConvolveTakesAnAlgorithmAndASideInputOfItsOwnType) {
     });
   };
   EXPECT_OK(run({}, nullptr));
-  EXPECT_TRUE(profile.is_valid());
+  EXPECT_OK(run(AlgorithmConfig(profile.algorithm()), nullptr));
+  EXPECT_OK(dnn_->DoFusedConvolve(stream_.get(), kFloat, kFloat, kFloat, kFloat,
+                                  BatchDescriptor(x_).set_count(0), {}, 1, w_,
+                                  Allocate(1 << 14), plain_, {}, 0, bias_,
+                                  Allocate(64), ActivationMode::kNone,
+                                  BatchDescriptor(y_).set_count(0), {}, nullptr,
+                                  AlgorithmConfig(AlgorithmDesc()), nullptr));
   RunnerList<ConvRunner> runners;
   ASSERT_OK(dnn_->GetConvolveRunners(ConvolutionKind::FORWARD, kFloat, kFloat,
                                      nullptr, x_, {}, w_, {}, y_, {}, plain_,

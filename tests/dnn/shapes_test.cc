@@ -35,6 +35,14 @@ TEST_F(ShapesTest, AnOverrideThatCannotHoldIsRefused) {
   const Graph graph = Parse(
       "input x: f32[4,4]\ninput b: f32[4]\noutput y = add(x, b) aliases x");
   EXPECT_OK(WithShapes(graph, {{1, {{9, 4}}}}));
+  const Graph dropout = Parse(
+      "input x: f32[1,4]\ninput s: i64[2]\noutput y = mul(x, "
+      "neg(random_uniform(s, dims=[1,4])))");
+  EXPECT_ERROR(WithShapes(dropout, {{1, {{8, 4}}}}), kInvalidArgument,
+               "would repeat");
+  EXPECT_OK(
+      WithShapes(Parse("input x: i32[1,4]\noutput y = add(x, iota(dims=[4]))"),
+                 {{1, {{8, 4}}}}));
   EXPECT_ERROR(WithShapes(graph, {{7, {{4}}}}), kInvalidArgument, "uid 7");
   EXPECT_ERROR(WithShapes(graph, {{1, {{4}}}}), kInvalidArgument, "has rank 2");
   EXPECT_ERROR(WithShapes(graph, {{1, {{-1, 4}}}}), kInvalidArgument,
