@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks.workload import Tensors, Workload, normal
+from benchmarks import frontend
+from benchmarks.workload import Peer, Tensors, Workload, normal
 
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -54,6 +55,28 @@ def run(t: Tensors, backend: SDPBackend, causal: bool) -> tuple[torch.Tensor, ..
         return o.detach(), *torch.autograd.grad(o, (q, k, v), t["do"])
 
 
+def on_frontend(t: Tensors, causal: bool) -> Peer:
+    options = {"attn_scale": t["q"].shape[-1] ** -0.5, "use_causal_mask": causal}
+    o = torch.empty_like(t["q"])
+    forward = frontend.Graph(o.dtype)
+    results = forward.nodes.sdpa(
+        *(forward.input(t[name]) for name in "qkv"), generate_stats="do" in t, **options
+    )
+    forward.output(results[0], o)
+    if "do" not in t:
+        return frontend.peer([forward], o)
+    lse = torch.empty((*o.shape[:3], 1), device="cuda")
+    forward.output(results[1], lse)
+    backward = frontend.Graph(o.dtype)
+    operands = map(backward.input, (t["q"], t["k"], t["v"], o, t["do"], lse))
+    gradients = [torch.empty_like(t[name]) for name in "qkv"]
+    for value, x in zip(
+        backward.nodes.sdpa_backward(*operands, **options), gradients, strict=True
+    ):
+        backward.output(value, x)
+    return frontend.peer([forward, backward], o, *gradients)
+
+
 def attention(shape: Shape, training: bool) -> Workload:
     sides = {"q": 0, "k": 1, "v": 1} | ({"do": 0} if training else {})
     t = {
@@ -71,15 +94,19 @@ def attention(shape: Shape, training: bool) -> Workload:
         lines.append(f"dq, dk, dv = {call}")
     wide = {name: x.float() for name, x in t.items()}
     expected = run(wide, BACKENDS["efficient"], shape.causal)
+    peers: dict[str, Peer] = {
+        name: functools.partial(run, t, BACKENDS[name], shape.causal)
+        for name in shape.backends
+    }
+    if "cuDNN" in peers:
+        peers["cudnn-frontend"] = on_frontend(t, shape.causal)
     return Workload(
         graph="\n".join(lines + [f"output {name}" for name in outputs]),
         inputs=t,
         expected=dict(zip(outputs, expected, strict=True)),
-        peers={
-            name: functools.partial(run, t, BACKENDS[name], shape.causal)
-            for name in shape.backends
-        },
+        peers=peers,
         dtype=shape.dtype,
+        allow_tf32=False,  # PyTorch's backends keep f32's precision too.
     )
 
 

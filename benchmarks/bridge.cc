@@ -11,7 +11,8 @@
 namespace sednn {
 
 struct Bridge {
-  absl::Status Record(const char* text, void* native_stream) {
+  absl::Status Record(const char* text, void* native_stream,
+                      const CompileOptions& options) {
     ASSIGN_OR_RETURN(StreamExecutor* const executor,
                      gpu::GetCudaPlatform().ExecutorForDevice(0));
     RETURN_IF_ERROR(executor->DnnStatus());
@@ -23,7 +24,8 @@ struct Bridge {
       (port.role == Role::kWeight ? weights : operands)
           .push_back(tensors[port.name]);
     }
-    ASSIGN_OR_RETURN(Executable executable, executor->AsDnn()->Compile(graph));
+    ASSIGN_OR_RETURN(Executable executable,
+                     executor->AsDnn()->Compile(graph, options));
     ASSIGN_OR_RETURN(executable, executable.Bind(*stream, weights));
     ASSIGN_OR_RETURN(workspace,
                      ExecutorAllocator(*executor)(executable.workspace_size()));
@@ -32,6 +34,7 @@ struct Bridge {
     RETURN_IF_ERROR(
         executable.Record(*commands, operands, workspace.address()).status());
     message = executable.Explain();
+    candidates_timed = executable.candidates_timed();
     return commands->Finalize();
   }
 
@@ -42,6 +45,7 @@ struct Bridge {
 
   std::map<std::string, DeviceAddressBase> tensors;
   std::string message;  // The last error, or else the explanation.
+  int candidates_timed = 0;
   std::unique_ptr<Stream> stream;
   DeviceBuffer workspace;
   std::unique_ptr<CommandBuffer> commands;
@@ -58,8 +62,15 @@ void BridgeAddTensor(Bridge* bridge, const char* name, void* data,
   bridge->tensors[name] = DeviceAddressBase(data, size);
 }
 
-bool BridgeRecord(Bridge* bridge, const char* graph, void* stream) {
-  return bridge->Report(bridge->Record(graph, stream));
+int BridgeCandidatesTimed(Bridge* bridge) { return bridge->candidates_timed; }
+
+bool BridgeRecord(Bridge* bridge, const char* graph, void* stream, int tuning,
+                  const char* cache, bool allow_tf32, bool dynamic_shapes) {
+  return bridge->Report(bridge->Record(graph, stream,
+                                       {.tuning = static_cast<Tuning>(tuning),
+                                        .allow_tf32 = allow_tf32,
+                                        .cache_directory = cache,
+                                        .dynamic_shapes = dynamic_shapes}));
 }
 
 bool BridgeReplay(Bridge* bridge) {

@@ -6,11 +6,22 @@ from collections.abc import Mapping
 
 import torch
 
+EFFORTS = ("off", "default", "full")
+
 
 class Recorded:
     """A graph that is tuned, bound and recorded. Calling it replays it."""
 
-    def __init__(self, graph: str, tensors: Mapping[str, torch.Tensor]) -> None:
+    def __init__(
+        self,
+        graph: str,
+        tensors: Mapping[str, torch.Tensor],
+        *,
+        tuning: str = "default",
+        cache: str = "",
+        allow_tf32: bool = True,
+        dynamic_shapes: bool = False,
+    ) -> None:
         self._tensors = dict(tensors)  # The commands hold only their addresses.
         self._library = ctypes.CDLL(
             str(pathlib.Path(__file__).with_name("libsednn_bridge.so"))
@@ -28,7 +39,11 @@ class Recorded:
                 ctypes.c_size_t(tensor.nbytes),
             )
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        self._check(self._library.BridgeRecord(self._bridge, graph.encode(), stream))
+        options = EFFORTS.index(tuning), cache.encode(), allow_tf32, dynamic_shapes
+        self._check(
+            self._library.BridgeRecord(self._bridge, graph.encode(), stream, *options)
+        )
+        self.candidates_timed: int = self._library.BridgeCandidatesTimed(self._bridge)
 
     def __call__(self) -> None:
         self._check(self._library.BridgeReplay(self._bridge))

@@ -5,55 +5,29 @@ import json
 import pathlib
 import statistics
 import time
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from benchmarks import attention, models
+from benchmarks import attention, models, sequences, serving
 from benchmarks.bridge import Recorded
-from benchmarks.workload import Peer, Workload
+from benchmarks.timing import capture, time_interleaved
+from benchmarks.workload import Workload
 
-WORKLOADS = models.WORKLOADS | attention.WORKLOADS
-ROUNDS = 60
-TOLERANCE = 3e-2  # Relative L2 error of bf16 against f32, through a whole model.
-
-
-def capture(peer: Peer) -> tuple[Callable[[], None], tuple[torch.Tensor, ...]]:
-    for _ in range(3):  # Compiles and tunes.
-        peer()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = peer()
-    return graph.replay, output if isinstance(output, tuple) else (output,)
-
-
-def time_interleaved(runs: Mapping[str, Callable[[], None]]) -> dict[str, list[float]]:
-    """Microseconds per run. Each starts with a flushed L2 cache."""
-    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    names = list(runs)
-    samples: dict[str, list[float]] = {name: [] for name in names}
-    for turn in range(ROUNDS):
-        first = turn % len(names)
-        for name in names[first:] + names[:first]:
-            flush.zero_()
-            torch.cuda._sleep(1_000_000)  # Keeps the host's launch out of the time.
-            start.record()
-            runs[name]()
-            stop.record()
-            stop.synchronize()
-            samples[name].append(start.elapsed_time(stop) * 1000)
-    return samples
+WORKLOADS = (
+    models.WORKLOADS | attention.WORKLOADS | serving.WORKLOADS | sequences.WORKLOADS
+)
 
 
 def measure(workload: Workload) -> dict[str, Any]:
     outputs = {
-        name: torch.full(x.shape, torch.nan, dtype=workload.dtype, device="cuda")
+        name: torch.full(x.shape, torch.nan, device="cuda").to(workload.dtype)
         for name, x in workload.expected.items()
     }
     began = time.monotonic()
-    ours = Recorded(workload.graph, {**workload.inputs, **outputs})
+    ours = Recorded(
+        workload.graph, {**workload.inputs, **outputs}, allow_tf32=workload.allow_tf32
+    )
     compile_seconds = time.monotonic() - began
     contenders = {name: capture(peer) for name, peer in workload.peers.items()}
     contenders["sednn"] = (ours, tuple(outputs.values()))
@@ -65,7 +39,7 @@ def measure(workload: Workload) -> dict[str, Any]:
         errors[name] = float(
             torch.stack([(x.float() - y).norm() / y.norm() for x, y in pairs]).max()
         )
-        if not errors[name] < TOLERANCE:
+        if not errors[name] < workload.tolerance:
             raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
 
     samples = time_interleaved({name: run for name, (run, _) in contenders.items()})

@@ -41,8 +41,7 @@ def matmul() -> Workload:
     )
 
 
-def resnet50(batch: int) -> Workload:
-    """PyTorch gets channels-last tensors, and its batch norms folded."""
+def resnet50_model() -> torch.nn.Module:
     model = torchvision.models.resnet50().cuda().eval()
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -50,18 +49,34 @@ def resnet50(batch: int) -> Workload:
             module.bias.uniform_(-0.2, 0.2)
         elif isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
             module.bfloat16().float()  # Everyone starts from the same bits.
-    image = normal(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
-    folded = fuse(copy.deepcopy(model)).to(
-        torch.bfloat16, memory_format=torch.channels_last
-    )
-    compiled = torch.compile(folded, dynamic=False, options={"freezing": True})
-    weights = {
+    return model
+
+
+def resnet50_weights(model: torch.nn.Module) -> Tensors:
+    return {
         name: tensor.bfloat16() if tensor.dim() > 1 or name == "fc.bias" else tensor
         for name, tensor in model.state_dict().items()
     }
+
+
+def for_inference(model: torch.nn.Module) -> torch.nn.Module:
+    """PyTorch gets channels-last tensors, and its batch norms folded."""
+    return fuse(copy.deepcopy(model)).to(
+        torch.bfloat16, memory_format=torch.channels_last
+    )
+
+
+def images(batch: int) -> torch.Tensor:
+    return normal(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+
+
+def resnet50(batch: int) -> Workload:
+    model, image = resnet50_model(), images(batch)
+    folded = for_inference(model)
+    compiled = torch.compile(folded, dynamic=False, options={"freezing": True})
     return Workload(
         graph=resnet(50, batch, "bf16", nhwc=True),
-        inputs={"image": image, **weights},
+        inputs={"image": image, **resnet50_weights(model)},
         expected={"logits": model(image.float())},
         peers={
             "eager": lambda: folded(image),

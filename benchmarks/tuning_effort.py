@@ -2,13 +2,16 @@
 
 import argparse
 import json
-import pathlib
+import re
 import statistics
-import tempfile
 
-from benchmarks import command
+import torch
 
-ROUNDS = 5
+from benchmarks.bridge import Recorded
+from benchmarks.timing import time_interleaved
+from benchmarks.workload import normal
+
+OUTPUT_BYTES = 64 << 20  # Enough for every shape.
 
 
 def conv(channels: int, filters: int, size: int, window: int, stride: int) -> str:
@@ -26,7 +29,7 @@ def conv(channels: int, filters: int, size: int, window: int, stride: int) -> st
 
 
 def matmul(m: int, n: int, k: int) -> str:
-    return f"input a: bf16[{m},{k}]\nweight b: bf16[{k},{n}]\noutput c = matmul(a, b)"
+    return f"input a: bf16[{m},{k}]\nweight b: bf16[{k},{n}]\noutput y = matmul(a, b)"
 
 
 def norm(op: str, rows: int, length: int) -> str:
@@ -53,13 +56,22 @@ SHAPES = {
 }
 
 
-def measure(graph: str, folder: pathlib.Path) -> dict[str, float]:
-    """Microseconds by effort. Each has a cache of its own, and is tuned once."""
-    samples: dict[str, list[float]] = {"default": [], "full": []}
-    for _ in range(ROUNDS):
-        for effort, times in samples.items():
-            flags = [f"--tune={effort}", f"--cache={folder / effort}"]
-            times.append(command.report("run", graph, *flags)["replay_microseconds"])
+def measure(graph: str) -> dict[str, float]:
+    """Microseconds by effort, each after tuning from an empty cache."""
+    tensors = {
+        name: normal(*json.loads(dims)).to(
+            torch.float32 if dtype == "f32" else torch.bfloat16
+        )
+        for name, dtype, dims in re.findall(r"(\w+): (\w+)(\[.*?\])", graph)
+    }
+    tensors["y"] = torch.empty(OUTPUT_BYTES, dtype=torch.uint8, device="cuda")
+    runs = {
+        effort: Recorded(graph, tensors, tuning=effort)
+        for effort in ("default", "full")
+    }
+    samples = time_interleaved(runs)
+    for run in runs.values():
+        run.close()
     return {effort: statistics.median(times) for effort, times in samples.items()}
 
 
@@ -72,8 +84,7 @@ def main() -> None:
         parser.error(f"the shapes are {json.dumps(list(SHAPES))}")
     ratios = []
     for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            times = measure(SHAPES[name], pathlib.Path(folder))
+        times = measure(SHAPES[name])
         ratios.append(times["default"] / times["full"])
         print(
             f"{name:26} {times['default']:.1f} us, fully tuned {times['full']:.1f}",

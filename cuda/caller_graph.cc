@@ -1,6 +1,6 @@
 // Recording into a caller's own CUDA graph.
 #include "cuda/cuda_dnn.h"
-#include "cuda/runtime/cuda_command_buffer.h"
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "support/status.h"
 

@@ -30,8 +30,10 @@ absl::Status CudnnSupport::Init() {
       NvrtcBuilder(*nvrtc, device_.compute_capability, parent_);
 
   Target target = {device_, parent_};
-  ASSIGN_OR_RETURN(target.engines.emplace_back(),
-                   MakeCudnnEngine(device_, parent_, build));
+  ASSIGN_OR_RETURN(const auto context,
+                   cudnn::Context::Create(device_, parent_));
+  target.engines.push_back(MakeCudnnEngine(context, device_, build));
+  target.engines.push_back(MakeCudnnLegacyEngine(context, build));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));
   target.engines.push_back(MakeFusionEngine(build));
   target.engines.push_back(MakePlainEngine(build));

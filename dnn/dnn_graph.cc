@@ -285,9 +285,13 @@ absl::Status DnnGraph::AddDropoutState(
   if (dropout_ports_.empty()) return absl::OkStatus();
   if (dropout_ == nullptr)
     return absl::FailedPreconditionError("call InitDropoutState first");
-  const std::vector<Port> ports = graph_.ports();
+  const int64_t inputs = std::ssize(graph_.inputs());
   for (const int port : dropout_ports_) {
-    ASSIGN_OR_RETURN(by_port[port], dropout_->AddressOf(ports[port], ordinal));
+    ASSIGN_OR_RETURN(
+        by_port[port],
+        dropout_->AddressOf(port < inputs ? graph_.inputs()[port]
+                                          : graph_.outputs()[port - inputs],
+                            ordinal));
   }
   return absl::OkStatus();
 }

@@ -66,7 +66,8 @@ class RnnTranslator {
   }
   Translator& translator() { return t_; }
 
-  // `random_state` is null without dropout.
+  // `random_state` is null without dropout. As in cuDNN, the descriptor has the
+  // last word on full sequences, which lets cuDNN run them.
   RnnOperands Operands(const RnnStateTensorDescriptor& h_desc,
                        DeviceAddressBase h,
                        const RnnStateTensorDescriptor& c_desc,
@@ -74,11 +75,12 @@ class RnnTranslator {
                        DeviceAddressBase random_state) {
     if (input_.has_short_sequences && lengths.is_null())
       t_.Check(Invalid("short sequences need seq_lengths_data"));
-    return {Optional("input_h", Of(h_desc), h),
-            has_cell() ? Optional("input_c", Of(c_desc), c) : Value(),
-            Optional("seq_lengths", {DataType::kInt32, Dims{input_.batch_size}},
-                     lengths),
-            Optional("state", State(), random_state)};
+    return {
+        Optional("input_h", Of(h_desc), h),
+        has_cell() ? Optional("input_c", Of(c_desc), c) : Value(),
+        Optional("seq_lengths", {DataType::kInt32, Dims{input_.batch_size}},
+                 input_.has_short_sequences ? lengths : DeviceAddressBase()),
+        Optional("state", State(), random_state)};
   }
   static Memory State() { return {DataType::kInt64, Dims{2}}; }
 

@@ -27,7 +27,7 @@ class Recordable {
       Stream& stream, absl::Span<const DeviceAddressBase> operands) const = 0;
 };
 
-// Work recorded once and submitted many times; on CUDA, one flat CUDA graph.
+// Work recorded once and submitted many times; on CUDA, one CUDA graph.
 //
 //   kCreate -Finalize-> kFinalized -Update-> kUpdate -Finalize-> kFinalized
 //
@@ -42,15 +42,28 @@ class CommandBuffer {
 
   // A handle that its buffer owns.
   struct Command {
+    enum Control : uint8_t { kAlways, kCaseOfIndex, kCaseOfFlag, kWhile };
+
     std::string_view kind;
     int index = 0;
     std::vector<int> dependencies;  // Indices of earlier commands.
     StreamWork work;
-    // The commands of a child buffer, in place of `work`.
+    // In place of `work`: the commands of a child buffer. A conditional has a
+    // child command for each branch, or for its condition and its body.
     std::vector<std::shared_ptr<const Command>> children;
+    Control control = kAlways;
+    DeviceAddressBase selector;
+    std::vector<std::shared_ptr<CommandBuffer>> parts;  // That made `children`.
   };
   using Commands = std::vector<std::shared_ptr<const Command>>;
   using Dependencies = absl::Span<const Command* const>;
+  // Each records a part of a conditional into the buffer that it is given,
+  // which is the same one for an update. The part ends when all its commands
+  // have.
+  using CreateCommands =
+      std::function<absl::StatusOr<std::vector<const Command*>>(CommandBuffer*,
+                                                                Dependencies)>;
+  using UpdateCommands = std::function<absl::Status(CommandBuffer*)>;
 
   CommandBuffer(StreamExecutor* parent, Mode mode)
       : parent_(parent), mode_(mode) {}
@@ -96,6 +109,30 @@ class CommandBuffer {
       const Command* command, const Recordable& graph, Stream& stream,
       absl::Span<const DeviceAddressBase> operands);
 
+  // Runs the branch that `index` names when the command is reached. An index
+  // out of range takes the last. A bool takes the first of two if it is true.
+  absl::StatusOr<const Command*> CreateCase(
+      DeviceAddress<int32_t> index, const std::vector<CreateCommands>& branches,
+      Dependencies dependencies);
+  absl::StatusOr<const Command*> CreateCase(
+      DeviceAddress<bool> index, const std::vector<CreateCommands>& branches,
+      Dependencies dependencies);
+  absl::Status UpdateCase(const Command* command, DeviceAddress<int32_t> index,
+                          const std::vector<UpdateCommands>& branches);
+  absl::Status UpdateCase(const Command* command, DeviceAddress<bool> index,
+                          const std::vector<UpdateCommands>& branches);
+
+  // Runs `condition`, and then `body` and `condition` while `predicate` is
+  // true.
+  absl::StatusOr<const Command*> CreateWhile(DeviceAddress<bool> predicate,
+                                             const CreateCommands& condition,
+                                             const CreateCommands& body,
+                                             Dependencies dependencies);
+  absl::Status UpdateWhile(const Command* command,
+                           DeviceAddress<bool> predicate,
+                           const UpdateCommands& condition,
+                           const UpdateCommands& body);
+
   // Records whatever `work` queues. It may be called at every `Finalize` and
   // `Submit`, and must queue the same each time.
   absl::StatusOr<const Command*> CreateTracedCommand(StreamWork work,
@@ -118,6 +155,16 @@ class CommandBuffer {
   absl::Status Expect(State state, std::string_view action) const;
   absl::Status CheckOwned(const Command* command) const;
   absl::StatusOr<Command> ChildOf(const CommandBuffer& nested) const;
+  absl::StatusOr<Command> Conditional(
+      Command::Control control, DeviceAddressBase selector,
+      std::vector<std::shared_ptr<CommandBuffer>> parts) const;
+  absl::StatusOr<const Command*> CreateConditional(
+      Command::Control control, DeviceAddressBase selector,
+      const std::vector<CreateCommands>& parts, Dependencies dependencies);
+  absl::Status UpdateConditional(const Command* command,
+                                 Command::Control control,
+                                 DeviceAddressBase selector,
+                                 const std::vector<UpdateCommands>& parts);
   absl::StatusOr<const Command*> Append(absl::StatusOr<Command> command,
                                         Dependencies dependencies);
   absl::Status Replace(const Command* command, absl::StatusOr<Command> update);

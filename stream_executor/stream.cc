@@ -74,6 +74,13 @@ absl::Status Stream::LaunchKernel(const Kernel& kernel,
   return DoLaunch(kernel, dimensions, args);
 }
 
+absl::Status Stream::EnqueueInBranches(
+    absl::Span<const std::vector<int>> after,
+    absl::FunctionRef<absl::Status(int)> enqueue) {
+  for (int i = 0; i < std::ssize(after); ++i) RETURN_IF_ERROR(enqueue(i));
+  return absl::OkStatus();
+}
+
 absl::Status Stream::WaitFor(Stream* other) {
   ASSIGN_OR_RETURN(std::unique_ptr<Event> event,
                    other->parent()->CreateEvent());

@@ -8,8 +8,10 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "stream_executor/device_address.h"
 #include "stream_executor/event.h"
 #include "stream_executor/kernel.h"
@@ -74,6 +76,12 @@ class Stream {
 
   // Whether its work is being recorded into a CUDA graph, in place of running.
   virtual bool IsCapturing() const { return false; }
+
+  // Calls `enqueue(i)` for each i in turn. In a recording, what it queues waits
+  // only for the earlier parts that `after[i]` lists. Later work waits for all.
+  virtual absl::Status EnqueueInBranches(
+      absl::Span<const std::vector<int>> after,
+      absl::FunctionRef<absl::Status(int)> enqueue);
 
   // Names the work that is queued between the two, for a profiler: NVTX on
   // CUDA.

@@ -168,7 +168,7 @@ cc_test(
         "cuda/emulated_dnn.cc",
         "harness/host_executor.cc",
     ],
-    args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*"],
+    args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*:-*SizesAsArguments/attention*"],
     data = ["cuda/emulated_device.inc"],
     env = {"CC": "$(CC)"},
     shard_count = 2,

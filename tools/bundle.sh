@@ -17,6 +17,7 @@ add_program() {
 add_program bazel-bin/cli/sednn bin/sednn
 add_program bazel-bin/tests/gpu_test bin/gpu_test
 add_program bazel-bin/examples/runtime/backend bin/backend
+add_program bazel-bin/benchmarks/launch_cost bin/launch_cost
 add_program bazel-bin/benchmarks/libsednn_bridge.so benchmarks/libsednn_bridge.so
 cp -r --parents tests/saved examples/*.graph examples/*.py benchmarks/*.py tests/python/*.py \
   tools/count_tests.py pyproject.toml "$out"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
-# PyTorch, torchvision, safetensors and pytest.
+# PyTorch, torchvision, safetensors, pytest and, as peers, JAX and cudnn-frontend.
 #
 #   run                     tests and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
@@ -9,6 +9,8 @@
 #   run benchmarks [ARG...] see `run benchmarks --help`
 #   run compile_time [DEVICE...], run tuning_effort [WORD...]
 #                           what compiling costs, and what tuning gains
+#   run first_result, run new_shapes, run launch_cost
+#                           the time to a first result, to a new shape, and of a launch
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -55,15 +57,15 @@ sanitize() {
   compute-sanitizer --error-exitcode 1 bin/gpu_test --gtest_filter='*RandomGraphTest*/?'
 }
 
-# An empty cache makes the tuner start from nothing, as the peers do.
 benchmarks() {
   mkdir -p "$reports"
-  SEDNN_CACHE='' python3 -m benchmarks.compare --json "$reports/benchmarks.json" "$@"
+  python3 -m benchmarks.compare --json "$reports/benchmarks.json" "$@"
 }
 
 case ${1:-} in
   tests | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort) python3 -m "benchmarks.$1" "${@:2}" ;;
+  compile_time | tuning_effort | first_result | new_shapes) python3 -m "benchmarks.$1" "${@:2}" ;;
+  launch_cost) LD_LIBRARY_PATH=$(pip_cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost ;;
   '') tests && benchmarks ;;
-  *) sed -n '2,13s/^# \?//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,15s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

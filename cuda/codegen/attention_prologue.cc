@@ -60,13 +60,16 @@ std::string ClearRows(const AttentionOp& op, std::string_view name,
         RowsName(name), first, room, length, unused, tokens);
   }
   if (skips_hidden && op.has_lengths()) {
-    absl::StrAppendFormat(
-        &lines,
-        "  if (s.keys == 0 || s.queries == 0) Clear(%s, s, 0, %s, %s, part, "
-        "kBlocks / kBatch);\n",
-        RowsName(name),
-        packed ? absl::StrCat("s.", length) : absl::StrCat(tokens),
-        logarithm ? "sink" : "zero");
+    const auto clear = [&](std::string_view from, std::string_view to,
+                           std::string_view value) {
+      absl::StrAppendFormat(&lines,
+                            "  if (s.keys == 0 || s.queries == 0) Clear(%s, s, "
+                            "%s, %s, %s, part, kBlocks / kBatch);\n",
+                            RowsName(name), from, to, value);
+    };
+    const std::string end = absl::StrCat("s.", length);
+    clear("0", end, logarithm ? "sink" : "zero");
+    if (!packed) clear(end, absl::StrCat(tokens), unused);
   }
   return lines;
 }

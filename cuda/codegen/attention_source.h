@@ -82,6 +82,12 @@ template <class Combine> DEVICE T AlongRow(T x, Combine combine) {
   return combine(x, __shfl_xor_sync(~0u, x, 2));
 }
 
+// Dropout's factors. Unrolled, the generator would take seconds to compile.
+template <class At> DEVICE void Draw(Scores& keep, At at) {
+#pragma unroll 1
+  for (int m = 0; m < kOthers / 2; ++m) keep[m / 4][m % 4] = at(m / 4, m % 4);
+}
+
 // Magnitudes and their NaN order as their bits do.
 DEVICE void Raise(f32* amax, T x) {
   if (amax == nullptr) return;
@@ -216,10 +222,14 @@ inline constexpr std::string_view kForward = R"cuda(
         if (kFp8) continue;
         EACH_SUM sums[p][n][e] *= factor[e / 2];
       }
-      EACH_SCORE {
+      Scores keep;
+      if constexpr (kDropout) Draw(keep, [&](int n, int e) {
         const int i = own.first + OwnRow(e), j = j0 + Column(n, e);
+        return s.Sees(i, j) ? T(kept(s.batch, h, i, j)) : 1;
+      });
+      EACH_SCORE {
         if (kFp8) x[n][e] = Exp(x[n][e] - Shift(top[e / 2])) * inverse[e / 2];
-        if (kDropout && (whole || s.Sees(i, j))) x[n][e] *= kept(s.batch, h, i, j);
+        if (kDropout) x[n][e] *= keep[n][e];
         if (kFp8) largest = MaxOrNan(largest, fabs(x[n][e]));
         if (kFp8) x[n][e] = Round<Probability>(x[n][e] * scale_s);
       }
@@ -236,6 +246,7 @@ inline constexpr std::string_view kForward = R"cuda(
   UNROLL for (int r = 0; r < 2; ++r) {
     const int i = own.first + OwnRow(2 * r);
     if (column != 0 || threadIdx.x % 4 != 0 || i >= stored) continue;
+    if (i >= s.queries) top[r] = Lowest(), total[r] = 0;  // Padding has no sink.
     if (auto* to = lse.at(s, h, i)) *to = Shift(top[r]) + log(total[r]);
     if (auto* to = row_max.at(s, h, i)) *to = top[r];
     if (auto* to = row_sum.at(s, h, i)) *to = total[r];
@@ -271,7 +282,11 @@ inline constexpr std::string_view kWeigh = R"cuda(
       shared.lse[threadIdx.x] = Shift(Widen(*lse.at(s, h, i)));
       if (kPass != kDv) shared.delta[threadIdx.x] = *delta.at(s, h, i);
     }
-    Scores dp;
+    Scores dp, keeps;
+    if constexpr (kDropout) Draw(keeps, [&](int n, int e) {
+      const int i = i0 + (kOwnsKeys ? Column(n, e) : OwnRow(e)), j = j0 + (kOwnsKeys ? OwnRow(e) : Column(n, e));
+      return s.Sees(i, j) ? T(kept(s.batch, h, i, j)) : 1;
+    });
     if (kPass != kDv) {
       Dots(dp, shared.own[kOwnTiles - 1], shared.other, s, Pick<kOwnsKeys>(v, d_o), own, Pick<kOwnsKeys>(d_o, v), others, fresh);
     }
@@ -281,7 +296,7 @@ inline constexpr std::string_view kWeigh = R"cuda(
       const int i = i0 + row, j = j0 + (kOwnsKeys ? OwnRow(e) : Column(n, e));
       T weight = 0;
       if (whole || s.Sees(i, j)) {
-        const T p = Exp(score(s.batch, h, i, j, x[n][e]) - shared.lse[row]), keep = kept(s.batch, h, i, j);
+        const T p = Exp(score(s.batch, h, i, j, x[n][e]) - shared.lse[row]), keep = kDropout ? keeps[n][e] : 1;
         weight = kPass == kDv ? p * keep : p * (dp[n][e] * (descale_do * descale_v) * keep - shared.delta[row]);
         if (kPass == kDq || kPass == kDk) weight *= slope(s.batch, h, i, j, x[n][e]);
       }

@@ -174,6 +174,9 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
 }
 
 absl::StatusOr<std::vector<Plan>> PlainPlans(const Piece& piece) {
+  const Op& head = piece.Head().op;
+  if (head.As<RnnOp>() || head.As<CtcLossOp>())
+    return Decline("takes %s step by step", head.name());
   Plan plan = LoopPlan(1);
   if (HasProducts(piece)) {
     plan = {.id = piece.Head().op.As<AttentionOp>() ? kAttention : kProduct};

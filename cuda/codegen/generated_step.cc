@@ -100,16 +100,18 @@ class Sequence final : public Step {
   std::vector<std::unique_ptr<Step>> steps_;
 };
 
-// A binary holds, for each kernel, the hash of its source, its cubin, and that
-// hash again.
-std::string_view FindCubin(std::string_view binary, const std::string& hash) {
+}  // namespace
+
+std::string Enclose(std::string_view bytes, std::string_view hash) {
+  return absl::StrCat(hash, bytes, hash);
+}
+
+std::string_view FindEnclosed(std::string_view binary, std::string_view hash) {
   const size_t first = binary.find(hash);
   const size_t last = binary.rfind(hash);
   if (first == last) return "";
   return binary.substr(first + hash.size(), last - first - hash.size());
 }
-
-}  // namespace
 
 std::unique_ptr<Step> MakeKernelStep(const Piece& piece,
                                      const KernelSource& source,
@@ -131,7 +133,7 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
              const Piece& piece, const KernelSource& source,
              std::string_view binary) -> absl::StatusOr<std::unique_ptr<Step>> {
     const std::string hash = StableHash(source.text);
-    std::string cubin(FindCubin(binary, hash));
+    std::string cubin(FindEnclosed(binary, hash));
     if (cubin.empty()) cubin = known->Find(hash).value_or("");
     if (cubin.empty()) {
       ASSIGN_OR_RETURN(cubin,
@@ -144,7 +146,7 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
     }
     known->Insert(hash, cubin);
     return MakeKernelStep(piece, source, std::move(kernel),
-                          absl::StrCat(hash, cubin, hash));
+                          Enclose(cubin, hash));
   };
 }
 

@@ -21,6 +21,11 @@ using KernelBuilder = std::function<absl::StatusOr<std::unique_ptr<Step>>(
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
                            StreamExecutor* executor);
 
+// A step's binary holds each kernel between two copies of the hash of what it
+// was made from. One that is absent is found as empty.
+std::string Enclose(std::string_view bytes, std::string_view hash);
+std::string_view FindEnclosed(std::string_view binary, std::string_view hash);
+
 // A step that launches `kernel`, which was made from `source`.
 std::unique_ptr<Step> MakeKernelStep(const Piece& piece,
                                      const KernelSource& source,

@@ -46,33 +46,37 @@ inline constexpr std::string_view kWarpProducts = R"cuda(
 DEVICE void Mma(f16, f32 (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { MmaF16(c, a, b0, b1); }
 DEVICE void Mma(bf16, f32 (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { MmaBf16(c, a, b0, b1); }
 
-// An f32 as two TF32s. Only `whole` holds an infinity, which times the other
-// operand's remainder could give NaN.
-struct Split {
-  DEVICE Split(f32 x) {
-    const bool finite = fabs(x) < 3e38f;
-    high = finite ? __float_as_uint(x) + 0x1000 & 0xFFFFE000 : 0;
-    low = finite ? __float_as_uint(x - __uint_as_float(high)) : 0;
-    whole = finite ? high : __float_as_uint(x);
-  }
-  unsigned whole, high, low;
-};
+// Tensor cores read the upper 19 bits of an f32. This is what they leave.
+DEVICE unsigned Rest(f32 x) { return __float_as_uint(x - __uint_as_float(__float_as_uint(x) & 0xFFFFE000)); }
 
-// For a depth of 8. Three TF32 products give f32's precision. Tensor cores round
-// toward zero, so the running sum stays out of them.
-DEVICE void Mma8(f32 (&c)[4], f32 x0, f32 x1, f32 x2, f32 x3, f32 y0, f32 y1) {
-  const Split a0 = x0, a1 = x1, a2 = x2, a3 = x3, b0 = y0, b1 = y1;
-  f32 sum[4] = {};
-  MmaTf32(sum, {a0.low, a1.low, a2.low, a3.low}, b0.high, b1.high);
-  MmaTf32(sum, {a0.high, a1.high, a2.high, a3.high}, b0.low, b1.low);
-  MmaTf32(sum, {a0.whole, a1.whole, a2.whole, a3.whole}, b0.whole, b1.whole);
-  UNROLL for (int e = 0; e < 4; ++e) c[e] += sum[e];
+// c += a b, in steps of depth 8. `a(step, i)` and `b(step, n, i)` give a lane's
+// elements. Three TF32 products give f32's precision. Tensor cores round toward
+// zero, so the running sum stays out of them.
+template <int Steps, int Unroll, int N, class A, class B> DEVICE void AddProducts(f32 (&c)[N][4], A a, B b) {
+  f32 whole[N][4] = {}, rest[N][4] = {};
+#pragma unroll(Unroll)
+  for (int k = 0; k < Steps; ++k) {
+    unsigned high[4], low[4];
+    UNROLL for (int i = 0; i < 4; ++i) high[i] = __float_as_uint(a(k, i)), low[i] = Rest(a(k, i));
+    UNROLL for (int n = 0; n < N; ++n) {
+      const f32 b0 = b(k, n, 0), b1 = b(k, n, 1);
+      MmaTf32(rest[n], low, __float_as_uint(b0), __float_as_uint(b1));
+      MmaTf32(whole[n], high, __float_as_uint(b0), __float_as_uint(b1));
+      MmaTf32(rest[n], high, Rest(b0), Rest(b1));
+    }
+  }
+  // The rest of an infinity is NaN.
+  UNROLL for (int n = 0; n < N; ++n) UNROLL for (int e = 0; e < 4; ++e) {
+    c[n][e] += fabs(whole[n][e]) < 3e38f ? whole[n][e] + rest[n][e] : whole[n][e];
+  }
 }
-DEVICE void Mma8(f64 (&c)[4], f64 a0, f64 a1, f64 a2, f64 a3, f64 b0, f64 b1) {
-  MmaF64(c[0], c[1], a0, b0);
-  MmaF64(c[2], c[3], a1, b0);
-  MmaF64(c[0], c[1], a2, b1);
-  MmaF64(c[2], c[3], a3, b1);
+template <int Steps, int Unroll, int N, class A, class B> DEVICE void AddProducts(f64 (&c)[N][4], A a, B b) {
+#pragma unroll(Unroll)
+  for (int k = 0; k < Steps; ++k) {
+    UNROLL for (int n = 0; n < N; ++n) UNROLL for (int i = 0; i < 4; ++i) {
+      MmaF64(c[n][i % 2 * 2], c[n][i % 2 * 2 + 1], a(k, i), b(k, n, i / 2));
+    }
+  }
 }
 
 // c += a times the transpose of b, over the first `Depth` columns of both.
@@ -90,11 +94,8 @@ DEVICE void AddDots(T (&c)[N][4], const Element (*a)[Pitch], const Element (*b)[
       }
     }
   } else {
-#pragma unroll 2
-    for (int k = t; k < Depth + t; k += 8) {
-      const T a0 = a[g][k], a1 = a[g + 8][k], a2 = a[g][k + 4], a3 = a[g + 8][k + 4];
-      UNROLL for (int n = 0; n < N; ++n) Mma8(c[n], a0, a1, a2, a3, b[8 * n + g][k], b[8 * n + g][k + 4]);
-    }
+    AddProducts<Depth / 8, 2>(c, [&](int k, int i) { return a[g + i % 2 * 8][8 * k + t + i / 2 * 4]; },
+                              [&](int k, int n, int i) { return b[8 * n + g][8 * k + t + i * 4]; });
   }
 }
 
@@ -122,11 +123,8 @@ DEVICE void AddWeighted(T (&c)[N][4], const T (&w)[K][4], const Element (*b)[Pit
     }
   } else {
     // A lane holds the terms 2 t and 2 t + 1, and gives them as t and t + 4.
-    UNROLL for (int k = 0; k < K; ++k) {
-      UNROLL for (int n = 0; n < N; ++n) {
-        Mma8(c[n], w[k][0], w[k][2], w[k][1], w[k][3], b[8 * k + 2 * t][8 * n + g], b[8 * k + 2 * t + 1][8 * n + g]);
-      }
-    }
+    AddProducts<K, K>(c, [&](int k, int i) { return w[k][i % 2 * 2 + i / 2]; },
+                      [&](int k, int n, int i) { return b[8 * k + 2 * t + i][8 * n + g]; });
   }
 }
 )cuda";

@@ -237,6 +237,7 @@ ATTR(GroupedOp, Y, TensorDesc, OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC);
 KIND(Graph, OPERATIONGRAPH);
 ATTR(Graph, Ops, AnyDescriptor, OPERATIONGRAPH_OPS);
 ATTR(Graph, Handle, cudnnHandle_t, OPERATIONGRAPH_HANDLE);
+ATTR(Graph, DynamicShapes, bool, OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED);
 ATTR(Graph, EngineCount, int64_t, OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
 
 KIND(Device, DEVICEPROP);
@@ -275,7 +276,12 @@ ATTR(Heuristic, Mode, cudnnBackendHeurMode_t, ENGINEHEUR_MODE);
 ATTR(Heuristic, Device, DeviceDesc, ENGINEHEUR_DEVICEPROP);
 ATTR(Heuristic, Results, ConfigDesc, ENGINEHEUR_RESULTS);
 
+KIND(KernelCache, KERNEL_CACHE);
+ATTR(KernelCache, Graph, GraphDesc, KERNEL_CACHE_OPERATION_GRAPH);
+ATTR(KernelCache, Json, char, KERNEL_CACHE_JSON_REPRESENTATION);
+
 KIND(Plan, EXECUTION_PLAN);
+ATTR(Plan, KernelCache, KernelCacheDesc, EXECUTION_PLAN_KERNEL_CACHE);
 ATTR(Plan, Config, ConfigDesc, EXECUTION_PLAN_ENGINE_CONFIG);
 ATTR(Plan, Handle, cudnnHandle_t, EXECUTION_PLAN_HANDLE);
 ATTR(Plan, Device, DeviceDesc, EXECUTION_PLAN_DEVICEPROP);

@@ -42,6 +42,19 @@ std::string DeviceJson(const DeviceDescription& device) {
   return json.dump();
 }
 
+// cuDNN would load these one by one, and fail much later on a mixed set.
+absl::Status LoadGraphLibraries() {
+  const char* const config = std::getenv("CUDNN_LIB_CONFIG");
+  const bool jit_only =
+      config != nullptr && std::string_view(config) == "GRAPH_JIT_ONLY";
+  for (const std::string_view part : {"graph", "engines_runtime_compiled"})
+    RETURN_IF_ERROR(LoadPart(part));
+  if (jit_only) return absl::OkStatus();
+  for (const std::string_view part : {"engines_precompiled", "heuristic"})
+    RETURN_IF_ERROR(LoadPart(part));
+  return absl::OkStatus();
+}
+
 // Allocates, which a stream capture forbids unless it is relaxed.
 absl::StatusOr<cudnnHandle_t> NewHandle() {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
@@ -56,9 +69,18 @@ absl::StatusOr<cudnnHandle_t> NewHandle() {
 
 }  // namespace
 
+absl::Status LoadPart(std::string_view name) {
+  const absl::Status status =
+      Api().library.LoadCompanion(absl::StrCat("libcudnn_", name, ".so.9"));
+  return status.ok() ? status
+                     : WithContext(absl::StrCat("cuDNN ", LoadedCudnnVersion()),
+                                   status);
+}
+
 absl::StatusOr<std::shared_ptr<Context>> Context::Create(
     const DeviceDescription& device, StreamExecutor* executor) {
   RETURN_IF_ERROR(Import<CudnnApi>().status());
+  RETURN_IF_ERROR(LoadGraphLibraries());
   auto context = std::make_shared<Context>();
   context->version_ = LoadedCudnnVersion();
   context->executor_ = executor;
@@ -104,12 +126,12 @@ absl::Status Context::WithHandle(
   return status;
 }
 
-absl::StatusOr<cudnnHandle_t> Context::LauncherOfThisThread() {
+absl::StatusOr<Context::Launcher*> Context::LauncherOfThisThread() {
   thread_local const auto this_thread = std::make_shared<const char>();
   const std::scoped_lock lock(pool_mutex_);
   Launcher* vacant = nullptr;
   for (Launcher& launcher : launchers_) {
-    if (launcher.thread.lock() == this_thread) return launcher.handle;
+    if (launcher.thread.lock() == this_thread) return &launcher;
     if (launcher.thread.expired()) vacant = &launcher;
   }
   if (vacant == nullptr) {
@@ -117,19 +139,25 @@ absl::StatusOr<cudnnHandle_t> Context::LauncherOfThisThread() {
     vacant = &launchers_.emplace_back(Launcher{fresh});
   }
   vacant->thread = this_thread;
-  return vacant->handle;
+  return vacant;
 }
 
-absl::Status Context::Execute(Stream& stream, const PlanDesc& plan,
-                              const PackDesc& pack, bool fenced) {
-  RETURN_IF_ERROR(pack.Finalize());
+absl::Status Context::Launch(
+    Stream& stream, absl::FunctionRef<absl::Status(cudnnHandle_t)> launch) {
   const ScopedDevice active(*executor_);
-  ASSIGN_OR_RETURN(cudnnHandle_t handle, LauncherOfThisThread());
-  RETURN_IF_ERROR(ToStatus(Api().cudnnSetStream(handle, NativeHandle(stream)),
-                           "cudnnSetStream"));
-  if (fenced) RETURN_IF_ERROR(CUDA_CALL(LaunchFence, NativeHandle(stream)));
-  return ToStatus(Api().cudnnBackendExecute(handle, plan.raw(), pack.raw()),
-                  "cudnnBackendExecute");
+  ASSIGN_OR_RETURN(Launcher* const launcher, LauncherOfThisThread());
+  // cuDNN chooses other helper streams for a capture.
+  std::optional<unsigned long long> id;
+  if (!stream.IsCapturing())
+    RETURN_IF_ERROR(
+        CUDA_CALL(cudaStreamGetId, NativeHandle(stream), &id.emplace()));
+  if (!id || id != launcher->stream) {
+    launcher->stream.reset();
+    RETURN_IF_ERROR(CUDNN_CALL(Api(), cudnnSetStream, launcher->handle,
+                               NativeHandle(stream)));
+    launcher->stream = id;
+  }
+  return launch(launcher->handle);
 }
 
 }  // namespace sednn::gpu::cudnn

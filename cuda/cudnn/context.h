@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -11,6 +12,9 @@
 #include "stream_executor/stream_executor.h"
 
 namespace sednn::gpu::cudnn {
+
+// Loads libcudnn_NAME from the installation that is in use.
+absl::Status LoadPart(std::string_view name);
 
 // How cuDNN is told which device is meant: by handles for a real one, and by a
 // description for one that is absent. Thread-safe.
@@ -31,10 +35,9 @@ class Context {
   // belongs here, where it holds up no launch.
   absl::Status WithHandle(absl::FunctionRef<absl::Status(cudnnHandle_t)> work);
 
-  // Two threads must not be in one plan at once. With `fenced`, the plan starts
-  // only when the stream's earlier work has ended.
-  absl::Status Execute(Stream& stream, const PlanDesc& plan,
-                       const PackDesc& pack, bool fenced);
+  // Lends `launch` a handle that queues on `stream`.
+  absl::Status Launch(Stream& stream,
+                      absl::FunctionRef<absl::Status(cudnnHandle_t)> launch);
 
  private:
   // Each thread launches through a handle of its own. A handle's event and
@@ -43,9 +46,11 @@ class Context {
   struct Launcher {
     cudnnHandle_t handle;
     std::weak_ptr<const void> thread;  // Expires when the thread ends.
+    // The unique id of the stream that it is set to, unless that was capturing.
+    std::optional<unsigned long long> stream;
   };
 
-  absl::StatusOr<cudnnHandle_t> LauncherOfThisThread();
+  absl::StatusOr<Launcher*> LauncherOfThisThread();
 
   int version_ = 0;
   StreamExecutor* executor_ = nullptr;
@@ -54,7 +59,7 @@ class Context {
   std::mutex pool_mutex_;
   std::vector<cudnnHandle_t> idle_;
 
-  std::vector<Launcher> launchers_;
+  std::deque<Launcher> launchers_;
 };
 
 }  // namespace sednn::gpu::cudnn

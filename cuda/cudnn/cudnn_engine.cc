@@ -1,15 +1,15 @@
 #include "cuda/cudnn/cudnn_engine.h"
 
 #include <algorithm>
-#include <mutex>
 
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "cuda/cudnn/context.h"
 #include "cuda/cudnn/errata.h"
 #include "cuda/cudnn/forms.h"
+#include "cuda/cudnn/graph_step.h"
 #include "cuda/cudnn/lowering.h"
 #include "cuda/cudnn/plans.h"
+#include "support/hash.h"
+#include "support/lru_cache.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -18,6 +18,7 @@ namespace {
 using namespace cudnn;
 
 constexpr double kFallbackSlowdown = 10;
+constexpr size_t kKernelCaches = 256;
 
 // The fusion engine does these as well, and compiles them ten times as fast.
 bool IsElementwise(const Piece& piece) {
@@ -33,100 +34,6 @@ bool ReadsPadding(const Piece& piece) {
          (op->backward || op->sizes.queries > 1);
 }
 
-class CudnnStep final : public Step {
- public:
-  CudnnStep(std::shared_ptr<Context> context, const OperationGraph& graph,
-            bool fenced)
-      : context_(std::move(context)),
-        fenced_(fenced),
-        bindings_(graph.bindings()),
-        fingerprint_(graph.Fingerprint()),
-        scratch_size_(graph.scratch_size()) {}
-
-  // Compiles, unless `binary` ends in a saved plan of the same lowering.
-  absl::Status Build(const ConfigDesc& config, bool generated,
-                     std::string_view binary, cudnnHandle_t handle) {
-    if (const auto shared = config.Get(kConfigSharedMemory); shared.ok())
-      shared_memory_size_ = *shared;
-    if (handle == nullptr) return CompileWithoutDevice(config);
-    worth_saving_ = generated;
-    binary.remove_prefix(std::min(binary.find(fingerprint_), binary.size()));
-    const bool loaded = absl::ConsumePrefix(&binary, fingerprint_) &&
-                        plan_.Set(kPlanHandle, handle)
-                            .SetAll(kPlanJson, binary)
-                            .Finalize()
-                            .ok();
-    if (!loaded) {
-      plan_ = PlanDesc().Set(kPlanHandle, handle).Set(kPlanConfig, config);
-      RETURN_IF_ERROR(plan_.Finalize());
-    }
-    ASSIGN_OR_RETURN(workspace_size_, plan_.Get(kPlanWorkspaceSize));
-    return absl::OkStatus();
-  }
-
-  int64_t workspace_size() const override {
-    return scratch_size_ + workspace_size_;
-  }
-
-  std::optional<int64_t> shared_memory_size() const override {
-    return shared_memory_size_;
-  }
-
-  std::string binary() const override {
-    if (!worth_saving_) return "";
-    const auto json = plan_.GetAll(kPlanJson);
-    return json.ok() ? fingerprint_ + std::string(json->begin(), json->end())
-                     : "";
-  }
-
-  absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
-                       void* workspace) const override {
-    char* const scratch = static_cast<char*>(workspace);
-    std::vector<int64_t> uids;
-    std::vector<void*> pointers;
-    for (const Binding& binding : bindings_) {
-      uids.push_back(binding.uid);
-      pointers.push_back(
-          binding.source == Binding::kOperand ? operands[binding.value]
-          : binding.source == Binding::kScratch
-              ? scratch + binding.value
-              : static_cast<void*>(const_cast<int64_t*>(&binding.value)));
-    }
-    const std::scoped_lock lock(mutex_);
-    return context_->Execute(stream, plan_,
-                             PackDesc()
-                                 .SetAll(kPackUids, uids)
-                                 .SetAll(kPackPointers, pointers)
-                                 .Set(kPackWorkspace, scratch + scratch_size_),
-                             fenced_);
-  }
-
- private:
-  // A kernel that compiles fails one stage later, when the driver is to load
-  // it.
-  absl::Status CompileWithoutDevice(const ConfigDesc& config) {
-    absl::Status status = plan_.Set(kPlanConfig, config)
-                              .Set(kPlanDevice, *context_->description())
-                              .Finalize();
-    if (!status.ok() && !absl::StrContains(status.message(), "CUDA_DRIVER")) {
-      return status;
-    }
-    ASSIGN_OR_RETURN(workspace_size_, config.Get(kConfigWorkspaceSize));
-    return absl::OkStatus();
-  }
-
-  std::shared_ptr<Context> context_;
-  bool fenced_;
-  std::vector<Binding> bindings_;
-  std::string fingerprint_;
-  int64_t scratch_size_;
-  mutable std::mutex mutex_;  // Of `plan_`, at launch.
-  PlanDesc plan_;
-  int64_t workspace_size_ = 0;
-  std::optional<int64_t> shared_memory_size_;
-  bool worth_saving_ = false;
-};
-
 class CudnnEngine final : public Engine {
  public:
   CudnnEngine(std::shared_ptr<Context> context, const DeviceDescription& device,
@@ -141,14 +48,12 @@ class CudnnEngine final : public Engine {
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
-    ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
-    OperationGraph lowered(piece, form);
-    RETURN_IF_ERROR(Lower(lowered));
     std::vector<Plan> plans;
     absl::Status refusal = Decline("its heuristics offer no plan");
-    RETURN_IF_ERROR(
-        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
-          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+    RETURN_IF_ERROR(WithGraph(
+        piece, options,
+        [&](const OperationGraph& lowered,
+            const GraphDesc& graph) -> absl::Status {
           bool have_better = false;
           for (const Heuristic list : options.heuristics) {
             constexpr cudnnBackendHeurMode_t kModes[] = {
@@ -174,13 +79,11 @@ class CudnnEngine final : public Engine {
 
   absl::StatusOr<std::vector<PlanFamily>> Families(
       const Piece& piece, const CompileOptions& options) const override {
-    ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
-    OperationGraph lowered(piece, form);
-    RETURN_IF_ERROR(Lower(lowered));
     std::vector<PlanFamily> families;
-    RETURN_IF_ERROR(
-        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
-          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+    RETURN_IF_ERROR(WithGraph(
+        piece, options,
+        [&](const OperationGraph& lowered,
+            const GraphDesc& graph) -> absl::Status {
           ASSIGN_OR_RETURN(const int64_t count, graph.Get(kGraphEngineCount));
           for (int64_t id = 0; id < count; ++id) {
             absl::StatusOr<PlanFamily> family =
@@ -208,21 +111,59 @@ class CudnnEngine final : public Engine {
                            {NeedsPaddingMask(installation_, piece), ordered});
     RETURN_IF_ERROR(Lower(lowered));
     RETURN_IF_ERROR(CheckErrata(installation_, piece, plan));
-    std::unique_ptr<CudnnStep> step;
-    RETURN_IF_ERROR(
-        context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
-          ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
-          const EngineDesc engine = EngineAt(piece, graph, plan.id);
-          ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
-          ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
-          step = std::make_unique<CudnnStep>(context_, lowered,
-                                             MayReadTooEarly(piece, generated));
-          return step->Build(config, generated, binary, handle);
-        }));
+    std::unique_ptr<GraphStep> step;
+    const auto build = [&](bool dynamic_shapes) {
+      return context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
+        ASSIGN_OR_RETURN(const GraphDesc graph,
+                         lowered.Finish(handle, dynamic_shapes));
+        const EngineDesc engine = EngineAt(piece, graph, plan.id);
+        ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
+        ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
+        if (dynamic_shapes && !generated) return Decline("compiles nothing");
+        step = std::make_unique<GraphStep>(context_, lowered,
+                                           MayReadTooEarly(piece, generated));
+        const auto shared =
+            dynamic_shapes ? KernelsFor(lowered, graph, plan, binary) : nullptr;
+        return step->Build(config, generated, binary, handle, shared.get());
+      });
+    };
+    if (!piece.dynamic_shapes || !MayShareKernels(piece) || !build(true).ok())
+      RETURN_IF_ERROR(build(false));
     return AfterPrologue(lowered, std::move(step), binary);
   }
 
  private:
+  absl::Status WithGraph(
+      const Piece& piece, const CompileOptions& options,
+      absl::FunctionRef<absl::Status(const OperationGraph&, const GraphDesc&)>
+          use) const {
+    ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
+    OperationGraph lowered(piece, form);
+    RETURN_IF_ERROR(Lower(lowered));
+    return context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
+      ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
+      return use(lowered, graph);
+    });
+  }
+
+  // A new cache starts with what `binary` has saved. Null if cuDNN makes none.
+  std::shared_ptr<SharedKernels> KernelsFor(const OperationGraph& lowered,
+                                            const GraphDesc& graph,
+                                            const Plan& plan,
+                                            std::string_view binary) const {
+    const std::string hash = StableHash(lowered.Topology() + plan.Name());
+    if (auto known = kernels_.Find(hash)) return *known;
+    auto fresh = std::make_shared<SharedKernels>();
+    fresh->hash = hash;
+    if (const std::string_view saved = FindEnclosed(binary, hash);
+        !saved.empty())
+      fresh->cache.SetAll(kKernelCacheJson, saved);
+    if (!fresh->cache.Set(kKernelCacheGraph, graph).Finalize().ok())
+      return nullptr;
+    kernels_.Insert(hash, fresh);
+    return kernels_.Find(hash).value_or(fresh);
+  }
+
   EngineDesc EngineAt(const Piece& piece, const GraphDesc& graph,
                       int64_t id) const {
     EngineDesc engine;
@@ -304,14 +245,14 @@ class CudnnEngine final : public Engine {
   Installation installation_;
   int64_t memory_size_;
   KernelBuilder build_;
+  mutable LruCache<std::shared_ptr<SharedKernels>> kernels_{kKernelCaches};
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(
-    const DeviceDescription& device, StreamExecutor* executor,
-    KernelBuilder build) {
-  ASSIGN_OR_RETURN(auto context, Context::Create(device, executor));
+std::unique_ptr<Engine> MakeCudnnEngine(std::shared_ptr<Context> context,
+                                        const DeviceDescription& device,
+                                        KernelBuilder build) {
   return std::make_unique<CudnnEngine>(std::move(context), device,
                                        std::move(build));
 }

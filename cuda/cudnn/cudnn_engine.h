@@ -2,16 +2,20 @@
 
 #include <memory>
 
-#include "absl/status/statusor.h"
 #include "cuda/codegen/generated_step.h"
+#include "cuda/cudnn/context.h"
 #include "dnn/compiler/engine.h"
 
 namespace sednn::gpu {
 
-// "cudnn": a plan's id and knobs are cuDNN's own engine index and knobs.
-// `executor` is null for a described device.
-absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(
-    const DeviceDescription& device, StreamExecutor* executor,
-    KernelBuilder build);
+// cuDNN's graph API. A plan's id and knobs are cuDNN's own.
+std::unique_ptr<Engine> MakeCudnnEngine(std::shared_ptr<cudnn::Context> context,
+                                        const DeviceDescription& device,
+                                        KernelBuilder build);
+
+// Recurrent networks and CTC, which have no graph form. A plan's id is cuDNN's
+// algorithm.
+std::unique_ptr<Engine> MakeCudnnLegacyEngine(
+    std::shared_ptr<cudnn::Context> context, KernelBuilder build);
 
 }  // namespace sednn::gpu

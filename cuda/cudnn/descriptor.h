@@ -24,6 +24,10 @@ const CudnnApi& Api();
 // What cuDNN cannot do, or finds malformed, is a decline.
 absl::Status ToStatus(cudnnStatus_t status, std::string_view action);
 
+// Calls a function of `api`, and names it in an error.
+#define CUDNN_CALL(api, function, ...) \
+  ::sednn::gpu::cudnn::ToStatus((api).function(__VA_ARGS__), #function)
+
 template <Kind K, typename T>
 struct Attribute {
   cudnnBackendAttributeName_t id;

@@ -23,6 +23,12 @@ struct Case {
     return attention != nullptr && attention->backward;
   }
 
+  bool gives(std::string_view result) const {
+    if (attention == nullptr) return false;
+    const ByName<ValueId> results = attention->NamedResults(head.results);
+    return results.contains(result) && graph.IsUsed(results.at(result));
+  }
+
   int sm;
   const Graph& graph;
   const Node& head;
@@ -80,12 +86,33 @@ constexpr Erratum kErrata[] = {
     {"the gradient of a bias with one row or column is wrong and overruns",
      kUnfixed,
      [](const Case& c) {
-       if (!c.is_attention_backward() || !c.attention->has("bias") ||
-           !c.graph.IsUsed(
-               c.attention->NamedResults(c.head.results).at("dbias")))
-         return false;
+       if (!c.gives("dbias")) return false;
        const Dims& bias = c.attention->operand_types.at("bias").dims;
        return bias.size() < 2 || bias.back() == 1 || bias.end()[-2] == 1;
+     }},
+    {"the gradient of a bias is wrong under soft-capping", kUnfixed,
+     [](const Case& c) { return c.gives("dbias") && c.attention->score_mod; }},
+    {"the gradient of a sink is NaN in a packed batch", kUnfixed,
+     [](const Case& c) {
+       return c.gives("dsink") && c.attention->is_packed();
+     }},
+    {"f32 attention clears only half of the padding of o", kUnfixed,
+     [](const Case& c) {
+       return c.attention != nullptr && c.x().dtype == kF32 &&
+              c.attention->has("q_lengths");
+     }},
+    {"f32 attention of a single query writes one of the heads that share keys",
+     kUnfixed,
+     [](const Case& c) {
+       if (c.attention == nullptr || c.x().dtype != kF32) return false;
+       const AttentionSizes& s = c.attention->sizes;
+       return s.queries == 1 && std::min(s.k_heads, s.v_heads) < s.heads;
+     }},
+    {"a single query is computed even if its sample has none", kUnfixed,
+     [](const Case& c) {
+       const AttentionOp* op = c.attention;
+       return op != nullptr && !op->backward && op->sizes.queries == 1 &&
+              (op->has("q_lengths") || op->has("q_offsets"));
      }},
     {"shared heads get a gradient of NaN from a sample without queries", 91900,
      [](const Case& c) {
@@ -131,6 +158,12 @@ constexpr Erratum kErrata[] = {
      [](const Case& c) {
        return c.head.op.As<ConvOp>() != nullptr && c.last.op.name() == "add" &&
               c.plan.id == 0;
+     }},
+    {"engine 0 ignores a narrower type for a product, and overruns it",
+     kUnfixed,
+     [](const Case& c) {
+       return c.head.op.As<MatmulOp>() != nullptr && c.plan.id == 0 &&
+              BitWidth(c.graph.outputs()[0].type.dtype) < BitWidth(c.x().dtype);
      }},
     {"pooling engine 3 writes past the end of y", kUnfixed,
      [](const Case& c) {
@@ -180,6 +213,13 @@ bool MayReadTooEarly(const Piece& piece, bool generated) {
   const Op& op = piece.Head().op;
   return !op.As<AttentionOp>() &&
          (generated || (!op.As<ConvOp>() && !op.As<MatmulOp>()));
+}
+
+// From a kernel cache, attention gets a kernel that was made for other sizes,
+// and a norm crashes once the cache has been saved and loaded.
+bool MayShareKernels(const Piece& piece) {
+  const std::string_view op = piece.Head().op.name();
+  return op == "matmul" || op == "conv";
 }
 
 absl::Status CheckErrata(Installation installation, const Piece& piece,

@@ -23,4 +23,7 @@ bool NeedsPaddingMask(Installation installation, const Piece& piece);
 // cuDNN compiles it at run time.
 bool MayReadTooEarly(const Piece& piece, bool generated);
 
+// Whether cuDNN's kernel cache gives it right results.
+bool MayShareKernels(const Piece& piece);
+
 }  // namespace sednn::gpu::cudnn

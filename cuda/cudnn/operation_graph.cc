@@ -3,6 +3,7 @@
 #include <bit>
 #include <ranges>
 
+#include "absl/strings/str_join.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/compiler/program.h"
 #include "dnn/graph/strides.h"
@@ -34,6 +35,8 @@ TensorDesc OperationGraph::Tensor(cudnnDataType_t type, const Dims& dims,
   }
   absl::StrAppend(&trace_, type, ToString(dims), ToString(strides),
                   static_cast<int>(place), ";");
+  absl::StrAppend(&topology_, type, ToString(order), static_cast<int>(place),
+                  ";");
   return TensorDesc()
       .Set(kTensorType, type)
       .SetAll(kTensorDims, dims)
@@ -150,15 +153,21 @@ TensorDesc OperationGraph::Matmul(const TensorDesc& a, const TensorDesc& b,
   return c;
 }
 
-absl::StatusOr<GraphDesc> OperationGraph::Finish(cudnnHandle_t handle) const {
+absl::StatusOr<GraphDesc> OperationGraph::Finish(cudnnHandle_t handle,
+                                                 bool dynamic_shapes) const {
   RETURN_IF_ERROR(status_);
   GraphDesc graph;
   graph.SetAll(kGraphOps, operations_);
   if (handle != nullptr) graph.Set(kGraphHandle, handle);
+  if (dynamic_shapes) graph.Set(kGraphDynamicShapes, true);
   RETURN_IF_ERROR(graph.Finalize());
   return graph;
 }
 
 std::string OperationGraph::Fingerprint() const { return StableHash(trace_); }
+
+std::string OperationGraph::Topology() const {
+  return absl::StrJoin(piece_.OpNames(), "+") + topology_;
+}
 
 }  // namespace sednn::gpu::cudnn

@@ -74,8 +74,10 @@ class OperationGraph {
   void Fail(const absl::Status& error) { status_.Update(error); }
   const absl::Status& status() const { return status_; }
 
-  // `handle` is null for a described device.
-  absl::StatusOr<GraphDesc> Finish(cudnnHandle_t handle) const;
+  // `handle` is null for a described device. With `dynamic_shapes` plans may
+  // share their kernels, but fewer engines take the graph.
+  absl::StatusOr<GraphDesc> Finish(cudnnHandle_t handle,
+                                   bool dynamic_shapes = false) const;
 
   const std::vector<Binding>& bindings() const { return bindings_; }
   const std::vector<AttentionPrologue::Table>& tables() const {
@@ -85,6 +87,8 @@ class OperationGraph {
   int64_t scratch_size() const { return scratch_size_; }
   // Differs between two lowerings of one piece if their tensors do.
   std::string Fingerprint() const;
+  // Equal for lowerings that differ only in sizes.
+  std::string Topology() const;
 
  private:
   enum class Place : uint8_t { kDevice, kVirtual, kHost };
@@ -101,6 +105,7 @@ class OperationGraph {
   std::vector<Binding> bindings_;
   std::vector<AttentionPrologue::Table> tables_;
   std::string trace_;
+  std::string topology_;
 };
 
 cudnnDataType_t ToCudnnType(DType dtype);

@@ -1,63 +1,73 @@
 #include "cuda/runtime/cuda_command_buffer.h"
 
-#include <set>
-
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
+#include "cuda/runtime/stream_kernels.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
 
-// The graph nodes that later work waits for, in an order that is the same in
-// every capture: an update matches edges by position.
-using Frontier = std::vector<cudaGraphNode_t>;
+using Command = CommandBuffer::Command;
 
-void Merge(const Frontier& from, Frontier& into) {
-  for (cudaGraphNode_t node : from) {
-    if (std::ranges::count(into, node) == 0) into.push_back(node);
-  }
-}
+absl::Status CaptureCommands(Stream& stream,
+                             const CommandBuffer::Commands& commands);
 
-absl::StatusOr<Frontier> CaptureWork(Stream& stream, const StreamWork& work,
-                                     Frontier after) {
+absl::Status CaptureConditional(Stream& stream, const Command& command) {
   cudaStream_t native = NativeHandle(stream);
-  RETURN_IF_ERROR(CUDA_CALL(cudaStreamUpdateCaptureDependencies, native,
-                            after.data(), nullptr, after.size(),
-                            cudaStreamSetCaptureDependencies));
-  RETURN_IF_ERROR(work(stream));
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  const cudaGraphNode_t* last = nullptr;
-  const cudaGraphEdgeData* edges = nullptr;
-  size_t count = 0;
-  RETURN_IF_ERROR(CUDA_CALL(cudaStreamGetCaptureInfo, native, &status, nullptr,
-                            nullptr, &last, &edges, &count));
-  return Frontier(last, last + count);
+  const bool loops = command.control == Command::kWhile;
+  const int count = loops ? 1 : static_cast<int>(command.children.size());
+  ASSIGN_OR_RETURN(Frontier frontier, FrontierOf(native));
+  cudaGraphConditionalHandle handle = 0;
+  RETURN_IF_ERROR(CUDA_CALL(cudaGraphConditionalHandleCreate, &handle,
+                            frontier.graph, 0, 0));
+  const auto decide = [&](Stream& on) -> absl::Status {
+    if (loops)
+      RETURN_IF_ERROR(CaptureCommands(on, command.children[0]->children));
+    const void* const value = command.selector.opaque();
+    return command.control == Command::kCaseOfIndex
+               ? CUDA_CALL(LaunchChooseBranch, NativeHandle(on), handle,
+                           static_cast<const int32_t*>(value), count)
+               : CUDA_CALL(LaunchChooseByFlag, NativeHandle(on), handle,
+                           static_cast<const uint8_t*>(value), loops ? 1 : 0,
+                           loops ? 0 : count - 1);
+  };
+  RETURN_IF_ERROR(decide(stream));
+
+  cudaGraphNodeParams parameters = {cudaGraphNodeTypeConditional};
+  parameters.conditional.handle = handle;
+  parameters.conditional.type =
+      loops ? cudaGraphCondTypeWhile : cudaGraphCondTypeSwitch;
+  parameters.conditional.size = count;
+  cudaGraphNode_t node = nullptr;
+  ASSIGN_OR_RETURN(frontier, FrontierOf(native));
+  RETURN_IF_ERROR(CUDA_CALL(cudaGraphAddNode, &node, frontier.graph,
+                            frontier.nodes.data(), nullptr,
+                            frontier.nodes.size(), &parameters));
+  for (int i = 0; i < count; ++i) {
+    RETURN_IF_ERROR(
+        CaptureInto(parameters.conditional.phGraph_out[i], *stream.parent(),
+                    [&](Stream& body) -> absl::Status {
+                      RETURN_IF_ERROR(CaptureCommands(
+                          body, command.children[loops ? 1 : i]->children));
+                      return loops ? decide(body) : absl::OkStatus();
+                    }));
+  }
+  return ContinueAfter(native, {node});
 }
 
-absl::StatusOr<Frontier> CaptureCommands(
-    Stream& stream, const CommandBuffer::Commands& commands,
-    const Frontier& start) {
-  if (commands.empty()) return start;
-  std::vector<Frontier> ends;
-  std::set<int> awaited;
-  for (const auto& command : commands) {
-    Frontier after = command->dependencies.empty() ? start : Frontier();
-    for (const int dependency : command->dependencies) {
-      Merge(ends[dependency], after);
-      awaited.insert(dependency);
-    }
-    ASSIGN_OR_RETURN(Frontier end,
-                     command->work
-                         ? CaptureWork(stream, command->work, after)
-                         : CaptureCommands(stream, command->children, after));
-    ends.push_back(std::move(end));
-  }
-  Frontier all;
-  for (int i = 0; i < std::ssize(ends); ++i) {
-    if (!awaited.contains(i)) Merge(ends[i], all);
-  }
-  return all;
+absl::Status CaptureCommands(Stream& stream,
+                             const CommandBuffer::Commands& commands) {
+  std::vector<std::vector<int>> after;
+  for (const auto& command : commands) after.push_back(command->dependencies);
+  return stream.EnqueueInBranches(after, [&](int i) {
+    const Command& command = *commands[i];
+    if (command.control != Command::kAlways)
+      return CaptureConditional(stream, command);
+    return command.work ? command.work(stream)
+                        : CaptureCommands(stream, command.children);
+  });
 }
 
 absl::Status Patch(cudaGraphExec_t instance, cudaGraph_t graph) {
@@ -70,20 +80,6 @@ absl::Status Patch(cudaGraphExec_t instance, cudaGraph_t graph) {
 
 }  // namespace
 
-absl::StatusOr<OwnedCudaGraph> Capture(StreamExecutor& executor,
-                                       const StreamWork& work) {
-  const ScopedDevice active(executor);
-  ASSIGN_OR_RETURN(const auto stream, executor.CreateStream());
-  RETURN_IF_ERROR(CUDA_CALL(cudaStreamBeginCapture, NativeHandle(*stream),
-                            cudaStreamCaptureModeThreadLocal));
-  absl::Status status = work(*stream);
-  cudaGraph_t graph = nullptr;
-  status.Update(CUDA_CALL(cudaStreamEndCapture, NativeHandle(*stream), &graph));
-  OwnedCudaGraph owned(graph, cudaGraphDestroy);
-  RETURN_IF_ERROR(status);
-  return owned;
-}
-
 CudaCommandBuffer::~CudaCommandBuffer() {
   for (const Version& version : versions_) {
     CUDA_CALL(cudaEventSynchronize, version.launched->handle()).IgnoreError();
@@ -93,11 +89,8 @@ CudaCommandBuffer::~CudaCommandBuffer() {
 
 absl::Status CudaCommandBuffer::Instantiate(const Commands& commands) {
   const ScopedDevice active(*parent());
-  const auto capture_all = [&](Stream& stream) -> absl::Status {
-    ASSIGN_OR_RETURN(Frontier ends, CaptureCommands(stream, commands, {}));
-    // A capture must end with all its branches joined.
-    const auto nothing = [](Stream&) { return absl::OkStatus(); };
-    return CaptureWork(stream, nothing, std::move(ends)).status();
+  const auto capture_all = [&](Stream& stream) {
+    return CaptureCommands(stream, commands);
   };
   ASSIGN_OR_RETURN(const OwnedCudaGraph graph, Capture(*parent(), capture_all));
   ASSIGN_OR_RETURN(auto launched,

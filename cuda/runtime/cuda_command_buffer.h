@@ -10,15 +10,9 @@
 
 namespace sednn::gpu {
 
-using OwnedCudaGraph =
-    std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)>;
-
-// What `work` queues, as a CUDA graph. Nothing runs.
-absl::StatusOr<OwnedCudaGraph> Capture(StreamExecutor& executor,
-                                       const StreamWork& work);
-
-// Captures all commands, nested ones too, into one flat graph. An update
-// captures again, and patches the instance from the new graph.
+// Captures all commands, nested ones too, into one graph, which is flat but for
+// the bodies of conditionals. An update captures again, and patches the
+// instance from the new graph.
 class CudaCommandBuffer final : public CommandBuffer {
  public:
   using CommandBuffer::CommandBuffer;

@@ -2,6 +2,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/stream_kernels.h"
 #include "support/status.h"
@@ -44,12 +45,15 @@ class CudaTimer final : public EventBasedTimer {
 
 }  // namespace
 
-// Always sets the device: that also binds the context, which libraries that use
-// the driver directly need on a fresh thread. Failures show in the next call.
+// A thread's first call always sets the device: that also binds the context,
+// which libraries that use the driver directly need. Failures show in the next
+// call.
 ScopedDevice::ScopedDevice(const StreamExecutor& executor)
     : ordinal_(executor.device_ordinal()), previous_(ordinal_) {
+  thread_local int bound = -1;
   cudaGetDevice(&previous_);
-  cudaSetDevice(ordinal_);
+  if (std::exchange(bound, ordinal_) != ordinal_ || previous_ != ordinal_)
+    cudaSetDevice(ordinal_);
 }
 
 ScopedDevice::~ScopedDevice() {
@@ -100,6 +104,13 @@ bool CudaStream::IsCapturing() const {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   return cudaStreamIsCapturing(handle_, &status) == cudaSuccess &&
          status != cudaStreamCaptureStatusNone;
+}
+
+absl::Status CudaStream::EnqueueInBranches(
+    absl::Span<const std::vector<int>> after,
+    absl::FunctionRef<absl::Status(int)> enqueue) {
+  return IsCapturing() ? CaptureBranches(handle_, after, enqueue)
+                       : Stream::EnqueueInBranches(after, enqueue);
 }
 
 bool CudaStream::ok() const {

@@ -65,6 +65,9 @@ class CudaStream final : public Stream {
   void PushRange(const std::string& name) override;
   void PopRange() override;
   bool IsCapturing() const override;
+  absl::Status EnqueueInBranches(
+      absl::Span<const std::vector<int>> after,
+      absl::FunctionRef<absl::Status(int)> enqueue) override;
 
  private:
   absl::Status DoCopy(void* to, const void* from, uint64_t size) override;

@@ -1,8 +1,29 @@
 #include "cuda/runtime/library.h"
 
+#include <link.h>
+
+#include <filesystem>
+
 #include "absl/strings/str_cat.h"
 
 namespace sednn::gpu {
+
+namespace {
+
+std::filesystem::path PathOf(void* handle) {
+  const link_map* map = nullptr;
+  return dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0
+             ? map->l_name
+             : "";
+}
+
+// The name behind the links usually holds the version.
+std::string FileOf(void* handle) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(PathOf(handle), ignored);
+}
+
+}  // namespace
 
 // dlopen by soname gives the copy that is already loaded, wherever it came
 // from.
@@ -23,6 +44,27 @@ void* Library::FindSymbol(const char* name) {
         absl::StrCat(soname_, " has no function ", name)));
   }
   return symbol;
+}
+
+absl::Status Library::LoadCompanion(const std::string& soname) const {
+  const std::filesystem::path path = PathOf(handle_).replace_filename(soname);
+  void* const earlier = dlopen(soname.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  void* const own =
+      dlopen(path.c_str(), RTLD_LAZY | (earlier ? RTLD_NOLOAD : 0));
+  if (own != nullptr && (earlier == nullptr || earlier == own))
+    return absl::OkStatus();
+  if (earlier != nullptr) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(FileOf(handle_), " needs ", path.string(),
+                     ", but the process has loaded ", FileOf(earlier)));
+  }
+  std::string message = absl::StrCat(FileOf(handle_), " needs ", dlerror());
+  if (void* const other = dlopen(soname.c_str(), RTLD_LAZY)) {
+    absl::StrAppend(&message, "; ", FileOf(other),
+                    " belongs to another installation");
+    dlclose(other);
+  }
+  return absl::FailedPreconditionError(message);
 }
 
 void LoadDriverOrStub() {

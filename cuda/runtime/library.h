@@ -20,6 +20,10 @@ class Library {
   // The first failure to load the library or a function.
   const absl::Status& status() const { return status_; }
 
+  // Loads a library that this one will ask for by name, from its own folder.
+  // The loader might otherwise take it from another installation.
+  absl::Status LoadCompanion(const std::string& soname) const;
+
   template <typename Function>
   Function* Find(const char* name) {
     return reinterpret_cast<Function*>(FindSymbol(name));

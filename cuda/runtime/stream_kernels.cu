@@ -18,6 +18,17 @@ __global__ void Delay(const volatile uint64_t* released, uint64_t ticket) {
 
 __global__ void Fence() {}
 
+__global__ void ChooseBranch(cudaGraphConditionalHandle node,
+                             const int32_t* index, int count) {
+  cudaGraphSetConditional(node,
+                          *index >= 0 && *index < count ? *index : count - 1);
+}
+
+__global__ void ChooseByFlag(cudaGraphConditionalHandle node,
+                             const uint8_t* flag, int if_set, int otherwise) {
+  cudaGraphSetConditional(node, *flag != 0 ? if_set : otherwise);
+}
+
 template <typename T>
 __global__ void Fill(T* to, T pattern, uint64_t count) {
   const uint64_t step = uint64_t{gridDim.x} * blockDim.x;
@@ -40,6 +51,18 @@ cudaError_t Launch(void (*kernel)(Args...), unsigned blocks, unsigned threads,
 cudaError_t LaunchDelay(cudaStream_t stream, const volatile uint64_t* released,
                         uint64_t ticket) {
   return Launch(Delay, 1, 1, stream, released, ticket);
+}
+
+cudaError_t LaunchChooseBranch(cudaStream_t stream,
+                               cudaGraphConditionalHandle node,
+                               const int32_t* index, int count) {
+  return Launch(ChooseBranch, 1, 1, stream, node, index, count);
+}
+
+cudaError_t LaunchChooseByFlag(cudaStream_t stream,
+                               cudaGraphConditionalHandle node,
+                               const uint8_t* flag, int if_set, int otherwise) {
+  return Launch(ChooseByFlag, 1, 1, stream, node, flag, if_set, otherwise);
 }
 
 cudaError_t LaunchFence(cudaStream_t stream) {

@@ -1,4 +1,4 @@
-// The two kernels that streams need.
+// The small kernels that streams and command buffers need.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -15,6 +15,15 @@ cudaError_t LaunchDelay(cudaStream_t stream, const volatile uint64_t* released,
 // `width` is 2 or 4 bytes.
 cudaError_t LaunchFill(cudaStream_t stream, void* to, uint32_t pattern,
                        int width, uint64_t count);
+
+// Each gives a conditional node its value. An index out of range takes the last
+// of `count` branches.
+cudaError_t LaunchChooseBranch(cudaStream_t stream,
+                               cudaGraphConditionalHandle node,
+                               const int32_t* index, int count);
+cudaError_t LaunchChooseByFlag(cudaStream_t stream,
+                               cudaGraphConditionalHandle node,
+                               const uint8_t* flag, int if_set, int otherwise);
 
 // Launches a kernel that does nothing. The next kernel then cannot start before
 // the previous one has ended, even if both allow that.

@@ -66,7 +66,8 @@ class Engine {
 };
 
 // An engine's "not this one", with the reason. The compiler keeps it for
-// `Explain` and goes on; any other error stops compilation.
+// `Explain` and goes on; any other error stops compilation. An engine for a few
+// ops gives no reason for the others, and is not mentioned there.
 template <typename... Args>
 absl::Status Decline(const absl::FormatSpec<Args...>& format,
                      const Args&... args) {

@@ -38,13 +38,13 @@ struct Executable::Addresses {
     return WithContext(Describe("piece", instruction.name), status);
   }
 
-  absl::Status EnqueueAll(const Program& program, bool at_bind,
-                          Stream& stream) const {
-    for (const Instruction& instruction : program.instructions) {
-      if (instruction.at_bind != at_bind) continue;
-      RETURN_IF_ERROR(Enqueue(instruction, stream));
-    }
-    return absl::OkStatus();
+  absl::Status EnqueueRun(const Program& program, Stream& stream) const {
+    const auto enqueue = [&](int i) {
+      return Enqueue(program.instructions[program.run[i]], stream);
+    };
+    return program.run.size() == 1
+               ? enqueue(0)
+               : stream.EnqueueInBranches(program.after, enqueue);
   }
 
   std::vector<void*> ports;
@@ -136,8 +136,11 @@ absl::StatusOr<Executable> Executable::Bind(Stream& stream, Operands weights,
 
   const Addresses addresses = {bound.ports, workspace.address().opaque(),
                                bound.folded.address().opaque()};
-  absl::Status status =
-      addresses.EnqueueAll(*program_, /*at_bind=*/true, stream);
+  absl::Status status;
+  for (const Instruction& instruction : program_->instructions) {
+    if (instruction.at_bind && status.ok())
+      status = addresses.Enqueue(instruction, stream);
+  }
   status.Update(stream.BlockHostUntilDone());  // Before the buffers are freed.
   RETURN_IF_ERROR(status);
 
@@ -168,7 +171,7 @@ absl::Status Executable::Run(Stream& stream, Operands operands,
                              DeviceAddressBase workspace) const {
   ASSIGN_OR_RETURN(const Addresses addresses,
                    Resolve(stream.parent(), operands, workspace));
-  return addresses.EnqueueAll(*program_, /*at_bind=*/false, stream);
+  return addresses.EnqueueRun(*program_, stream);
 }
 
 absl::StatusOr<StreamWork> Executable::WorkFor(
@@ -185,7 +188,7 @@ absl::StatusOr<StreamWork> Executable::WorkFor(
   }
   return [self = *this, scalars,
           addresses = std::move(addresses)](Stream& stream) {
-    return addresses.EnqueueAll(*self.program_, /*at_bind=*/false, stream);
+    return addresses.EnqueueRun(*self.program_, stream);
   };
 }
 

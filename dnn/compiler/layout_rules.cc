@@ -29,6 +29,10 @@ bool IsProduct(const Op& op) {
   return op.As<MatmulOp>() != nullptr || op.As<GroupedMatmulOp>() != nullptr;
 }
 
+bool IsOverSequences(const Op& op) {
+  return op.As<RnnOp>() != nullptr || op.As<CtcLossOp>() != nullptr;
+}
+
 // Tensor cores read operands of 8 bits only along the depth, and so do grouped
 // products their weights.
 bool NeedsRowsAlongDepth(const Op& op, int slot, const TensorType& type) {
@@ -99,7 +103,8 @@ bool Suits(const Op& op, int slot, const TensorType& type,
   if (IsProduct(op)) return SuitsProduct(op, slot, type, strides);
   if (const auto* attention = op.As<AttentionOp>())
     return SuitsAttention(*attention, slot, type, strides);
-  return !op.As<ConvOp>() && (!op.As<BlockDequantizeOp>() || slot == kNone);
+  return !op.As<ConvOp>() && !IsOverSequences(op) &&
+         (!op.As<BlockDequantizeOp>() || slot == kNone);
 }
 
 Dims RepackedStrides(const Op& op, int slot, const TensorType& type) {
@@ -124,7 +129,8 @@ Dims ResultStrides(const Op& op, const TensorType& result,
   if (const auto* reduce = op.As<ReduceOp>()) {
     return DenseStrides(dims, OrderAfterReduction(*reduce, order_of(0)));
   }
-  if (op.As<ConvOp>() || IsProduct(op) || op.As<GatherOp>())
+  if (op.As<ConvOp>() || IsProduct(op) || op.As<GatherOp>() ||
+      IsOverSequences(op))
     return RepackedStrides(op, kNone, result);
   if (op.As<AttentionOp>()) {
     for (size_t i = 0;

@@ -53,6 +53,7 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
     if (!options.Allows(engine->name())) continue;
     const auto plans = AllowedPlans(*engine, offer->piece, options);
     if (IsDecline(plans.status())) {
+      if (plans.status().message().empty()) continue;
       offer->declined.push_back(
           {std::string(engine->name()), std::string(plans.status().message())});
       continue;

@@ -68,8 +68,10 @@ absl::Status CheckWorkspace(const Program& program,
 
 absl::Status CheckOverlaps(const Program& program,
                            absl::Span<void* const> ports, void* workspace) {
-  std::vector<Extent> extents = {{reinterpret_cast<uintptr_t>(workspace),
-                                  program.workspace_size, nullptr}};
+  std::vector<Extent> extents;
+  extents.reserve(ports.size() + 1);
+  extents.push_back({reinterpret_cast<uintptr_t>(workspace),
+                     program.workspace_size, nullptr});
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = program.ports[i];
     const bool scalar = port.role == Role::kScalar;

@@ -63,8 +63,8 @@ struct CompileOptions {
   // Vendor plans are made for this many of a GPU's multiprocessors. 0: for all.
   int sm_count = 0;
 
-  // sednn's own kernels take sizes as arguments, so that graphs which differ in
-  // batch or length share them. They may be slower.
+  // Kernels take sizes as arguments, so that graphs which differ in batch or
+  // length share them. They may be slower.
   bool dynamic_shapes = false;
 
   // Pieces that tuning has not reached by then, costliest first, are estimated.

@@ -56,6 +56,10 @@ struct Program {
   CompileOptions options;
 
   std::vector<Instruction> instructions;
+  // The instructions of a run, by position, and for each the earlier ones among
+  // them that it waits for in a recording. See branches.h.
+  std::vector<int> run;
+  std::vector<std::vector<int>> after;
   std::vector<std::string> notes;
   std::string why_recompiled;
   int64_t workspace_size = 0;

@@ -1,8 +1,10 @@
 #include "dnn/compiler/schedule.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
+#include "dnn/compiler/branches.h"
 #include "dnn/compiler/cover.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
@@ -31,20 +33,42 @@ class Arena {
   void Release(int64_t offset) {
     const auto block = taken_.extract(offset);
     if (block.empty()) return;
-    const auto above = gaps_.extract(block.mapped());
-    const int64_t end = above.empty() ? block.mapped() : above.mapped();
-    const auto next = gaps_.lower_bound(offset);
-    if (next != gaps_.begin() && std::prev(next)->second == offset) {
-      std::prev(next)->second = end;
-    } else {
-      gaps_[offset] = end;
+    if (block.mapped() - offset > most_resting_)
+      return Free(offset, block.mapped());
+    resting_.emplace_back(offset, block.mapped());
+    resting_bytes_ += block.mapped() - offset;
+    while (resting_bytes_ > most_resting_ || resting_.size() > kRestingBlocks) {
+      const auto [start, end] = resting_.front();
+      resting_.pop_front();
+      resting_bytes_ -= end - start;
+      Free(start, end);
     }
   }
+
+  // From now on, the blocks that were released last are not used again at once.
+  // That would keep the steps that use them from running side by side.
+  void RestBlocks() { most_resting_ = kRestingBytes; }
 
   int64_t size() const { return size_; }
 
  private:
+  static constexpr int64_t kRestingBytes = 8 << 20;
+  static constexpr size_t kRestingBlocks = 8;
+
+  void Free(int64_t start, int64_t end) {
+    if (const auto above = gaps_.extract(end)) end = above.mapped();
+    const auto next = gaps_.lower_bound(start);
+    if (next != gaps_.begin() && std::prev(next)->second == start) {
+      std::prev(next)->second = end;
+    } else {
+      gaps_[start] = end;
+    }
+  }
+
+  int64_t most_resting_ = 0;
+  int64_t resting_bytes_ = 0;
   // From start to end.
+  std::deque<std::pair<int64_t, int64_t>> resting_;
   std::map<int64_t, int64_t> taken_;
   std::map<int64_t, int64_t> gaps_ = {{0, INT64_MAX}};
   int64_t size_ = 0;
@@ -152,12 +176,16 @@ class Scheduler {
 void Schedule(const Layout& layout, const Matches& matches,
               const std::vector<const Match*>& cover, Program& program) {
   Scheduler scheduler(layout, matches, cover);
+  if (program.device.compute_capability > 0 &&
+      program.options.workspace_limit < 0)
+    scheduler.workspace.RestBlocks();
   for (int i = 0; i < std::ssize(cover); ++i) {
     program.instructions.push_back(scheduler.Add(*cover[i], i));
   }
   program.workspace_size = scheduler.workspace.size();
   program.bind_workspace_size = scheduler.bind_workspace.size();
   program.folded_size = scheduler.folded.size();
+  FindBranches(program);
 }
 
 }  // namespace sednn

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/log/log.h"
+#include "dnn/compiler/branches.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/plan_proto.h"
 #include "dnn/compiler/program.h"
@@ -188,6 +189,7 @@ absl::Status LoadSteps(const Target& target, const ExecutableProto& proto,
                      Load(program, std::move(built), step));
     program.instructions.push_back(std::move(instruction));
   }
+  FindBranches(program);
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 #include "dnn/compiler/piece.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
+#include "dnn/ops/attention_decomposition.h"
 #include "dnn/ops/checks.h"
 #include "dnn/ops/ops.h"
 #include "support/math.h"
@@ -61,6 +62,25 @@ ByName<Value> InParts(const AttentionOp& op, const ByName<Value>& in,
   return whole;
 }
 
+// Past a head size of 256 a tile no longer fits on chip, and plain products are
+// faster than any tiled kernel, if all scores fit in the workspace.
+bool PrefersProducts(const AttentionOp& op, const CompileOptions& options) {
+  constexpr double kBytesPerScore = 16;
+  constexpr int64_t kDefaultLimit = int64_t{2} << 30;
+  const AttentionSizes& s = op.sizes;
+  double bytes = kBytesPerScore;
+  for (const int64_t size : s.scores()) bytes *= static_cast<double>(size);
+  return BitWidth(op.dtype()) == 16 &&
+         std::max(s.head_size, s.value_size) > 256 &&
+         std::min(s.queries, s.keys) >= 256 && !op.is_packed() &&
+         !op.is_paged() && !op.window && !op.has("block_mask") &&
+         !op.has("state") && options.Allows("cudnn") &&
+         !options.strict_numerics &&
+         bytes <= static_cast<double>(options.workspace_limit < 0
+                                          ? kDefaultLimit
+                                          : options.workspace_limit);
+}
+
 // Only where the bias is no larger than what the caller holds already.
 bool MaskBecomesBias(const Graph& graph, const Node& node,
                      const AttentionOp& op, const CompileOptions& options) {
@@ -86,6 +106,8 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
         const auto* op = node.op.As<AttentionOp>();
         if (op == nullptr) return {};
         ByName<Value> in = node.op.Named(operands);
+        if (PrefersProducts(*op, options))
+          return op->ResultsInOrder(AttentionAsProducts(*op, in));
         if (MaskBecomesBias(graph, node, *op, options)) {
           const Value mask = in.extract("mask").mapped();
           const DType dtype =

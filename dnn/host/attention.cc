@@ -96,12 +96,6 @@ class Attention {
         FillWith(name == "lse" || name == "max" ? -INFINITY : 0,
                  tiles_.result(name), &call_.pool);
     }
-    if (op_.backward || !op_.has("sink") || op_.has("q_offsets")) return;
-    for (int64_t i = 0; i < s_.batch * s_.heads; ++i) {
-      const Head head = tiles_.HeadAt(i / s_.heads, i % s_.heads);
-      const Span rows = {head.queries.length, s_.queries - head.queries.length};
-      StoreStatistics(head, rows, StartSoftmax(head, rows));
-    }
   }
 
   // A task per sample, head and tile of its queries or keys. `tasks` may have

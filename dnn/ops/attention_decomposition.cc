@@ -1,4 +1,6 @@
 // Attention by its definition, with all scores in memory.
+#include "dnn/ops/attention_decomposition.h"
+
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
@@ -33,8 +35,11 @@ Value SumTo(Value x, const TensorType& type) {
 
 class Decomposition {
  public:
-  Decomposition(const AttentionOp& op, ByName<Value> operands)
-      : op_(op),
+  // With `narrow`, products take their operands in the type of q.
+  Decomposition(const AttentionOp& op, ByName<Value> operands,
+                bool narrow = false)
+      : narrow_(narrow),
+        op_(op),
         s_(op.sizes),
         in_(op, std::move(operands)),
         queries_(in_.Queries()),
@@ -42,16 +47,19 @@ class Decomposition {
 
   ByName<Value> Forward() const {
     const Value scores = Hide(
-        in_.Scores(Matmul(Load("q"), Transposed(Load("k")))).score, -INFINITY);
-    const Value sink = Sink();
+        in_.Scores(Times(Load("q"), Transposed(Load("k")))).score, -INFINITY);
+    const Value sink =
+        op_.has("sink") ? Select(Exists("q"), Sink(), -INFINITY) : Sink();
     const Value max = Pointwise("max", {ReduceMax(scores, {{3}, true}), sink});
     const Value powers = Exp(scores - Shift(max));
     const Value sum = ReduceSum(powers, {{3}, true}) + Exp(sink - Shift(max));
-    const Value weights = powers /
-                          Select(Pointwise("cmp_eq", {sum, 0.0}), 1, sum) *
-                          Hide(in_.DropoutFactor(), 0);
-    const Value product =
-        Matmul(Quantize(weights, "s", op_.dtype()), Load("v"));
+    // As one op, it is one pass over the scores.
+    const bool plain = narrow_ && !op_.has("sink") && !op_.has("keep");
+    const Value weights =
+        plain ? Softmax(scores)
+              : powers / Select(Pointwise("cmp_eq", {sum, 0.0}), 1, sum) *
+                    Hide(in_.DropoutFactor(), 0);
+    const Value product = Times(Quantize(weights, "s", op_.dtype()), Load("v"));
     ByName<Value> results = {
         {"lse", StoreStatistic(Shift(max) + Log(sum), -INFINITY)},
         {"max", StoreStatistic(max, -INFINITY)},
@@ -72,24 +80,24 @@ class Decomposition {
     const Value d_o = Load("do") * in_.Number("descale_do");
     const Value lse = Shift(Load("lse"));
     const Value dropout = Hide(in_.DropoutFactor(), 0);
-    const auto [scores, slope] = in_.Scores(Matmul(q, Transposed(k)));
+    const auto [scores, slope] = in_.Scores(Times(q, Transposed(k)));
     const Value p = Hide(Exp(scores - lse), 0);
     const Value delta =
         ReduceSum(d_o * Load("o"), {{3}, true}) * in_.Number("descale_o");
     const Value dp =
-        Matmul(d_o, Transposed(Load("v"))) * in_.Number("descale_v");
+        Times(d_o, Transposed(Load("v"))) * in_.Number("descale_v");
     const Value ds = Hide(p * (dp * dropout - delta), 0);
     const Value g = Hide(ds * slope * in_.Number("scale"), 0);
     const Value rounded = Quantize(g, "dp", in_["do"].dtype());
 
     ByName<Value> results = {{"amax_dp", Amax(g)}};
-    Finish(Matmul(rounded, k) * in_.Number("descale_k"), "dq", "scale_dq",
+    Finish(Times(rounded, k) * in_.Number("descale_k"), "dq", "scale_dq",
            "amax_dq", results);
-    Finish(SumHeads(Matmul(Transposed(rounded), q), s_.k_heads) *
+    Finish(SumHeads(Times(Transposed(rounded), q), s_.k_heads) *
                in_.Number("descale_q"),
            "dk", "scale_dk", "amax_dk", results);
     Finish(SumHeads(
-               Matmul(Transposed(Quantize(p * dropout, "s", op_.dtype())), d_o),
+               Times(Transposed(Quantize(p * dropout, "s", op_.dtype())), d_o),
                s_.v_heads),
            "dv", "scale_dv", "amax_dv", results);
     if (op_.has("bias")) results["dbias"] = SumTo(ds, in_["bias"].type());
@@ -133,6 +141,12 @@ class Decomposition {
     return in_[tensor.ends_with('k') ? "k_pages" : "v_pages"];
   }
 
+  Value Times(Value a, Value b) const {
+    if (!narrow_) return Matmul(a, b);
+    return Matmul(Convert(a, op_.dtype()), Convert(b, op_.dtype()),
+                  {in_.wide()});
+  }
+
   Value Sink() const {
     return Reshape(Broadcast(in_.Number("sink", -INFINITY), {s_.heads}),
                    {s_.heads, 1, 1});
@@ -143,6 +157,10 @@ class Decomposition {
     const Value row = Iota(in_.builder(), {{Rows(tensor), 1}, 0, kI64});
     return Pointwise(
         "cmp_lt", {row, PerSample((PerKey(tensor) ? keys_ : queries_).length)});
+  }
+
+  Value WithoutPadding(Value x, std::string_view tensor) const {
+    return op_.has_lengths() ? Select(Exists(tensor), x, 0.0) : x;
   }
 
   // Where each sample's rows lie in a packed tensor, or -1: [B, rows].
@@ -193,7 +211,7 @@ class Decomposition {
     Value x = Convert(in_[tensor], in_.wide());
     Dims d = x.dims();
     d.resize(4, 1);
-    x = Select(Exists(tensor), Dense(Reshape(x, d), tensor), 0.0);
+    x = WithoutPadding(Dense(Reshape(x, d), tensor), tensor);
     if (d[1] == s_.heads) return x;
     const int64_t rows = Rows(tensor);
     x = Broadcast(Reshape(x, {s_.batch, d[1], 1, rows, d[3]}),
@@ -249,12 +267,13 @@ class Decomposition {
 
   void Finish(Value x, std::string_view name, std::string_view scale,
               std::string_view amax, ByName<Value>& results) const {
-    x = Select(Exists(name), x, 0.0);
+    x = WithoutPadding(x, name);
     results[amax] = Amax(x);
     results[name] = Convert(Stored(x * in_.Number(scale), name, 0),
                             op_.type.value_or(op_.dtype()));
   }
 
+  bool narrow_;
   const AttentionOp& op_;
   const AttentionSizes& s_;
   AttentionTerms in_;
@@ -263,6 +282,12 @@ class Decomposition {
 };
 
 }  // namespace
+
+ByName<Value> AttentionAsProducts(const AttentionOp& op,
+                                  ByName<Value> operands) {
+  const Decomposition parts(op, std::move(operands), /*narrow=*/true);
+  return op.backward ? parts.Backward() : parts.Forward();
+}
 
 std::vector<Value> AttentionOp::Decompose(
     const std::vector<Value>& operands) const {

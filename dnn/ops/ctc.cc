@@ -42,7 +42,7 @@ Value Moved(Value x, int64_t count, double fill) {
 const OpInfo& CtcLossOp::Info() {
   static const OpInfo info = {
       "ctc_loss",
-      OpKind::kShorthand,
+      OpKind::kAnchor,
       {{"logits"},
        {"labels", OperandSpec::kControl},
        {"input_lengths", OperandSpec::kControl},
@@ -79,7 +79,8 @@ std::optional<Range> CtcLossOp::ValidRange(int slot,
   if (slot == kLogits) return std::nullopt;
   const int64_t most[] = {0, in[kLogits].dims[2] - 1, in[kLogits].dims[0],
                           in[kLabels].dims[1]};
-  return Range{0, static_cast<double>(most[slot])};
+  const bool skips_blank = slot == kLabels && blank == 0 && most[slot] > 0;
+  return Range{skips_blank ? 1.0 : 0.0, static_cast<double>(most[slot])};
 }
 
 std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
@@ -100,9 +101,9 @@ std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
                static_cast<double>(longest)});
   const Value label = Gather(Convert(in[kLabels], kI64),
                              Iota(builder, {{places}, 0, kI64}) / 2, 1);
-  const Value symbol =
-      Select(Both(Equal(Pointwise("mod", {place, 2}), 1), Less(place, last)),
-             label, blank_class);
+  const Value is_label =
+      Both(Equal(Pointwise("mod", {place, 2}), 1), Less(place, last));
+  const Value symbol = Select(is_label, label, blank_class);
   const Value may_skip = Both(Equal(Pointwise("mod", {place, 2}), 1),
                               Unequal(symbol, Moved(symbol, 2, -1)));
 
@@ -113,9 +114,10 @@ std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
   const Value picked =
       Gather(Reshape(logits, {steps, batch * classes}),
              sample * static_cast<double>(classes) + symbol, 1);
-  const Value emitted =
-      Select(Both(Less(-1, symbol), Less(symbol, static_cast<double>(classes))),
-             picked - softmax.log_sum_exp, -INFINITY);
+  const Value emitted = Select(
+      Both(Both(Less(-1, symbol), Less(symbol, static_cast<double>(classes))),
+           Unequal(is_label, Equal(symbol, blank_class))),
+      picked - softmax.log_sum_exp, -INFINITY);
   const auto certain_where = [&](Value condition) {
     return Select(condition, Constant(builder, 0, kF64), -INFINITY);
   };

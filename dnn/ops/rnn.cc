@@ -20,7 +20,7 @@ OpInfo RnnInfo(bool backward) {
     operands.push_back({name, OperandSpec::kOptional});
   if (!backward) {
     return {"rnn",
-            OpKind::kShorthand,
+            OpKind::kAnchor,
             operands,
             "Runs x [T, N, I] through `layers` of `mode`, which is relu, tanh, "
             "lstm or gru. c is given only for an LSTM, and next_state only "
@@ -31,7 +31,7 @@ OpInfo RnnInfo(bool backward) {
   for (const std::string_view name : {"dh", "dc"})
     operands.push_back({name, OperandSpec::kOptional});
   return {"rnn_backward",
-          OpKind::kShorthand,
+          OpKind::kAnchor,
           operands,
           "The gradients, from the forward's operands and attributes. It runs "
           "the forward pass again.",

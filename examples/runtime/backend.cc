@@ -2,12 +2,12 @@
 // convolution, a layer norm and attention, in f16.
 //
 //   backend tune FILE   profiles the runners, and stores the two fastest
-//   backend run FILE    rebuilds them, records, and replays on two sets of
-//   buffers
+//   backend run FILE    rebuilds them, records, and replays on new buffers
 #include <algorithm>
 #include <array>
 #include <fstream>
 #include <iostream>
+#include <utility>
 
 #include "dnn/dnn_support.h"
 #include "dnn/graph_builders.h"
@@ -15,6 +15,8 @@
 #include "stream_executor/host/host_platform.h"
 
 #ifdef SEDNN_HAS_CUDA
+#include <cuda_runtime_api.h>
+
 #include "cuda/runtime/cuda_platform.h"
 #endif
 
@@ -35,13 +37,46 @@ T Check(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-Platform& BestPlatform() {
 #ifdef SEDNN_HAS_CUDA
-  if (gpu::GetCudaPlatform().VisibleDeviceCount() > 0)
-    return gpu::GetCudaPlatform();
-#endif
-  return host::GetHostPlatform();
+void Check(cudaError_t error) {
+  if (error != cudaSuccess)
+    Check(absl::InternalError(cudaGetErrorString(error)));
 }
+#endif
+
+// On a GPU it is the backend's own, which lives as long as the process.
+std::unique_ptr<Stream> NewStream() {
+#ifdef SEDNN_HAS_CUDA
+  if (Platform& cuda = gpu::GetCudaPlatform(); cuda.VisibleDeviceCount() > 0) {
+    cudaStream_t own = nullptr;
+    Check(cudaStreamCreate(&own));
+    return Check(Check(cuda.ExecutorForDevice(0))->WrapStream(own));
+  }
+#endif
+  return Check(
+      Check(host::GetHostPlatform().ExecutorForDevice(0))->CreateStream());
+}
+
+// Hands out one block, piece by piece.
+class Arena final : public ScratchAllocator {
+ public:
+  explicit Arena(StreamExecutor& executor)
+      : block_(Check(ExecutorAllocator(executor)(kBytes))) {}
+
+  int64_t GetMemoryLimitInBytes() override { return kBytes - used_; }
+  absl::StatusOr<DeviceAddress<uint8_t>> AllocateBytes(int64_t bytes) override {
+    if (bytes > kBytes - used_)
+      return absl::ResourceExhaustedError("the arena is full");
+    const int64_t start =
+        std::exchange(used_, used_ + (bytes + 255) / 256 * 256);
+    return DeviceAddress<uint8_t>(block_.address().GetByteSlice(start, bytes));
+  }
+
+ private:
+  static constexpr int64_t kBytes = 256 << 20;
+  DeviceBuffer block_;
+  int64_t used_ = 0;
+};
 
 // 8 x 8 pixels, which are then 64 tokens, of 64 channels each.
 constexpr int64_t kSize = 64;
@@ -71,7 +106,7 @@ class Backend {
     Check(dnn().GetConvolveRunners(
         ConvolutionKind::FORWARD, kType, kType, stream_.get(), image_, b.x,
         filter_, b.filter, image_, b.convolved, convolution_,
-        /*use_fallback=*/false, nullptr, {}, &convolutions));
+        /*use_fallback=*/false, &allocator_, {}, &convolutions));
     Store(Fastest(convolutions, b.x, b.filter, b.convolved), file);
     RunnerList<NormRunner> norms;
     Check(dnn().GetNormRunners(stream_.get(), NormKind::LAYER_FWD_INFER, 0,
@@ -105,28 +140,19 @@ class Backend {
     const std::array<const Recordable*, 3> steps = {convolution.get(),
                                                     norm.get(), &attention};
 
-    const auto commands =
-        Check(executor_.CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
-    std::vector<const CommandBuffer::Command*> recorded;
     for (const uint16_t scale : {kOne, kTwo}) {
       const Buffers b = NewBuffers(scale);
       const std::array<std::vector<DeviceAddressBase>, 3> operands = {
           {{b.x, b.filter, b.convolved, scratch},
            {b.convolved, b.scale, b.normalized, b.bias, scratch},
            {b.normalized, b.normalized, b.normalized, b.y, scratch}}};
-      const bool update = !recorded.empty();
-      if (update) Check(commands->Update());
-      for (size_t i = 0; i < steps.size(); ++i) {
-        if (update) {
-          Check(commands->UpdateDnnGraphCommand(recorded[i], *steps[i],
-                                                *stream_, operands[i]));
-        } else {
-          recorded.push_back(Check(commands->CreateDnnGraphCommand(
-              *steps[i], *stream_, operands[i], recorded)));
-        }
-      }
-      Check(commands->Finalize());
-      Check(commands->Submit(*stream_));
+      std::array<StreamWork, 3> program;
+      for (size_t i = 0; i < steps.size(); ++i)
+        program[i] = Check(steps[i]->WorkFor(*stream_, operands[i]));
+      Replay([program](Stream& stream) {
+        for (const StreamWork& step : program) Check(step(stream));
+        return absl::OkStatus();
+      });
       std::array<uint16_t, 2> last = {};
       Check(stream_->Memcpy(
           last.data(),
@@ -142,6 +168,33 @@ class Backend {
   struct Buffers {
     DeviceAddressBase x, filter, scale, bias, convolved, normalized, y;
   };
+
+  // The first call records, and later ones give the recording new addresses. A
+  // GPU has the backend's own CUDA graph, and the host a command buffer.
+  void Replay(const StreamWork& program) {
+#ifdef SEDNN_HAS_CUDA
+    if (auto* const own = static_cast<cudaStream_t>(stream_->native_handle())) {
+      cudaGraph_t graph = nullptr;
+      cudaGraphExecUpdateResultInfo ignored = {};
+      Check(cudaStreamBeginCapture(own, cudaStreamCaptureModeGlobal));
+      Check(program(*stream_));
+      Check(cudaStreamEndCapture(own, &graph));
+      Check(instance_ == nullptr
+                ? cudaGraphInstantiate(&instance_, graph, 0)
+                : cudaGraphExecUpdate(instance_, graph, &ignored));
+      Check(cudaGraphDestroy(graph));
+      return Check(cudaGraphLaunch(instance_, own));
+    }
+#endif
+    if (recorded_ == nullptr) {
+      recorded_ = Check(commands_->CreateTracedCommand(program, {}));
+    } else {
+      Check(commands_->Update());
+      Check(commands_->UpdateTracedCommand(recorded_, program));
+    }
+    Check(commands_->Finalize());
+    Check(commands_->Submit(*stream_));
+  }
 
   DnnSupport& dnn() { return *executor_.AsDnn(); }
   DeviceAddressBase Allocate(int64_t bytes) {
@@ -177,10 +230,12 @@ class Backend {
   template <typename Runner, typename... Operands>
   AlgorithmDesc Fastest(const RunnerList<Runner>& runners,
                         const Operands&... operands) {
+    size_t most = 0;
+    for (const auto& runner : runners)
+      most = std::max(most, runner->GetWorkspaceSize());
+    const DeviceAddressBase scratch = Allocate(static_cast<int64_t>(most));
     ProfileResult best;
     for (const auto& runner : runners) {
-      const DeviceAddressBase scratch =
-          Allocate(runner->executable().workspace_size());
       ProfileResult profile;
       for (int run = 0; run < 5; ++run) {
         Check((*runner)(stream_.get(), &profile, scratch, operands...));
@@ -210,9 +265,15 @@ class Backend {
     return AlgorithmDesc(proto);
   }
 
-  StreamExecutor& executor_ = *Check(BestPlatform().ExecutorForDevice(0));
-  OwningScratchAllocator allocator_{executor_};
-  std::unique_ptr<Stream> stream_ = Check(executor_.CreateStream());
+  std::unique_ptr<Stream> stream_ = NewStream();
+  StreamExecutor& executor_ = *stream_->parent();
+  Arena allocator_{executor_};
+  std::unique_ptr<CommandBuffer> commands_ =
+      Check(executor_.CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
+  const CommandBuffer::Command* recorded_ = nullptr;
+#ifdef SEDNN_HAS_CUDA
+  cudaGraphExec_t instance_ = nullptr;
+#endif
   BatchDescriptor image_;
   FilterDescriptor filter_;
   ConvolutionDescriptor convolution_;

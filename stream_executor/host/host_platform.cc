@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
+#include "stream_executor/host/host_command_buffer.h"
 #include "stream_executor/host/host_stream.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -27,26 +28,6 @@ std::string CpuInfo(std::string_view key, std::string_view otherwise) {
   }
   return std::string(otherwise);
 }
-
-// The order of creation satisfies all dependencies, so it is the order of
-// execution.
-class HostCommandBuffer final : public CommandBuffer {
- public:
-  using CommandBuffer::CommandBuffer;
-
- private:
-  absl::Status Instantiate(const Commands&) override {
-    return absl::OkStatus();
-  }
-
-  absl::Status Launch(Stream& stream, const Commands& commands) override {
-    for (const auto& command : commands) {
-      RETURN_IF_ERROR(command->work ? command->work(stream)
-                                    : Launch(stream, command->children));
-    }
-    return absl::OkStatus();
-  }
-};
 
 class HostExecutor final : public StreamExecutor {
  public:

@@ -94,9 +94,20 @@ absl::Status HostStream::DoHostCallback(std::function<void()> callback) {
   return absl::OkStatus();
 }
 
+void HostStream::Report(const absl::Status& result) {
+  const std::scoped_lock lock(mutex_);
+  status_.Update(result);
+}
+
+bool HostStream::ok() const {
+  const std::scoped_lock lock(mutex_);
+  return status_.ok();
+}
+
 absl::Status HostStream::BlockHostUntilDone() {
   TimeReached(*this).wait();
-  return absl::OkStatus();
+  const std::scoped_lock lock(mutex_);
+  return status_;
 }
 
 absl::Status HostStream::RecordEvent(Event* event) {

@@ -37,7 +37,10 @@ class HostStream final : public Stream {
   // Finishes the queued work first.
   ~HostStream() override;
 
-  bool ok() const override { return true; }
+  // For queued work. The stream keeps the first error.
+  void Report(const absl::Status& result);
+
+  bool ok() const override;
   void* native_handle() const override { return nullptr; }
 
   using Stream::WaitFor;
@@ -57,7 +60,8 @@ class HostStream final : public Stream {
   void Serve(const std::stop_token& stop);
 
   StreamSet& siblings_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  absl::Status status_;
   std::condition_variable_any work_queued_;
   std::deque<std::function<void()>> queue_;
   std::jthread worker_;  // Last, so that it stops before the rest is destroyed.

@@ -242,8 +242,15 @@ class Writer {
     if (IsFp8())
       results.insert(results.end(),
                      {"amax_dq", "amax_dk", "amax_dv", "amax_dp"});
+    // With these a few rows make up dsink, and their sum cancels. That would
+    // magnify the forward's rounding of o, so the backward gets an o of its
+    // own.
+    const bool own_o =
+        HasAny({"alibi", "packed"}) && Has("sink") && !Has("given_lse");
+    if (own_o) lines_.emplace_back("other = neg(do)");
     Call(results,
-         "attention_backward(do, q, k, v, o, lse" +
+         absl::StrCat("attention_backward(do, q, k, v, ", own_o ? "other" : "o",
+                      ", lse") +
              Scales("descale_o descale_do scale_dp descale_dp scale_dq "
                     "scale_dk scale_dv"),
          {Has("no_dbias") ? "dbias" : ""});

@@ -75,7 +75,10 @@ bool Case::Requires(std::string_view engine,
   const auto has = [&](std::string_view suffix) {
     return absl::StrContains(required, absl::StrCat(engine, suffix));
   };
-  return has("") && (!has(":9.19") || device.dnn_version >= 91900) &&
+  const std::vector<std::string_view> words =
+      absl::StrSplit(required, absl::ByAnyChar(" ,:"));
+  return std::ranges::count(words, engine) > 0 &&
+         (!has(":9.19") || device.dnn_version >= 91900) &&
          (!has(":sm100") || device.compute_capability >= 100);
 }
 

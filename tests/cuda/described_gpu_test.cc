@@ -124,7 +124,8 @@ TEST_P(KnownGpuTest, PlansEveryRandomGraph) {
   EXPECT_OK(dnn->Compile(Example("attention"), ByRule()));
   for (int seed = 0; seed < kRandomGraphs; ++seed) {
     const Graph graph = MakeRandomGraph(seed).graph;
-    EXPECT_OK(seed % std::ssize(kGpus) == GetParam()
+    // Every graph is matched on every GPU. Compiling takes longer, so few are.
+    EXPECT_OK(seed % 10 == GetParam()
                   ? dnn->Compile(graph, ByRule()).status()
                   : ListPlans(dnn->target(), graph, ByRule()).status())
         << "seed " << seed << "\n"

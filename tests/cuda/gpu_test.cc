@@ -1,7 +1,9 @@
 // What only CUDA has: a caller's own streams and graphs.
 #include <cuda_runtime_api.h>
 
+#include "absl/strings/str_replace.h"
 #include "cuda/cuda_dnn.h"
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/gpu_descriptions.h"
 #include "dnn/reference/compare.h"
 #include "dnn/reference/random_inputs.h"
@@ -134,6 +136,98 @@ TEST_F(GpuTest, CudnnGraphFillsAndUpdatesARawGraph) {
   EXPECT_THAT(Download(operands[1]), ElementsAre(-5, -6, -7, -8));
   ASSERT_CUDA(cudaGraphExecDestroy(instance));
   ASSERT_CUDA(cudaGraphDestroy(raw));
+}
+
+// The first output is on a slow side branch, and is not the last operand.
+TEST_F(GpuTest, ALaterCommandWaitsForEveryOutput) {
+  CudnnGraph graph(Parse(R"(
+    input x: f32[4]
+    input long: f32[1048576]
+    output slow = reduce_sum(long, axes=[0])
+    output quick = neg(x))"));
+  ASSERT_OK(graph.PrepareWith(*dnn_, ByRule({"kernel"})));
+  ASSERT_OK(graph.Build(*dnn_, {}));
+  const std::vector operands = {
+      Upload({1, 2, 3, 4}), Upload(std::vector<float>(1 << 20, 1)), Upload({0}),
+      Allocate(16), Allocate(graph.LargestWorkspaceSize())};
+  DeviceAddressBase copy = Upload({0});
+  const auto commands = NewCommands();
+  ASSERT_OK_AND_ASSIGN(const auto* both, commands->CreateDnnGraphCommand(
+                                             graph, *stream_, operands, {}));
+  ASSERT_OK(commands->CreateMemcpyD2D(&copy, operands[2], 4, {both}));
+  ASSERT_OK(commands->Finalize());
+  ASSERT_OK(commands->Submit(*stream_));
+  EXPECT_THAT(Download(copy), ElementsAre(1 << 20));
+
+  ASSERT_OK_AND_ASSIGN(
+      const OwnedCudaGraph captured,
+      Capture(*executor_, graph.WorkFor(*stream_, operands).value()));
+  size_t roots = 0;
+  ASSERT_CUDA(cudaGraphGetRootNodes(captured.get(), nullptr, &roots));
+  EXPECT_EQ(roots, 2);
+}
+
+// The second plugin starts from what the first has saved.
+TEST_F(GpuTest, CudnnsKernelsServeOtherSizes) {
+  for (const std::string_view text :
+       {"input x: bf16[$0,64]; input w: bf16[64,64]; input b: bf16[64]; output "
+        "y = swish(add(matmul(x, w), b))",
+        "input x: f16[$0,16,4,4]; input w: f16[16,16,3,3]; input s: "
+        "f16[16,1,1]; output y = relu(add(mul(conv(x, w), s), s)) "
+        "strides[64,1,32,16]",
+        "input x: bf16[$0,256]; input s: f32[256]; output y = layer_norm(x, s, "
+        "s)",
+        "input x: bf16[2,2,$0,64]; output o = attention(x, x, x)"}) {
+    CompileOptions options = ByRule({"cudnn", "kernel"});
+    options.dynamic_shapes = true;
+    const auto compile = [&](const dnn::DnnSupport& dnn, int size) {
+      return dnn
+          .Compile(Parse(absl::StrReplaceAll(
+                       text, {{"$0", absl::StrCat(size)}, {"; ", "\n"}})),
+                   options)
+          .value();
+    };
+    EXPECT_OK(CheckAgainstReference(compile(*dnn_, 128), *stream_)) << text;
+    CudnnSupport other(executor_);
+    ASSERT_OK(other.Init());
+    ASSERT_OK_AND_ASSIGN(
+        const Executable loaded,
+        other.Load(compile(*dnn_, 256).Serialize(), {.strict = true}));
+    EXPECT_OK(CheckAgainstReference(loaded, *stream_)) << text;
+    for (const int size : {384, 200}) {
+      const Executable resized = compile(other, size);
+      EXPECT_EQ(resized.pieces().back().plan.engine, "cudnn")
+          << resized.Explain();
+      EXPECT_OK(CheckAgainstReference(resized, *stream_))
+          << text << " at " << size;
+    }
+  }
+}
+
+TEST_F(GpuTest, VendorStepsRunInsideAConditional) {
+  const Graph graph = Parse(kMixed);
+  const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn_->Compile(graph, ByRule()));
+  ASSERT_OK_AND_ASSIGN(const Replay replay,
+                       Replay::Create(executable, *stream_, inputs));
+  const auto branch = [&](CommandBuffer* part, CommandBuffer::Dependencies)
+      -> absl::StatusOr<std::vector<const CommandBuffer::Command*>> {
+    ASSIGN_OR_RETURN(const auto* command,
+                     replay.bound.Record(*part, replay.buffers.operands(),
+                                         replay.workspace.address()));
+    return std::vector{command};
+  };
+  const auto nothing = [](CommandBuffer*, CommandBuffer::Dependencies) {
+    return std::vector<const CommandBuffer::Command*>();
+  };
+  const auto commands = NewCommands();
+  ASSERT_OK(commands->CreateCase(DeviceAddress<int32_t>(Upload<int>({1})),
+                                 {nothing, branch}, {}));
+  ASSERT_OK(commands->Finalize());
+  ASSERT_OK(commands->Submit(*stream_));
+  EXPECT_OK(CompareOutputs(executable, replay.buffers.ReadOutputs().value(),
+                           EvaluateInF64(graph, inputs).value()));
 }
 
 // Each reads 4.3 GB of ones, and gives little enough to fetch.

@@ -360,11 +360,21 @@ TEST_F(AttentionTest, SuccessiveMasksAreUnrelatedAtEveryShift) {
         MaskData());
     const Values first = Submit(replay)["o"];
     const Values second = Submit(replay)["o"];
-    for (int shift = -4200; shift <= 4200; ++shift) {
-      int agreement = 0;
+    const auto agreement = [](const Values& a, const Values& b, int shift) {
+      double sum = 0;
       for (int i = std::max(-shift, 0); i < std::min(8192, 8192 - shift); ++i)
-        agreement += (first[i] > 0) == (second[i + shift] > 0) ? 1 : -1;
-      ASSERT_LT(std::abs(agreement), 5.5 * std::sqrt(8192 - std::abs(shift)))
+        sum += (a[i] > 0) == (b[i + shift] > 0) ? 1 : -1;
+      return sum;
+    };
+    // cuDNN repeats rows within a mask, which widens the spread of chance.
+    double variance = 0;
+    for (int lag = -7 * 64; lag <= 7 * 64; lag += 64)
+      variance += agreement(first, first, lag) *
+                  agreement(second, second, lag) / 8192 / 8192;
+    EXPECT_LT(variance, generator == "cudnn" ? 3 : 1.01) << generator;
+    for (int shift = -4200; shift <= 4200; ++shift) {
+      ASSERT_LT(std::abs(agreement(first, second, shift)),
+                5.5 * std::sqrt(variance * (8192 - std::abs(shift))))
           << generator << " at " << shift;
     }
   }

@@ -67,7 +67,8 @@ class RnnTest : public CallTest {
         rnn.ParamsSizeInBytes() / 4, options);
   }
 
-  RnnSequenceTensorDescriptor x_ = {4, 3, 4, kFloat};
+  RnnSequenceTensorDescriptor x_ = {
+      4, 3, 4, kFloat, /*time_major=*/true, /*has_short_sequences=*/true};
   RnnSequenceTensorDescriptor y_ = x_;
   RnnStateTensorDescriptor h_ = {};
   RnnStateTensorDescriptor c_ = {};
@@ -107,6 +108,18 @@ TEST_F(RnnTest, ProjectsInBothLayoutsAndProfilesWithoutAnAlgorithm) {
                     {{"n", {4, 1, 2}}}));
     EXPECT_TRUE(profile.is_valid());
   }
+}
+
+TEST_F(RnnTest, FullSequencesNeedNoLengths) {
+  x_ = *dnn_->CreateRnnSequenceTensorDescriptor(4, 3, 4, kFloat).value();
+  ASSERT_OK_AND_ASSIGN(const auto rnn, Lstm(2, 4));
+  EXPECT_OK(Check(Text(*rnn, "cell=0"),
+                  [&](Ports& p) {
+                    p["n"] = {};
+                    RETURN_IF_ERROR(Forward(*rnn, p, nullptr));
+                    return Backward(*rnn, p, nullptr);
+                  },
+                  {{"n", {4}}}));
 }
 
 TEST_F(RnnTest, AProfileNamesTheDescriptorsAlgorithm) {

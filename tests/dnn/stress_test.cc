@@ -61,8 +61,7 @@ TEST_F(StressTest, EightThreadsCompileAndRunFromAColdCache) {
 TEST_F(StressTest, RunningOutOfMemoryLeavesTheDeviceUsable) {
   const Graph huge = Parse(R"(
     input x: f32[1]
-    
-    output y = add(x, iota(dims=[4194304,4194304], axis=0, type=f32)))");
+    output y = add(x, iota(dims=[524288,524288], axis=0, type=f32)))");
   EXPECT_ERROR(Replay::Create(dnn_->Compile(huge, ByRule()).value(), *stream_,
                               RandomInputs(huge).MakeAll()),
                kResourceExhausted, "");

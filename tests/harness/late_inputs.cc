@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cuda/codegen/generated_step.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -21,35 +22,63 @@ constexpr std::string_view kReleaseAndWait = R"cuda(
   for (const long start = clock64(); clock64() - start < 200000;) {}
 )cuda";
 
-// Two kernels: one moves the inputs behind the step's own workspace, and the
-// other brings them back.
-std::vector<gpu::KernelSource> HideAndRestore(const Piece& piece,
-                                              int64_t own_bytes) {
-  std::string parameters;
-  std::string save;
-  std::string poison;
-  std::string restore =
-      absl::StrCat(kReleaseAndWait, "EACH(", std::min(own_bytes, kSpoiledBytes),
-                   ") scratch[i] = -1;\n");
-  int64_t end = own_bytes;
-  for (int i = 0; i < piece.port_count(); ++i) {
-    const Port& port = piece.port(i);
-    absl::StrAppend(&parameters, "char* p", i, ", ");
-    if (port.role != Role::kInput) continue;
-    const std::string each = absl::StrCat("EACH(", port.bytes(), ") ");
-    absl::StrAppend(&save, each, "scratch[", end, " + i] = p", i, "[i];\n");
-    absl::StrAppend(&poison, each, "p", i, "[i] = -1;\n");
-    absl::StrAppend(&restore, each, "p", i, "[i] = scratch[", end, " + i];\n");
-    end += port.bytes();
+// Runs a step on copies of its inputs, behind its own workspace. One kernel
+// poisons them, and the next is slow to fill them.
+class OnLateCopies final : public Step {
+ public:
+  static absl::StatusOr<std::unique_ptr<Step>> Create(
+      std::unique_ptr<Step> step, const Piece& piece,
+      const gpu::KernelBuilder& build) {
+    auto late = std::make_unique<OnLateCopies>();
+    std::string parameters;
+    std::string poison;
+    std::string fill =
+        absl::StrCat(kReleaseAndWait, "EACH(",
+                     std::min(step->workspace_size(), kSpoiledBytes),
+                     ") scratch[i] = -1;\n");
+    int64_t end = step->workspace_size();
+    for (int i = 0; i < piece.port_count(); ++i) {
+      const Port& port = piece.port(i);
+      absl::StrAppend(&parameters, "char* p", i, ", ");
+      if (port.role != Role::kInput) continue;
+      // No more aligned than was promised.
+      const int64_t start = late->copies_[i] =
+          RoundUp(end, 256) + piece.alignments[i];
+      absl::StrAppend(&fill, "EACH(", port.bytes(), ") scratch[", start,
+                      " + i] = p", i, "[i];\n");
+      absl::StrAppend(&poison, "EACH(", port.bytes(), ") scratch[", start,
+                      " + i] = -1;\n");
+      end = start + port.bytes();
+    }
+    std::vector<std::unique_ptr<Step>> kernels;
+    for (const std::string& body : {poison, fill}) {
+      const std::string text = absl::StrCat(
+          kLoops, "extern \"C\" __global__ void __launch_bounds__(", kThreads,
+          ") late(", parameters, "char* scratch) {\n", body, "}\n");
+      ASSIGN_OR_RETURN(kernels.emplace_back(),
+                       build(piece, {"late", text, {1, kThreads}, end}, ""));
+    }
+    late->copy_ = gpu::MakeSequence(std::move(kernels));
+    late->step_ = std::move(step);
+    return late;
   }
-  const auto kernel = [&](const std::string& body) {
-    const std::string text = absl::StrCat(
-        kLoops, "extern \"C\" __global__ void __launch_bounds__(", kThreads,
-        ") late(", parameters, "char* scratch) {\n", body, "}\n");
-    return gpu::KernelSource{"late", text, {1, kThreads}, end};
-  };
-  return {kernel(save + poison), kernel(restore)};
-}
+
+  int64_t workspace_size() const override { return copy_->workspace_size(); }
+
+  absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
+                       void* workspace) const override {
+    RETURN_IF_ERROR(copy_->Enqueue(stream, operands, workspace));
+    std::vector<void*> moved(operands.begin(), operands.end());
+    for (const auto& [port, start] : copies_)
+      moved[port] = static_cast<char*>(workspace) + start;
+    return step_->Enqueue(stream, moved, workspace);
+  }
+
+ private:
+  std::map<int, int64_t> copies_;  // By port.
+  std::unique_ptr<Step> copy_;
+  std::unique_ptr<Step> step_;
+};
 
 class LateInputs final : public Engine {
  public:
@@ -73,14 +102,8 @@ class LateInputs final : public Engine {
                                               const Plan& plan,
                                               std::string_view) const override {
     ASSIGN_OR_RETURN(auto step, engine_.Build(piece, plan, ""));
-    if (name() != "cudnn" && name() != "cublas") return step;
-    std::vector<std::unique_ptr<Step>> steps;
-    for (const gpu::KernelSource& source :
-         HideAndRestore(piece, step->workspace_size())) {
-      ASSIGN_OR_RETURN(steps.emplace_back(), build_(piece, source, ""));
-    }
-    steps.push_back(std::move(step));
-    return gpu::MakeSequence(std::move(steps));
+    if (!name().starts_with("cu")) return step;
+    return OnLateCopies::Create(std::move(step), piece, build_);
   }
 
  private:

@@ -143,3 +143,19 @@ def test_a_dump_names_the_first_nan(sednn, x, first):
     ]
     step = load_file(folder / "0001-log.safetensors")
     assert (step["input0"][0], step["output0"][0]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
+)
+def test_five_fresh_processes_choose_alike_under_determinism(sednn, device):
+    graph = sednn.graph(
+        "input a: f32[512,512]\ninput b: f32[512,512]\noutput c = matmul(a, b)"
+    )
+    outputs = sednn.folder / "c.safetensors"
+    seen = set()
+    for _ in range(5):
+        flags = ["--deterministic", "--tune=full", "--cache", "", "--outputs", outputs]
+        (piece,) = sednn.json("run", graph, f"--device={device}", *flags)["pieces"]
+        seen.add((piece["engine"], piece["plan"], outputs.read_bytes()))
+    assert len(seen) == 1

@@ -12,6 +12,7 @@ using testing::Each;
 using testing::ElementsAre;
 using Mode = CommandBuffer::Mode;
 using State = CommandBuffer::State;
+using Handles = std::vector<const CommandBuffer::Command*>;
 
 // data[block] += amount
 constexpr std::string_view kAddPtx = R"(
@@ -46,6 +47,26 @@ class RuntimeTest : public DeviceTest {
   static KernelArgs Args(DeviceAddressBase data, uint64_t amount) {
     return {reinterpret_cast<uintptr_t>(data.opaque()), amount};
   }
+
+  // A part of a conditional, which adds `amount` and keeps its command.
+  CommandBuffer::CreateCommands Adding(DeviceAddressBase to, int amount) {
+    return [=, this](
+               CommandBuffer* part,
+               CommandBuffer::Dependencies after) -> absl::StatusOr<Handles> {
+      ASSIGN_OR_RETURN(
+          added_[part],
+          part->CreateLaunch(AddKernel(), {}, Args(to, amount), after));
+      return Handles{added_[part]};
+    };
+  }
+  CommandBuffer::UpdateCommands NowAdding(DeviceAddressBase to, int amount) {
+    return [=, this](CommandBuffer* part) {
+      return part->UpdateLaunch(added_[part], AddKernel(), {},
+                                Args(to, amount));
+    };
+  }
+
+  std::map<const CommandBuffer*, const CommandBuffer::Command*> added_;
 
   // Holds `stream` until the result is destroyed.
   static std::shared_ptr<void> Hold(Stream& stream) {
@@ -222,6 +243,110 @@ TEST_F(RuntimeTest, ChildrenAreClonedAndUpdate) {
   ASSERT_OK(commands->Submit(*stream_));
   EXPECT_THAT(Download<int>(a), ElementsAre(222));
   EXPECT_ERROR(adding(1, 1)->Submit(*stream_), kInvalidArgument, "kPrimary");
+}
+
+TEST_F(RuntimeTest, ACaseReadsItsIndexWhenItIsReached) {
+  DeviceAddressBase index = Allocate(4);
+  DeviceAddressBase sum = Allocate(4);
+  const auto commands = NewCommands();
+  ASSERT_OK_AND_ASSIGN(
+      const auto* step,
+      commands->CreateLaunch(AddKernel(), {}, Args(index, 1), {}));
+  ASSERT_OK_AND_ASSIGN(
+      const auto* choice,
+      commands->CreateCase(DeviceAddress<int32_t>(index),
+                           {Adding(sum, 1), Adding(sum, 2), Adding(sum, 3)},
+                           {step}));
+  ASSERT_OK(commands->CreateLaunch(AddKernel(), {}, Args(sum, 100), {choice}));
+  ASSERT_OK(commands->Finalize());
+  const auto sum_for = [&](int value) {
+    EXPECT_OK(stream_->Memset32(&index, value - 1, 4));
+    EXPECT_OK(stream_->MemZero(&sum, 4));
+    EXPECT_OK(commands->Submit(*stream_));
+    return Download<int>(sum)[0];
+  };
+  EXPECT_THAT((std::vector{sum_for(0), sum_for(1), sum_for(2), sum_for(3),
+                           sum_for(-1)}),
+              ElementsAre(101, 102, 103, 103, 103));
+
+  const DeviceAddress<int32_t> one(Upload<int>({1}));
+  ASSERT_OK(commands->Update());
+  EXPECT_ERROR(commands->UpdateCase(choice, one, {NowAdding(sum, 1)}),
+               kInvalidArgument, "topology");
+  EXPECT_ERROR(
+      commands->UpdateCase(choice, one, {NowAdding(sum, 1), nullptr, nullptr}),
+      kInvalidArgument, "null");
+  ASSERT_OK(commands->UpdateCase(
+      choice, one,
+      {NowAdding(sum, 10), NowAdding(sum, 20), NowAdding(sum, 30)}));
+  ASSERT_OK(commands->Finalize());
+  EXPECT_EQ(sum_for(0), 120);
+}
+
+// The low byte of `left` is the predicate, and the condition counts it down.
+TEST_F(RuntimeTest, AWhileRunsItsConditionFirstAndHoldsACase) {
+  const DeviceAddressBase left = Upload<int>({4});
+  const DeviceAddressBase sum = Upload<int>({0});
+  const DeviceAddress<bool> yes(Upload<int>({1}));
+  const DeviceAddress<bool> no(Upload<int>({0}));
+  const auto commands = NewCommands();
+  const CommandBuffer::Command* choice = nullptr;
+  const auto body =
+      [&](CommandBuffer* part,
+          CommandBuffer::Dependencies after) -> absl::StatusOr<Handles> {
+    ASSIGN_OR_RETURN(
+        choice,
+        part->CreateCase(yes, {Adding(sum, 1), Adding(sum, 10)}, after));
+    return Handles{choice};
+  };
+  ASSERT_OK_AND_ASSIGN(const auto* loop,
+                       commands->CreateWhile(DeviceAddress<bool>(left),
+                                             Adding(left, -1), body, {}));
+  ASSERT_OK(commands->Finalize());
+  ASSERT_OK(commands->Submit(*stream_));
+  EXPECT_THAT(Download<int>(sum), ElementsAre(3));
+
+  for (const auto& [start, total] : {std::pair(1, 3), {6, 103}}) {
+    const DeviceAddressBase other = Upload<int>({start});
+    ASSERT_OK(commands->Update());
+    ASSERT_OK(commands->UpdateWhile(
+        loop, DeviceAddress<bool>(other), NowAdding(other, -1),
+        [&](CommandBuffer* part) {
+          return part->UpdateCase(choice, no,
+                                  {NowAdding(sum, 2), NowAdding(sum, 20)});
+        }));
+    ASSERT_OK(commands->Finalize());
+    ASSERT_OK(commands->Submit(*stream_));
+    EXPECT_THAT(Download<int>(sum), ElementsAre(total));
+  }
+}
+
+TEST_F(RuntimeTest, ConditionalsRefuseWhatDoesNotFit) {
+  const DeviceAddressBase a = Upload<int>({0});
+  const auto commands = NewCommands();
+  EXPECT_ERROR(commands->CreateCase(DeviceAddress<int32_t>(a), {}, {}),
+               kInvalidArgument, "a branch");
+  EXPECT_ERROR(commands->CreateCase(DeviceAddress<bool>(a), {Adding(a, 1)}, {}),
+               kInvalidArgument, "2 branches");
+  EXPECT_ERROR(commands->CreateWhile({}, Adding(a, 1), Adding(a, 1), {}),
+               kInvalidArgument, "predicate");
+
+  // A part that cannot be queued fails the recording, or on the host the
+  // stream.
+  const auto failing =
+      [](CommandBuffer* part,
+         CommandBuffer::Dependencies) -> absl::StatusOr<Handles> {
+    RETURN_IF_ERROR(part->CreateTracedCommand(
+                            [](Stream&) { return Invalid("planted"); }, {})
+                        .status());
+    return Handles();
+  };
+  ASSERT_OK(commands->CreateCase(DeviceAddress<int32_t>(a), {failing}, {}));
+  ASSERT_OK_AND_ASSIGN(const auto other, executor_->CreateStream());
+  absl::Status status = commands->Finalize();
+  if (status.ok()) status = commands->Submit(*other);
+  status.Update(other->BlockHostUntilDone());
+  EXPECT_ERROR(status, kInvalidArgument, "planted");
 }
 
 TEST_F(RuntimeTest, CommandBuffersKeepTheirStates) {

@@ -112,4 +112,11 @@ def sednn_deps():
             build_file = Label("//third_party:header_only.BUILD"),
             links = links,
         )
+    maybe(
+        prefix_repository,
+        name = "cudnn_frontend",
+        build_file = Label("//third_party:header_only.BUILD"),
+        links = {"include": "lib/python3.12/site-packages/include"},
+        variable = "CUDNN_FRONTEND_PATH",
+    )
     maybe(cuda_repository, name = "local_cuda")

@@ -10,9 +10,9 @@ generated_repository = repository_rule(
 )
 
 def _prefix_repository_impl(ctx):
-    prefix = ctx.getenv("CONDA_PREFIX")
+    prefix = ctx.getenv(ctx.attr.variable)
     if not prefix:
-        fail("@%s needs the environment in environment.yml: activate it first." % ctx.name)
+        fail("@%s needs $%s: use ./dev, or activate environment.yml." % (ctx.name, ctx.attr.variable))
     for link, target in ctx.attr.links.items():
         path = ctx.path(prefix).get_child(target)
         if not path.exists:
@@ -30,7 +30,8 @@ prefix_repository = repository_rule(
         "build_file": attr.label(mandatory = True, doc = "%{name} and %{prefix} are substituted."),
         "files": attr.string_dict(doc = "Repository path -> content."),
         "library_prefixes": attr.string_list(doc = "Links $CONDA_PREFIX/lib/<prefix>* into lib/."),
-        "links": attr.string_dict(doc = "Repository path -> path under $CONDA_PREFIX."),
+        "links": attr.string_dict(doc = "Repository path -> path under the prefix."),
+        "variable": attr.string(default = "CONDA_PREFIX", doc = "Names the prefix."),
     },
     configure = True,
 )

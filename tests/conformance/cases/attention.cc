@@ -76,6 +76,7 @@ void AddOptions(Cases& c) {
         "alibi causal",
         "sink",
         "sink kv_lengths",
+        "sink q_lengths",
         "soft_cap causal",
         "deterministic causal",
         "keep forward",
@@ -98,7 +99,9 @@ void AddOptions(Cases& c) {
     c.cases.push_back(AttentionCase(words, "cudnn:many cudnn:9.19"));
   }
   for (const std::string_view words :
-       {"mask", "f32 long causal window key_bias",
+       {"mask", "f32 q_lengths forward", "f32 decode grouped forward",
+        "decode q_lengths forward", "bias soft_cap", "sink packed",
+        "f32 long causal window key_bias",
         "f64 d20 mixed_heads sink dropout lookahead statistics", "d512",
         "f32 d192_128 row_bias given_lse", "scalar_bias given_lse",
         "f16 long block_mask score_mod keep", "f8e4m3 dropout bias packed",
@@ -163,6 +166,8 @@ void AddHazards(Cases& c) {
             "input lse: f32[2,3,64] strides[192,1,3]; dq, dk, dv = "
             "attention_backward(do, q, k, v, o, lse); " +
             Outputs("dq dk dv"));
+  c.Add("attention_as_products", {"bf16"}, "",
+        both({1, 1, 256, 264}, 256, ", causal=true") + "output dq");
   c.Add("attention_no_samples", {"f16"}, "",
         both({0, 2, 16, 64}, 16, "") + "output dq");
   c.Add("attention_no_keys", {"f16"}, "",

@@ -36,6 +36,12 @@ void AddMatmuls(Cases& c) {
         "input a: $T[2,1,5,6]; input b: $T[3,6,7]; output y = matmul(a, b)");
   c.Add("matmul_odd", {"f16", "f32"}, "cublas",
         "input a: $T[259,131]; input b: $T[131,267]; output y = matmul(a, b)");
+  c.Add("matmul_odd_narrowed", {"f16", "bf16", "i8"}, "",
+        "input a: f32[3,3]; input b: f32[3,6]; output y = convert(matmul(a, "
+        "b), to=$T)");
+  c.Add("matmul_odd_converted", {"bf16", "f8e4m3"}, "",
+        "input a: f16[3,3]; input b: f16[3,6]; output y = convert(matmul(a, "
+        "b), to=$T)");
   c.Add("matmul_row", {"bf16"}, "cublas",
         "input a: $T[1,512]; input b: $T[104,512]; input bias: $T[104]; "
         "output y = add(matmul(a, transpose(b, order=[1,0])), bias)");

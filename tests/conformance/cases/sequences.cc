@@ -50,15 +50,72 @@ void AddSequences(Cases& c) {
           {.hidden = 2, .layers = 2, .bidirectional = true, .skip_input = true},
           2, lengths));
 
+  const std::pair<std::string, std::string> whole[] = {
+      {"skipping",
+       BothWays({.mode = "tanh", .hidden = 4, .skip_input = true}, 4)},
+      {"tanh", BothWays({.mode = "tanh", .hidden = 3, .layers = 2}, 2)},
+      {"gru",
+       BothWays(
+           {.mode = "gru", .hidden = 8, .layers = 2, .bidirectional = true},
+           5)},
+      {"lstm", BothWays({.hidden = 8, .layers = 2, .bidirectional = true}, 16)},
+      {"projected", BothWays({.hidden = 2, .cell = 3, .layers = 2}, 4)}};
+  for (const auto& [name, text] : whole) {
+    c.Add("rnn_whole_" + name,
+          {name == "gru"    ? "f64"
+           : name == "lstm" ? "f16"
+                            : "f32"},
+          "cudnn_legacy:many", text);
+  }
+  for (const auto& [mode, size] :
+       {std::pair("tanh", 12), {"gru", 36}, {"lstm", 48}}) {
+    c.Add(absl::StrCat("rnn_from_zeros_", mode), {"f32"}, "cudnn_legacy:many",
+          absl::StrFormat("input x: $T[3,4,2]; input p: $T[%2$d]; output y = "
+                          "rnn(x, p, mode=%1$s, hidden=2); dx, dp, dh0 = "
+                          "rnn_backward(x, x, p, mode=%1$s, hidden=2); ",
+                          mode, size) +
+              Outputs("dx dp dh0"));
+  }
+  const std::string relu = "input x: $T[3,4,2]; input p: $T[12]; output y = ";
+  c.Add("rnn_relu_forward", {"f32"}, "cudnn_legacy",
+        relu + "rnn(x, p, mode=relu, hidden=2)");
+  c.Add("rnn_relu_at_zero", {"f32"}, "",
+        "input dy: $T[3,4,2]; " + relu +
+            "rnn_backward(dy, x, p, mode=relu, hidden=2)",
+        {{"p", {1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0}}, {"x", {1, 0, -1}}});
+  // The persistent kernels take this one.
+  c.Add("rnn_wide", {"f16"}, "cudnn_legacy:many",
+        Inputs("x dy", "$T[3,8,128]") + Inputs("p", "$T[132096]") +
+            Inputs("dh dc", "$T[1,8,128]") +
+            "y, h, c = rnn(x, p, hidden=128); dx, dp = rnn_backward(dy, x, p, "
+            "dh=dh, dc=dc, hidden=128); " +
+            Outputs("h c dp"));
+
   const std::string ctc = Inputs("x", "$T[6,3,4]") +
                           Inputs("labels", "i32[3,3]") +
                           Inputs("steps count", "i32[3]") +
                           "loss, grad = ctc_loss(x, labels, steps, count); ";
   // A repeated label, no labels, and too few steps.
-  c.Add("ctc_loss", {"f32", "f16"}, "", ctc + Outputs("loss grad"),
-        {{"labels", {1, 1, 2, 9, 9, 9, 3, 3, 3}},
-         {"steps", {6, 4, 4}},
-         {"count", {3, 0, 3}}});
+  for (const std::string_view type : {"f32", "f16"}) {
+    c.Add("ctc_loss", {type}, type == "f32" ? "cudnn_legacy" : "",
+          ctc + Outputs("loss grad"),
+          {{"labels", {1, 1, 2, 9, 9, 9, 3, 3, 3}},
+           {"steps", {6, 4, 4}},
+           {"count", {3, 0, 3}}});
+  }
+  // The blank and no class as labels, and lengths past both ends.
+  c.Add("ctc_loss_out_of_range", {"f32"}, "cudnn_legacy", ctc + Outputs("loss"),
+        {{"labels", {1, 0, 2, 4, 1, 1, 3, 2, 1}},
+         {"steps", {6, 6, 99}},
+         {"count", {3, 1, 99}}});
+  c.Add("ctc_loss_empty", {"f32"}, "cudnn_legacy", ctc + Outputs("loss grad"),
+        {{"steps", {0, -1, 1}}, {"count", {0, 1, -1}}});
+  c.Add("ctc_loss_long", {"f32"}, "cudnn_legacy",
+        Inputs("x", "$T[24,5,29]") + Inputs("labels", "i32[5,9]") +
+            Inputs("steps count", "i32[5]") +
+            "loss, grad = ctc_loss(x, labels, steps, count); " +
+            Outputs("loss grad"),
+        {{"steps", {24, 20}}, {"count", {9, 4, 1}}});
   c.AddGradient("ctc_loss", ctc +
                                 "input dy: f64[3]; output y = loss; output dx "
                                 "= mul(grad, reshape(dy, dims=[3,1]))");

@@ -1,0 +1,91 @@
+"""cudnn-frontend as a peer, with the fastest of all the plans that it lists."""
+
+import functools
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cudnn
+import torch
+
+from benchmarks.timing import capture, time_interleaved
+
+TYPES = {
+    torch.float32: cudnn.data_type.FLOAT,
+    torch.bfloat16: cudnn.data_type.BFLOAT16,
+    torch.float8_e4m3fn: cudnn.data_type.FP8_E4M3,
+    torch.int32: cudnn.data_type.INT32,
+}
+
+
+@functools.cache
+def handle() -> int:
+    return int(cudnn.create_handle())
+
+
+class Graph:
+    """A `pygraph` with the tensors that it runs on."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        wide = cudnn.data_type.FLOAT
+        self.nodes = cudnn.pygraph(
+            io_data_type=TYPES[dtype],
+            intermediate_data_type=wide,
+            compute_data_type=wide,
+            handle=handle(),
+        )
+        self._tensors: dict[Any, torch.Tensor] = {}
+
+    def input(self, x: torch.Tensor, dims: Sequence[int] = (), **options: Any) -> Any:
+        """`dims` are those of a ragged tensor, whose strides x gives."""
+        value = self.nodes.tensor(
+            list(dims or x.shape), list(x.stride()), TYPES[x.dtype], **options
+        )
+        self._tensors[value] = x
+        return value
+
+    def output(self, value: Any, x: torch.Tensor, dims: Sequence[int] = ()) -> Any:
+        value.set_output(True).set_data_type(TYPES[x.dtype])
+        value.set_dim(list(dims or x.shape)).set_stride(list(x.stride()))
+        self._tensors[value] = x
+        return value
+
+    def tuned(self) -> Callable[[], tuple[()]]:
+        graph = self.nodes
+        graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        graph.check_support()
+        plans = {}
+        for index in range(graph.get_execution_plan_count()):
+            try:
+                graph.build_plan_at_index(index)
+            except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
+                continue
+            size = graph.get_workspace_size_plan_at_index(index)
+            workspace = torch.empty(size + 1, dtype=torch.uint8, device="cuda")
+            plans[str(index)] = functools.partial(self._execute, index, workspace)
+        times = time_interleaved(
+            {name: capture(plan)[0] for name, plan in plans.items()}, rounds=7
+        )
+        return plans[min(times, key=lambda name: statistics.median(times[name]))]
+
+    def _execute(self, index: int, workspace: torch.Tensor) -> tuple[()]:
+        cudnn.set_stream(
+            handle=handle(), stream=torch.cuda.current_stream().cuda_stream
+        )
+        self.nodes.execute_plan_at_index(self._tensors, workspace, index, handle())
+        return ()
+
+
+def peer(
+    graphs: Sequence[Graph], *results: torch.Tensor
+) -> Callable[[], tuple[torch.Tensor, ...]]:
+    plans = [graph.tuned() for graph in graphs]
+
+    def run() -> tuple[torch.Tensor, ...]:
+        for plan in plans:
+            plan()
+        return results
+
+    return run

@@ -1,0 +1,69 @@
+// What the steps on cuDNN's legacy API share.
+#pragma once
+
+#include <cudnn_adv.h>
+
+#include <memory>
+
+#include "cuda/codegen/generated_step.h"
+#include "cuda/cudnn/context.h"
+#include "dnn/compiler/engine.h"
+#include "support/status.h"
+
+namespace sednn::gpu::cudnn {
+
+struct LegacyApi {
+  Library library{"libcudnn.so.9", SEDNN_CUDNN_LIBRARY_DIR};
+  SEDNN_IMPORT(cudnnCreateTensorDescriptor);
+  SEDNN_IMPORT(cudnnDestroyTensorDescriptor);
+  SEDNN_IMPORT(cudnnSetTensorNdDescriptor);
+  SEDNN_IMPORT(cudnnCreateDropoutDescriptor);
+  SEDNN_IMPORT(cudnnDestroyDropoutDescriptor);
+  SEDNN_IMPORT(cudnnSetDropoutDescriptor);
+  SEDNN_IMPORT(cudnnCreateRNNDescriptor);
+  SEDNN_IMPORT(cudnnDestroyRNNDescriptor);
+  SEDNN_IMPORT(cudnnSetRNNDescriptor_v8);
+  SEDNN_IMPORT(cudnnCreateRNNDataDescriptor);
+  SEDNN_IMPORT(cudnnDestroyRNNDataDescriptor);
+  SEDNN_IMPORT(cudnnSetRNNDataDescriptor);
+  SEDNN_IMPORT(cudnnGetRNNTempSpaceSizes);
+  SEDNN_IMPORT(cudnnGetRNNWeightSpaceSize);
+  SEDNN_IMPORT(cudnnGetRNNWeightParams);
+  SEDNN_IMPORT(cudnnRNNForward);
+  SEDNN_IMPORT(cudnnRNNBackwardData_v8);
+  SEDNN_IMPORT(cudnnRNNBackwardWeights_v8);
+  SEDNN_IMPORT(cudnnCreateCTCLossDescriptor);
+  SEDNN_IMPORT(cudnnDestroyCTCLossDescriptor);
+  SEDNN_IMPORT(cudnnSetCTCLossDescriptor_v9);
+  SEDNN_IMPORT(cudnnGetCTCLossWorkspaceSize_v8);
+  SEDNN_IMPORT(cudnnCTCLoss_v8);
+};
+
+// These must have been imported.
+inline const LegacyApi& Legacy() { return **Import<LegacyApi>(); }
+
+template <typename T>
+absl::StatusOr<std::shared_ptr<T>> Create(cudnnStatus_t (*create)(T**),
+                                          cudnnStatus_t (*destroy)(T*)) {
+  T* raw = nullptr;
+  RETURN_IF_ERROR(ToStatus(create(&raw), "creating a descriptor"));
+  return std::shared_ptr<T>(raw, destroy);
+}
+
+using LegacyTensor = std::shared_ptr<cudnnTensorStruct>;
+absl::StatusOr<LegacyTensor> RowMajorTensor(const TensorType& type);
+
+// Each takes a piece that is its op alone, with dense and aligned ports.
+absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece);
+absl::StatusOr<std::unique_ptr<Step>> BuildRnn(
+    const std::shared_ptr<Context>& context, const Piece& piece,
+    const Plan& plan);
+absl::StatusOr<std::vector<Plan>> CtcPlans(const Piece& piece);
+absl::StatusOr<std::unique_ptr<Step>> BuildCtc(
+    const std::shared_ptr<Context>& context, const Piece& piece,
+    const Plan& plan,
+    absl::FunctionRef<
+        absl::StatusOr<std::unique_ptr<Step>>(const KernelSource&)>
+        compile);
+
+}  // namespace sednn::gpu::cudnn
