@@ -22,6 +22,9 @@ pip_cudnn() {
   python3 -c 'import nvidia.cudnn as m; print(list(m.__path__)[0] + "/lib")' 2>/dev/null
 }
 
+# It reads the device's free memory, which other processes would change.
+alone='StressTest.MemoryStaysLevel*'
+
 # $1 names the run, and $2 is an optional filter.
 test_once() {
   local folder=$reports/$1 shards status=0 pids=()
@@ -30,7 +33,7 @@ test_once() {
   bin/sednn devices | grep ^cuda || { echo "There is no GPU." && return 1; }
   for ((shard = 0; shard < shards; ++shard)); do
     GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard bin/gpu_test \
-      --gtest_filter="${2:-*}" --gtest_output="xml:$folder/$shard.xml" &>"$folder.$shard.log" &
+      --gtest_filter="${2:--$alone}" --gtest_output="xml:$folder/$shard.xml" &>"$folder.$shard.log" &
     pids+=($!)
   done
   for shard in "${!pids[@]}"; do
@@ -38,6 +41,7 @@ test_once() {
   done
   cat "$folder".*.log >"$folder.log" && rm "$folder".*.log
   if [[ -z ${2:-} ]]; then
+    bin/gpu_test --gtest_filter="$alone" --gtest_output="xml:$folder/alone.xml" &>>"$folder.log" || status=1
     python3 -m pytest -q -m gpu --junitxml="$folder/python.xml" tests/python || status=1
   fi
   python3 tools/count_tests.py "$folder"

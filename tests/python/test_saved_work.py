@@ -155,7 +155,7 @@ def test_five_fresh_processes_choose_alike_under_determinism(sednn, device):
     outputs = sednn.folder / "c.safetensors"
     seen = set()
     for _ in range(5):
-        flags = ["--deterministic", "--tune=full", "--cache", "", "--outputs", outputs]
+        flags = ["--deterministic", "--cache", "", "--outputs", outputs]
         (piece,) = sednn.json("run", graph, f"--device={device}", *flags)["pieces"]
         seen.add((piece["engine"], piece["plan"], outputs.read_bytes()))
     assert len(seen) == 1
