@@ -58,7 +58,8 @@ absl::Status Library::LoadCompanion(const std::string& soname) const {
         absl::StrCat(FileOf(handle_), " needs ", path.string(),
                      ", but the process has loaded ", FileOf(earlier)));
   }
-  std::string message = absl::StrCat(FileOf(handle_), " needs ", dlerror());
+  const std::string error = dlerror();  // The loader's next call frees it.
+  std::string message = absl::StrCat(FileOf(handle_), " needs ", error);
   if (void* const other = dlopen(soname.c_str(), RTLD_LAZY)) {
     absl::StrAppend(&message, "; ", FileOf(other),
                     " belongs to another installation");
