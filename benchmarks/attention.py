@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks import frontend
-from benchmarks.workload import Peer, Tensors, Workload, normal
+from benchmarks.workload import Peer, Tensors, Workload, bytes_of, declare, normal
 
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -85,9 +85,8 @@ def attention(shape: Shape, training: bool) -> Workload:
         )
         for name, i in sides.items()
     }
-    dtype = "f32" if shape.dtype == torch.float32 else "bf16"
     outputs = ["o", "dq", "dk", "dv"] if training else ["o"]
-    lines = [f"input {name}: {dtype}{list(x.shape)}" for name, x in t.items()]
+    lines = [declare(t)]
     lines.append(f"o, lse = attention(q, k, v, causal={shape.causal})")
     if training:
         call = f"attention_backward(do, q, k, v, o, lse, causal={shape.causal})"
@@ -106,6 +105,7 @@ def attention(shape: Shape, training: bool) -> Workload:
         expected=dict(zip(outputs, expected, strict=True)),
         peers=peers,
         dtype=shape.dtype,
+        least_bytes=bytes_of(*t.values()) if shape.lengths[0] == 1 else 0,
         allow_tf32=False,  # PyTorch's backends keep f32's precision too.
     )
 
@@ -128,4 +128,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 WORKLOADS["decode"] = functools.partial(
     attention, Shape(32, (32, 8), (1, 8192), 128, False), False
+)
+WORKLOADS["decode_long"] = functools.partial(
+    attention, Shape(1, (32, 8), (1, 32768), 128, False), False
 )

@@ -8,6 +8,13 @@ import torch
 
 EFFORTS = ("off", "default", "full")
 
+LIBRARY = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libsednn_bridge.so")))
+LIBRARY.BridgeCreate.restype = ctypes.c_void_p
+LIBRARY.BridgeMessage.restype = ctypes.c_char_p
+LIBRARY.BridgeStages.restype = ctypes.c_char_p
+LIBRARY.BridgeRecord.restype = ctypes.c_bool
+LIBRARY.BridgeReplay.restype = ctypes.c_bool
+
 
 class Recorded:
     """A graph that is tuned, bound and recorded. Calling it replays it."""
@@ -21,18 +28,12 @@ class Recorded:
         cache: str = "",
         allow_tf32: bool = True,
         dynamic_shapes: bool = False,
+        plan: str = "",  # As JSON, for the costliest piece.
     ) -> None:
         self._tensors = dict(tensors)  # The commands hold only their addresses.
-        self._library = ctypes.CDLL(
-            str(pathlib.Path(__file__).with_name("libsednn_bridge.so"))
-        )
-        self._library.BridgeCreate.restype = ctypes.c_void_p
-        self._library.BridgeMessage.restype = ctypes.c_char_p
-        self._library.BridgeRecord.restype = ctypes.c_bool
-        self._library.BridgeReplay.restype = ctypes.c_bool
-        self._bridge = ctypes.c_void_p(self._library.BridgeCreate())
+        self._bridge = ctypes.c_void_p(LIBRARY.BridgeCreate())
         for name, tensor in tensors.items():
-            self._library.BridgeAddTensor(
+            LIBRARY.BridgeAddTensor(
                 self._bridge,
                 name.encode(),
                 ctypes.c_void_p(tensor.data_ptr()),
@@ -41,18 +42,21 @@ class Recorded:
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
         options = EFFORTS.index(tuning), cache.encode(), allow_tf32, dynamic_shapes
         self._check(
-            self._library.BridgeRecord(self._bridge, graph.encode(), stream, *options)
+            LIBRARY.BridgeRecord(
+                self._bridge, graph.encode(), stream, *options, plan.encode()
+            )
         )
-        self.candidates_timed: int = self._library.BridgeCandidatesTimed(self._bridge)
+        self.candidates_timed: int = LIBRARY.BridgeCandidatesTimed(self._bridge)
+        self.stages: str = LIBRARY.BridgeStages(self._bridge).decode()
 
     def __call__(self) -> None:
-        self._check(self._library.BridgeReplay(self._bridge))
+        self._check(LIBRARY.BridgeReplay(self._bridge))
 
     def close(self) -> None:
-        self._library.BridgeDestroy(self._bridge)
+        LIBRARY.BridgeDestroy(self._bridge)
 
     def explain(self) -> str:
-        message: bytes = self._library.BridgeMessage(self._bridge)
+        message: bytes = LIBRARY.BridgeMessage(self._bridge)
         return message.decode()
 
     def _check(self, succeeded: bool) -> None:

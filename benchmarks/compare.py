@@ -9,24 +9,34 @@ from typing import Any
 
 import torch
 
-from benchmarks import attention, models, sequences, serving
+from benchmarks import attention, fusions, models, norms, sequences, serving
 from benchmarks.bridge import Recorded
-from benchmarks.timing import capture, time_interleaved
+from benchmarks.timing import capture, copy_roof, time_interleaved
 from benchmarks.workload import Workload
 
 WORKLOADS = (
-    models.WORKLOADS | attention.WORKLOADS | serving.WORKLOADS | sequences.WORKLOADS
+    models.WORKLOADS
+    | attention.WORKLOADS
+    | serving.WORKLOADS
+    | sequences.WORKLOADS
+    | norms.WORKLOADS
+    | fusions.WORKLOADS
 )
 
 
 def measure(workload: Workload) -> dict[str, Any]:
     outputs = {
-        name: torch.full(x.shape, torch.nan, device="cuda").to(workload.dtype)
+        name: workload.inputs[name].fill_(torch.nan)
+        if name in workload.inputs
+        else torch.full(x.shape, torch.nan, device="cuda").to(workload.dtype)
         for name, x in workload.expected.items()
     }
     began = time.monotonic()
     ours = Recorded(
-        workload.graph, {**workload.inputs, **outputs}, allow_tf32=workload.allow_tf32
+        workload.graph,
+        {**workload.inputs, **outputs},
+        tuning=workload.tuning,
+        allow_tf32=workload.allow_tf32,
     )
     compile_seconds = time.monotonic() - began
     contenders = {name: capture(peer) for name, peer in workload.peers.items()}
@@ -48,6 +58,7 @@ def measure(workload: Workload) -> dict[str, Any]:
     ours.close()
     return {
         "ratio": min(medians[name] for name in workload.peers) / medians["sednn"],
+        "share_of_roof": workload.least_bytes / medians["sednn"] / copy_roof(),
         "microseconds": medians,
         "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
         "relative_error": errors,
@@ -71,6 +82,7 @@ def main() -> None:
         "gpu": torch.cuda.get_device_name(),
         "pytorch": torch.__version__,
         "cudnn": torch.backends.cudnn.version(),
+        "copy GB/s": round(copy_roof() / 1000),
     }
     print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
     results = {}
@@ -79,8 +91,10 @@ def main() -> None:
         times = ", ".join(
             f"{who} {us:.1f}" for who, us in result["microseconds"].items()
         )
+        share = result["share_of_roof"]
+        roof = f", {share:.0%} of the copy roof" if share else ""
         print(
-            f"{name:28} {result['ratio']:.3f} of the fastest peer; us: {times}",
+            f"{name:28} {result['ratio']:.3f} of the fastest peer{roof}; us: {times}",
             flush=True,
         )
         if flags.json:

@@ -4,6 +4,7 @@ The clock starts with the imports done, the device open and the weights on it.
 """
 
 import argparse
+import copy
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from benchmarks import models
 from benchmarks.bridge import Recorded
 from examples.resnet import resnet
 
+READY = "ready"
 First = Callable[[], Any]  # Gives the logits on the host.
 
 
@@ -83,7 +85,9 @@ def on_sednn(
     def first() -> torch.Tensor:
         recorded = Recorded(graph, tensors, tuning=tuning, cache=cache)
         recorded()
-        print(f"{recorded.candidates_timed} candidates timed,", end=" ")
+        print(
+            f"{recorded.candidates_timed} candidates timed;{recorded.stages};", end=" "
+        )
         return logits.cpu()
 
     return first
@@ -97,11 +101,13 @@ def measure(who: str, cache: str) -> None:
     first = (
         peers[who](model, image) if who in peers else on_sednn(model, image, who, cache)
     )
+    expected = copy.deepcopy(model).cpu()(image.float().cpu())
     torch.cuda.synchronize()
+    print(READY, flush=True)
+    sys.stdin.read()
     began = time.monotonic()
     logits = first()
     seconds = time.monotonic() - began
-    expected = model.cpu()(image.float().cpu())
     error = (torch.as_tensor(logits) - expected).norm() / expected.norm()
     if not error < 3e-2:
         raise RuntimeError(f"{who} is wrong: relative error {error:.2g}")
@@ -130,17 +136,31 @@ def main() -> None:
             "TRITON_CACHE_DIR": f"{folder}/triton",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
-        for label, who in runs.items():
-            print(f"{label:24}", end="", flush=True)
-            child = [
-                sys.executable,
-                "-m",
-                __spec__.name,
-                "--child",
-                who,
-                f"{folder}/{who}",
-            ]
-            subprocess.run(child, env=os.environ | cold, check=True)
+        children = {
+            label: subprocess.Popen(
+                [
+                    sys.executable,
+                    "-m",
+                    __spec__.name,
+                    "--child",
+                    who,
+                    f"{folder}/{who}",
+                ],
+                env=os.environ | cold,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for label, who in runs.items()
+        }
+        # They start up together, and then each has the machine to itself.
+        for label, child in children.items():
+            if child.stdout is None or child.stdout.readline().strip() != READY:
+                sys.exit(f"{label} did not start")
+        for label, child in children.items():
+            print(f"{label:24}{child.communicate('')[0]}", end="", flush=True)
+            if child.returncode != 0:
+                sys.exit(f"{label} failed")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from benchmarks.timing import capture, time_interleaved
 TYPES = {
     torch.float32: cudnn.data_type.FLOAT,
     torch.bfloat16: cudnn.data_type.BFLOAT16,
+    torch.float16: cudnn.data_type.HALF,
+    torch.uint8: cudnn.data_type.BOOLEAN,  # A mask, of a bit per element.
     torch.float8_e4m3fn: cudnn.data_type.FP8_E4M3,
     torch.int32: cudnn.data_type.INT32,
 }
@@ -44,31 +46,46 @@ class Graph:
         self._tensors[value] = x
         return value
 
+    def number(self, x: float, rank: int = 4) -> Any:
+        return self.input(torch.full([1] * rank, x), is_pass_by_value=True)
+
     def output(self, value: Any, x: torch.Tensor, dims: Sequence[int] = ()) -> Any:
         value.set_output(True).set_data_type(TYPES[x.dtype])
         value.set_dim(list(dims or x.shape)).set_stride(list(x.stride()))
         self._tensors[value] = x
         return value
 
-    def tuned(self) -> Callable[[], tuple[()]]:
+    def _list_plans(self) -> None:
         graph = self.nodes
         graph.validate()
         graph.build_operation_graph()
         graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
         graph.check_support()
+
+    def untuned(self) -> Callable[[], tuple[()]]:
+        self._list_plans()
+        self.nodes.build_plan_at_index(0)
+        return self._runner(0)
+
+    def tuned(self) -> Callable[[], tuple[()]]:
+        self._list_plans()
+        graph = self.nodes
         plans = {}
         for index in range(graph.get_execution_plan_count()):
             try:
                 graph.build_plan_at_index(index)
             except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
                 continue
-            size = graph.get_workspace_size_plan_at_index(index)
-            workspace = torch.empty(size + 1, dtype=torch.uint8, device="cuda")
-            plans[str(index)] = functools.partial(self._execute, index, workspace)
+            plans[str(index)] = self._runner(index)
         times = time_interleaved(
             {name: capture(plan)[0] for name, plan in plans.items()}, rounds=7
         )
         return plans[min(times, key=lambda name: statistics.median(times[name]))]
+
+    def _runner(self, index: int) -> Callable[[], tuple[()]]:
+        size = self.nodes.get_workspace_size_plan_at_index(index)
+        workspace = torch.empty(size + 1, dtype=torch.uint8, device="cuda")
+        return functools.partial(self._execute, index, workspace)
 
     def _execute(self, index: int, workspace: torch.Tensor) -> tuple[()]:
         cudnn.set_stream(

@@ -17,8 +17,8 @@ def run(
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         y = lstm(x)[0]
-        dx = torch.autograd.grad(y, (x, *lstm.parameters()), dy)[0]
-        return y.detach(), dx
+        dx, *_, last = torch.autograd.grad(y, (x, *lstm.parameters()), dy)
+        return y.detach(), dx, last
 
 
 def lstm(training: bool) -> Workload:
@@ -33,16 +33,17 @@ def lstm(training: bool) -> Workload:
         input p: f16[{len(params)}]
         output y = rnn(x, p, hidden=1024, layers=2)"""
     if training:
-        graph += """
+        graph += f"""
             input dy: f16[128,64,1024]
             dx, dp = rnn_backward(dy, x, p, hidden=1024, layers=2)
             output dx
-            output dp"""
+            output dp
+            output last = slice(dp, start=[{len(params) - 4096}])"""
     expected = run(wide, x.float(), dy.float() if training else None)
     return Workload(
         graph=graph,
         inputs={"x": x, "p": params, "dy": dy, "dp": torch.empty_like(params)},
-        expected=dict(zip(("y", "dx"), expected, strict=False)),
+        expected=dict(zip(("y", "dx", "last"), expected, strict=False)),
         peers={"PyTorch": functools.partial(run, model, x, dy if training else None)},
         dtype=torch.half,
     )

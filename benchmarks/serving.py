@@ -7,22 +7,9 @@ import torch
 
 from benchmarks import frontend
 from benchmarks.attention import BACKENDS, attend
-from benchmarks.workload import Tensors, Workload, normal
+from benchmarks.workload import Workload, declare, normal
 
 SCALE = 128**-0.5
-TYPES = {
-    torch.bfloat16: "bf16",
-    torch.float8_e4m3fn: "f8e4m3",
-    torch.float32: "f32",
-    torch.int32: "i32",
-}
-
-
-def declare(t: Tensors) -> str:
-    return "".join(
-        f"input {name}: {TYPES[x.dtype]}{list(x.shape)} strides{list(x.stride())}\n"
-        for name, x in t.items()
-    )
 
 
 def exactly(

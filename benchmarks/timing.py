@@ -1,5 +1,7 @@
 """Times replays of CUDA graphs."""
 
+import functools
+import statistics
 from collections.abc import Callable, Mapping
 
 import torch
@@ -22,14 +24,15 @@ def time_interleaved(
     runs: Mapping[str, Callable[[], None]], rounds: int = ROUNDS
 ) -> dict[str, list[float]]:
     """Microseconds per run. Each starts with a flushed L2 cache."""
-    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
+    # It is read: lines that it had written would cost the run their write-back.
+    flush = torch.zeros(64 << 20, device="cuda")
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     names = list(runs)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            flush.zero_()
+            flush.max()
             torch.cuda._sleep(1_000_000)  # Keeps the host's launch out of the time.
             start.record()
             runs[name]()
@@ -37,3 +40,12 @@ def time_interleaved(
             stop.synchronize()
             samples[name].append(start.elapsed_time(stop) * 1000)
     return samples
+
+
+@functools.cache
+def copy_roof() -> float:
+    """Bytes that a large copy reads and writes in a microsecond."""
+    source, target = torch.randn(2, 256 << 20, device="cuda")
+    replay, _ = capture(lambda: torch.neg(source, out=target))
+    times = time_interleaved({"copy": replay}, rounds=15)["copy"]
+    return float(2 * source.nbytes / statistics.median(times))

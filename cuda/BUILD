@@ -12,6 +12,7 @@ cc_library(
         "//cuda/codegen",
         "//cuda/cublas",
         "//cuda/cudnn",
+        "//cuda/kernels",
         "//dnn",
     ],
     alwayslink = True,

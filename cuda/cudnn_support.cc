@@ -2,6 +2,7 @@
 #include "cuda/cublas/cublas_engine.h"
 #include "cuda/cuda_dnn.h"
 #include "cuda/cudnn/cudnn_engine.h"
+#include "cuda/kernels/engines.h"
 #include "cuda/runtime/cuda_platform.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/register_plugin.h"
@@ -32,6 +33,9 @@ absl::Status CudnnSupport::Init() {
   Target target = {device_, parent_};
   ASSIGN_OR_RETURN(const auto context,
                    cudnn::Context::Create(device_, parent_));
+  for (const auto make :
+       {MakeRowNormEngine, MakeBatchNormEngine, MakeDecodeEngine})
+    target.engines.push_back(make(device_, parent_));
   target.engines.push_back(MakeCudnnEngine(context, device_, build));
   target.engines.push_back(MakeCudnnLegacyEngine(context, build));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));
@@ -39,7 +43,14 @@ absl::Status CudnnSupport::Init() {
   target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
   target.rewrites = {SplitBatches, WidenChannels, SuitAttention};
-  if (device_.compute_capability >= 100) target.rewrites.push_back(TileScales);
+  target.rnn_reserve_size = CudnnReserveSize(context);
+  target.rewrites.emplace_back(
+      [size_of = target.rnn_reserve_size](const Graph& graph,
+                                          const CompileOptions& options) {
+        return ShareRnnReserves(graph, options, size_of);
+      });
+  if (device_.compute_capability >= 100)
+    target.rewrites.emplace_back(TileScales);
 
   int major = 0;
   int minor = 0;

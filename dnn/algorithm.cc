@@ -16,8 +16,10 @@ namespace dnn {
 namespace {
 
 // Callers store ids, so this list only ever grows at its end.
-constexpr std::string_view kEngines[] = {"cudnn",  "cublas", "fusion",
-                                         "kernel", "host",   "cudnn_legacy"};
+constexpr std::string_view kEngines[] = {
+    "cudnn",        "cublas",       "fusion",          "kernel",
+    "host",         "cudnn_legacy", "kernel_row_norm", "kernel_batch_norm",
+    "kernel_decode"};
 constexpr int64_t kIdsPerEngine = 1'000'000;
 constexpr int64_t kNoTf32Knob = 2000;
 constexpr int64_t kDeterministicKnob = 2001;

@@ -51,8 +51,8 @@ absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
   }
   options.alignment = 1 << std::countr_zero(addresses);
   absl::StrAppendFormat(
-      &key, "|%d %v %v %s", options.alignment, options.deterministic,
-      options.allow_tf32,
+      &key, "|%d %d %v %v %s", options.alignment, options.sm_count,
+      options.deterministic, options.allow_tf32,
       options.plan ? options.plan->engine + options.plan->Name() : "");
   if (auto known = runners_.Find(key)) return *std::move(known);
 

@@ -15,16 +15,35 @@ using RandomState = std::array<uint64_t, 2>;
 
 }  // namespace
 
-// Keeps each port's address beside it.
-class RnnTranslator {
+class RnnTranslator : public Translator {
  public:
-  RnnTranslator(const RnnDescriptor& rnn,
+  RnnTranslator(const Target& target, const RnnDescriptor& rnn,
                 const RnnSequenceTensorDescriptor& input)
-      : rnn_(rnn), input_(input) {
+      : Translator("rnn"), rnn_(rnn), input_(input) {
     if (input.data_size != rnn.input_size_)
-      t_.Check(Invalid(
+      Check(Invalid(
           "the network takes %d inputs, but the input descriptor has %d",
           rnn.input_size_, input.data_size));
+    // If cuDNN takes the network with the descriptor's lengths, it gets those.
+    const Memory x = Of(input);
+    RnnAttributes whole = attributes_ = rnn.attributes_;
+    whole.dropout = 0;
+    if (input.has_short_sequences) whole.fixed_lengths = input.lengths;
+    if (!target.rnn_reserve_size || !x.status.ok() ||
+        (input.has_short_sequences && input.lengths.empty()))
+      return;
+    const int64_t bytes = target.rnn_reserve_size(whole, {x.dtype, x.dims}, {});
+    if (bytes > 0) attributes_.fixed_lengths = whole.fixed_lengths;
+    if (attributes_.dropout == 0) reserve_bytes_ = bytes;
+  }
+
+  const RnnAttributes& attributes() const { return attributes_; }
+  // 0 if the backward must run the forward pass again.
+  int64_t reserve_bytes() const { return reserve_bytes_; }
+  Memory Reserve() const {
+    Memory bytes(DataType::kInt8, Dims{reserve_bytes_});
+    bytes.dtype = kU8;
+    return bytes;
   }
 
   bool has_cell() const { return rnn_.attributes_.has_cell(); }
@@ -33,7 +52,7 @@ class RnnTranslator {
     const auto [steps, batch, size] = std::array<int64_t, 3>{
         sequence.max_seq_length, sequence.batch_size, sequence.data_size};
     if (!rnn_.padded_ && (sequence.has_short_sequences || !sequence.time_major))
-      t_.Check(Invalid(
+      Check(Invalid(
           "short sequences and batch-major layouts need use_padded_io"));
     return {Checked(sequence.data_type),
             {steps, batch, size},
@@ -46,25 +65,14 @@ class RnnTranslator {
   }
   Memory Params() const { return {rnn_.type_, Dims{rnn_.layout_.size}}; }
 
-  Value Input(const std::string& name, const Memory& memory,
-              DeviceAddressBase address) {
-    operands_.push_back(address);
-    return t_.Input(name, memory);
-  }
   Value Optional(const std::string& name, const Memory& memory,
                  DeviceAddressBase address) {
     return address.is_null() ? Value() : Input(name, memory, address);
-  }
-  void Output(const std::string& name, Value value, const Memory& memory,
-              DeviceAddressBase address) {
-    operands_.push_back(address);
-    t_.Output(name, value, memory);
   }
   void OutputIfAsked(const std::string& name, Value value, const Memory& memory,
                      const DeviceAddressBase* address) {
     if (!AddressIn(address).is_null()) Output(name, value, memory, *address);
   }
-  Translator& translator() { return t_; }
 
   // `random_state` is null without dropout. As in cuDNN, the descriptor has the
   // last word on full sequences, which lets cuDNN run them.
@@ -74,37 +82,40 @@ class RnnTranslator {
                        DeviceAddressBase c, DeviceAddressBase lengths,
                        DeviceAddressBase random_state) {
     if (input_.has_short_sequences && lengths.is_null())
-      t_.Check(Invalid("short sequences need seq_lengths_data"));
+      Check(Invalid("short sequences need seq_lengths_data"));
     return {
         Optional("input_h", Of(h_desc), h),
         has_cell() ? Optional("input_c", Of(c_desc), c) : Value(),
         Optional("seq_lengths", {DataType::kInt32, Dims{input_.batch_size}},
-                 input_.has_short_sequences ? lengths : DeviceAddressBase()),
+                 input_.has_short_sequences && attributes_.fixed_lengths.empty()
+                     ? lengths
+                     : DeviceAddressBase()),
         Optional("state", State(), random_state)};
   }
   static Memory State() { return {DataType::kInt64, Dims{2}}; }
 
   absl::Status Run(Launcher& launcher, Stream* stream,
                    ScratchAllocator* allocator, ProfileResult* profile) && {
-    RETURN_IF_ERROR(launcher.Run(std::move(t_).Finish(),
-                                 {stream, std::move(operands_), allocator,
-                                  ToCompileOptions(rnn_.options_), profile}));
-    if (profile != nullptr) profile->set_algorithm(rnn_.algorithm_);
+    Launcher::Call call = {stream, addresses(), allocator,
+                           ToCompileOptions(rnn_.options_), profile};
+    const AlgorithmDesc& algorithm = rnn_.algorithm_;
+    RETURN_IF_ERROR(launcher.Run(std::move(*this).Finish(), std::move(call)));
+    if (profile != nullptr) profile->set_algorithm(algorithm);
     return absl::OkStatus();
   }
 
  private:
   DataType Checked(DataType type) {
     if (type != rnn_.type_)
-      t_.Check(Invalid("a descriptor has DataType %d, and the network %d",
-                       static_cast<int>(type), static_cast<int>(rnn_.type_)));
+      Check(Invalid("a descriptor has DataType %d, and the network %d",
+                    static_cast<int>(type), static_cast<int>(rnn_.type_)));
     return type;
   }
 
   const RnnDescriptor& rnn_;
   const RnnSequenceTensorDescriptor& input_;
-  Translator t_{"rnn"};
-  std::vector<DeviceAddressBase> operands_;
+  RnnAttributes attributes_;
+  int64_t reserve_bytes_ = 0;
 };
 
 RnnDescriptor::ParamsRegions RnnDescriptor::ParamsWeightRegions() const {
@@ -224,6 +235,7 @@ DnnSupport::CreateRnnSequenceTensorDescriptor(int max_seq_length,
                      length);
     sequence->has_short_sequences |= length < max_seq_length;
   }
+  sequence->lengths.assign(seq_lengths.begin(), seq_lengths.end());
   sequence->time_major = time_major;
   return sequence;
 }
@@ -267,9 +279,11 @@ absl::Status DnnSupport::DoRnnForward(
     ScratchAllocator* reserve_space_allocator,
     ScratchAllocator* workspace_allocator,
     ProfileResult* output_profile_result) const {
-  RnnAttributes attributes = rnn_desc.attributes_;
+  RnnTranslator t(target_, rnn_desc, input_desc);
+  RnnAttributes attributes = t.attributes();
   if (!is_training) attributes.dropout = 0;
-  RnnTranslator t(rnn_desc, input_desc);
+  if (is_training && reserve_space_allocator != nullptr)
+    attributes.reserve_bytes = t.reserve_bytes();
   const Value x = t.Input("input", t.Of(input_desc), input_data);
   const Value weights = t.Input("params", t.Params(), params);
   const RnnOperands operands = t.Operands(
@@ -281,17 +295,19 @@ absl::Status DnnSupport::DoRnnForward(
   if (t.has_cell())
     t.OutputIfAsked("output_c", results.c, t.Of(output_c_desc), output_c_data);
   if (is_training && reserve_space_allocator != nullptr) {
-    // The backward needs only the state that this run drew its masks from.
-    ASSIGN_OR_RETURN(
-        const DeviceAddressBase reserve,
-        reserve_space_allocator->AllocateBytes(sizeof(RandomState)));
+    // Without cuDNN's reserve, the backward needs only the state of the masks.
+    ASSIGN_OR_RETURN(const DeviceAddressBase reserve,
+                     reserve_space_allocator->AllocateBytes(std::max<int64_t>(
+                         t.reserve_bytes(), sizeof(RandomState))));
+    if (results.reserve)
+      t.Output("reserve_space", results.reserve, t.Reserve(), reserve);
     if (operands.state)
       t.Output("reserve_space", operands.state, RnnTranslator::State(),
                reserve);
   } else if (operands.state) {
     return Invalid("training with dropout needs a reserve_space_allocator");
   }
-  if (operands.state) t.translator().Update("state", results.next_state);
+  if (operands.state) t.Update("state", results.next_state);
   return std::move(t).Run(*launcher_, stream, workspace_allocator,
                           output_profile_result);
 }
@@ -306,7 +322,7 @@ absl::Status DnnSupport::DoRnnBackward(
     const RnnStateTensorDescriptor& input_c_desc,
     const DeviceAddressBase& input_c_data, const DeviceAddressBase& params,
     const RnnSequenceTensorDescriptor& output_desc,
-    const DeviceAddressBase& /*output_data*/,
+    const DeviceAddressBase& output_data,
     const RnnStateTensorDescriptor& output_h_desc,
     const DeviceAddressBase& /*output_h_data*/,
     const RnnStateTensorDescriptor& output_c_desc,
@@ -324,7 +340,7 @@ absl::Status DnnSupport::DoRnnBackward(
   const bool drops = rnn_desc.attributes_.dropout > 0;
   if (drops && AddressIn(reserve_space_data).is_null())
     return Invalid("dropout needs the forward's reserve space");
-  RnnTranslator t(rnn_desc, input_desc);
+  RnnTranslator t(target_, rnn_desc, input_desc);
   const Value x = t.Input("input", t.Of(input_desc), input_data);
   const Value weights = t.Input("params", t.Params(), params);
   const RnnResults d = {
@@ -334,11 +350,20 @@ absl::Status DnnSupport::DoRnnBackward(
       t.has_cell() ? t.Optional("output_c_backprop", t.Of(output_c_desc),
                                 output_c_backprop_data)
                    : Value()};
+  RnnAttributes attributes = t.attributes();
+  RnnResults forward;
+  if (t.reserve_bytes() > 0 && !AddressIn(reserve_space_data).is_null()) {
+    attributes.reserve_bytes = t.reserve_bytes();
+    forward.y = t.Input("output", t.Of(output_desc), output_data);
+    forward.reserve =
+        t.Input("reserve_space", t.Reserve(), *reserve_space_data);
+  }
   const RnnGradients gradients = RnnBackward(
-      d, x, weights, rnn_desc.attributes_,
+      d, x, weights, attributes,
       t.Operands(input_h_desc, input_h_data, input_c_desc, input_c_data,
                  seq_lengths_data,
-                 drops ? AddressIn(reserve_space_data) : DeviceAddressBase()));
+                 drops ? AddressIn(reserve_space_data) : DeviceAddressBase()),
+      forward);
   t.Output("input_backprop", gradients.dx, t.Of(input_desc),
            AddressIn(input_backprop_data));
   t.OutputIfAsked("params_backprop", gradients.dparams, t.Params(),

@@ -65,6 +65,7 @@ struct RnnSequenceTensorDescriptor {
   DataType data_type;
   bool time_major = true;  // [T, N, size], or else [N, T, size].
   bool has_short_sequences = false;
+  Dims lengths;  // If they were given.
 };
 
 // Dense [layers, batch, size]; for CTC, [steps, batch, classes].

@@ -131,6 +131,18 @@ void Translator::Output(const std::string& name, Value value,
   builder_.Output(name, value, {memory.strides, Uid(position)});
 }
 
+Value Translator::Input(const std::string& name, const Memory& memory,
+                        DeviceAddressBase address) {
+  addresses_.push_back(address);
+  return Input(name, memory);
+}
+
+void Translator::Output(const std::string& name, Value value,
+                        const Memory& memory, DeviceAddressBase address) {
+  addresses_.push_back(address);
+  Output(name, value, memory);
+}
+
 void Translator::Update(const std::string& input, Value value) {
   builder_.Output("next " + input, value,
                   {.uid = -++updates_, .aliases = input});

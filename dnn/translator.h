@@ -6,6 +6,7 @@
 #include "dnn/graph/builder.h"
 #include "dnn/ops/constant.h"
 #include "dnn/tensor_descriptor.h"
+#include "stream_executor/device_address.h"
 
 namespace sednn::dnn {
 
@@ -52,6 +53,12 @@ class Translator {
   // Converts to the memory's type, and fails unless the dims agree.
   void Output(const std::string& name, Value value, const Memory& memory,
               std::optional<int> position = std::nullopt);
+  // For a call whose operands all come this way, these keep each address.
+  Value Input(const std::string& name, const Memory& memory,
+              DeviceAddressBase address);
+  void Output(const std::string& name, Value value, const Memory& memory,
+              DeviceAddressBase address);
+  const std::vector<DeviceAddressBase>& addresses() const { return addresses_; }
   // Overwrites an input, and has no position of its own.
   void Update(const std::string& input, Value value);
 
@@ -64,6 +71,7 @@ class Translator {
   int64_t Uid(std::optional<int> position);
 
   GraphBuilder builder_;
+  std::vector<DeviceAddressBase> addresses_;
   int next_ = 0;
   int64_t updates_ = 0;
 };

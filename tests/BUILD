@@ -9,10 +9,12 @@ cc_library(
         "conformance/cases.cc",
         "conformance/random_graph.cc",
         "harness/call_test.cc",
+        "harness/group.cc",
         "harness/harness.cc",
     ] + glob(["conformance/cases/*.cc"]),
     hdrs = glob(["conformance/**/*.h"]) + [
         "harness/call_test.h",
+        "harness/group.h",
         "harness/harness.h",
         "harness/late_inputs.h",
     ],
@@ -134,6 +136,7 @@ cc_test(
     size = "large",
     srcs = [
         "cuda/gpu_test.cc",
+        "cuda/kernels_test.cc",
         "harness/cuda_executor.cc",
         "harness/late_inputs.cc",
     ],

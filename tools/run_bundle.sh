@@ -5,11 +5,11 @@
 #   run                     tests and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
 #                           a GoogleTest filter leaves out the Python tests
-#   run sanitize            compute-sanitizer, on a sample of the random graphs
+#   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
 #   run benchmarks [ARG...] see `run benchmarks --help`
 #   run compile_time [DEVICE...], run tuning_effort [WORD...]
 #                           what compiling costs, and what tuning gains
-#   run first_result, run new_shapes, run launch_cost
+#   run first_result, run first_norm, run new_shapes, run launch_cost
 #                           the time to a first result, to a new shape, and of a launch
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
@@ -18,8 +18,8 @@ reports=$(realpath -m "${SEDNN_REPORTS:-$(dirname "$0")/reports}")
 cd "$(dirname "$0")" || exit
 export SEDNN=$PWD/bin/sednn SEDNN_BACKEND=$PWD/bin/backend
 
-pip_cudnn() {
-  python3 -c 'import nvidia.cudnn as m; print(list(m.__path__)[0] + "/lib")' 2>/dev/null
+pip_library() {
+  python3 -c "import nvidia.$1 as m; print(list(m.__path__)[0] + '/lib')" 2>/dev/null
 }
 
 # It reads the device's free memory, which other processes would change.
@@ -50,15 +50,21 @@ test_once() {
 
 tests() {
   local status=0 folder
+  folder=$(pip_library nccl) && export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder
   test_once system "$@" || status=1
-  if folder=$(pip_cudnn); then
+  if folder=$(pip_library cudnn); then
     LD_LIBRARY_PATH=$folder:${LD_LIBRARY_PATH:-} test_once pip "$@" || status=1
   fi
   return $status
 }
 
 sanitize() {
-  compute-sanitizer --error-exitcode 1 bin/gpu_test --gtest_filter='*RandomGraphTest*/?'
+  local tool cases='*EveryPlanMatches*' kernels
+  kernels="$cases/row_norm_*:$cases/nhwc_*:$cases/decode_*:$cases/columns*:$cases/tiles_*"
+  compute-sanitizer --error-exitcode 1 bin/gpu_test --gtest_filter='*RandomGraphTest*/?' || return
+  for tool in memcheck racecheck initcheck; do
+    compute-sanitizer --tool $tool --error-exitcode 1 bin/gpu_test --gtest_filter="$kernels" || return
+  done
 }
 
 benchmarks() {
@@ -68,8 +74,8 @@ benchmarks() {
 
 case ${1:-} in
   tests | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | new_shapes) python3 -m "benchmarks.$1" "${@:2}" ;;
-  launch_cost) LD_LIBRARY_PATH=$(pip_cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost ;;
+  compile_time | tuning_effort | first_result | first_norm | new_shapes) python3 -m "benchmarks.$1" "${@:2}" ;;
+  launch_cost) LD_LIBRARY_PATH=$(pip_library cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost ;;
   '') tests && benchmarks ;;
   *) sed -n '2,15s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

@@ -124,8 +124,13 @@ std::pair<Affine, Affine> CodeWriter::EmitDivMod(const Affine& index,
   for (const Scope& scope : scopes_) {
     if (scope.divisions.contains(key)) return scope.divisions.at(key);
   }
-  const std::string dividend = absl::StrCat("UInt(", Text(index), ")");
-  const std::string by = absl::StrCat("UInt(", Size(divisor), ")");
+  // Even among wide indices, most quotients fit in 32 bits, and are far cheaper
+  // so.
+  const std::string_view type =
+      wide_indices_ && std::max(Max(index), divisor) <= UINT32_MAX ? "unsigned("
+                                                                   : "UInt(";
+  const std::string dividend = absl::StrCat(type, Text(index), ")");
+  const std::string by = absl::StrCat(type, Size(divisor), ")");
   const Affine quotient =
       Declare(absl::StrCat(dividend, " / ", by),
               std::max<int64_t>(Max(index), 0) / divisor + 1);

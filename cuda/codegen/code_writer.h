@@ -29,8 +29,13 @@ struct Lanes {
 // branch, `lanes_diverge` is set and the caller starts over with fewer.
 class CodeWriter {
  public:
-  CodeWriter(int lanes, bool sizes_vary)
-      : variables_{{"l", lanes}}, scopes_(1), sizes_vary_(sizes_vary) {}
+  CodeWriter(int lanes, bool sizes_vary, bool wide_indices)
+      : variables_{{"l", lanes}},
+        scopes_(1),
+        sizes_vary_(sizes_vary),
+        wide_indices_(wide_indices) {}
+
+  bool wide_indices() const { return wide_indices_; }
 
   int lanes() const { return static_cast<int>(variables_[kLane].extent); }
   Affine lane() const { return lanes() > 1 ? Affine::Variable(kLane) : 0; }
@@ -97,6 +102,7 @@ class CodeWriter {
   std::vector<Variable> variables_;
   std::vector<Scope> scopes_;
   bool sizes_vary_;
+  bool wide_indices_;
   mutable Dims sizes_;
   std::string code_;
   int names_ = 0;

@@ -22,7 +22,8 @@ bool NeedsWideIndices(const Piece& piece) {
   for (const Node& node : piece.graph.nodes()) {
     for (const Attribute& attribute : node.op.attributes()) {
       const Dims* list = std::get_if<Dims>(&attribute.value);
-      if (list != nullptr && node.op.kind() == OpKind::kAnchor &&
+      if (list != nullptr && !list->empty() &&
+          node.op.kind() == OpKind::kAnchor &&
           std::ranges::max(*list) > (1 << 16)) {
         return true;  // A padding or a stride beyond any margin.
       }
@@ -63,6 +64,10 @@ Index Broadcasted(const Index& index, const Dims& operand) {
   }
   return result;
 }
+
+Emitter::Emitter(const Piece& piece, int lanes)
+    : CodeWriter(lanes, piece.dynamic_shapes, NeedsWideIndices(piece)),
+      piece_(piece) {}
 
 std::string Emitter::Function(const Formula& formula) {
   const auto [known, fresh] = functions_.try_emplace(formula.text());
@@ -153,6 +158,14 @@ void Emitter::Store(const Port& output, const Index& index,
   } else {
     Line("StoreLanes(", address, ", ", pack, ");");
   }
+}
+
+std::string Emitter::InWorkspace(DType dtype, const Stash& stash,
+                                 const Index& index) const {
+  const std::string word = Size(stash.word);
+  return absl::StrCat("reinterpret_cast<", ComputeType(dtype),
+                      "*>(reinterpret_cast<U*>(scratch) + ", word, ")[",
+                      Text(Offset(index, stash.strides)), "]");
 }
 
 Index Emitter::Reshaped(const Index& index, const Dims& from, const Dims& to) {
@@ -271,6 +284,9 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
   if (node == nullptr) return Load(piece_.OperandOf(id), index);
   const Op& op = node->op;
   const DType dtype = graph().type(id).dtype;
+  if (stashes_.contains(id))
+    return Define(dtype, Varies(index),
+                  InWorkspace(dtype, stashes_.at(id), index));
   const auto rounded = [&](std::string_view value) {
     return absl::StrCat("Round<", StoredType(dtype), ">(", value, ")");
   };
@@ -325,7 +341,7 @@ absl::StatusOr<KernelSource> Emitter::Finish(LaunchDimensions dimensions,
   if (lanes_diverge()) return Decline("%d lanes would diverge", lanes());
   if (dimensions.blocks > INT32_MAX) return Decline("needs too many blocks");
 
-  const bool wide = NeedsWideIndices(piece_);
+  const bool wide = wide_indices();
   std::string text =
       absl::StrCat("using Int = ", wide ? "long long" : "int",
                    ";\nusing UInt = unsigned ", wide ? "long long" : "int",

@@ -34,8 +34,7 @@ struct KernelSource {
 class Emitter : public CodeWriter {
  public:
   // The piece must outlive this.
-  Emitter(const Piece& piece, int lanes)
-      : CodeWriter(lanes, piece.dynamic_shapes), piece_(piece) {}
+  Emitter(const Piece& piece, int lanes);
 
   const Piece& piece() const { return piece_; }
   const Graph& graph() const { return piece_.graph; }
@@ -52,6 +51,18 @@ class Emitter : public CodeWriter {
   // A variable of `dtype`'s accumulator type that `Assign` can set.
   Lanes Accumulator(DType dtype, bool varies, double initial);
   void Assign(const Lanes& to, std::string_view expression);
+
+  // Where a value lies in the workspace, in its accumulator type, from an
+  // 8-byte word on.
+  struct Stash {
+    int64_t word;
+    Dims strides;
+  };
+  // An lvalue, for inside EACH_LANE.
+  std::string InWorkspace(DType dtype, const Stash& stash,
+                          const Index& index) const;
+  // An earlier kernel has left the value there.
+  void Provide(ValueId id, Stash stash) { stashes_[id] = std::move(stash); }
 
   // The index of the same element under other dims.
   Index Reshaped(const Index& index, const Dims& from, const Dims& to);
@@ -96,6 +107,7 @@ class Emitter : public CodeWriter {
 
   const Piece& piece_;
   std::map<std::string_view, std::string> functions_;  // By formula text.
+  std::map<ValueId, Stash> stashes_;
   absl::Status status_;
 };
 

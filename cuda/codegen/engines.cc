@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/codegen/rows.h"
 #include "cuda/codegen/schemes.h"
 #include "dnn/graph/rewriter.h"
 #include "support/status.h"
@@ -17,12 +18,18 @@ enum Scheme : uint8_t {
   kProduct = 2,
   kAttention = 3,
   kLaneByLane = 4,
-  kUpdate = 5
+  kUpdate = 5,
+  kTiles = 6,
+  kSplitRows = 7
 };
-enum Knob : uint8_t { kLanes = 0, kThreads = 1 };
+enum Knob : uint8_t { kLanes = 0, kThreads = 1, kBlocks = 2 };
 
 constexpr int kMaxLanes = 16;
 constexpr double kPlainSlowdown = 30;
+// Below this many elements, a launch costs more than any way to read them.
+constexpr int64_t kLarge = 1 << 16;
+constexpr int64_t kLongRow = 1 << 14;
+constexpr int64_t kBlocksToFill = 256;
 
 bool HasProducts(const Piece& piece) {
   const Op& op = piece.Head().op;
@@ -61,6 +68,7 @@ absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
   if (plan.id == kProduct) return EmitProduct(piece);
 
   const int lanes = static_cast<int>(plan.knobs.at(kLanes));
+  if (plan.id == kTiles) return EmitTiles(piece, lanes);
   if (plan.id != kRows) return EmitLoop(piece, lanes, plan.id == kLaneByLane);
   return EmitRows(piece, lanes, static_cast<int>(plan.knobs.at(kThreads)));
 }
@@ -70,6 +78,10 @@ absl::StatusOr<std::vector<KernelSource>> Emit(const Piece& piece,
   if (plan.id == kAttention) return EmitAttention(piece);
   if (plan.id == kUpdate)
     return EmitUpdate(piece, static_cast<int>(plan.knobs.at(kLanes)));
+  if (plan.id == kSplitRows && !HasProducts(piece)) {
+    return EmitSplitRows(piece, static_cast<int>(plan.knobs.at(kLanes)),
+                         static_cast<int>(plan.knobs.at(kBlocks)));
+  }
   ASSIGN_OR_RETURN(KernelSource source, EmitOne(piece, plan));
   return std::vector{std::move(source)};
 }
@@ -86,34 +98,15 @@ int WidestLanes(const Piece& piece) {
   return kFullAlignment / width;
 }
 
-// Whether a thread's lanes, along a row, are neighbours in memory.
-bool RowsAreContiguous(const Piece& piece) {
-  for (const Node* node : piece.Work()) {
-    const auto* reduce = node->op.As<ReduceOp>();
-    if (reduce == nullptr) continue;
-    for (const Port& port : piece.graph.inputs()) {
-      if (port.type.dims != piece.graph.type(node->operands[0]).dims) continue;
-      return std::ranges::any_of(
-          reduce->axes, [&](int64_t axis) { return port.strides[axis] == 1; });
-    }
-  }
-  return true;
-}
-
-// A long row has one block to itself, so a few of them leave most of the GPU
-// idle, and one that is not contiguous wastes most of each access.
-double Slowdown(const Piece& piece) {
-  constexpr int64_t kLongRow = 1 << 14;
-  constexpr double kBlocksToFill = 256;
-  const int64_t row = RowLength(piece);
+// How much a block per row loses. A few long rows leave most of the GPU idle,
+// and one that is not contiguous wastes most of each access.
+double RowSlowdown(const Rows& rows) {
+  if (Product(rows.dims) < kLarge) return 1;
+  const int64_t row = Product(rows.column_dims);
+  if (!rows.AreContiguous()) return row < kBlocksToFill ? 1 : 6;
   if (row < kLongRow) return 1;
-  int64_t elements = row;
-  for (const ValueInfo& value : piece.graph.values())
-    elements = std::max(elements, value.type.elements());
-  const double idle = std::clamp(
-      kBlocksToFill * static_cast<double>(row) / static_cast<double>(elements),
-      1.0, 3.0);
-  return idle * (RowsAreContiguous(piece) ? 1 : 3);
+  return std::clamp(kBlocksToFill / static_cast<double>(Product(rows.row_dims)),
+                    1.0, 6.0);
 }
 
 // Adds `make(lanes)` for the most lanes, up to `lanes`, that can be emitted.
@@ -128,6 +121,21 @@ void AddWidest(const Piece& piece, int lanes, absl::FunctionRef<Plan(int)> make,
   }
 }
 
+void AddSplitRows(const Piece& piece, int lanes, std::vector<Plan>& plans) {
+  const size_t first = plans.size();
+  absl::Status ignored;
+  for (const int blocks : {512, 2048}) {
+    const auto make = [&](int most) {
+      return Plan{.id = kSplitRows,
+                  .knobs = {{kLanes, most}, {kBlocks, blocks}}};
+    };
+    AddWidest(piece, lanes, make, plans, ignored);
+  }
+  // Two kernels make a pass over memory.
+  for (Plan& plan : absl::MakeSpan(plans).subspan(first))
+    plan.slowdown = 0.5 * static_cast<double>(Emit(piece, plan)->size());
+}
+
 absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
   if (HasProducts(piece)) {
     return Decline("leaves %s to other engines", piece.Head().op.name());
@@ -140,20 +148,27 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
     return plans;
   }
   const int64_t row = RowLength(piece);
+  const bool contiguous = row == 0 || Rows(piece).AreContiguous();
+  const int64_t outputs = piece.graph.outputs().back().type.elements();
+  if (row == 0 && outputs >= kLarge) {
+    AddWidest(
+        piece, widest,
+        [](int lanes) {
+          return Plan{.id = kTiles, .knobs = {{kLanes, lanes}}};
+        },
+        plans, refusal);
+  }
   const auto add_rows = [&] {
     for (const int vectors_per_thread : {4, 2, 8}) {
       const auto make = [&](int lanes) {
         return RowPlan(lanes, row / lanes / vectors_per_thread);
       };
-      AddWidest(piece, RowsAreContiguous(piece) ? widest : 1, make, plans,
-                refusal);
+      AddWidest(piece, contiguous ? widest : 1, make, plans, refusal);
     }
   };
   // A thread of the loop scheme walks its row alone: good only if there are
   // many rows, and neighbouring threads read neighbouring addresses.
-  const int64_t outputs = piece.graph.outputs().back().type.elements();
-  const bool rows_first =
-      row >= 32 && (RowsAreContiguous(piece) || row > outputs);
+  const bool rows_first = row >= 32 && (contiguous || row > outputs);
   if (rows_first) add_rows();
   if (!rows_first || row <= 4096) {
     if (row == 0 && !Emit(piece, LoopPlan(widest)).ok()) {
@@ -169,7 +184,9 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
   }
   if (row > 0 && !rows_first) add_rows();
   if (plans.empty()) return refusal;
-  for (Plan& plan : plans) plan.slowdown = Slowdown(piece);
+  const double slowdown = row == 0 ? 1 : RowSlowdown(Rows(piece));
+  for (Plan& plan : plans) plan.slowdown = slowdown;
+  if (slowdown > 1) AddSplitRows(piece, widest, plans);
   return plans;
 }
 
@@ -177,6 +194,7 @@ absl::StatusOr<std::vector<Plan>> PlainPlans(const Piece& piece) {
   const Op& head = piece.Head().op;
   if (head.As<RnnOp>() || head.As<CtcLossOp>())
     return Decline("takes %s step by step", head.name());
+  if (head.As<GroupSumOp>()) return Decline("does not communicate");
   Plan plan = LoopPlan(1);
   if (HasProducts(piece)) {
     plan = {.id = piece.Head().op.As<AttentionOp>() ? kAttention : kProduct};
@@ -216,7 +234,8 @@ class GeneratingEngine final : public Engine {
   absl::StatusOr<std::unique_ptr<Step>> Build(
       const Piece& piece, const Plan& plan,
       std::string_view binary) const override {
-    if (!IsWellFormed(plan)) return Decline("has no such plan");
+    if (!IsWellFormed(plan) || piece.Head().op.As<GroupSumOp>())
+      return Decline("has no such plan");
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
     ASSIGN_OR_RETURN(const auto sources, Emit(primitives, plan));
     std::vector<std::unique_ptr<Step>> steps;
@@ -237,11 +256,12 @@ class GeneratingEngine final : public Engine {
              std::has_single_bit<uint64_t>(found->second);
     };
     if (plan.id == kProduct || plan.id == kAttention) return plan.knobs.empty();
-    return in_range(kLanes, 1, kMaxLanes) &&
-           (plan.id == kLoop || plan.id == kLaneByLane || plan.id == kUpdate
-                ? plan.knobs.size() == 1
-                : plan.id == kRows && plan.knobs.size() == 2 &&
-                      in_range(kThreads, 32, 1024));
+    if (!in_range(kLanes, 1, kMaxLanes)) return false;
+    if (plan.id == kRows)
+      return plan.knobs.size() == 2 && in_range(kThreads, 32, 1024);
+    if (plan.id == kSplitRows)
+      return plan.knobs.size() == 2 && in_range(kBlocks, 1, 4096);
+    return plan.knobs.size() == 1 && plan.id >= kLoop && plan.id <= kTiles;
   }
 
   std::string_view name_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/codegen/rows.h"
 #include "cuda/codegen/schemes.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
@@ -16,62 +17,34 @@ constexpr int kWarpRowsPerBlock = 4;
 // passes.
 constexpr int64_t kMaxKeptElements = 64;
 
-std::vector<const Node*> Reductions(const Piece& piece) {
-  std::vector<const Node*> nodes = piece.Work();
-  std::erase_if(nodes, [](const Node* node) {
-    return node->op.kind() != OpKind::kReduction;
-  });
-  return nodes;
-}
-
-// The memory order of a port that has these dims, for neighbouring threads to
-// touch neighbouring addresses.
-Dims MemoryOrder(const Piece& piece, const Dims& dims) {
-  for (const Port& port : piece.graph.ports()) {
-    if (port.type.dims == dims) return OrderOf(dims, port.strides);
-  }
-  return RowMajorOrder(static_cast<int>(dims.size()));
-}
-
 // Each reduction is one pass of the row's threads over it, and the outputs are
 // another. Between passes, results are remembered at the row's index.
-class RowScheme {
+class RowScheme : Rows {
  public:
   RowScheme(const Piece& piece, int lanes, int threads)
-      : e_(piece, lanes),
-        threads_(threads),
-        reductions_(Reductions(piece)),
-        axes_(reductions_[0]->op.As<ReduceOp>()->axes),
-        dims_(piece.graph.type(reductions_[0]->operands[0]).dims),
-        row_dims_(dims_),
-        column_dims_(dims_.size(), 1) {
-    for (const int64_t axis : axes_) {
-      std::swap(row_dims_[axis], column_dims_[axis]);
-    }
-  }
+      : Rows(piece), e_(piece, lanes), threads_(threads) {}
 
   absl::StatusOr<KernelSource> Emit() {
-    const int64_t rows = Product(row_dims_);
-    if (Product(column_dims_) % e_.lanes() != 0) {
+    RETURN_IF_ERROR(CheckAgreement(e_.graph()));
+    const int64_t rows = Product(row_dims);
+    if (Product(column_dims) % e_.lanes() != 0) {
       return Decline("rows do not divide into %d lanes", e_.lanes());
     }
     const int rows_per_block = threads_ == kWarp ? kWarpRowsPerBlock : 1;
     e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
             " + threadIdx.x / ", threads_, ";");
     e_.Line("if (row >= ", e_.Size(rows), ") return;");
-    row_ = e_.Split(e_.Existing("row", rows), row_dims_);
+    row_ = e_.Split(e_.Existing("row", rows), row_dims);
     thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
 
-    for (const Node* node : reductions_) RETURN_IF_ERROR(Reduce(*node));
+    for (const Node* node : reductions) Reduce(*node);
     for (const Port& output : e_.graph().outputs()) {
-      if (output.type.dims == dims_) {
+      if (output.type.dims == dims) {
         ForEachColumn([&](const Index& index) { e_.Store(output, index); });
-      } else if (output.type.elements() == rows) {
-        e_.Open(absl::StrCat("if (", e_.Text(thread_), " == 0)"));
-        e_.Store(output, e_.Reshaped(row_, row_dims_, output.type.dims));
-        e_.Close();
       } else {
-        return Decline("an output has neither a value per row nor per element");
+        e_.Open(absl::StrCat("if (", e_.Text(thread_), " == 0)"));
+        e_.Store(output, e_.Reshaped(row_, row_dims, output.type.dims));
+        e_.Close();
       }
     }
     return e_.Finish(
@@ -81,13 +54,12 @@ class RowScheme {
  private:
   // Calls `emit` to write the code for this thread's share of the row.
   void ForEachColumn(absl::FunctionRef<void(const Index&)> emit) {
-    const int64_t vectors = Product(column_dims_) / e_.lanes();
+    const int64_t vectors = Product(column_dims) / e_.lanes();
     const int64_t full_turns = vectors / threads_;
     const auto visit = [&](const Affine& turn) {
       const Affine column =
           (turn * threads_ + thread_) * e_.lanes() + e_.lane();
-      Index index =
-          e_.Split(column, column_dims_, MemoryOrder(e_.piece(), dims_));
+      Index index = e_.Split(column, column_dims, order);
       for (size_t i = 0; i < index.size(); ++i) index[i] = index[i] + row_[i];
       emit(index);
     };
@@ -105,12 +77,10 @@ class RowScheme {
     }
   }
 
-  absl::Status Reduce(const Node& node) {
+  void Reduce(const Node& node) {
     const ReduceOp& op = *node.op.As<ReduceOp>();
     const TensorType& x = e_.graph().type(node.operands[0]);
-    if (op.axes != axes_ || x.dims != dims_) {
-      return Decline("its reductions run over different rows");
-    }
+
     const std::string combine = e_.Function(op.mode->combine);
     const Lanes total = e_.Accumulator(x.dtype, false, op.mode->identity);
     ForEachColumn([&](const Index& index) {
@@ -124,33 +94,20 @@ class RowScheme {
             "%s(AllReduce<%d>(%s, [](auto a, auto b) { return %s(a, b); }), "
             "%s(%s))",
             e_.Function(op.mode->finish), threads_, total.name, combine,
-            ComputeType(x.dtype), e_.Size(Product(column_dims_))));
+            ComputeType(x.dtype), e_.Size(Product(column_dims))));
     const ValueId result = node.results[0];
     e_.Remember(result,
-                e_.Reshaped(row_, row_dims_, e_.graph().type(result).dims),
+                e_.Reshaped(row_, row_dims, e_.graph().type(result).dims),
                 total);
-    return absl::OkStatus();
   }
 
   Emitter e_;
   int threads_;
-  std::vector<const Node*> reductions_;
-  Dims axes_;
-  Dims dims_;
-  Dims row_dims_;     // `dims_`, with 1 on the reduced axes.
-  Dims column_dims_;  // `dims_`, with 1 on the others.
   Index row_;
   Affine thread_;  // Within the row.
 };
 
 }  // namespace
-
-int64_t RowLength(const Piece& piece) {
-  const std::vector<const Node*> reductions = Reductions(piece);
-  if (reductions.empty()) return 0;
-  return piece.graph.type(reductions[0]->operands[0]).elements() /
-         piece.graph.type(reductions[0]->results[0]).elements();
-}
 
 absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
                                       int threads) {

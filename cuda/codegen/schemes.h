@@ -6,7 +6,7 @@
 
 namespace sednn::gpu {
 
-// These two take pieces of primitives (fusion_schemes.cc).
+// These four take pieces of primitives.
 
 // A thread per `lanes` consecutive elements of the outputs.
 absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
@@ -16,8 +16,15 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
 absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
                                       int threads);
 
-// The length of a row, or 0 if the piece has no reduction.
-int64_t RowLength(const Piece& piece);
+// Each row is shared by blocks all over the chip, about `blocks` in all, as
+// kernels to launch in order (split_scheme.cc).
+inline constexpr int64_t kMaxSplitRows = 1 << 20;
+absl::StatusOr<std::vector<KernelSource>> EmitSplitRows(const Piece& piece,
+                                                        int lanes, int blocks);
+
+// As `EmitLoop`, but what is contiguous along another axis than the outputs
+// passes through shared memory (tile_scheme.cc).
+absl::StatusOr<KernelSource> EmitTiles(const Piece& piece, int lanes);
 
 // Starts a kernel in which a thread takes consecutive elements of a tensor, in
 // the order of its strides. Gives the thread's index.

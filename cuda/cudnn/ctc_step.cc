@@ -6,9 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cuda/cudnn/legacy.h"
-#include "dnn/compiler/program.h"
 #include "dnn/ops/ctc.h"
-#include "support/math.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -80,23 +78,11 @@ class CtcStep final : public Step {
         algorithm_(static_cast<cudnnCTCLossAlgo_t>(plan.id)),
         logits_(piece.graph.type(piece.Head().operands[0])),
         longest_(piece.graph.type(piece.Head().operands[1]).dims[1]),
-        port_count_(piece.port_count()) {
-    const Node& node = piece.Head();
-    for (const auto& [name, id] : node.op.Named(node.operands))
-      ports_[name] = piece.OperandOf(id);
-    const auto take = [&](int64_t bytes) {
-      return std::exchange(own_bytes_,
-                           own_bytes_ + RoundUp(bytes, kWorkspaceAlignment));
-    };
-    take(BytesOf(kI32, (kLabels + longest_) * batch()));
-    for (size_t i = 0; i < node.results.size(); ++i) {
-      const std::string_view name = node.op.info().results[i];
-      if (const int port = piece.OperandOf(node.results[i]); port != kNone) {
-        ports_[name] = port;
-      } else {
-        spare_[name] = take(piece.graph.type(node.results[i]).bytes());
-      }
-    }
+        port_count_(piece.port_count()),
+        places_(piece) {
+    places_.Take(BytesOf(kI32, (kLabels + longest_) * batch()));
+    places_.Ensure("loss", BytesOf(kF32, batch()));
+    places_.Ensure("grad", logits_.bytes());
   }
 
   absl::Status Build(cudnnHandle_t handle) {
@@ -127,24 +113,20 @@ class CtcStep final : public Step {
         logits_.dims[0], batch(), logits_.dims[2], longest_);
     for (const std::string_view name :
          {"labels", "input_lengths", "label_lengths"})
-      absl::StrAppend(&text, "  const int* const ", name, " = (int*)p",
-                      ports_.at(name), ";\n");
-    for (const std::string_view name : {"logits", "loss", "grad"}) {
-      absl::StrAppend(&text, "  float* const ", name, " = (float*)(",
-                      ports_.contains(name)
-                          ? absl::StrCat("p", ports_.at(name))
-                          : absl::StrCat("scratch + ", spare_.at(name)),
-                      ");\n");
-    }
+      absl::StrAppend(&text, "  const int* const ", name, " = (int*)",
+                      places_.Expression(name), ";\n");
+    for (const std::string_view name : {"logits", "loss", "grad"})
+      absl::StrAppend(&text, "  float* const ", name, " = (float*)",
+                      places_.Expression(name), ";\n");
     return {"sednn_ctc",
             absl::StrCat(text, body, "}\n"),
             {blocks, kThreads},
-            own_bytes_};
+            places_.workspace_size()};
   }
 
   int64_t rows() const { return logits_.dims[0] * batch(); }
   int64_t workspace_size() const override {
-    return own_bytes_ + static_cast<int64_t>(work_bytes_);
+    return places_.workspace_size() + static_cast<int64_t>(work_bytes_);
   }
   std::optional<int64_t> shared_memory_size() const override {
     return std::nullopt;
@@ -153,9 +135,8 @@ class CtcStep final : public Step {
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
     char* const scratch = static_cast<char*>(workspace);
-    const auto at = [&](std::string_view name) -> void* {
-      return ports_.contains(name) ? operands[ports_.at(name)]
-                                   : scratch + spare_.at(name);
+    const auto at = [&](std::string_view name) {
+      return places_.Find(name, operands, workspace);
     };
     const auto table = [&](Table which) {
       return static_cast<const int*>(workspace) + which * batch();
@@ -166,7 +147,7 @@ class CtcStep final : public Step {
                         ctc_.get(), tensor_.get(), at("logits"), table(kLabels),
                         table(kCounts), table(kSteps), at("loss"),
                         tensor_.get(), at("grad"), work_bytes_,
-                        scratch + own_bytes_);
+                        scratch + places_.workspace_size());
     });
   }
 
@@ -178,9 +159,7 @@ class CtcStep final : public Step {
   TensorType logits_;
   int64_t longest_;
   int port_count_;
-  ByName<int> ports_;
-  ByName<int64_t> spare_;  // In the workspace: results that nothing uses.
-  int64_t own_bytes_ = 0;
+  Places places_;
   size_t work_bytes_ = 0;
   mutable std::mutex mutex_;  // Of the descriptors, at launch.
   LegacyTensor tensor_;

@@ -151,7 +151,8 @@ class CudnnEngine final : public Engine {
                                             const GraphDesc& graph,
                                             const Plan& plan,
                                             std::string_view binary) const {
-    const std::string hash = StableHash(lowered.Topology() + plan.Name());
+    const std::string hash = StableHash(absl::StrCat(
+        lowered.Topology(), plan.Name(), lowered.piece().sm_count));
     if (auto known = kernels_.Find(hash)) return *known;
     auto fresh = std::make_shared<SharedKernels>();
     fresh->hash = hash;

@@ -18,4 +18,6 @@ std::unique_ptr<Engine> MakeCudnnEngine(std::shared_ptr<cudnn::Context> context,
 std::unique_ptr<Engine> MakeCudnnLegacyEngine(
     std::shared_ptr<cudnn::Context> context, KernelBuilder build);
 
+RnnReserveSize CudnnReserveSize(std::shared_ptr<cudnn::Context> context);
+
 }  // namespace sednn::gpu

@@ -183,6 +183,12 @@ constexpr Erratum kErrata[] = {
               op->padding != op->padding_after &&
               (c.plan.id == 1 || c.plan.id == 20);
      }},
+    {"a batch norm's mask is wrong unless its channels fill whole bytes",
+     kUnfixed,
+     [](const Case& c) {
+       return c.head.op.name() == "batch_norm" && c.x().dims[1] % 8 != 0 &&
+              c.graph.type(c.last.results[0]).dtype == kB1;
+     }},
     {"engine 0 replays an instance norm's parameter gradients as 0", kUnfixed,
      [](const Case& c) {
        return c.head.op.name() == "instance_norm_backward" && c.plan.id == 0;

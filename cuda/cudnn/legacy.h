@@ -53,6 +53,34 @@ absl::StatusOr<std::shared_ptr<T>> Create(cudnnStatus_t (*create)(T**),
 using LegacyTensor = std::shared_ptr<cudnnTensorStruct>;
 absl::StatusOr<LegacyTensor> RowMajorTensor(const TensorType& type);
 
+// Where the operands and results of a piece's op lie, by their names: in ports,
+// or in the workspace.
+class Places {
+ public:
+  explicit Places(const Piece& piece);
+
+  // Gives an offset in the workspace.
+  int64_t Take(int64_t bytes);
+  // For what cuDNN must write, if it is no port.
+  void Ensure(std::string_view name, int64_t bytes);
+  int64_t workspace_size() const { return size_; }
+
+  // Null if it lies nowhere.
+  void* Find(std::string_view name, absl::Span<void* const> operands,
+             void* workspace) const;
+  // In a kernel with the parameters `p0` and so on, and `scratch`.
+  std::string Expression(std::string_view name) const;
+
+ private:
+  ByName<int> ports_;
+  ByName<int64_t> spare_;
+  int64_t size_ = 0;
+};
+
+// 0 unless cuDNN takes the network in both directions.
+int64_t RnnReserveBytes(const std::shared_ptr<Context>& context,
+                        const RnnAttributes& rnn, const TensorType& x);
+
 // Each takes a piece that is its op alone, with dense and aligned ports.
 absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece);
 absl::StatusOr<std::unique_ptr<Step>> BuildRnn(

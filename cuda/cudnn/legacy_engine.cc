@@ -1,8 +1,10 @@
 #include "cuda/cudnn/cudnn_engine.h"
 #include "cuda/cudnn/legacy.h"
 #include "cuda/cudnn/operation_graph.h"
+#include "dnn/compiler/program.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/ops.h"
+#include "support/math.h"
 
 namespace sednn::gpu {
 namespace cudnn {
@@ -19,6 +21,39 @@ absl::StatusOr<LegacyTensor> RowMajorTensor(const TensorType& type) {
                              ToCudnnType(type.dtype), type.rank(), dims.data(),
                              strides.data()));
   return tensor;
+}
+
+Places::Places(const Piece& piece) {
+  const Node& node = piece.Head();
+  for (const auto& [name, id] : node.op.Named(node.operands))
+    ports_[name] = piece.OperandOf(id);
+  for (size_t i = 0; i < node.results.size(); ++i) {
+    // A reserve is the only result of bytes, and has no fixed position.
+    const bool reserve = piece.graph.type(node.results[i]).dtype == kU8;
+    if (const int port = piece.OperandOf(node.results[i]); port != kNone)
+      ports_[reserve ? "reserve" : node.op.info().results[i]] = port;
+  }
+}
+
+int64_t Places::Take(int64_t bytes) {
+  return std::exchange(size_, size_ + RoundUp(bytes, kWorkspaceAlignment));
+}
+
+void Places::Ensure(std::string_view name, int64_t bytes) {
+  if (!ports_.contains(name)) spare_[name] = Take(bytes);
+}
+
+void* Places::Find(std::string_view name, absl::Span<void* const> operands,
+                   void* workspace) const {
+  if (ports_.contains(name)) return operands[ports_.at(name)];
+  return spare_.contains(name) ? static_cast<char*>(workspace) + spare_.at(name)
+                               : nullptr;
+}
+
+std::string Places::Expression(std::string_view name) const {
+  return ports_.contains(name)
+             ? absl::StrCat("p", ports_.at(name))
+             : absl::StrCat("(scratch + ", spare_.at(name), ")");
 }
 
 }  // namespace cudnn
@@ -48,6 +83,15 @@ absl::Status CheckOperands(const Piece& piece) {
   return absl::OkStatus();
 }
 
+absl::Status LoadLibraries(const Context& context) {
+  if (context.description() != nullptr)
+    return Decline("can be asked only on a real GPU");
+  absl::Status loaded = LoadPart("ops");
+  if (loaded.ok()) loaded = LoadPart("adv");
+  if (loaded.ok()) loaded = Import<LegacyApi>().status();
+  return loaded.ok() ? loaded : Decline("%s", loaded.message());
+}
+
 class LegacyEngine final : public Engine {
  public:
   LegacyEngine(std::shared_ptr<Context> context, KernelBuilder build)
@@ -56,26 +100,19 @@ class LegacyEngine final : public Engine {
   std::string_view name() const override { return "cudnn_legacy"; }
 
   absl::StatusOr<std::vector<Plan>> Propose(
-      const Piece& piece, const CompileOptions&) const override {
-    const Op& op = piece.Head().op;
-    if (!op.As<RnnOp>() && !op.As<CtcLossOp>()) return Decline("");
-    RETURN_IF_ERROR(CheckOperands(piece));
-    ASSIGN_OR_RETURN(std::vector<Plan> plans,
-                     op.As<RnnOp>() ? RnnPlans(piece) : CtcPlans(piece));
-    if (context_->description() != nullptr)
-      return Decline("can be asked only on a real GPU");
-    absl::Status loaded = LoadPart("ops");
-    if (loaded.ok()) loaded = LoadPart("adv");
-    if (loaded.ok()) loaded = Import<LegacyApi>().status();
-    if (!loaded.ok()) return Decline("%s", loaded.message());
-    for (Plan& plan : plans) plan.engine = name();
+      const Piece& piece, const CompileOptions& options) const override {
+    ASSIGN_OR_RETURN(std::vector<Plan> plans, AllPlans(piece));
+    // The two passes around a reserve must agree, so they have no choice.
+    if (const auto* rnn = piece.Head().op.As<RnnOp>();
+        rnn && rnn->IsPrimitive())
+      return std::vector{options.allow_tf32 ? plans.front() : plans.back()};
     return plans;
   }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(
       const Piece& piece, const Plan& plan,
       std::string_view binary) const override {
-    ASSIGN_OR_RETURN(const std::vector<Plan> plans, Propose(piece, {}));
+    ASSIGN_OR_RETURN(const std::vector<Plan> plans, AllPlans(piece));
     const auto known = std::ranges::find(plans, plan);
     if (known == plans.end()) return Decline("has no such plan");
     if (piece.Head().op.As<RnnOp>()) return BuildRnn(context_, piece, *known);
@@ -85,11 +122,36 @@ class LegacyEngine final : public Engine {
   }
 
  private:
+  absl::StatusOr<std::vector<Plan>> AllPlans(const Piece& piece) const {
+    const Op& op = piece.Head().op;
+    if (!op.As<RnnOp>() && !op.As<CtcLossOp>()) return NotItsOp();
+    RETURN_IF_ERROR(CheckOperands(piece));
+    ASSIGN_OR_RETURN(std::vector<Plan> plans,
+                     op.As<RnnOp>() ? RnnPlans(piece) : CtcPlans(piece));
+    RETURN_IF_ERROR(LoadLibraries(*context_));
+    for (Plan& plan : plans) plan.engine = name();
+    return plans;
+  }
+
   std::shared_ptr<Context> context_;
   KernelBuilder build_;
 };
 
 }  // namespace
+
+RnnReserveSize CudnnReserveSize(std::shared_ptr<Context> context) {
+  return [context = std::move(context)](
+             const RnnAttributes& rnn, const TensorType& x,
+             const CompileOptions& options) -> int64_t {
+    // Nothing could stand in for a plan that one of these bars.
+    if (!options.Allows("cudnn_legacy") || options.sm_count > 0 ||
+        options.workspace_limit >= 0 ||
+        options.heuristics == std::vector{Heuristic::kFallback} ||
+        !LoadLibraries(*context).ok())
+      return 0;
+    return RnnReserveBytes(context, rnn, x);
+  };
+}
 
 std::unique_ptr<Engine> MakeCudnnLegacyEngine(std::shared_ptr<Context> context,
                                               KernelBuilder build) {

@@ -1,12 +1,12 @@
-// Recurrent networks. A backward runs the forward pass first, with its reserve
-// space in the step's workspace.
+// Recurrent networks. A backward works on a reserve in its workspace: a copy of
+// the one that it is given, or else what it gets by running the forward pass.
+#include <algorithm>
 #include <mutex>
 
 #include "cuda/cudnn/legacy.h"
 #include "cuda/cudnn/operation_graph.h"
 #include "dnn/compiler/program.h"
 #include "dnn/ops/rnn.h"
-#include "support/math.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -21,16 +21,22 @@ const TensorType& InputOf(const Piece& piece) {
   return piece.graph.type(piece.Head().operand("x"));
 }
 
-absl::StatusOr<Sequence> TimeMajor(DType dtype, int steps, int batch,
-                                   int64_t size) {
+// Its padding is zeros.
+absl::StatusOr<Sequence> TimeMajor(const TensorType& type,
+                                   const Dims& fixed_lengths) {
   ASSIGN_OR_RETURN(Sequence sequence,
                    Create(Legacy().cudnnCreateRNNDataDescriptor,
                           Legacy().cudnnDestroyRNNDataDescriptor));
-  const std::vector<int> lengths(batch, steps);
-  RETURN_IF_ERROR(CUDNN_CALL(
-      Legacy(), cudnnSetRNNDataDescriptor, sequence.get(), ToCudnnType(dtype),
-      CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED, steps, batch,
-      static_cast<int>(size), lengths.data(), nullptr));
+  const std::vector<int> dims(type.dims.begin(), type.dims.end());
+  std::vector<int> lengths(fixed_lengths.begin(), fixed_lengths.end());
+  lengths.resize(dims[1], dims[0]);
+  double zero = 0;
+  RETURN_IF_ERROR(CUDNN_CALL(Legacy(), cudnnSetRNNDataDescriptor,
+                             sequence.get(), ToCudnnType(type.dtype),
+                             fixed_lengths.empty()
+                                 ? CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED
+                                 : CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED,
+                             dims[0], dims[1], dims[2], lengths.data(), &zero));
   return sequence;
 }
 
@@ -40,15 +46,11 @@ class RnnStep final : public Step {
       : context_(std::move(context)),
         op_(RnnOf(piece)),
         input_(InputOf(piece)),
-        layout_(*op_.Layout(input_.dims[2])) {
-    const Node& node = piece.Head();
-    for (const auto& [name, id] : node.op.Named(node.operands))
-      ports_[name] = piece.OperandOf(id);
-    for (size_t i = 0; i < node.results.size(); ++i) {
-      if (const int port = piece.OperandOf(node.results[i]); port != kNone)
-        ports_[op_.Info().results[i]] = port;
-    }
-  }
+        output_{
+            input_.dtype,
+            {input_.dims[0], input_.dims[1], op_.hidden * op_.directions()}},
+        layout_(*op_.Layout(input_.dims[2])),
+        places_(piece) {}
 
   absl::Status Build(const Plan& plan, cudnnHandle_t handle) {
     RETURN_IF_ERROR(Describe(plan, handle));
@@ -56,21 +58,17 @@ class RnnStep final : public Step {
     RETURN_IF_ERROR(CUDNN_CALL(Legacy(), cudnnGetRNNTempSpaceSizes, handle,
                                rnn_.get(), mode(), x_.get(), &work_bytes_,
                                &reserve_bytes_));
-    const auto take = [&](int64_t bytes) {
-      return std::exchange(size_, size_ + RoundUp(bytes, kWorkspaceAlignment));
-    };
-    take(static_cast<int64_t>(work_bytes_));
-    reserve_offset_ = take(static_cast<int64_t>(reserve_bytes_));
-    if (!ports_.contains("y"))
-      spare_["y"] =
-          take(BytesOf(input_.dtype, input_.dims[0] * input_.dims[1] *
-                                         op_.hidden * op_.directions()));
-    if (op_.backward && !ports_.contains("dx"))
-      spare_["dx"] = take(input_.bytes());
+    if (op_.IsPrimitive() && op_.reserve_bytes < reserve_bytes())
+      return Decline("needs reserve_bytes=%d", reserve_bytes());
+    places_.Take(static_cast<int64_t>(work_bytes_));
+    places_.Ensure("y", output_.bytes());
+    places_.Ensure(op_.backward ? "own reserve" : "reserve", reserve_bytes());
+    if (op_.backward) places_.Ensure("dx", input_.bytes());
     return absl::OkStatus();
   }
 
-  int64_t workspace_size() const override { return size_; }
+  int64_t reserve_bytes() const { return static_cast<int64_t>(reserve_bytes_); }
+  int64_t workspace_size() const override { return places_.workspace_size(); }
   std::optional<int64_t> shared_memory_size() const override {
     return std::nullopt;
   }
@@ -78,20 +76,29 @@ class RnnStep final : public Step {
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
     char* const scratch = static_cast<char*>(workspace);
-    void* const reserve = op_.backward ? scratch + reserve_offset_ : nullptr;
-    const auto at = [&](std::string_view name) -> void* {
-      return ports_.contains(name)   ? operands[ports_.at(name)]
-             : spare_.contains(name) ? scratch + spare_.at(name)
-                                     : nullptr;
+    const auto at = [&](std::string_view name) {
+      return places_.Find(name, operands, workspace);
     };
+    void* const reserve = reserve_bytes_ == 0
+                              ? nullptr
+                              : at(op_.backward ? "own reserve" : "reserve");
     const std::scoped_lock lock(mutex_);
     return context_->Launch(stream, [&](cudnnHandle_t handle) -> absl::Status {
-      RETURN_IF_ERROR(CUDNN_CALL(
-          Legacy(), cudnnRNNForward, handle, rnn_.get(), mode(), nullptr,
-          x_.get(), at("x"), y_.get(), at("y"), h_.get(), at("h0"), at("h"),
-          c_.get(), at("c0"), at("c"), weight_bytes(), at("params"),
-          work_bytes_, scratch, reserve_bytes_, reserve));
+      if (op_.backward && op_.IsPrimitive()) {
+        DeviceAddressBase own(reserve, reserve_bytes_);
+        RETURN_IF_ERROR(stream.Memcpy(
+            &own, DeviceAddressBase(at("reserve"), own.size()), own.size()));
+      } else {
+        RETURN_IF_ERROR(CUDNN_CALL(
+            Legacy(), cudnnRNNForward, handle, rnn_.get(), mode(), nullptr,
+            x_.get(), at("x"), y_.get(), at("y"), h_.get(), at("h0"), at("h"),
+            c_.get(), at("c0"), at("c"), weight_bytes(), at("params"),
+            work_bytes_, scratch, reserve_bytes_, reserve));
+      }
       if (!op_.backward) return absl::OkStatus();
+      if (DeviceAddressBase dx(at("dx"), input_.bytes());
+          !op_.fixed_lengths.empty())
+        RETURN_IF_ERROR(stream.MemZero(&dx, dx.size()));
       RETURN_IF_ERROR(CUDNN_CALL(
           Legacy(), cudnnRNNBackwardData_v8, handle, rnn_.get(), nullptr,
           y_.get(), at("y"), at("dy"), x_.get(), at("dx"), h_.get(), at("h0"),
@@ -112,7 +119,8 @@ class RnnStep final : public Step {
 
  private:
   cudnnForwardMode_t mode() const {
-    return op_.backward ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE;
+    return op_.backward || op_.IsPrimitive() ? CUDNN_FWD_MODE_TRAINING
+                                             : CUDNN_FWD_MODE_INFERENCE;
   }
   size_t weight_bytes() const { return BytesOf(input_.dtype, layout_.size); }
 
@@ -141,10 +149,10 @@ class RnnStep final : public Step {
                                       : CUDNN_DEFAULT_MATH,
         x[2], static_cast<int>(layout_.width), static_cast<int>(op_.hidden),
         static_cast<int>(op_.layers), dropout_.get(),
-        CUDNN_RNN_PADDED_IO_DISABLED));
-    ASSIGN_OR_RETURN(x_, TimeMajor(dtype, x[0], x[1], x[2]));
-    ASSIGN_OR_RETURN(
-        y_, TimeMajor(dtype, x[0], x[1], op_.hidden * op_.directions()));
+        op_.fixed_lengths.empty() ? CUDNN_RNN_PADDED_IO_DISABLED
+                                  : CUDNN_RNN_PADDED_IO_ENABLED));
+    ASSIGN_OR_RETURN(x_, TimeMajor(input_, op_.fixed_lengths));
+    ASSIGN_OR_RETURN(y_, TimeMajor(output_, op_.fixed_lengths));
     ASSIGN_OR_RETURN(
         h_, RowMajorTensor(
                 {dtype, {std::ssize(layout_.layers), x[1], op_.hidden}}));
@@ -197,14 +205,12 @@ class RnnStep final : public Step {
   std::shared_ptr<Context> context_;
   RnnOp op_;
   TensorType input_;
+  TensorType output_;
   RnnLayout layout_;
-  ByName<int> ports_;
-  ByName<int64_t> spare_;  // In the workspace: what cuDNN must write.
+  Places places_;
   size_t work_bytes_ = 0;
   size_t reserve_bytes_ = 0;
-  int64_t reserve_offset_ = 0;
 
-  int64_t size_ = 0;
   mutable std::mutex mutex_;  // Of the descriptors, at launch.
   std::shared_ptr<cudnnDropoutStruct> dropout_;
   std::shared_ptr<cudnnRNNStruct> rnn_;
@@ -221,6 +227,8 @@ absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece) {
   const TensorType& x = InputOf(piece);
   if (piece.Head().operand("lengths") != kNone)
     return Decline("needs the lengths on the host");
+  if (std::ranges::count(op.fixed_lengths, 0) > 0)
+    return Decline("takes no empty sequence");
   if (op.dropout > 0) return Decline("draws masks of its own");
   if (op.backward && op.mode == "relu")
     return Decline("gives another gradient where a ReLU's input is 0");
@@ -230,11 +238,39 @@ absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece) {
     plans.insert(plans.begin(), {.id = CUDNN_RNN_ALGO_STANDARD,
                                  .knobs = {{kTf32Knob, 1}},
                                  .tf32 = true});
-  if (x.dtype == kF16 && op.cell == 0 && !op.bidirectional && !op.skip_input &&
+
+  if (x.dtype == kF16 && !op.IsPrimitive() && op.fixed_lengths.empty() &&
+      op.cell == 0 && !op.bidirectional && !op.skip_input &&
       op.hidden <= 1024 && op.hidden % 128 == 0 && x.dims[2] % 128 == 0 &&
       x.dims[1] % 8 == 0 && x.dims[1] <= 128)
     plans.push_back({.id = CUDNN_RNN_ALGO_PERSIST_STATIC});
   return plans;
+}
+
+int64_t RnnReserveBytes(const std::shared_ptr<Context>& context,
+                        const RnnAttributes& rnn, const TensorType& x) {
+  const absl::StatusOr<RnnLayout> layout = rnn.Layout(x.dims[2]);
+  if (!layout.ok() || x.elements() == 0) return 0;
+  GraphBuilder b;
+  const TensorType y = {x.dtype,
+                        {x.dims[0], x.dims[1], rnn.hidden * rnn.directions()}};
+  const Value dy = b.Input("dy", y.dtype, y.dims);
+  const Value input = b.Input("x", x.dtype, x.dims);
+  b.Output("dx", RnnBackward({dy}, input,
+                             b.Input("params", x.dtype, {layout->size}), rnn)
+                     .dx);
+  const absl::StatusOr<Graph> graph = std::move(b).Build();
+  if (!graph.ok()) return 0;
+  const Piece piece = {*graph, std::vector(4, kFullAlignment)};
+  if (!RnnPlans(piece).ok() ||
+      std::max({x.elements(), y.elements(), layout->size}) > INT32_MAX)
+    return 0;
+  RnnStep step(context, piece);
+  const absl::Status built = context->WithHandle([&](cudnnHandle_t handle) {
+    return step.Build({.id = CUDNN_RNN_ALGO_STANDARD}, handle);
+  });
+  return built.ok() && step.reserve_bytes() <= INT32_MAX ? step.reserve_bytes()
+                                                         : 0;
 }
 
 absl::StatusOr<std::unique_ptr<Step>> BuildRnn(

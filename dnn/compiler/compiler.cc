@@ -72,13 +72,14 @@ absl::StatusOr<Graph> DecomposeStuck(const Layout& layout,
 // A composite that no engine takes is decomposed, and matching starts over.
 absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
                                        const CompileOptions& options,
+                                       const Shortcuts& shortcuts,
                                        std::set<std::string> notes = {}) {
   Matched matched = {.notes = std::move(notes)};
   while (true) {
     ASSIGN_OR_RETURN(graph, Simplify(graph));
     ASSIGN_OR_RETURN(matched.layout, AssignLayouts(graph, options.alignment));
     ASSIGN_OR_RETURN(matched.matches,
-                     MatchEngines(target, matched.layout, options));
+                     MatchEngines(target, matched.layout, options, shortcuts));
     if (matched.matches.unclaimed.empty()) return matched;
     ASSIGN_OR_RETURN(graph,
                      DecomposeStuck(matched.layout, matched.matches.unclaimed,
@@ -87,15 +88,16 @@ absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
 }
 
 absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
-                                        const CompileOptions& options) {
+                                        const CompileOptions& options,
+                                        const Shortcuts& shortcuts = {}) {
   RETURN_IF_ERROR(CheckOptions(target, options));
   if (!target.rewrites.empty()) {
     ASSIGN_OR_RETURN(graph, Simplify(graph));
   }
-  for (const auto rewrite : target.rewrites) {
+  for (const auto& rewrite : target.rewrites) {
     ASSIGN_OR_RETURN(graph, rewrite(graph, options));
   }
-  return MatchEveryNode(target, std::move(graph), options);
+  return MatchEveryNode(target, std::move(graph), options, shortcuts);
 }
 
 // The composites whose own plans have all failed to build or proved wrong.
@@ -167,11 +169,13 @@ absl::StatusOr<std::vector<const Match*>> BuildCover(const Matched& matched,
 
 absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
                                    const CompileOptions& options) {
-  ASSIGN_OR_RETURN(Matched matched, RewriteAndMatch(target, graph, options));
   CompileOptions tuner_options = options;
   // Cached timings could change the cover, and so what a plan refers to.
   if (options.plan) tuner_options.cache_directory = "";
   Tuner tuner(target, tuner_options);
+  const Shortcuts shortcuts = options.plan ? Shortcuts() : tuner.shortcuts();
+  ASSIGN_OR_RETURN(Matched matched,
+                   RewriteAndMatch(target, graph, options, shortcuts));
   absl::StatusOr<std::vector<const Match*>> cover;
   while (true) {
     RETURN_IF_ERROR(options.plan
@@ -182,8 +186,8 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
     if (!IsDecline(cover.status()) || failed.empty()) break;
     ASSIGN_OR_RETURN(const Graph simpler,
                      DecomposeStuck(matched.layout, failed, matched.notes));
-    ASSIGN_OR_RETURN(matched,
-                     MatchEveryNode(target, simpler, options, matched.notes));
+    ASSIGN_OR_RETURN(matched, MatchEveryNode(target, simpler, options,
+                                             shortcuts, matched.notes));
   }
   RETURN_IF_ERROR(cover.status());
   Program program = StartProgram(target, graph, options);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -66,17 +67,26 @@ class Engine {
 };
 
 // An engine's "not this one", with the reason. The compiler keeps it for
-// `Explain` and goes on; any other error stops compilation. An engine for a few
-// ops gives no reason for the others, and is not mentioned there.
+// `Explain` and goes on; any other error stops compilation.
 template <typename... Args>
 absl::Status Decline(const absl::FormatSpec<Args...>& format,
                      const Args&... args) {
   return absl::UnimplementedError(absl::StrFormat(format, args...));
 }
 
+// How an engine for a few ops declines the others. `Explain` leaves it out.
+inline absl::Status NotItsOp() { return absl::UnimplementedError(""); }
+
 inline bool IsDecline(const absl::Status& status) {
   return absl::IsUnimplemented(status);
 }
+
+struct RnnAttributes;
+
+// The `reserve_bytes` of a network on x, or 0 if it would not be taken whole in
+// both directions.
+using RnnReserveSize = std::function<int64_t(
+    const RnnAttributes&, const TensorType& x, const CompileOptions&)>;
 
 // All that the compiler knows of where a graph will run.
 struct Target {
@@ -98,8 +108,11 @@ struct Target {
   // The engine whose results a timed plan must match, if any.
   const Engine* checker = nullptr;
   // Applied in order to the simplified graph; see rewrites.h.
-  std::vector<absl::StatusOr<Graph> (*)(const Graph&, const CompileOptions&)>
+  std::vector<
+      std::function<absl::StatusOr<Graph>(const Graph&, const CompileOptions&)>>
       rewrites;
+  // Unset if no engine takes networks whole.
+  RnnReserveSize rnn_reserve_size;
   std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/container/inlined_vector.h"
 #include "dnn/compiler/operand_checks.h"
 #include "dnn/compiler/program.h"
 #include "dnn/compiler/test_bench.h"
@@ -11,8 +12,11 @@
 
 namespace sednn {
 
+// A launch of a few operands allocates nothing.
+using Pointers = absl::InlinedVector<void*, 16>;
+
 struct Executable::Bound {
-  std::vector<void*> ports;  // Set for the weights.
+  Pointers ports;  // Set for the weights.
   DeviceBuffer folded;
 };
 
@@ -24,8 +28,7 @@ struct Executable::Addresses {
   }
 
   absl::Status Enqueue(const Instruction& instruction, Stream& stream) const {
-    std::vector<void*> operands;
-    operands.reserve(instruction.operands.size());
+    Pointers operands;
     for (const Location& operand : instruction.operands) {
       operands.push_back(Locate(operand));
     }
@@ -47,7 +50,7 @@ struct Executable::Addresses {
                : stream.EnqueueInBranches(program.after, enqueue);
   }
 
-  std::vector<void*> ports;
+  Pointers ports;
   void* workspace = nullptr;
   void* folded = nullptr;
 };
@@ -60,7 +63,7 @@ int64_t CountWeights(const Program& program) {
 
 // Checks `given` and puts each in its place, for the weights or for the rest.
 absl::Status Assign(const Program& program, bool weights,
-                    Executable::Operands given, std::vector<void*>& ports) {
+                    Executable::Operands given, Pointers& ports) {
   const int64_t count = weights
                             ? CountWeights(program)
                             : std::ssize(program.ports) - CountWeights(program);
@@ -86,15 +89,18 @@ Program StartProgram(const Target& target, const Graph& graph,
   options.cache_directory.reset();
   options.allocator = nullptr;
   options.progress = nullptr;
-  return {graph,           graph.ports(), target.device,
-          target.executor, target.key,    std::move(options)};
+  Program program = {
+      graph,      graph.ports(),     {}, target.device, target.executor,
+      target.key, std::move(options)};
+  for (const Port& port : program.ports)
+    program.port_bytes.push_back(port.bytes());
+  return program;
 }
 
 Executable::Executable(std::shared_ptr<const Program> program)
     : program_(std::move(program)) {
   if (CountWeights(*program_) == 0) {
-    bound_ = std::make_shared<Bound>(
-        Bound{std::vector<void*>(program_->ports.size())});
+    bound_ = std::make_shared<Bound>(Bound{Pointers(program_->ports.size())});
   }
 }
 
@@ -126,7 +132,7 @@ bool Executable::uses_tf32() const {
 absl::StatusOr<Executable> Executable::Bind(Stream& stream, Operands weights,
                                             const Allocator& allocator) const {
   RETURN_IF_ERROR(CheckExecutor(*program_, stream.parent()));
-  Bound bound{std::vector<void*>(program_->ports.size())};
+  Bound bound{Pointers(program_->ports.size())};
   RETURN_IF_ERROR(Assign(*program_, /*weights=*/true, weights, bound.ports));
   const Allocator allocate =
       allocator ? allocator : ExecutorAllocator(*program_->executor);

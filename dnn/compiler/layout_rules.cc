@@ -29,8 +29,8 @@ bool IsProduct(const Op& op) {
   return op.As<MatmulOp>() != nullptr || op.As<GroupedMatmulOp>() != nullptr;
 }
 
-bool IsOverSequences(const Op& op) {
-  return op.As<RnnOp>() != nullptr || op.As<CtcLossOp>() != nullptr;
+bool NeedsRowMajor(const Op& op) {
+  return op.As<RnnOp>() || op.As<CtcLossOp>() || op.As<GroupSumOp>();
 }
 
 // Tensor cores read operands of 8 bits only along the depth, and so do grouped
@@ -103,7 +103,7 @@ bool Suits(const Op& op, int slot, const TensorType& type,
   if (IsProduct(op)) return SuitsProduct(op, slot, type, strides);
   if (const auto* attention = op.As<AttentionOp>())
     return SuitsAttention(*attention, slot, type, strides);
-  return !op.As<ConvOp>() && !IsOverSequences(op) &&
+  return !op.As<ConvOp>() && !NeedsRowMajor(op) &&
          (!op.As<BlockDequantizeOp>() || slot == kNone);
 }
 
@@ -130,7 +130,7 @@ Dims ResultStrides(const Op& op, const TensorType& result,
     return DenseStrides(dims, OrderAfterReduction(*reduce, order_of(0)));
   }
   if (op.As<ConvOp>() || IsProduct(op) || op.As<GatherOp>() ||
-      IsOverSequences(op))
+      NeedsRowMajor(op))
     return RepackedStrides(op, kNone, result);
   if (op.As<AttentionOp>()) {
     for (size_t i = 0;

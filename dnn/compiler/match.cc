@@ -45,12 +45,19 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
 }
 
 absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
-                                           const CompileOptions& options) {
+                                           const CompileOptions& options,
+                                           const Shortcuts& shortcuts) {
   auto offer = std::make_unique<Offer>(Offer{std::move(piece)});
   offer->roofline =
       offer->piece.RooflineMicroseconds(target.device, options.allow_tf32);
+  if (shortcuts.recall && shortcuts.recall(*offer)) return offer;
+  // The last engine's fallback stays, for when the settled plan cannot be
+  // built.
+  bool settled = false;
   for (const auto& engine : target.engines) {
-    if (!options.Allows(engine->name())) continue;
+    if (!options.Allows(engine->name()) ||
+        (settled && engine != target.engines.back()))
+      continue;
     const auto plans = AllowedPlans(*engine, offer->piece, options);
     if (IsDecline(plans.status())) {
       if (plans.status().message().empty()) continue;
@@ -61,6 +68,7 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
     RETURN_IF_ERROR(plans.status());
     for (const Plan& plan : *plans) {
       offer->candidates.push_back({plan, Estimate(*offer, plan)});
+      settled |= shortcuts.settle && plan.settles;
     }
   }
   std::ranges::stable_sort(offer->candidates, {}, &Candidate::estimate);
@@ -70,11 +78,12 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
 class Matcher {
  public:
   Matcher(const Target& target, const Layout& layout,
-          const CompileOptions& options)
+          const CompileOptions& options, const Shortcuts& shortcuts)
       : target_(target),
         layout_(layout),
         graph_(layout.graph),
         options_(options),
+        shortcuts_(shortcuts),
         needed_(graph_.nodes().size()) {
     matches_.by_root.resize(graph_.nodes().size());
   }
@@ -125,7 +134,8 @@ class Matcher {
     cut.piece.dynamic_shapes = options_.dynamic_shapes;
     std::unique_ptr<Offer>& offer = matches_.offers[cut.piece.Key()];
     if (offer == nullptr) {
-      ASSIGN_OR_RETURN(offer, Ask(target_, std::move(cut.piece), options_));
+      ASSIGN_OR_RETURN(
+          offer, Ask(target_, std::move(cut.piece), options_, shortcuts_));
     }
     offer->runs_repeatedly |= !layout_.at_bind[region.back()];
     Match match{region, cut.inputs, cut.outputs, offer.get()};
@@ -180,6 +190,7 @@ class Matcher {
   const Layout& layout_;
   const Graph& graph_;
   const CompileOptions& options_;
+  const Shortcuts& shortcuts_;
   std::vector<bool> needed_;
   std::map<NodeId, std::set<Region>> fusions_;  // By root.
   Matches matches_;
@@ -198,8 +209,9 @@ double Estimate(const Offer& offer, const Plan& plan) {
 }
 
 absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
-                                     const CompileOptions& options) {
-  return Matcher(target, layout, options).Run();
+                                     const CompileOptions& options,
+                                     const Shortcuts& shortcuts) {
+  return Matcher(target, layout, options, shortcuts).Run();
 }
 
 }  // namespace sednn

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -53,8 +54,17 @@ struct Matches {
   std::map<std::string, std::unique_ptr<Offer>> offers;
 };
 
+// What may spare the engines a question.
+struct Shortcuts {
+  // Fills an offer that has only its piece and roofline, if it can.
+  std::function<bool(Offer&)> recall;
+  // See `Plan::settles`.
+  bool settle = false;
+};
+
 absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
-                                     const CompileOptions& options);
+                                     const CompileOptions& options,
+                                     const Shortcuts& shortcuts = {});
 
 // Adds what follows from its engine and its flags.
 void Complete(Plan& plan, const Engine& engine);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
 #include "dnn/graph/builder.h"
 #include "support/status.h"
 
@@ -21,7 +22,7 @@ absl::Status CheckBuffer(const Port* port, DeviceAddressBase address,
     return Invalid("%s needs %d bytes, got %d", Label(port), size,
                    address.size());
   }
-  if (reinterpret_cast<uintptr_t>(address.opaque()) % alignment != 0) {
+  if ((reinterpret_cast<uintptr_t>(address.opaque()) & (alignment - 1)) != 0) {
     return Invalid("%s is at %p, which is not a multiple of %d%s", Label(port),
                    address.opaque(), alignment,
                    port == nullptr ? "" : "; see CompileOptions::alignment");
@@ -54,10 +55,10 @@ absl::Status CheckExecutor(const Program& program,
 absl::Status CheckOperand(const Program& program, const Port& port,
                           DeviceAddressBase address) {
   const int width = ByteWidth(port.type.dtype);
-  return CheckBuffer(&port, address, port.bytes(),
-                     port.role == Role::kScalar
-                         ? width
-                         : std::max(width, program.options.alignment));
+  return CheckBuffer(
+      &port, address, program.port_bytes[&port - program.ports.data()],
+      port.role == Role::kScalar ? width
+                                 : std::max(width, program.options.alignment));
 }
 
 absl::Status CheckWorkspace(const Program& program,
@@ -68,15 +69,14 @@ absl::Status CheckWorkspace(const Program& program,
 
 absl::Status CheckOverlaps(const Program& program,
                            absl::Span<void* const> ports, void* workspace) {
-  std::vector<Extent> extents;
-  extents.reserve(ports.size() + 1);
+  absl::InlinedVector<Extent, 16> extents;
   extents.push_back({reinterpret_cast<uintptr_t>(workspace),
                      program.workspace_size, nullptr});
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = program.ports[i];
     const bool scalar = port.role == Role::kScalar;
     extents.push_back({reinterpret_cast<uintptr_t>(ports[i]),
-                       scalar ? 0 : port.bytes(), &port});
+                       scalar ? 0 : program.port_bytes[i], &port});
     if (port.aliases == kNone) continue;
     if (ports[i] != ports[port.aliases]) {
       return Invalid("%s aliases %s, so both must have one address",
@@ -84,7 +84,8 @@ absl::Status CheckOverlaps(const Program& program,
     }
     extents[port.aliases + 1].size = 0;  // The output stands for both.
   }
-  std::erase_if(extents, [](const Extent& extent) { return extent.size == 0; });
+  extents.erase(std::ranges::remove(extents, 0, &Extent::size).begin(),
+                extents.end());
   std::ranges::sort(extents, {}, &Extent::start);
 
   for (auto a = extents.begin(); a != extents.end(); ++a) {

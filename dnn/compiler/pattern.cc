@@ -36,10 +36,12 @@ struct Matching {
     nodes.insert(id);
     if (term.operands.empty()) return true;
     std::vector<ValueId> operands = node.operands;
-    if (operands.size() != term.operands.size()) return false;
+    const bool open = term.operands.back().name == "...";
+    const size_t count = term.operands.size() - open;
+    if (open ? operands.size() < count : operands.size() != count) return false;
     const auto attempt = [&] {
       Matching copy = *this;
-      for (size_t i = 0; i < operands.size(); ++i) {
+      for (size_t i = 0; i < count; ++i) {
         if (!copy.AtValue(term.operands[i], operands[i], node)) return false;
       }
       *this = std::move(copy);

@@ -12,7 +12,8 @@ namespace sednn {
 //   y = conv(relu(add(mul(t, c), c)), _); genstats(y)
 //
 // Each statement after the first uses the value that the first names. An op
-// without parentheses takes any operands. An operand is one of
+// without parentheses takes any operands, and `...` any further ones. An
+// operand is one of
 //
 //   _  anything     t  a tensor of its user's dims     c  a smaller tensor
 //   0  zero         s  one element

@@ -24,6 +24,9 @@ struct Plan {
   bool fallback = false;
   // A guess at its time over the roofline, for when it is not timed.
   double slowdown = 1;
+  // So near the roofline that, unless plans are timed, no later engine is
+  // asked.
+  bool settles = false;
 
   // cuDNN's names for what it does to numbers and how it behaves, such as
   // "TENSOR_CORE" or "RUNTIME_COMPILATION". Every engine uses them.

@@ -48,6 +48,7 @@ struct Instruction {
 struct Program {
   Graph graph;
   std::vector<Port> ports;
+  Dims port_bytes;  // Kept, since every launch needs them.
   DeviceDescription device;
   StreamExecutor* executor = nullptr;
   std::string target_key;

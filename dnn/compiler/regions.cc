@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMaxEpilogue = 4;
 constexpr size_t kMaxLoopNodes = 48;
+constexpr int kMaxSiblingDistance = 12;
 constexpr size_t kMaxEvaluations = 4;  // Of one node, per element of the root.
 
 bool Contains(const Region& region, NodeId id) {
@@ -93,8 +94,10 @@ class LoopGrower {
         root_(root),
         side_outputs_(side_outputs) {}
 
-  Region Grow() && {
+  Region Grow(const std::set<NodeId>& siblings = {}) && {
     Join(root_, {.indexings = {kRootIndexing}});
+    for (const NodeId id : siblings)
+      frontier_[id].indexings.insert(kRootIndexing);
     while (!frontier_.empty() && region_.size() < kMaxLoopNodes) {
       const auto [id, reach] = *frontier_.begin();
       frontier_.erase(frontier_.begin());
@@ -154,9 +157,11 @@ class LoopGrower {
     for (const ValueId operand : node.operands) {
       const ValueInfo& value = graph_.value(operand);
       if (value.producer == kNone) continue;
+      // A reduction's terms are each visited once, as the root's elements are.
       const bool same_index =
-          (kind == OpKind::kPointwise || kind == OpKind::kRowwise) &&
-          value.type.dims == result.dims &&
+          (kind == OpKind::kReduction ||
+           ((kind == OpKind::kPointwise || kind == OpKind::kRowwise) &&
+            value.type.dims == result.dims)) &&
           operand == graph_.producer(operand)->results[0];
       const bool each_once = node.op.name() == "concatenate" ||
                              node.op.name() == "pad" ||
@@ -190,6 +195,37 @@ class LoopGrower {
   std::map<NodeId, Reach, std::greater<>> frontier_;
 };
 
+// The ends of other pointwise paths, not far back, that start at a tensor which
+// a pointwise loop reads in full.
+std::set<NodeId> SiblingsOf(const Graph& graph, const Region& loop) {
+  const NodeId root = loop.back();
+  const Dims& dims = graph.type(graph.nodes()[root].results[0]).dims;
+  const auto in_step = [&](NodeId id) {
+    const Node& node = graph.nodes()[id];
+    return node.op.kind() == OpKind::kPointwise &&
+           graph.type(node.results[0]).dims == dims;
+  };
+  std::set<NodeId> siblings;
+  if (!std::ranges::all_of(loop, in_step)) return siblings;
+  const auto reads_the_same = [&](ValueId operand) {
+    const Node* producer = graph.producer(operand);
+    return graph.type(operand).dims == dims &&
+           (!producer || !producer->operands.empty()) &&
+           std::ranges::any_of(loop, [&](NodeId id) {
+             return std::ranges::count(graph.nodes()[id].operands, operand) > 0;
+           });
+  };
+  for (NodeId id = std::max(root - kMaxSiblingDistance, 0); id < root; ++id) {
+    if (!in_step(id) || Contains(loop, id)) continue;
+    const std::vector<ValueId>& operands = graph.nodes()[id].operands;
+    size_t paths = std::ranges::count_if(operands, reads_the_same);
+    for (const ValueId operand : operands)
+      paths += siblings.erase(graph.value(operand).producer);
+    if (paths > 0) siblings.insert(id);
+  }
+  return siblings;
+}
+
 }  // namespace
 
 bool CanRunAsOne(const Layout& layout, const Region& region) {
@@ -214,13 +250,17 @@ std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root) {
 std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root) {
   std::vector<Region> loops;
   if (layout.graph.nodes()[root].op.kind() >= OpKind::kUpdate) return loops;
-  for (const bool side_outputs : {false, true}) {
-    Region loop = LoopGrower(layout, root, side_outputs).Grow();
-    if (loop.size() > 1 && (loops.empty() || loops[0] != loop) &&
-        ReadsBeforeOverwrites(layout, loop)) {
-      loops.push_back(std::move(loop));
-    }
-  }
+  const auto add = [&](const Region& loop) {
+    if (loop.size() > 1 && std::ranges::count(loops, loop) == 0 &&
+        ReadsBeforeOverwrites(layout, loop))
+      loops.push_back(loop);
+  };
+  const Region alone = LoopGrower(layout, root, /*side_outputs=*/false).Grow();
+  add(alone);
+  add(LoopGrower(layout, root, /*side_outputs=*/true).Grow());
+  if (const std::set<NodeId> siblings = SiblingsOf(layout.graph, alone);
+      !siblings.empty())
+    add(LoopGrower(layout, root, /*side_outputs=*/true).Grow(siblings));
   return loops;
 }
 

@@ -24,7 +24,8 @@ bool CanRunAsOne(const Layout& layout, const Region& region);
 std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root);
 
 // The largest regions that one loop could compute with little repeated work:
-// with the root's results alone, and with others on the way.
+// with the root's results alone, with others on the way, and with others that
+// read the same tensors.
 std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root);
 
 // A region as a piece, with the value of the whole graph behind each port.

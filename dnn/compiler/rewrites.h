@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/options.h"
+#include "dnn/compiler/engine.h"
 #include "dnn/graph/graph.h"
 
 // Rewrites that suit a graph to a GPU; a `Target` lists those that it wants.
@@ -26,6 +26,12 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
 // convolution that is past either limit along its batch.
 absl::StatusOr<Graph> SplitBatches(const Graph& graph,
                                    const CompileOptions& options);
+
+// Where a graph has a network and its backward, this passes a reserve from one
+// to the other, which saves the backward a forward pass.
+absl::StatusOr<Graph> ShareRnnReserves(const Graph& graph,
+                                       const CompileOptions& options,
+                                       const RnnReserveSize& size_of);
 
 // From sm_100 on, tensor cores apply block scales, which they read in tiles.
 // This gives that form to the scales of MX and NVFP4 operands.

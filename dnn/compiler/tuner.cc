@@ -216,6 +216,16 @@ absl::Status Tuner::TuneBatch(absl::Span<Offer* const> offers, Stream& stream) {
   return absl::OkStatus();
 }
 
+Shortcuts Tuner::shortcuts() {
+  const auto recall = [this](Offer& offer) {
+    offer.cached = cache_.Recall(effort_, offer);
+    cache_hits_ += offer.cached;
+    return offer.cached;
+  };
+  // A plan that breaks a limit on the workspace settles nothing.
+  return {recall, effort_ == Tuning::kOff && options_.workspace_limit < 0};
+}
+
 void Tuner::LoadFromCache(Tuning effort, Offer& offer) {
   offer.cached = cache_.Load(effort, offer);
   cache_hits_ += offer.cached;
@@ -223,7 +233,7 @@ void Tuner::LoadFromCache(Tuning effort, Offer& offer) {
 
 absl::Status Tuner::Rank(std::vector<Offer*> offers) {
   std::erase_if(offers, [&](Offer* offer) {
-    if (offer->candidates.empty()) return true;
+    if (offer->cached || offer->candidates.empty()) return true;
     // A lone plan is still timed if it can be checked, and to price the cover.
     const size_t least = target_.checker == nullptr ? 2 : 1;
     const bool tune = effort_ != Tuning::kOff && offer->runs_repeatedly &&

@@ -18,6 +18,9 @@ class Tuner {
  public:
   Tuner(const Target& target, const CompileOptions& options);
 
+  // For matching. They refer to this tuner.
+  Shortcuts shortcuts();
+
   // Ranks each offer's candidates from the cache or else, if tuning is on, by
   // timing them and checking the winner.
   absl::Status Rank(std::vector<Offer*> offers);

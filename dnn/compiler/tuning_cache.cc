@@ -8,6 +8,36 @@
 #include "support/status.h"
 
 namespace sednn {
+namespace {
+
+void TakeResults(const TuningEntryProto& entry, Offer& offer) {
+  std::vector<Candidate> candidates;
+  for (const TuningEntryProto::Result& result : entry.results()) {
+    Plan plan = FromProto(result.plan());
+    if (result.slowdown() > 0) plan.slowdown = result.slowdown();
+    const auto offered =
+        std::ranges::find(offer.candidates, plan, &Candidate::plan);
+    Candidate& candidate =
+        candidates.emplace_back(offered == offer.candidates.end()
+                                    ? Candidate{plan, Estimate(offer, plan)}
+                                    : *offered);
+    if (result.has_microseconds()) candidate.measured = result.microseconds();
+    candidate.checked = result.checked();
+    candidate.binary = result.binary();
+  }
+  for (const Candidate& candidate : offer.candidates) {
+    if (candidate.plan.fallback &&
+        std::ranges::count(candidates, candidate.plan, &Candidate::plan) == 0) {
+      candidates.push_back(candidate);
+    }
+  }
+  offer.candidates = std::move(candidates);
+  for (const DeclineProto& barred : entry.barred()) {
+    offer.declined.push_back(FromProto(barred));
+  }
+}
+
+}  // namespace
 
 TuningCache::TuningCache(const Target& target, const CompileOptions& options)
     : folder_(options.cache_directory),
@@ -30,36 +60,27 @@ std::string TuningCache::KeyOf(const Offer& offer) const {
   return absl::StrCat(context_, "|", offer.piece.Key());
 }
 
-bool TuningCache::Load(Tuning effort, Offer& offer) const {
+bool TuningCache::Read(Tuning effort, const Offer& offer,
+                       TuningEntryProto& entry) const {
   if (folder_.path().empty()) return false;
-  TuningEntryProto entry;
   const absl::Status read = folder_.Read(KeyOf(offer), entry);
   if (!absl::IsNotFound(read)) WarnOnce("Tuning results are not loaded", read);
-  if (!read.ok() || entry.effort() < static_cast<int>(effort)) return false;
+  return read.ok() && entry.effort() >= static_cast<int>(effort);
+}
 
-  std::vector<Candidate> candidates;
-  for (const TuningEntryProto::Result& result : entry.results()) {
-    const Plan plan = FromProto(result.plan());
-    const auto offered =
-        std::ranges::find(offer.candidates, plan, &Candidate::plan);
-    Candidate& candidate =
-        candidates.emplace_back(offered == offer.candidates.end()
-                                    ? Candidate{plan, Estimate(offer, plan)}
-                                    : *offered);
-    if (result.has_microseconds()) candidate.measured = result.microseconds();
-    candidate.checked = result.checked();
-    candidate.binary = result.binary();
-  }
-  for (const Candidate& candidate : offer.candidates) {
-    if (candidate.plan.fallback &&
-        std::ranges::count(candidates, candidate.plan, &Candidate::plan) == 0) {
-      candidates.push_back(candidate);
-    }
-  }
-  offer.candidates = std::move(candidates);
-  for (const DeclineProto& barred : entry.barred()) {
-    offer.declined.push_back(FromProto(barred));
-  }
+bool TuningCache::Load(Tuning effort, Offer& offer) const {
+  TuningEntryProto entry;
+  if (!Read(effort, offer, entry)) return false;
+  TakeResults(entry, offer);
+  return true;
+}
+
+bool TuningCache::Recall(Tuning effort, Offer& offer) const {
+  TuningEntryProto entry;
+  if (!Read(effort, offer, entry) || !entry.whole()) return false;
+  for (const DeclineProto& declined : entry.declined())
+    offer.declined.push_back(FromProto(declined));
+  TakeResults(entry, offer);
   return true;
 }
 
@@ -75,11 +96,17 @@ void TuningCache::Store(Tuning effort, const Offer& offer,
     *result.mutable_plan() = ToProto(candidate.plan);
     if (candidate.measured) result.set_microseconds(*candidate.measured);
     result.set_checked(candidate.checked);
+    result.set_slowdown(candidate.plan.slowdown);
     if (entry.results_size() == 1 && candidate.step != nullptr) {
       result.set_binary(candidate.step->binary());
     }
   }
   for (const Declined& plan : barred) *entry.add_barred() = ToProto(plan);
+  for (const Declined& declined : offer.declined) {
+    if (std::ranges::count(barred, declined) == 0)
+      *entry.add_declined() = ToProto(declined);
+  }
+  entry.set_whole(true);
 
   const absl::Status written = folder_.Write(entry).status();
   if (written.ok()) grew_ = true;

@@ -18,6 +18,10 @@ class TuningCache {
   // of the offer's candidates, ahead of the fallbacks.
   bool Load(Tuning effort, Offer& offer) const;
 
+  // The same for an offer that no engine has seen, from an entry that holds all
+  // that they said.
+  bool Recall(Tuning effort, Offer& offer) const;
+
   // `barred` are the plans that tuning found to be wrong.
   void Store(Tuning effort, const Offer& offer,
              const std::vector<Declined>& barred = {}) const;
@@ -27,6 +31,7 @@ class TuningCache {
 
  private:
   std::string KeyOf(const Offer& offer) const;
+  bool Read(Tuning effort, const Offer& offer, TuningEntryProto& entry) const;
   void WarnOnce(std::string_view loss, const absl::Status& cause) const;
 
   CacheFolder folder_;

@@ -39,10 +39,11 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
       attention && !attention->WhyNotTiled().empty()) {
     return Decline("%s", attention->WhyNotTiled());
   }
-  Kernel kernel = KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp,
-                              PadOp, GatherOp, ScatterOp, DynamicUpdateSliceOp,
-                              ReduceOp, PoolOp, PoolBackwardOp, MatmulOp,
-                              GroupedMatmulOp, ConvOp, AttentionOp>(op);
+  Kernel kernel =
+      KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp, PadOp,
+                  GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp, PoolOp,
+                  PoolBackwardOp, MatmulOp, GroupedMatmulOp, ConvOp,
+                  AttentionOp, GroupSumOp>(op);
   if (kernel == nullptr) return Decline("has no kernel for %s", op.name());
   return kernel;
 }

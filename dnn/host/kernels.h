@@ -35,6 +35,7 @@ void Run(const ConvOp& op, const Call& call);
 void Run(const PoolOp& op, const Call& call);
 void Run(const PoolBackwardOp& op, const Call& call);
 void Run(const AttentionOp& op, const Call& call);
+void Run(const GroupSumOp& op, const Call& call);
 
 // The index of the element at a row-major position.
 inline Dims IndexAt(int64_t position, const Dims& dims) {

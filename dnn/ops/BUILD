@@ -1,6 +1,13 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:layers.bzl", "layers_above")
 
+# For kernels, which include nothing else of the graph's.
+cc_library(
+    name = "group_mail",
+    hdrs = ["group_mail.h"],
+    visibility = layers_above(),
+)
+
 cc_library(
     name = "ops",
     srcs = glob(["*.cc"]),

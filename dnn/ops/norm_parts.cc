@@ -44,6 +44,18 @@ void AddRunningValues(absl::Span<const Value> in, Value mean, Value variance,
   results.push_back(blend(in[1], variance * (n / std::max(n - 1, 1.0))));
 }
 
+Dims PerChannel(const Dims& x) {
+  Dims dims(x.size(), 1);
+  dims[1] = x[1];
+  return dims;
+}
+
+absl::StatusOr<TensorType> StatisticOf(const TensorType& x) {
+  RETURN_IF_ERROR(CheckFloat("x", x));
+  if (x.rank() < 2) return Invalid("x must be [N, C, ...], got %v", x);
+  return TensorType{AccumulatorType(x.dtype), {x.dims[1]}};
+}
+
 Value SumTo(Value x, const Dims& dims) {
   ReduceOptions options = {.keep_dims = true};
   for (int axis = 0; axis < std::ssize(dims); ++axis) {

@@ -37,6 +37,12 @@ absl::Status AddRunningTypes(const OperandTypes& in, size_t slot,
 void AddRunningValues(absl::Span<const Value> in, Value mean, Value variance,
                       int64_t count, std::vector<Value>& results);
 
+// Dims that broadcast a value per channel against x [N, C, ...].
+Dims PerChannel(const Dims& x);
+
+// Checks such an x, and gives the type of a statistic.
+absl::StatusOr<TensorType> StatisticOf(const TensorType& x);
+
 // The sum over the axes where `dims` has a 1, which it keeps.
 Value SumTo(Value x, const Dims& dims);
 

@@ -34,6 +34,8 @@ absl::Span<const OpFamily> OpFamilies() {
        NormOps()},
       {"Batch norm in parts", "x is [N, C, ...], and all else is [C].",
        SplitBatchNormOps()},
+      {"Batch norm over a group",
+       "[Kernels](kernels.md#groups) explains these.", GroupBatchNormOps()},
       {"Local response normalization", "", LrnOps()},
       {"Attention", "[Attention](attention.md) explains the options.",
        AttentionOps()},

@@ -5,6 +5,7 @@
 #include "dnn/ops/constant.h"
 #include "dnn/ops/conv.h"
 #include "dnn/ops/ctc.h"
+#include "dnn/ops/group_batch_norm.h"
 #include "dnn/ops/lrn.h"
 #include "dnn/ops/matmul.h"
 #include "dnn/ops/norm.h"

@@ -103,9 +103,10 @@ std::vector<PointwiseMode> MakeModes() {
       {Unary("sigmoid", "σ(x) = 1 / (1 + exp(-x))."), kArithmetic, REAL(1 / (1 + exp(-a)))},
       {Gradient("sigmoid_backward"), kArithmetic, REAL(a / ((1 + exp(-b)) * (1 + exp(b))))},
       {Unary("swish", "x σ(beta x), also called SiLU."), kArithmetic,
-       REAL(a / (1 + exp(-p * a))), {}, beta},
+       REAL(a * (1 / (1 + exp(-p * a)))), {}, beta},
+      // With the σ of swish, so that a kernel which has both computes it once.
       {Gradient("swish_backward"), kArithmetic,
-       REAL(a / (1 + exp(-p * b)) * (1 + p * b / (1 + exp(p * b)))), {}, beta},
+       REAL(a * (1 / (1 + exp(-p * b))) * (1 + p * b * (1 - 1 / (1 + exp(-p * b))))), {}, beta},
       {Unary("elu", "x above 0, else alpha (exp(x) - 1)."), kArithmetic,
        REAL(a > 0 ? a : p * expm1(a)), {}, alpha},
       {Gradient("elu_backward"), kArithmetic, REAL(b > 0 ? a : a * p * exp(b)), {}, alpha, kJumps},

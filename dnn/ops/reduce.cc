@@ -144,7 +144,7 @@ SoftmaxParts ExpandSoftmax(Value x, int64_t axis) {
   const Value shift = Select(empty, 0.0, max);
   const Value powers = Exp(x - shift);
   const Value sum = ReduceSum(powers, rows);
-  return {powers / Select(empty, 1.0, sum), shift + Log(sum)};
+  return {powers * (1 / Select(empty, 1.0, sum)), shift + Log(sum)};
 }
 
 Value ReduceSum(Value x, ReduceOptions options) {

@@ -24,17 +24,17 @@ OpInfo RnnInfo(bool backward) {
             operands,
             "Runs x [T, N, I] through `layers` of `mode`, which is relu, tanh, "
             "lstm or gru. c is given only for an LSTM, and next_state only "
-            "with `state`.",
+            "with `state`. With `reserve_bytes`, the reserve takes its place.",
             {"y", "h", "c", "next_state"}};
   }
   operands.insert(operands.begin(), {"dy"});
-  for (const std::string_view name : {"dh", "dc"})
+  for (const std::string_view name : {"dh", "dc", "y", "reserve"})
     operands.push_back({name, OperandSpec::kOptional});
   return {"rnn_backward",
           OpKind::kAnchor,
           operands,
           "The gradients, from the forward's operands and attributes. It runs "
-          "the forward pass again.",
+          "the forward pass again, unless it has y and the reserve.",
           {"dx", "dparams", "dh0", "dc0"}};
 }
 
@@ -94,7 +94,9 @@ std::vector<Field> RnnOp::Fields() {
           {"layers", &layers},
           {"bidirectional", &bidirectional},
           {"skip_input", &skip_input},
-          {"dropout", &dropout}};
+          {"dropout", &dropout},
+          {"fixed_lengths", &fixed_lengths, "none"},
+          {"reserve_bytes", &reserve_bytes}};
 }
 
 absl::StatusOr<Types> RnnOp::Infer(const OperandTypes& in) {
@@ -118,13 +120,16 @@ absl::StatusOr<Types> RnnOp::Infer(const OperandTypes& in) {
   const TensorType c = {x.dtype, {layers * directions(), batch, layout.width}};
   const TensorType params = {x.dtype, {layout.size}};
   const TensorType state = {kI64, {2}};
+  const TensorType reserve = {kU8, {reserve_bytes}};
   if (backward && in[0] != y) return Invalid("dy must be %v, got %v", y, in[0]);
   for (const auto& [slot, wanted] : {std::pair(kParams, params),
                                      {kH0, h},
                                      {kC0, c},
                                      {kState, state},
                                      {kDh, h},
-                                     {kDc, c}}) {
+                                     {kDc, c},
+                                     {kY, y},
+                                     {kReserve, reserve}}) {
     if (has(slot) && type(slot) != wanted)
       return Invalid("%s must be %v, got %v",
                      Info().operands[slot + backward].name, wanted, type(slot));
@@ -138,15 +143,36 @@ absl::StatusOr<Types> RnnOp::Infer(const OperandTypes& in) {
   if ((dropout > 0) != has(kState))
     return Invalid("dropout and state need each other");
 
+  if (!fixed_lengths.empty()) {
+    if (has(kLengths))
+      return Invalid("give lengths or fixed_lengths, not both");
+    if (std::ssize(fixed_lengths) != batch ||
+        std::ranges::min(fixed_lengths) < 0 ||
+        std::ranges::max(fixed_lengths) > x.dims[0])
+      return Invalid("fixed_lengths must be %d sizes in [0, %d]", batch,
+                     x.dims[0]);
+  }
+  if (reserve_bytes < 0 ||
+      (reserve_bytes > 0 && (has(kState) || x.elements() == 0)))
+    return Invalid(
+        "reserve_bytes must be 0, or positive for a network with elements and "
+        "no dropout");
+  if (backward && (has(kY) != IsPrimitive() || has(kReserve) != IsPrimitive()))
+    return Invalid("y, reserve and reserve_bytes come together");
+
   Types results = backward ? Types{x, params, h} : Types{y, h};
   if (has_cell()) results.push_back(c);
   if (!backward && has(kState)) results.push_back(state);
+  if (!backward && IsPrimitive()) results.push_back(reserve);
   return results;
 }
 
 double RnnOp::Flops(const OperandTypes& in, const Types&) const {
   const Dims& x = in[kX + backward].dims;
-  return (backward ? 6 : 2) * static_cast<double>(x[0] * x[1]) *
+  return (!backward       ? 2
+          : IsPrimitive() ? 4
+                          : 6) *
+         static_cast<double>(x[0] * x[1]) *
          static_cast<double>(in[kParams + backward].elements());
 }
 
@@ -167,16 +193,18 @@ RnnResults Rnn(Value x, Value params, const RnnAttributes& attributes,
   const std::vector<Value> all =
       Apply(RnnOp{attributes}, {x, params, h0, c0, lengths, state});
   return {all[0], all[1], attributes.has_cell() ? all[2] : Value(),
-          state ? all.back() : Value()};
+          state ? all.back() : Value(),
+          attributes.reserve_bytes > 0 ? all.back() : Value()};
 }
 
 RnnGradients RnnBackward(const RnnResults& d, Value x, Value params,
                          const RnnAttributes& attributes,
-                         const RnnOperands& operands) {
+                         const RnnOperands& operands,
+                         const RnnResults& forward) {
   const auto& [h0, c0, lengths, state] = operands;
-  const std::vector<Value> all =
-      Apply(RnnOp{attributes, /*backward=*/true},
-            {d.y, x, params, h0, c0, lengths, state, d.h, d.c});
+  const std::vector<Value> all = Apply(RnnOp{attributes, /*backward=*/true},
+                                       {d.y, x, params, h0, c0, lengths, state,
+                                        d.h, d.c, forward.y, forward.reserve});
   return {all[0], all[1], all[2], attributes.has_cell() ? all[3] : Value()};
 }
 

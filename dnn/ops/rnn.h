@@ -33,6 +33,10 @@ struct RnnAttributes {
   bool bidirectional = false;
   bool skip_input = false;
   double dropout = 0;
+  // In place of the operand `lengths`: cuDNN needs them when it is built.
+  Dims fixed_lengths;
+  // The size of what a forward leaves for its backward, in cuDNN's format.
+  int64_t reserve_bytes = 0;
 
   int64_t directions() const { return bidirectional ? 2 : 1; }
   bool has_cell() const { return mode == "lstm"; }
@@ -41,14 +45,27 @@ struct RnnAttributes {
 };
 
 struct RnnOp : RnnAttributes {
-  // A backward's operands start with dy, and end with dh and dc.
-  enum Slot : uint8_t { kX, kParams, kH0, kC0, kLengths, kState, kDh, kDc };
+  // A backward's operands start with dy, and end with dh, dc, y and the
+  // reserve.
+  enum Slot : uint8_t {
+    kX,
+    kParams,
+    kH0,
+    kC0,
+    kLengths,
+    kState,
+    kDh,
+    kDc,
+    kY,
+    kReserve
+  };
 
   bool backward = false;
 
   const OpInfo& Info() const;
   std::vector<Field> Fields();
   absl::StatusOr<Types> Infer(const OperandTypes& in);
+  bool IsPrimitive() const { return reserve_bytes > 0; }
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
   double Flops(const OperandTypes& in, const Types& out) const;
   std::optional<Range> ValidRange(int slot, const OperandTypes& in) const;
@@ -68,6 +85,7 @@ struct RnnResults {
   Value h;
   Value c;
   Value next_state;
+  Value reserve;
 };
 struct RnnGradients {
   Value dx;
@@ -76,13 +94,20 @@ struct RnnGradients {
   Value dc0;
 };
 
+// A network with dropout as networks of one layer without it, which cuDNN
+// takes.
+std::vector<Value> LayerByLayer(const RnnOp& op,
+                                const std::vector<Value>& operands);
+
 std::vector<Op> RnnOps();
 
 RnnResults Rnn(Value x, Value params, const RnnAttributes& attributes,
                const RnnOperands& operands = {});
-// `d` holds the gradients of y and, optionally, of h and c.
+// `d` holds the gradients of y and, optionally, of h and c. With
+// `reserve_bytes`, `forward` holds y and the reserve.
 RnnGradients RnnBackward(const RnnResults& d, Value x, Value params,
                          const RnnAttributes& attributes,
-                         const RnnOperands& operands = {});
+                         const RnnOperands& operands = {},
+                         const RnnResults& forward = {});
 
 }  // namespace sednn

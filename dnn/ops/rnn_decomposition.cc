@@ -3,7 +3,6 @@
 
 #include "dnn/ops/matmul.h"
 #include "dnn/ops/pointwise.h"
-#include "dnn/ops/random.h"
 #include "dnn/ops/reduce.h"
 #include "dnn/ops/rnn.h"
 #include "dnn/ops/shape.h"
@@ -240,20 +239,16 @@ class Network {
       : op_(op),
         in_(std::move(in)),
         x_(in_[RnnOp::kX].type()),
-        layout_(*op.Layout(x_.dims[2])),
-        random_state_(in_[RnnOp::kState]) {}
+        layout_(*op.Layout(x_.dims[2])) {}
 
   std::vector<Value> Forward() {
-    const Value within = in_[RnnOp::kLengths]
-                             ? WithinLengths(in_[RnnOp::kLengths], x_.dims[0])
-                             : Value();
+    const Value lengths = Lengths();
+    const Value within = lengths ? WithinLengths(lengths, x_.dims[0]) : Value();
     const Value params = Widen(in_[RnnOp::kParams]);
     Value x = Widen(in_[RnnOp::kX]);
     if (within) x = Select(within, x, 0);
     std::vector<State> last;
     for (int64_t layer = 0; layer < op_.layers; ++layer) {
-      if (layer > 0 && random_state_)
-        x = Dropped(x, kept_.emplace_back(DrawMask(x.dims())));
       std::vector<Value> halves;
       for (int64_t direction = 0; direction < op_.directions(); ++direction) {
         const int64_t index = std::ssize(passes_);
@@ -264,9 +259,7 @@ class Network {
       }
       x = Concatenate(halves, 2);
     }
-    std::vector<Value> results = WithStates({x}, last);
-    if (random_state_) results.push_back(random_state_);
-    return results;
+    return WithStates({x}, last);
   }
 
   // After `Forward`.
@@ -282,7 +275,6 @@ class Network {
             Columns(dy, (i - index) * op_.hidden, op_.hidden), first[i]);
       }
       dy = op_.bidirectional ? all[index].x + all[index + 1].x : all[index].x;
-      if (layer > 0 && random_state_) dy = Dropped(dy, kept_[layer - 1]);
     }
     std::vector<Value> matrices;
     std::vector<Value> biases;
@@ -319,28 +311,27 @@ class Network {
     return results;
   }
 
-  Value DrawMask(const Dims& dims) {
-    const std::vector<Value> drawn = Apply(RandomOp{RandomOp::kBernoulli, dims},
-                                           {random_state_, 1 - op_.dropout});
-    random_state_ = drawn[1];
-    return drawn[0];
-  }
-  Value Dropped(Value x, Value kept) const {
-    return Select(kept, x / (1 - op_.dropout), 0);
+  Value Lengths() const {
+    std::vector<Value> parts;
+    parts.reserve(op_.fixed_lengths.size());
+    for (const int64_t length : op_.fixed_lengths)
+      parts.push_back(
+          Constant(*in_[0].builder(), static_cast<double>(length), kI32, {1}));
+    return parts.empty() ? in_[RnnOp::kLengths] : Concatenate(parts, 0);
   }
 
   const RnnOp& op_;
   std::vector<Value> in_;
   TensorType x_;
   RnnLayout layout_;
-  Value random_state_;
+
   std::vector<Pass> passes_;
-  std::vector<Value> kept_;  // By layer, from the second.
 };
 
 }  // namespace
 
 std::vector<Value> RnnOp::Decompose(const std::vector<Value>& in) const {
+  if (dropout > 0) return LayerByLayer(*this, in);
   Network network(*this, {in.begin() + backward, in.end()});
   std::vector<Value> results = network.Forward();
   return backward ? network.Backward(in[0]) : results;

@@ -15,20 +15,6 @@ constexpr int kRunningSlot = 4;
 // `batch_norm_inference` has it, and `batch_norm_apply` ends before it.
 constexpr int kEpsilonSlot = 5;
 
-// Dims that broadcast a value per channel against x.
-Dims PerChannel(const Dims& x) {
-  Dims dims(x.size(), 1);
-  dims[1] = x[1];
-  return dims;
-}
-
-// Checks x, and gives the type of a statistic.
-absl::StatusOr<TensorType> StatisticOf(const TensorType& x) {
-  RETURN_IF_ERROR(CheckFloat("x", x));
-  if (x.rank() < 2) return Invalid("x must be [N, C, ...], got %v", x);
-  return TensorType{AccumulatorType(x.dtype), {x.dims[1]}};
-}
-
 }  // namespace
 
 const OpInfo& BatchNormInferenceOp::Info() {

@@ -52,7 +52,12 @@ double OwnError(const Graph& graph, const Node& node, bool tf32) {
   const Types in = graph.types(node.operands);
   const Types out = graph.types(node.results);
   if (node.op.As<BlockQuantizeOp>()) return ErrorOfOneOp(kF32);
-  double error = ErrorOfOneOp(out[0].dtype);
+  // Those sums are f64 to keep a mean apart from the spread, not for their last
+  // digits.
+  const DType rounded = node.op.As<BatchNormSumsOp>()
+                            ? AccumulatorType(in[0].dtype)
+                            : out[0].dtype;
+  double error = ErrorOfOneOp(rounded);
   if (in.empty() || error == 0) return error;
 
   // The error of one op allows for sums of this many terms.
@@ -65,7 +70,7 @@ double OwnError(const Graph& graph, const Node& node, bool tf32) {
                                  static_cast<double>(out.back().elements())
                            : 0;
   if (terms > kTerms && std::isfinite(terms)) {
-    error = std::max(error, ErrorOfOneOp(AccumulatorType(out[0].dtype)) *
+    error = std::max(error, ErrorOfOneOp(AccumulatorType(rounded)) *
                                 std::sqrt(terms / kTerms));
   }
   const bool shortened =

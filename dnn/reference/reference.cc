@@ -185,11 +185,17 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
       out.push_back(
           {type.dtype, type.dims, std::vector<double>(type.elements())});
     }
-    if (!FillAmong<ConstantOp, IotaOp, ConvertOp, PointwiseOp, BroadcastOp,
-                   ReshapeOp, TransposeOp, SliceOp, ConcatenateOp, PadOp,
-                   GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp,
-                   MatmulOp, GroupedMatmulOp, ConvOp, PoolOp, PoolBackwardOp>(
-            node.op, in, out)) {
+    if (node.op.As<GroupSumOp>()) {
+      if (std::ranges::any_of(in[1]->data, std::identity()))
+        return Invalid(
+            "the reference has no peers: group_sum needs a state of zeros");
+      out = {*in[0], *in[1]};
+    } else if (!FillAmong<ConstantOp, IotaOp, ConvertOp, PointwiseOp,
+                          BroadcastOp, ReshapeOp, TransposeOp, SliceOp,
+                          ConcatenateOp, PadOp, GatherOp, ScatterOp,
+                          DynamicUpdateSliceOp, ReduceOp, MatmulOp,
+                          GroupedMatmulOp, ConvOp, PoolOp, PoolBackwardOp>(
+                   node.op, in, out)) {
       if (const auto* attention = node.op.As<AttentionOp>())
         return Invalid("the reference %s", attention->WhyNotTiled());
       return absl::InternalError(

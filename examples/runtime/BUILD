@@ -2,7 +2,10 @@ load("@rules_cc//cc:defs.bzl", "cc_binary")
 
 cc_binary(
     name = "backend",
-    srcs = ["backend.cc"],
+    srcs = [
+        "backend.cc",
+        "runtime.h",
+    ],
     deps = [
         "@sednn",
         "@sednn//proto",

@@ -17,7 +17,7 @@ const Cases& All() {
     for (const auto add :
          {AddPointwise, AddShapes, AddReductions, AddNorms, AddMatmuls,
           AddConvolutions, AddPooling, AddAttention, AddQuantization, AddRandom,
-          AddSequences, AddEmpty}) {
+          AddSequences, AddEmpty, AddKernels}) {
       add(*cases);
     }
     return cases;
@@ -79,6 +79,7 @@ bool Case::Requires(std::string_view engine,
       absl::StrSplit(required, absl::ByAnyChar(" ,:"));
   return std::ranges::count(words, engine) > 0 &&
          (!has(":9.19") || device.dnn_version >= 91900) &&
+         (!has(":sm90") || device.compute_capability >= 90) &&
          (!has(":sm100") || device.compute_capability >= 100);
 }
 

@@ -17,7 +17,7 @@ struct Case {
   // The GPU engines that must run all of it but the copies, in one piece, so
   // that none can pass by declining. "host" and "kernel" must always run it.
   // After an engine, ":many" allows more pieces, ":9.19" asks that only from
-  // this cuDNN on, and ":sm100" only of such a GPU.
+  // this cuDNN on, and ":sm90" or ":sm100" only of such a GPU.
   std::string required;
   std::string text;
   // Values, repeated to fill the inputs of these names. The rest are random.

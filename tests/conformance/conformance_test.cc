@@ -32,10 +32,26 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
     options.deterministic = c.deterministic;
     ASSERT_OK_AND_ASSIGN(const Executable by_rule,
                          Compile(target, graph, options));
-    EXPECT_OK(CheckExecutable(by_rule, *stream_, inputs, want))
-        << by_rule.Explain();
+    if (std::ranges::any_of(by_rule.pieces(),
+                            [&](const PieceReport& piece) {
+                              return piece.plan.engine == name;
+                            }) ||
+        engine == target.engines.back()) {
+      EXPECT_OK(CheckExecutable(by_rule, *stream_, inputs, want))
+          << by_rule.Explain();
+    }
     if (c.Requires(name, target.device)) {
       EXPECT_OK(c.CheckRunsOn(name, by_rule));
+    }
+
+    if (name.starts_with("kernel_") && c.Requires(name, target.device)) {
+      CompileOptions unaligned = options;
+      unaligned.alignment = 1;
+      ASSERT_OK_AND_ASSIGN(const Executable narrow,
+                           Compile(target, graph, unaligned));
+      EXPECT_OK(
+          CheckExecutable(narrow, *stream_, inputs, want, {.alignment = 1}))
+          << narrow.Explain();
     }
 
     ASSERT_OK_AND_ASSIGN(const auto plans, ListPlans(target, graph, options));

@@ -82,8 +82,9 @@ using ExampleTest = testing::TestWithParam<std::string>;
 TEST_P(ExampleTest, CudnnTakesEveryHeavyOpAndEveryKernelCompiles) {
   const auto dnn = Described();
   const Graph graph = Example(GetParam());
-  ASSERT_OK_AND_ASSIGN(const Executable executable,
-                       dnn->Compile(graph, ByRule()));
+  ASSERT_OK_AND_ASSIGN(
+      const Executable executable,
+      dnn->Compile(graph, ByRule({"cudnn", "fusion", "kernel"})));
   int heavy = 0;
   for (const PieceReport& piece : executable.pieces()) {
     const std::string& op = piece.ops[0];
@@ -166,10 +167,10 @@ TEST(DescribedGpuTest, SaysWhyAnOpIsDecomposed) {
   const Graph graph = Parse(
       "input x: f64[4,8]\ninput s: f64[8]\ninput r: f64[4,1]\n"
       "dx, ds = rms_norm_backward(x, x, s, r)\noutput dx\noutput ds");
-  EXPECT_THAT(
-      Described()->Compile(graph, ByRule()).value().Explain(),
-      testing::HasSubstr(
-          "rms_norm_backward runs as its decomposition; cudnn: has no f64"));
+  EXPECT_THAT(Described()->Compile(graph, ByRule()).value().Explain(),
+              testing::HasSubstr(
+                  "rms_norm_backward runs as its decomposition; "
+                  "kernel_row_norm: has no f64 kernel; cudnn: has no f64"));
 }
 
 TEST(DescribedGpuTest, AKnownFaultGivesAFallbackWithItsReasonOrAStrictRefusal) {

@@ -230,6 +230,29 @@ TEST_F(GpuTest, VendorStepsRunInsideAConditional) {
                            EvaluateInF64(graph, inputs).value()));
 }
 
+TEST_F(GpuTest, NetworksRunOnCudnnWithAReserveOrWithDropout) {
+  for (const auto& [options, passes] :
+       {std::pair("", 2), {", dropout=0.5, state=s", 4}}) {
+    const Graph graph = Parse(absl::StrFormat(R"(
+      input x: f32[5,3,4]
+      input p: f32[320]
+      input s: i64[2]
+      output y = rnn(x, p, hidden=4, layers=2%1$s)
+      dx, dp = rnn_backward(y, x, p, hidden=4, layers=2%1$s)
+      output dx
+      output dp)",
+                                              options));
+    ASSERT_OK_AND_ASSIGN(const Executable executable,
+                         dnn_->Compile(graph, ByRule()));
+    EXPECT_EQ(std::ranges::count(
+                  executable.pieces(), "cudnn_legacy",
+                  [](const PieceReport& piece) { return piece.plan.engine; }),
+              passes)
+        << executable.Explain();
+    EXPECT_OK(CheckAgainstReference(executable, *stream_)) << options;
+  }
+}
+
 // Each reads 4.3 GB of ones, and gives little enough to fetch.
 TEST_F(GpuTest, TensorsPastTwoToThe31Work) {
   const std::pair<std::string_view, double> calls[] = {

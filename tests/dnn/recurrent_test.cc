@@ -173,6 +173,24 @@ struct ReserveAllocator final : ScratchAllocator {
   DeviceAddress<uint8_t> last;
 };
 
+TEST_F(RnnTest, ABackwardTakesItsForwardsReserveAsOftenAsAsked) {
+  ASSERT_OK_AND_ASSIGN(const auto rnn, Lstm(2, 4));
+  for (const std::vector<int>& lengths : {std::vector{4, 4, 4}, {2, 4, 1}}) {
+    x_ = *dnn_->CreateRnnSequenceTensorDescriptor(4, 3, 4, lengths,
+                                                  /*time_major=*/true, kFloat)
+              .value();
+    EXPECT_OK(Check(Text(*rnn, "cell=0"),
+                    [&](Ports& p) {
+                      ReserveAllocator reserve(*scratch_);
+                      RETURN_IF_ERROR(Forward(*rnn, p, &reserve));
+                      EXPECT_EQ(reserve.last.size() > 16, OnGpu());
+                      RETURN_IF_ERROR(Backward(*rnn, p, &reserve.last));
+                      return Backward(*rnn, p, &reserve.last);
+                    },
+                    {{"n", {lengths.begin(), lengths.end()}}}));
+  }
+}
+
 TEST_F(RnnTest, ASeedRepeatsItsMasksAndEachBackwardHasItsForwards) {
   std::vector<std::vector<float>> firsts;
   for (int i = 0; i < 3; ++i) {

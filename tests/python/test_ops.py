@@ -315,6 +315,24 @@ def test_running_statistics(sednn, call):
     check(sednn, t, ["sum, squares = genstats(x)", call + running], want)
 
 
+def test_group_batch_norm_of_two_halves(sednn):
+    t = Inputs()
+    want = {"mean": t.c.sin(), "variance": t.c.exp()}
+    want["y"] = F.batch_norm(t.x, *want.values(), t.c, t.c, True)[:1]
+    dx, ds, db = gradients(NORMS["batch_norm"][1], t.g, t.x, t.c, t.c)
+    lines = [
+        *(f"{n}0 = slice({n}, end=[1,4,7,9])" for n in "xg"),
+        *(f"{n}1 = slice({n}, start=[1,0,0,0])" for n in "xg"),
+        "y, m, r, mean, variance = group_batch_norm(",
+        "x0, add(batch_norm_sums(x0), batch_norm_sums(x1)), c, c,",
+        "running_mean=sin(c), running_variance=exp(c))",
+        "dx, ds, db = group_batch_norm_backward(g0, x0, add(",
+        "batch_norm_gradient_sums(g0, x0, m), batch_norm_gradient_sums(g1, x1, m)),",
+        "c, m, r, ranks=2)",
+    ]
+    check(sednn, t, lines, want | {"dx": dx[:1], "ds": ds / 2, "db": db / 2})
+
+
 def test_dbn_weight(sednn):
     t = Inputs()
     dx, ds, db = gradients(NORMS["batch_norm"][1], t.g, t.x, t.c, t.c)
@@ -367,8 +385,9 @@ def test_every_op_that_pytorch_has_is_compared(sednn):
         *NORMS,
         *(f"{n}_backward" for n in NORMS),
     }
-    # PyTorch draws other numbers; these have known answers in C++.
+    # PyTorch draws other numbers, and has other groups; C++ tests these.
     assert ops - compared == {
+        "group_sum",
         "philox",
         "random_uniform",
         "random_normal",

@@ -6,8 +6,8 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 # Machine code for Ampere and Hopper, and PTX for every later chip.
 _GENCODE = [
-    "arch=compute_80,code=[sm_80,compute_80]",
-    "arch=compute_90a,code=sm_90a",
+    "arch=compute_80,code=sm_80",
+    "arch=compute_90,code=[sm_90,compute_90]",
 ]
 
 def if_cuda(present, absent = []):
@@ -56,9 +56,9 @@ _cuda_objects = rule(
     toolchains = use_cpp_toolchain(),
 )
 
-def cuda_library(name, srcs, hdrs, **kwargs):
+def cuda_library(name, srcs, hdrs, deps = [], **kwargs):
     """A cc_library whose srcs are .cu files."""
-    deps = [Label("@local_cuda//:cudart")]
+    deps = deps + [Label("@local_cuda//:cudart")]
     private = {"target_compatible_with": NEEDS_CUDA, "visibility": ["//visibility:private"]}
     cc_library(name = name + "_hdrs", hdrs = hdrs, deps = deps, **private)
     _cuda_objects(name = name + "_objs", srcs = srcs, deps = [name + "_hdrs"], **private)

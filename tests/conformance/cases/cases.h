@@ -31,6 +31,7 @@ std::string Outputs(std::string_view names);
 void AddAttention(Cases& c);
 void AddConvolutions(Cases& c);
 void AddEmpty(Cases& c);
+void AddKernels(Cases& c);
 void AddMatmuls(Cases& c);
 void AddNorms(Cases& c);
 void AddPointwise(Cases& c);

@@ -45,6 +45,14 @@ void AddSequences(Cases& c) {
     c.AddGradient("rnn_" + name, text);
   }
   c.AddGradient(
+      "rnn_dropout",
+      BothWays({.hidden = 2,
+                .cell = 3,
+                .layers = 3,
+                .bidirectional = true,
+                .dropout = 0.3},
+               2, "state=iota(dims=[2], type=i64), fixed_lengths=[3,1], "));
+  c.AddGradient(
       "rnn_deep",
       BothWays(
           {.hidden = 2, .layers = 2, .bidirectional = true, .skip_input = true},
@@ -59,6 +67,8 @@ void AddSequences(Cases& c) {
            {.mode = "gru", .hidden = 8, .layers = 2, .bidirectional = true},
            5)},
       {"lstm", BothWays({.hidden = 8, .layers = 2, .bidirectional = true}, 16)},
+      {"padded", BothWays({.hidden = 4, .layers = 2, .bidirectional = true}, 3,
+                          "fixed_lengths=[1,2], ")},
       {"projected", BothWays({.hidden = 2, .cell = 3, .layers = 2}, 4)}};
   for (const auto& [name, text] : whole) {
     c.Add("rnn_whole_" + name,

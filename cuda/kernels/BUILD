@@ -1,0 +1,34 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:cuda.bzl", "NEEDS_CUDA", "cuda_library")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+DEVICE_HEADERS = [
+    "array.h",
+    "batch_norm.h",
+    "decode.h",
+    "device.h",
+    "row_norm.h",
+]
+
+cuda_library(
+    name = "device",
+    srcs = glob(["*.cu"]),
+    hdrs = DEVICE_HEADERS,
+    deps = ["//dnn/ops:group_mail"],
+)
+
+cc_library(
+    name = "kernels",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = DEVICE_HEADERS,
+    ),
+    target_compatible_with = NEEDS_CUDA,
+    visibility = layers_above(),
+    deps = [
+        ":device",
+        "//cuda/runtime",
+        "//dnn/compiler",
+    ],
+)

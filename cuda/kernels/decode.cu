@@ -1,0 +1,305 @@
+// Attention for a few queries. The keys that a sample has are dealt out, a tile
+// at a time, to warps all over the chip. Each keeps a running softmax for all
+// the heads that share those keys, and a second kernel merges the parts.
+//
+// The order of a sum's terms is free, and so is that of a product's columns. So
+// a lane reads whole vectors of the ring and takes them for its tensor-core
+// fragments as they are: in the PTX manual's terms, it has keys g and g + 8,
+// and values 2 t, 2 t + 1, 2 t + 8 and 2 t + 9.
+#include "cuda/kernels/decode.h"
+#include "cuda/kernels/device.h"
+
+namespace sednn::gpu {
+namespace {
+
+using Arguments = DecodeArguments;
+
+constexpr int kTile = Arguments::kTile;
+constexpr int N = 8;  // Elements in a vector, whatever the cache's type.
+
+struct Words {
+  unsigned pairs[N / 2];
+};
+
+template <class T>
+DEVICE void MultiplyAdd(float (&c)[4], const unsigned (&a)[4], unsigned b0,
+                        unsigned b1) {
+#define MMA(type)                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, F16>) {
+    MMA("f16");
+  } else {
+    MMA("bf16");
+  }
+#undef MMA
+}
+
+template <class T>
+DEVICE unsigned Pair(float low, float high) {
+  return __builtin_bit_cast(unsigned, Vector<T, 2>{T(low), T(high)});
+}
+
+// A vector of the cache, as pairs of `T`.
+template <class T, class Stored>
+DEVICE Words WordsOf(const Vector<Stored, N>& slot, Element element) {
+  if constexpr (sizeof(Stored) == 2) {
+    return __builtin_bit_cast(Words, *reinterpret_cast<const uint4*>(&slot));
+  } else {
+    const auto narrow =
+        *reinterpret_cast<const Vector<uint16_t, N / 2>*>(&slot);
+    Words words;
+    UNROLL for (int i = 0; i < N / 2; ++i) {
+      const __half2 halves =
+          element == Element::kF8E4M3
+              ? __nv_cvt_fp8x2_to_halfraw2(narrow.lanes[i], __NV_E4M3)
+              : __nv_cvt_fp8x2_to_halfraw2(narrow.lanes[i], __NV_E5M2);
+      words.pairs[i] = Pair<T>(__low2float(halves), __high2float(halves));
+    }
+    return words;
+  }
+}
+
+// Null for a row that reads as zeros.
+template <class Stored>
+DEVICE const Stored* RowOf(const Array& data, const Array& table,
+                           const Arguments::Cache& cache, int sample, int head,
+                           int key) {
+  int64_t page = sample;
+  if (table.data != nullptr) {
+    const int entry = unsigned(key) / cache.page_size;
+    page = GetInteger(table,
+                      sample * cache.table.sample + entry * cache.table.row);
+    key -= entry * cache.page_size;
+    if (page < 0 || page >= cache.pages) return nullptr;
+  }
+  return DataOf<Stored>(data) + page * cache.strides.sample +
+         head * cache.strides.head + key * cache.strides.row;
+}
+
+DEVICE float* PartOf(const Arguments& a, int64_t row, int part) {
+  return static_cast<float*>(a.workspace) +
+         (row * a.parts + part) * (Arguments::kHeader + a.values.size);
+}
+
+// What an exponent is relative to: the largest score, unless there is none.
+DEVICE float Base(float largest) { return largest == -INFINITY ? 0 : largest; }
+
+template <class T, class Stored, int Size>
+__global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
+    Decode(const __grid_constant__ Arguments a) {
+  constexpr int kOfKey = Size / N / 4,
+                kOfValue = Size / N / 8;  // Vectors, in a lane.
+  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  const int rows = a.group * a.queries, row_tiles = (rows + kTile - 1) / kTile;
+  int64_t task = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
+  const auto take = [&](int count) {
+    const int digit = task % count;
+    task /= count;
+    return digit;
+  };
+  const int part = take(a.parts), first_row = take(row_tiles) * kTile;
+  const int head = take(a.heads / a.group), sample = task;
+  ReleaseNextKernel();
+  if (sample >= a.batch) return;
+
+  const int length =
+      a.lengths.data == nullptr
+          ? a.max_keys
+          : min(max(GetInteger(a.lengths, sample * a.length_stride),
+                    int64_t{0}),
+                int64_t{a.max_keys});
+  const int diagonal = a.bottom_right ? length - a.queries : 0;
+  const int end = min(length, diagonal + a.queries + a.lookahead);
+  const int start = max(diagonal - a.window + 1, 0) + part * kTile;
+  const int step = a.parts * kTile,
+            tiles = (max(end - start, 0) + step - 1) / step;
+
+  // A stage has a tile's keys and then its values. A row's vectors are
+  // shuffled, so that lanes read from different banks.
+  constexpr int kPerRow = Size / N, kBytes = N * sizeof(Stored),
+                kDepth = Arguments::kDepth;
+  constexpr int kStage = 2 * kTile * kPerRow * kBytes;
+  const int lane = threadIdx.x % kWarp;
+  const Slot ring = Slot::At(threadIdx.x / kWarp * kDepth * kStage);
+  const auto slot = [&](unsigned tile, int row, int vector) {
+    const int shuffle = row < kTile ? row % 2 * 4 : row & 6;
+    return ring + tile % kDepth * kStage +
+           (row * kPerRow + (vector ^ shuffle)) * kBytes;
+  };
+  const auto read = [&](int tile, int row, int vector) {
+    return WordsOf<T>(slot(tile, row, vector).template As<Vector<Stored, N>>(),
+                      row < kTile ? a.k.element : a.v.element);
+  };
+  // Each lane finds a row, and then neighbours fetch neighbouring vectors.
+
+  const auto fetch = [&](int tile) {
+    const int key = start + tile * step + lane % kTile;
+    const Stored* own = nullptr;
+    if (key < end) {
+      own = lane < kTile
+                ? RowOf<Stored>(a.k, a.k_pages, a.keys, sample, head, key)
+                : RowOf<Stored>(a.v, a.v_pages, a.values, sample, head, key);
+    }
+    __syncwarp();  // All have read the stage.
+    UNROLL for (int first = 0; first < 2 * kTile; first += kWarp / kPerRow) {
+      const int row = first + lane / kPerRow, column = lane % kPerRow * N;
+      const auto* const from = reinterpret_cast<const Stored*>(
+          __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(own), row));
+      const int size = first < kTile ? a.keys.size : a.values.size;
+      Fetch<true, N>(slot(tile, row, lane % kPerRow), from + column,
+                     from && column < size ? N : 0);
+    }
+  };
+  Pipeline<kDepth>::Start(tiles, fetch);
+
+  // A lane has the rows g and g + 8.
+  Words q[2][kOfKey] = {};
+  int center[2];
+  UNROLL for (int r = 0; r < 2; ++r) {
+    const int row = first_row + g + 8 * r;
+    center[r] = row % a.queries + diagonal;
+    const T* const from =
+        DataOf<T>(a.q) + sample * a.q_strides.sample +
+        (head * a.group + row / a.queries) * a.q_strides.head +
+        row % a.queries * a.q_strides.row;
+    UNROLL for (int i = 0; i < kOfKey; ++i) {
+      const int column = (4 * i + t) * N;
+      if (row < rows && column < a.keys.size)
+        q[r][i] =
+            WordsOf<T>(*reinterpret_cast<const Vector<T>*>(from + column), {});
+    }
+  }
+
+  const float scale = Get(a.scale);
+  float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {},
+        o[kOfValue][N][4] = {};
+  Pipeline<kDepth>::Run(tiles, fetch, [&](int tile) {
+    __syncwarp();  // All have their vectors.
+    float s[2][4] = {};
+    UNROLL for (int i = 0; i < kOfKey; ++i) {
+      UNROLL for (int half = 0; half < 2; ++half) {
+        const Words k = read(tile, g + 8 * half, 4 * i + t);
+        UNROLL for (int w = 0; w < N / 2; w += 2) {
+          MultiplyAdd<T>(s[half],
+                         {q[0][i].pairs[w], q[1][i].pairs[w],
+                          q[0][i].pairs[w + 1], q[1][i].pairs[w + 1]},
+                         k.pairs[w], k.pairs[w + 1]);
+        }
+      }
+    }
+
+    unsigned weights[4];
+    float fade[2];
+    UNROLL for (int r = 0; r < 2; ++r) {
+      float scores[4], top = largest[r];
+      UNROLL for (int i = 0; i < 4; ++i) {
+        const int key = start + tile * step + 2 * t + i % 2 + i / 2 * 8;
+        const bool visible = key < end && key - center[r] <= a.lookahead &&
+                             center[r] - key < a.window;
+        scores[i] = visible ? s[i / 2][2 * r + i % 2] * scale : -INFINITY;
+        top = fmaxf(top, scores[i]);
+      }
+      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
+      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+      fade[r] = __expf(largest[r] - Base(top));
+      largest[r] = top;
+      sum[r] *= fade[r];
+      UNROLL for (float& score : scores) sum[r] += score =
+          __expf(score - Base(top));
+      weights[r] = Pair<T>(scores[0], scores[1]);
+      weights[r + 2] = Pair<T>(scores[2], scores[3]);
+    }
+
+    UNROLL for (int i = 0; i < kOfValue; ++i) {
+      Words v[4];
+      UNROLL for (int key = 0; key < 4; ++key) v[key] =
+          read(tile, kTile + 2 * t + key % 2 + key / 2 * 8, 8 * i + g);
+      UNROLL for (int l = 0; l < N; ++l) {
+        const unsigned halves = l % 2 == 0 ? 0x5410 : 0x7632;
+        UNROLL for (int e = 0; e < 4; ++e) o[i][l][e] *= fade[e / 2];
+        MultiplyAdd<T>(
+            o[i][l], weights,
+            __byte_perm(v[0].pairs[l / 2], v[1].pairs[l / 2], halves),
+            __byte_perm(v[2].pairs[l / 2], v[3].pairs[l / 2], halves));
+      }
+    }
+  });
+
+  UNROLL for (int r = 0; r < 2; ++r) {
+    const int row = first_row + g + 8 * r;
+    const float total = SumOverLanes(sum[r], 1, 4);
+    if (row >= rows) continue;
+    float* const out = PartOf(
+        a, (int64_t{sample} * a.heads + head * a.group) * a.queries + row,
+        part);
+    if (t == 0) Store<true>(out, {largest[r], total, 0.F, 0.F}, 4);
+    UNROLL for (int i = 0; i < 2 * kOfValue; ++i) {
+      const int column = (i / 2 * 8 + 2 * t + i % 2) * N;
+      float values[N];
+      UNROLL for (int l = 0; l < N; ++l) values[l] = o[i / 2][l][2 * r + i % 2];
+      Store<true>(out + Arguments::kHeader + column, values,
+                  column < a.values.size ? N : 0);
+    }
+  }
+}
+
+// A block takes 32 columns of a row, and each of its warps some of the parts.
+__global__ void __launch_bounds__(Arguments::kMergeThreads)
+    Merge(const __grid_constant__ Arguments a) {
+  __shared__ float3 of_warps[Arguments::kMergeThreads];
+  const int slices = (a.values.size + kWarp - 1) / kWarp,
+            row = blockIdx.x / slices;
+  const int column = blockIdx.x % slices * kWarp + threadIdx.x % kWarp;
+  const int query = row % a.queries, head = row / a.queries % a.heads,
+            sample = row / a.queries / a.heads;
+  float largest = -INFINITY, sum = 0, value = 0;
+  const auto add = [&](float3 part) {
+    const float top = fmaxf(largest, part.x);
+    const float fade = __expf(largest - Base(top)),
+                weight = __expf(part.x - Base(top));
+    largest = top;
+    sum = sum * fade + part.y * weight;
+    value = value * fade + part.z * weight;
+  };
+  AwaitPreviousKernel();
+#pragma unroll 8
+  for (int i = threadIdx.x / kWarp; i < a.parts; i += blockDim.x / kWarp) {
+    const float* const part = PartOf(a, row, i);
+    add({part[0], part[1],
+         part[Arguments::kHeader + min(column, a.values.size - 1)]});
+  }
+  of_warps[threadIdx.x] = {largest, sum, value};
+  __syncthreads();
+  if (threadIdx.x >= kWarp || column >= a.values.size) return;
+  for (int i = threadIdx.x + kWarp; i < blockDim.x; i += kWarp)
+    add(of_warps[i]);
+  add({Get(a.sink, head * a.sink_stride), 1, 0});
+
+  const auto at = [&](const Arguments::Rows& strides) {
+    return sample * strides.sample + head * strides.head + query * strides.row;
+  };
+  Put(a.o, at(a.o_strides) + column, sum == 0 ? 0 : value / sum);
+  if (column == 0) Put(a.lse, at(a.lse_strides), Base(largest) + logf(sum));
+}
+
+template <class T, class Stored>
+const void* OfSize(int size) {
+  return reinterpret_cast<const void*>(size == 64    ? Decode<T, Stored, 64>
+                                       : size == 128 ? Decode<T, Stored, 128>
+                                                     : Decode<T, Stored, 256>);
+}
+
+}  // namespace
+
+const void* DecodeKernel(Element element, bool fp8_cache, int size) {
+  if (element == Element::kF16)
+    return fp8_cache ? OfSize<F16, uint8_t>(size) : OfSize<F16, F16>(size);
+  return fp8_cache ? OfSize<BF16, uint8_t>(size) : OfSize<BF16, BF16>(size);
+}
+
+const void* DecodeMergeKernel() { return reinterpret_cast<const void*>(Merge); }
+
+}  // namespace sednn::gpu

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "cuda/kernels/array.h"
+
+namespace sednn::gpu {
+
+struct RowNormArguments {
+  static constexpr int kMaxThreads = 512;
+  // Of a row, in one thread.
+  static constexpr int kVectors = 4;
+  // The rows that a backward's team has under way.
+  static constexpr int kDepth = 2;
+  // Of the kernel that adds up the parameters' gradients.
+  static constexpr int kSumColumns = 32;
+  static constexpr int kSumThreads = 512;
+
+  Array x;
+  Array other;  // What a forward adds to x first, or a backward's dy.
+  Array scale;
+  Array bias;
+  Array epsilon;
+  Array factor = {.fill = 1};  // Of `cast`.
+  Array mean;
+  Array inv_std;
+  Array sum;   // x + other.
+  Array y;     // Or dx.
+  Array cast;  // y times `factor`, in any float type.
+  Array dscale;
+  Array dbias;
+  void* workspace = nullptr;  // float[sets][2][length]
+
+  int rows = 0;
+  int length = 0;
+  bool centered = false;
+  float share = 0;   // 1 / length
+  int row_step = 0;  // From a turn to the next.
+  int cluster = 1;   // Blocks per row.
+  int sets = 0;      // Of blocks that take different rows.
+  int turns = 1;     // Rows per team: several only in a backward.
+
+  int ahead = 0;  // The rows by which a forward prefetches.
+};
+
+const void* RowNormKernel(Element element, bool wide);
+// Wide. It takes x, y, the statistics, a scale and if `centered` a bias in
+// memory, and an epsilon that is not.
+const void* UsualRowNormKernel(Element element, Element parameters,
+                               bool centered);
+const void* RowNormBackwardKernel(Element element, bool wide);
+const void* RowNormSumKernel();
+
+}  // namespace sednn::gpu
