@@ -128,11 +128,11 @@ class NhwcBatchNorm::Translation {
 
   const Gate& ReadGate(DeviceAddressBase dy, const Parameters& p,
                        const Tail& tail) {
-    if (gate_) return *gate_;
-    auto& [dz, scale, mean, inv_std] = gate_.emplace(
-        Gate{t_.Input("dy", image_, dy), Channels("scale", p.scale),
+    if (gate_.dz) return gate_;
+    auto& [dz, scale, mean, inv_std] = gate_;
+    gate_ = {t_.Input("dy", image_, dy), Channels("scale", p.scale),
              Channels("minibatch_mean", p.minibatch_mean),
-             Channels("minibatch_inv_std", p.minibatch_inv_std)});
+             Channels("minibatch_inv_std", p.minibatch_inv_std)};
     if (tail.bitmask) {
       dz = Select(t_.Input("bitmask", Bits(), *tail.bitmask), dz, 0.0);
     } else if (tail.relu) {
@@ -141,7 +141,7 @@ class NhwcBatchNorm::Translation {
           {dz, Apply(BatchNormApplyOp{},
                      {x_, scale, Channels("bias", p.bias), mean, inv_std})[0]});
     }
-    return *gate_;
+    return gate_;
   }
 
   Value Totals(SumsOf sums_of) {
@@ -183,7 +183,7 @@ class NhwcBatchNorm::Translation {
   Memory channels_;
   Translator t_{"batch_norm"};
   Value x_;
-  std::optional<Gate> gate_;
+  Gate gate_;  // Once it is read.
 };
 
 NhwcBatchNorm::NhwcBatchNorm(const DnnSupport& dnn, const Options& options)

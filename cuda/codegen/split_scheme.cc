@@ -79,20 +79,18 @@ class SplitScheme : Rows {
       ASSIGN_OR_RETURN(kernels.emplace_back(), ReduceElements(pass));
       ASSIGN_OR_RETURN(kernels.emplace_back(), ReduceParts(pass));
     }
-    std::optional<Emitter> e;
+    Emitter e(piece_, lanes_);
     Index index;
     for (const Port& output : piece_.graph.outputs()) {
       if (output.type.dims != dims || passes_[output.value] == 0) continue;
-      if (!e)
-        index = ThreadPerElement(Prepare(e.emplace(piece_, lanes_)), dims,
-                                 output.strides);
-      e->Store(output, index);
+      if (index.empty())
+        index = ThreadPerElement(Prepare(e), dims, output.strides);
+      e.Store(output, index);
     }
-    if (e) {
-      ASSIGN_OR_RETURN(
-          kernels.emplace_back(),
-          e->Finish(ThreadsFor(Product(dims) / lanes_), "", workspace_size()));
-    }
+    if (index.empty()) return kernels;
+    ASSIGN_OR_RETURN(
+        kernels.emplace_back(),
+        e.Finish(ThreadsFor(Product(dims) / lanes_), "", workspace_size()));
     return kernels;
   }
 

@@ -98,7 +98,7 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
     const ScopedDevice active(*executor);
     RETURN_IF_ERROR(gpu::ToStatus(LoadFence(), "loading a kernel"));
     ASSIGN_OR_RETURN(cudnnHandle_t first, NewHandle());
-    context->launchers_.push_back({first});
+    context->idle_.push_back(first);
   }
   return context;
 }
@@ -108,21 +108,30 @@ Context::~Context() {
   for (cudnnHandle_t handle : idle_) Api().cudnnDestroy(handle);
 }
 
+absl::StatusOr<cudnnHandle_t> Context::TakeHandle() {
+  if (idle_.empty()) return NewHandle();
+  cudnnHandle_t handle = idle_.back();
+  idle_.pop_back();
+  return handle;
+}
+
 absl::Status Context::WithHandle(
-    absl::FunctionRef<absl::Status(cudnnHandle_t)> work) {
+    absl::FunctionRef<absl::Status(cudnnHandle_t)> work, bool compiles) {
+  constexpr std::chrono::milliseconds kPatience(200);
   if (executor_ == nullptr) return work(nullptr);
   const ScopedDevice active(*executor_);
   std::unique_lock lock(pool_mutex_);
-  if (idle_.empty()) {
-    ASSIGN_OR_RETURN(cudnnHandle_t fresh, NewHandle());
-    idle_.push_back(fresh);
-  }
-  cudnnHandle_t handle = idle_.back();
-  idle_.pop_back();
+  if (!compiles)
+    returned_.wait_for(lock, kPatience,
+                       [&] { return !idle_.empty() || lent_ == 0; });
+  ASSIGN_OR_RETURN(cudnnHandle_t handle, TakeHandle());
+  ++lent_;
   lock.unlock();
   const absl::Status status = work(handle);
   lock.lock();
+  --lent_;
   idle_.push_back(handle);
+  returned_.notify_one();
   return status;
 }
 
@@ -135,7 +144,7 @@ absl::StatusOr<Context::Launcher*> Context::LauncherOfThisThread() {
     if (launcher.thread.expired()) vacant = &launcher;
   }
   if (vacant == nullptr) {
-    ASSIGN_OR_RETURN(cudnnHandle_t fresh, NewHandle());
+    ASSIGN_OR_RETURN(cudnnHandle_t fresh, TakeHandle());
     vacant = &launchers_.emplace_back(Launcher{fresh});
   }
   vacant->thread = this_thread;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -32,8 +33,11 @@ class Context {
   }
 
   // Lends `work` a handle of its own, or null for a described device. Slow work
-  // belongs here, where it holds up no launch.
-  absl::Status WithHandle(absl::FunctionRef<absl::Status(cudnnHandle_t)> work);
+  // belongs here, where it holds up no launch. A new handle takes longer than
+  // most work, so only work that `compiles` gets one without waiting a while
+  // for another.
+  absl::Status WithHandle(absl::FunctionRef<absl::Status(cudnnHandle_t)> work,
+                          bool compiles = false);
 
   // Lends `launch` a handle that queues on `stream`.
   absl::Status Launch(Stream& stream,
@@ -50,6 +54,8 @@ class Context {
     std::optional<unsigned long long> stream;
   };
 
+  // An idle one, or else a new one. The caller holds the pool's mutex.
+  absl::StatusOr<cudnnHandle_t> TakeHandle();
   absl::StatusOr<Launcher*> LauncherOfThisThread();
 
   int version_ = 0;
@@ -58,6 +64,8 @@ class Context {
 
   std::mutex pool_mutex_;
   std::vector<cudnnHandle_t> idle_;
+  int lent_ = 0;
+  std::condition_variable returned_;
 
   std::deque<Launcher> launchers_;
 };

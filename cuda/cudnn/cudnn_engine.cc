@@ -113,19 +113,24 @@ class CudnnEngine final : public Engine {
     RETURN_IF_ERROR(CheckErrata(installation_, piece, plan));
     std::unique_ptr<GraphStep> step;
     const auto build = [&](bool dynamic_shapes) {
-      return context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
-        ASSIGN_OR_RETURN(const GraphDesc graph,
-                         lowered.Finish(handle, dynamic_shapes));
-        const EngineDesc engine = EngineAt(piece, graph, plan.id);
-        ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
-        ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
-        if (dynamic_shapes && !generated) return Decline("compiles nothing");
-        step = std::make_unique<GraphStep>(context_, lowered,
-                                           MayReadTooEarly(piece, generated));
-        const auto shared =
-            dynamic_shapes ? KernelsFor(lowered, graph, plan, binary) : nullptr;
-        return step->Build(config, generated, binary, handle, shared.get());
-      });
+      return context_->WithHandle(
+          [&](cudnnHandle_t handle) -> absl::Status {
+            ASSIGN_OR_RETURN(const GraphDesc graph,
+                             lowered.Finish(handle, dynamic_shapes));
+            const EngineDesc engine = EngineAt(piece, graph, plan.id);
+            ASSIGN_OR_RETURN(const ConfigDesc config, Configure(engine, plan));
+            ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
+            if (dynamic_shapes && !generated)
+              return Decline("compiles nothing");
+            step = std::make_unique<GraphStep>(
+                context_, lowered, MayReadTooEarly(piece, generated));
+            const auto shared = dynamic_shapes
+                                    ? KernelsFor(lowered, graph, plan, binary)
+                                    : nullptr;
+            return step->Build(config, generated, binary, handle, shared.get());
+          },
+          /*compiles=*/binary.empty() &&
+              plan.notes.contains("RUNTIME_COMPILATION"));
     };
     if (!piece.dynamic_shapes || !MayShareKernels(piece) || !build(true).ok())
       RETURN_IF_ERROR(build(false));

@@ -57,6 +57,52 @@ class OldCudnn final : public Engine {
   const Engine& loaded_;
 };
 
+// Counts the questions to an engine.
+class Asked final : public Engine {
+ public:
+  Asked(const Engine& engine, int& count) : engine_(engine), count_(count) {}
+
+  std::string_view name() const override { return engine_.name(); }
+  absl::StatusOr<std::vector<Plan>> Propose(
+      const Piece& piece, const CompileOptions& options) const override {
+    ++count_;
+    return engine_.Propose(piece, options);
+  }
+  absl::StatusOr<std::unique_ptr<Step>> Build(
+      const Piece& piece, const Plan& plan,
+      std::string_view binary) const override {
+    return engine_.Build(piece, plan, binary);
+  }
+
+ private:
+  const Engine& engine_;
+  int& count_;
+};
+
+TEST(DescribedGpuTest, ASettledOrCachedPieceSparesTheEngines) {
+  const auto dnn = Described();
+  std::map<std::string, int> asked;
+  Target target = {dnn->target().device};
+  for (const char* name : {"kernel_row_norm", "cudnn", "fusion", "kernel"})
+    target.engines.push_back(
+        std::make_unique<Asked>(*dnn->target().FindEngine(name), asked[name]));
+  const CompileOptions options = {.cache_directory = FreshDirectory()};
+  ASSERT_OK_AND_ASSIGN(const Executable norm,
+                       Compile(target,
+                               Parse("input x: bf16[9,640]\ninput s: "
+                                     "f32[640]\noutput y = rms_norm(x, s)"),
+                               options));
+  EXPECT_EQ(norm.pieces()[0].plan.engine, "kernel_row_norm");
+  EXPECT_EQ(asked["cudnn"] + asked["fusion"], 0);
+
+  const Graph graph = Parse("input x: f32[9,640]\noutput y = softmax(x)");
+  ASSERT_OK_AND_ASSIGN(const Executable cold, Compile(target, graph, options));
+  EXPECT_EQ(asked["cudnn"], 1);
+  ASSERT_OK_AND_ASSIGN(const Executable warm, Compile(target, graph, options));
+  EXPECT_EQ(asked["cudnn"], 1);
+  EXPECT_EQ(warm.Explain(), cold.Explain());
+}
+
 using CaseTest = testing::TestWithParam<Case>;
 
 TEST_P(CaseTest, BuildsOnTheEnginesThatItRequires) {

@@ -204,6 +204,15 @@ TEST_F(GpuTest, CudnnsKernelsServeOtherSizes) {
   }
 }
 
+TEST_F(GpuTest, PlansForFewerMultiprocessorsAreRight) {
+  CompileOptions options = ByRule();
+  options.sm_count = 16;
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       dnn_->Compile(Parse(kMixed), options));
+  EXPECT_OK(CheckAgainstReference(executable, *stream_))
+      << executable.Explain();
+}
+
 TEST_F(GpuTest, VendorStepsRunInsideAConditional) {
   const Graph graph = Parse(kMixed);
   const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();

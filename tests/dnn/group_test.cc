@@ -18,6 +18,7 @@ class GroupTest : public DeviceTest {
  protected:
   void Join(int count, absl::Duration timeout = absl::Seconds(20)) {
     std::vector<DeviceAddressBase> addresses;
+    addresses.reserve(count);
     for (int i = 0; i < count; ++i)
       addresses.push_back(
           mailboxes_
