@@ -22,8 +22,8 @@ pip_library() {
   python3 -c "import nvidia.$1 as m; print(list(m.__path__)[0] + '/lib')" 2>/dev/null
 }
 
-# It reads the device's free memory, which other processes would change.
-alone='StressTest.MemoryStaysLevel*'
+# One reads the device's free memory, and the others need many of its queues.
+alone='StressTest.MemoryStaysLevel*:*.PeersMatch*'
 
 # $1 names the run, and $2 is an optional filter.
 test_once() {
@@ -41,7 +41,8 @@ test_once() {
   done
   cat "$folder".*.log >"$folder.log" && rm "$folder".*.log
   if [[ -z ${2:-} ]]; then
-    bin/gpu_test --gtest_filter="$alone" --gtest_output="xml:$folder/alone.xml" &>>"$folder.log" || status=1
+    CUDA_DEVICE_MAX_CONNECTIONS=32 bin/gpu_test --gtest_filter="$alone" \
+      --gtest_output="xml:$folder/alone.xml" &>>"$folder.log" || status=1
     python3 -m pytest -q -m gpu --junitxml="$folder/python.xml" tests/python || status=1
   fi
   python3 tools/count_tests.py "$folder"

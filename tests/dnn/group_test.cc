@@ -80,6 +80,11 @@ class EveryGroupTest : public GroupTest,
 
 // T27: the data changes with each replay, so a stale sum shows.
 TEST_P(EveryGroupTest, PeersMatchTheJoinedBatchDirectlyAndByReplay) {
+  // Set for every test, it would exhaust the GPU's queues among parallel
+  // shards.
+  if (OnGpu() && std::getenv("CUDA_DEVICE_MAX_CONNECTIONS") == nullptr)
+    GTEST_SKIP()
+        << "Ranks must not share a queue: set CUDA_DEVICE_MAX_CONNECTIONS=32.";
   Join(static_cast<int>(GetParam().pixels.size()));
   ASSERT_NO_FATAL_FAILURE(Start(Batch()));
   std::vector<std::vector<float>> direct;

@@ -5,10 +5,6 @@
 namespace sednn {
 
 StreamExecutor* TestExecutor() {
-  // The ranks of a group wait for each other, so their streams must not share a
-  // queue.
-  [[maybe_unused]] static const int set =
-      setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   Platform& platform = gpu::GetCudaPlatform();
   if (platform.VisibleDeviceCount() == 0) return nullptr;
   return platform.ExecutorForDevice(0).value();

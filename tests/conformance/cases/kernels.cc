@@ -48,9 +48,6 @@ void AddRowNorms(Cases& c) {
               type, ")"),
           {{"f", {200}}});
   }
-  c.Add("row_norm_far_from_zero", {"f32"}, "kernel_row_norm",
-        "input x: $T[9,256]; input s: $T[256]; output y = layer_norm(x, s, s)",
-        {{"x", {9999, 10001}}});
   std::vector<double> spoiled(3 * 264 + 1, 0.5);
   spoiled[263] = NAN;
   spoiled[300] = INFINITY;

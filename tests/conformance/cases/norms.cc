@@ -168,7 +168,7 @@ void AddNorms(Cases& c) {
         layer +
             "scalar e: f32; y, m, r = layer_norm(x, s, b, epsilon=e); "
             "output y; output m; output r");
-  c.Add("layer_norm_far_from_zero", {"f32"}, "fusion",
+  c.Add("layer_norm_far_from_zero", {"f32"}, "fusion kernel_row_norm",
         "input x: $T[3,64]; input s: $T[64]; input b: $T[64]; output y = "
         "layer_norm(x, s, b)",
         {{"x", {9999, 10001}}});
