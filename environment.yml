@@ -15,6 +15,12 @@ dependencies:
   - nlohmann_json=3.12.0
   - xxhash=0.8.3
   - python=3.12
+  - nanobind=2.12.0
+  - dlpack=1.3
+  # They make the wheel.
+  - auditwheel=6.6.0
+  - pyproject-metadata=0.12.1
+  - wheel=0.48.0
   # GCC 12 output runs on the libstdc++ of Debian 12 and Ubuntu 22.04 or later.
   - gxx_linux-64=12.4.0
   - sysroot_linux-64=2.28

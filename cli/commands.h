@@ -33,6 +33,9 @@ struct Flags {
   bool dot = false;
 };
 
+// Gives the exit status. A process calls it once.
+int Main(int argc, const char* const* argv);
+
 absl::Status Run(const Flags& flags);
 absl::Status Explain(const Flags& flags);
 absl::Status Compile(const Flags& flags);

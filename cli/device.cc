@@ -22,6 +22,7 @@ absl::StatusOr<Device> OpenPresent(std::string_view name, Platform& platform,
                    platform.ExecutorForDevice(ordinal));
   RETURN_IF_ERROR(executor->DnnStatus());
   return Device{
+      std::string(name),
       absl::StrCat(name, " (", executor->GetDeviceDescription().name, ")"),
       executor->AsDnn()};
 }
@@ -30,32 +31,35 @@ absl::StatusOr<Device> OpenPresent(std::string_view name, Platform& platform,
 
 Platform* GpuPlatform() { return &gpu::GetCudaPlatform(); }
 
-absl::StatusOr<Device> OpenDescribed(const std::string& name) {
-  Device device;
-  DeviceDescription description;
-  if (const gpu::KnownGpu* known = gpu::FindKnownGpu(name)) {
-    description = known->description;
-    if (!known->measured) {
-      device.notes.emplace_back("This GPU's figures come from its data sheet.");
-    }
-  } else if (const auto file =
-                 ReadFile(name, [](std::string_view) { return 1 << 20; });
-             file.ok()) {
-    ASSIGN_OR_RETURN(description, WithContext(name, gpu::GpuFromJson(*file)));
-  } else {
-    return Invalid(
-        "--device %s is not auto, cpu, cuda:N, a100, h100, h200, b200 or a "
-        "readable file",
-        name);
-  }
+absl::StatusOr<Device> OpenAbsent(const DeviceDescription& description,
+                                  bool measured) {
+  Device device = {description.name,
+                   absl::StrCat(description.name, " (described)")};
+  if (!measured)
+    device.notes.emplace_back("This GPU's figures come from its data sheet.");
   device.notes.emplace_back(
       "A described GPU is offered fewer plans than a real one, and none is "
       "timed.");
-  device.label = absl::StrCat(description.name, " (described)");
   device.described = std::make_unique<gpu::CudnnSupport>(description);
   device.dnn = device.described.get();
   RETURN_IF_ERROR(device.dnn->Init());
   return device;
+}
+
+absl::StatusOr<Device> OpenJson(std::string_view json) {
+  ASSIGN_OR_RETURN(const DeviceDescription description, gpu::GpuFromJson(json));
+  return OpenAbsent(description, /*measured=*/true);
+}
+
+absl::StatusOr<Device> OpenDescribed(const std::string& name) {
+  if (const gpu::KnownGpu* known = gpu::FindKnownGpu(name))
+    return OpenAbsent(known->description, known->measured);
+  const auto file = ReadFile(name, [](std::string_view) { return 1 << 20; });
+  if (file.ok()) return WithContext(name, OpenJson(*file));
+  return Invalid(
+      "the device %s is not auto, cpu, cuda:N, a100, h100, h200, b200 or a "
+      "readable file",
+      name);
 }
 
 std::string GpuJson(const DeviceDescription& gpu) { return gpu::ToJson(gpu); }
@@ -65,8 +69,12 @@ std::string GpuJson(const DeviceDescription& gpu) { return gpu::ToJson(gpu); }
 Platform* GpuPlatform() { return nullptr; }
 
 absl::StatusOr<Device> OpenDescribed(const std::string& name) {
-  return Invalid("--device %s: %s, so it takes only auto and cpu", name,
+  return Invalid("the device %s: %s, so it takes only auto and cpu", name,
                  WhyNoGpu());
+}
+
+absl::StatusOr<Device> OpenJson(std::string_view) {
+  return Invalid("%s", WhyNoGpu());
 }
 
 std::string GpuJson(const DeviceDescription&) { return ""; }
@@ -93,13 +101,17 @@ absl::StatusOr<Device> Device::Open(const std::string& name) {
   int ordinal = 0;
   if (!absl::SimpleAtoi(absl::StripPrefix(plain, "cuda:"), &ordinal) ||
       ordinal < 0) {
-    return Invalid("--device %s: in cuda:N, N is a GPU's number", name);
+    return Invalid("the device %s: in cuda:N, N is a GPU's number", name);
   }
   if (ordinal >= GpuCount()) {
-    return Invalid("--device %s: %s", name,
+    return Invalid("the device %s: %s", name,
                    GpuCount() == 0 ? WhyNoGpu() : "see `sednn devices`");
   }
   return OpenPresent(plain, *GpuPlatform(), ordinal);
+}
+
+absl::StatusOr<Device> Device::FromDescription(std::string_view json) {
+  return OpenJson(json);
 }
 
 std::vector<std::pair<std::string, DeviceDescription>> PresentDevices() {

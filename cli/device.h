@@ -12,7 +12,10 @@ namespace sednn::cli {
 struct Device {
   // Takes what --device does.
   static absl::StatusOr<Device> Open(const std::string& name);
+  // Takes what `DescriptionFile` gave.
+  static absl::StatusOr<Device> FromDescription(std::string_view json);
 
+  std::string name;   // As "cuda:0".
   std::string label;  // As "cuda:0 (NVIDIA H200)".
   dnn::DnnSupport* dnn = nullptr;
   std::vector<std::string> notes;  // What the user should know of it.

@@ -89,6 +89,7 @@ Program StartProgram(const Target& target, const Graph& graph,
   options.cache_directory.reset();
   options.allocator = nullptr;
   options.progress = nullptr;
+  options.cancelled = nullptr;
   Program program = {
       graph,      graph.ports(),     {}, target.device, target.executor,
       target.key, std::move(options)};

@@ -82,6 +82,10 @@ struct CompileOptions {
   // Called as pieces are tuned.
   std::function<void(int done, int total)> progress;
 
+  // Asked often, from any thread, while plans are built and timed. Once it says
+  // yes, the result is `Cancelled`. What was tuned by then stays in the cache.
+  std::function<bool()> cancelled;
+
   bool Allows(std::string_view engine) const {
     return engines.empty() || std::ranges::count(engines, engine) > 0;
   }

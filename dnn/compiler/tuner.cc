@@ -38,6 +38,11 @@ void Drop(Offer& offer, const Plan& plan, const absl::Status& why) {
       std::ranges::find(offer.candidates, plan, &Candidate::plan));
 }
 
+absl::Status CheckCancelled(const CompileOptions& options) {
+  if (!options.cancelled || !options.cancelled()) return absl::OkStatus();
+  return absl::CancelledError("the compilation was cancelled");
+}
+
 }  // namespace
 
 Tuner::Tuner(const Target& target, const CompileOptions& options)
@@ -68,7 +73,9 @@ absl::Status Tuner::Build(const Offer& offer, Candidate& candidate) const {
 
 absl::Status Tuner::BuildAll(std::vector<Job>& jobs) const {
   target_.pool->ParallelFor(std::ssize(jobs), [&](int64_t i) {
-    jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
+    jobs[i].status = CheckCancelled(options_);
+    if (jobs[i].status.ok())
+      jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
   });
   std::vector<std::pair<const Job*, Plan>>
       failed;  // Dropping moves candidates.
@@ -124,6 +131,7 @@ absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
 
   for (int round = 0; round < kRounds && !runners.empty(); ++round) {
     for (Runner& runner : runners) {
+      RETURN_IF_ERROR(CheckCancelled(options_));
       ASSIGN_OR_RETURN(const double time,
                        TimeMicroseconds(stream, [&](Stream& timed) {
                          return runner.commands->Submit(timed);

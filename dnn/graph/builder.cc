@@ -52,11 +52,11 @@ absl::Status GraphBuilder::AddPort(Port port,
   const bool output = port.role == Role::kOutput;
   if (port.name.empty()) return Invalid("needs a name");
   RETURN_IF_ERROR(CheckName(port.name));
-  const bool fresh =
-      output ? output_names_.insert(port.name).second
-             : input_positions_.emplace(port.name, graph_.inputs.size()).second;
-  if (!fresh) return Invalid("is declared twice");
-  if (uid && (*uid == kUnsetUid || !uids_.insert(*uid).second)) {
+  if (output ? output_names_.contains(port.name)
+             : input_positions_.contains(port.name)) {
+    return Invalid("is declared twice");
+  }
+  if (uid && (*uid == kUnsetUid || uids_.contains(*uid))) {
     return Invalid("uid %d is taken", *uid);
   }
   RETURN_IF_ERROR(port.type.Validate());
@@ -66,7 +66,24 @@ absl::Status GraphBuilder::AddPort(Port port,
   if (strides) RETURN_IF_ERROR(ValidateStrides(port.type, *strides, output));
   port.strides = strides ? NormalizeStrides(port.type.dims, *strides)
                          : RowMajorStrides(port.type.dims);
+  if (port.aliases != kNone) {
+    const Port& input = graph_.inputs[port.aliases];
+    if (port.strides != input.strides) {
+      return Invalid("must have the strides of \"%s\", which it aliases",
+                     input.name);
+    }
+    aliased_inputs_.insert(port.aliases);
+  }
   port.uid = uid.value_or(kUnsetUid);
+  if (uid) uids_.insert(*uid);
+  if (output) {
+    output_names_.insert(port.name);
+    ValueInfo& info = graph_.values[port.value];
+    info.is_output = true;
+    if (info.name.empty()) info.name = port.name;
+  } else {
+    input_positions_.emplace(port.name, graph_.inputs.size());
+  }
   (output ? graph_.outputs : graph_.inputs).push_back(std::move(port));
   return absl::OkStatus();
 }
@@ -87,10 +104,7 @@ Value GraphBuilder::AddInput(Role role, std::string name, TensorType type,
 absl::Status GraphBuilder::AddOutput(std::string name, Value value,
                                      const OutputOptions& options) {
   RETURN_IF_ERROR(CheckOwned(value));
-  ValueInfo& info = graph_.values[value.id()];
-  info.is_output = true;
-  if (info.name.empty()) info.name = name;
-  Port port{Role::kOutput, std::move(name), value.id(), info.type};
+  Port port{Role::kOutput, std::move(name), value.id(), value.type()};
   if (options.aliases.empty()) {
     return AddPort(std::move(port), options.strides, options.uid);
   }
@@ -105,20 +119,15 @@ absl::Status GraphBuilder::AddOutput(std::string name, Value value,
     return Invalid("cannot alias \"%s\": weights and scalars do not change",
                    input.name);
   }
-  if (!aliased_inputs_.insert(port.aliases).second) {
+  if (aliased_inputs_.contains(port.aliases)) {
     return Invalid("\"%s\" is aliased by another output", input.name);
   }
   if (input.type != port.type) {
     return Invalid("is %v, but aliases \"%s\", which is %v", port.type,
                    input.name, input.type);
   }
-  RETURN_IF_ERROR(AddPort(
-      std::move(port), options.strides.value_or(input.strides), options.uid));
-  if (graph_.outputs.back().strides != input.strides) {
-    return Invalid("must have the strides of \"%s\", which it aliases",
-                   input.name);
-  }
-  return absl::OkStatus();
+  return AddPort(std::move(port), options.strides.value_or(input.strides),
+                 options.uid);
 }
 
 void GraphBuilder::Output(std::string name, Value value,

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -64,6 +65,9 @@ class GraphBuilder {
   // Records an error, unless there is one already.
   void Fail(const absl::Status& error) { status_.Update(error); }
   const absl::Status& status() const { return status_; }
+  // Gives the error and forgets it. The call that failed added no input or
+  // output, and its placeholders must not be used.
+  absl::Status TakeStatus() { return std::exchange(status_, absl::OkStatus()); }
   DType number_type() const { return number_type_; }
 
   absl::StatusOr<Graph> Build() &&;

@@ -26,7 +26,9 @@ std::string Argument(const OperandSpec& spec) {
                       spec.role == OperandSpec::kOptional ? "=none" : "=auto");
 }
 
-std::string Signature(const Op& op) {
+}  // namespace
+
+std::string SignatureOf(const Op& op) {
   std::vector<std::string> arguments;
   for (const OperandSpec& spec : op.info().operands)
     arguments.push_back(Argument(spec));
@@ -38,8 +40,6 @@ std::string Signature(const Op& op) {
                       "(", absl::StrJoin(arguments, ", "), ")");
 }
 
-}  // namespace
-
 std::string OpManual() {
   std::string text(kHead);
   for (const auto& [name, doc, ops] : OpFamilies()) {
@@ -47,7 +47,7 @@ std::string OpManual() {
                     doc.empty() ? "" : "\n\n",
                     "| Op | Computes |\n|---|---|\n");
     for (const Op& op : ops) {
-      absl::StrAppend(&text, "| `", Signature(op), "` | ", op.info().doc,
+      absl::StrAppend(&text, "| `", SignatureOf(op), "` | ", op.info().doc,
                       " |\n");
     }
   }

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from safetensors.torch import load_file, save_file
 
+from sednn import devices
+
 
 class Sednn:
     """The command, with a folder and a tuning cache of its own."""
@@ -47,15 +49,21 @@ def sednn(tmp_path):
     return Sednn(tmp_path)
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture
 def examples():
     return pathlib.Path(__file__).parents[2] / "examples"
 
 
-@pytest.fixture(autouse=True)
-def skip_without_gpu(request, sednn):
-    if (
-        request.node.get_closest_marker("gpu")
-        and len(sednn.json("devices")["devices"]) < 2
-    ):
+@pytest.fixture(autouse=True, scope="session")
+def private_tuning_cache(tmp_path_factory):
+    os.environ["SEDNN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and len(devices()) < 2:
         pytest.skip("there is no GPU")

@@ -9,4 +9,10 @@ dependencies:
   - timm=1.0.27
   - transformers=5.17.0
   - safetensors=0.8.0
+  - torchvision=0.28.0=cpu*
   - pytest=9.1.1
+  - pip
+  - pip:
+      - expecttest==0.3.0
+      - jax==0.11.2
+      - jaxlib==0.11.2

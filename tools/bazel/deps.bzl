@@ -1,7 +1,7 @@
 """External dependencies. A repository the caller has already declared is kept."""
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
-load(":repo_rules.bzl", "cuda_repository", "generated_repository", "prefix_repository")
+load(":repo_rules.bzl", "cuda_repository", "generated_repository", "prefix_repository", "python_repository")
 
 # Upstream Abseil labels in use. Add only names that exist upstream, or the
 # build breaks for consumers who bring their own Abseil.
@@ -17,6 +17,7 @@ _ABSL_TARGETS = {
 
 _HEADER_ONLY = {
     "cli11": {"include/CLI": "include/CLI"},
+    "dlpack": {"include/dlpack": "include/dlpack"},
     "eigen": {"include": "include/eigen3"},
     "nlohmann_json": {"include/nlohmann": "include/nlohmann"},
     "xxhash": {"include/xxhash.h": "include/xxhash.h"},
@@ -119,4 +120,21 @@ def sednn_deps():
         links = {"include": "lib/python3.12/site-packages/include"},
         variable = "CUDNN_FRONTEND_PATH",
     )
+    maybe(
+        prefix_repository,
+        name = "nanobind",
+        build_file = Label("//third_party:nanobind.BUILD"),
+        links = {
+            path: "lib/python3.12/site-packages/nanobind/" + path
+            for path in ["ext", "include", "src", "stubgen.py"]
+        },
+    )
+    maybe(
+        prefix_repository,
+        name = "xla_ffi",
+        build_file = Label("//third_party:header_only.BUILD"),
+        links = {"include/xla/ffi": "lib/python3.12/site-packages/jaxlib/include/xla/ffi"},
+        variable = "JAXLIB_PATH",
+    )
+    maybe(python_repository, name = "local_python")
     maybe(cuda_repository, name = "local_cuda")

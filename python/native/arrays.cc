@@ -1,0 +1,195 @@
+#include "python/native/arrays.h"
+
+#include <algorithm>
+
+#include "support/status.h"
+
+namespace sednn::python {
+namespace {
+
+struct KnownType {
+  DLDataTypeCode code;
+  DType dtype;
+};
+
+constexpr KnownType kTypes[] = {{kDLFloat, kF32},
+                                {kDLBfloat, kBF16},
+                                {kDLFloat, kF16},
+                                {kDLFloat, kF64},
+                                {kDLInt, kI64},
+                                {kDLInt, kI32},
+                                {kDLInt, kI8},
+                                {kDLUInt, kU8},
+                                {kDLBool, kBool},
+                                {kDLFloat8_e4m3fn, kF8E4M3},
+                                {kDLFloat8_e5m2, kF8E5M2},
+                                {kDLFloat8_e8m0fnu, kF8E8M0},
+                                {kDLFloat4_e2m1fn, kF4E2M1}};
+
+// Null if the type has no such table. The last two types are remembered, since
+// a lookup costs more than the rest of an operand.
+const DLPackExchangeAPI* ExchangeApiOf(nb::handle object) {
+  struct Entry {
+    nb::handle type;  // Owned, so that no other type takes its address.
+    const DLPackExchangeAPI* api = nullptr;
+  };
+  static Entry recent[2];
+  const nb::handle type = object.type();
+  for (const Entry& entry : recent) {
+    if (entry.type.is(type)) return entry.api;
+  }
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object table =
+      nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  const auto* api = PyCapsule_IsValid(table.ptr(), kName) != 0
+                        ? static_cast<const DLPackExchangeAPI*>(
+                              PyCapsule_GetPointer(table.ptr(), kName))
+                        : nullptr;
+  if (api != nullptr && (api->header.version.major != DLPACK_MAJOR_VERSION ||
+                         api->dltensor_from_py_object_no_sync == nullptr)) {
+    api = nullptr;
+  }
+  const Entry oldest =
+      std::exchange(recent[1], std::exchange(recent[0], {type.inc_ref(), api}));
+  oldest.type.dec_ref();
+  return api;
+}
+
+nb::object Export(nb::handle object, std::optional<uintptr_t> stream) {
+  constexpr uintptr_t kDefaultStream = 1;  // DLPack forbids 0.
+  nb::dict keywords;
+  if (stream &&
+      nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0])) != kDLCPU)
+    keywords["stream"] = std::max(*stream, kDefaultStream);
+  const nb::object method = object.attr("__dlpack__");
+  try {
+    return method("max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, 1),
+                  **keywords);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    return method(**keywords);  // It predates DLPack 1.
+  }
+}
+
+struct Description {
+  std::string dtype;
+  Dims dims;
+  Dims strides;
+  std::string device;
+  uintptr_t address;
+};
+
+Description Describe(nb::handle object) {
+  const Array array = Unwrap(Array::Of(object));
+  return {std::string(NameOf(Unwrap(array.dtype()))),
+          {array.dims().begin(), array.dims().end()},
+          array.strides(),
+          array.device_name(),
+          reinterpret_cast<uintptr_t>(array.data())};
+}
+
+}  // namespace
+
+absl::StatusOr<Array> Array::Of(nb::handle object,
+                                std::optional<uintptr_t> stream) try {
+  Array array;
+  if (const DLPackExchangeAPI* api = ExchangeApiOf(object)) {
+    if (api->dltensor_from_py_object_no_sync(object.ptr(), &array.tensor_) != 0)
+      throw nb::python_error();
+    return array;
+  }
+  if (!nb::hasattr(object, "__dlpack__"))
+    return Invalid("needs an array, got %s", nb::inst_name(object).c_str());
+  // A capsule that nobody has renamed frees its tensor itself.
+  array.capsule_ = Export(object, stream);
+  PyObject* const capsule = array.capsule_.ptr();
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned") != 0) {
+    const auto* managed = static_cast<const DLManagedTensorVersioned*>(
+        PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    array.tensor_ = managed->dl_tensor;
+    array.read_only_ = (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY |
+                                          DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+    return array;
+  }
+  const auto* managed = static_cast<const DLManagedTensor*>(
+      PyCapsule_GetPointer(capsule, "dltensor"));
+  if (managed == nullptr) throw nb::python_error();
+  array.tensor_ = managed->dl_tensor;
+  return array;
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;  // Such as Ctrl-C.
+  return Invalid("DLPack cannot carry it: %s", nb::str(error.value()).c_str());
+}
+
+absl::StatusOr<DType> Array::dtype() const {
+  const auto [code, bits, lanes] = tensor_.dtype;
+  for (const KnownType& known : kTypes) {
+    if (known.code == code && BitWidth(known.dtype) == bits &&
+        (lanes == 1 || (IsPacked(known.dtype) && element_bits() == 8))) {
+      return known.dtype;
+    }
+  }
+  constexpr std::string_view kKinds[] = {"int",    "uint",    "float", "opaque",
+                                         "bfloat", "complex", "bool"};
+  if (code < std::size(kKinds) && lanes == 1)
+    return Invalid("sednn has no type for %s%d", kKinds[code], bits);
+  return Invalid("sednn has no type for DLPack's code %d, of %d x %d bits",
+                 code, lanes, bits);
+}
+
+int64_t Array::stride(int axis) const {
+  return tensor_.strides ? tensor_.strides[axis]
+                         : Product(dims().subspan(axis + 1));
+}
+
+Dims Array::strides() const {
+  Dims strides(tensor_.ndim);
+  for (int axis = 0; axis < tensor_.ndim; ++axis) strides[axis] = stride(axis);
+  return strides;
+}
+
+std::string Array::device_name() const {
+  switch (device().device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
+      return "cpu";
+    case kDLCUDA:
+    case kDLCUDAManaged:
+      return absl::StrCat("cuda:", device().device_id);
+    default:
+      return absl::StrCat("DLPack's device type ", device().device_type);
+  }
+}
+
+absl::StatusOr<DeviceAddressBase> Array::memory() const {
+  if (std::ranges::count(dims(), 0) > 0) return DeviceAddressBase(data(), 0);
+  int64_t elements = 1;
+  for (int axis = 0; axis < tensor_.ndim; ++axis) {
+    if (dims()[axis] > 1 && stride(axis) < 0)
+      return Invalid("has a negative stride: %s", ToString(strides()));
+    elements += (dims()[axis] - 1) * stride(axis);
+  }
+  return DeviceAddressBase(data(), (elements * element_bits() + 7) / 8);
+}
+
+std::optional<uintptr_t> CurrentStreamOf(nb::handle object, int ordinal) {
+  const DLPackExchangeAPI* api = ExchangeApiOf(object);
+  if (api == nullptr || api->current_work_stream == nullptr) return {};
+  void* stream = nullptr;
+  if (api->current_work_stream(kDLCUDA, ordinal, &stream) != 0)
+    throw nb::python_error();
+  return reinterpret_cast<uintptr_t>(stream);
+}
+
+void DefineArrays(nb::module_& module) {
+  nb::class_<Description>(module, "ArrayDescription")
+      .def_ro("dtype", &Description::dtype)
+      .def_prop_ro("dims", [](const Description& d) { return ToTuple(d.dims); })
+      .def_prop_ro("strides",
+                   [](const Description& d) { return ToTuple(d.strides); })
+      .def_ro("device", &Description::device)
+      .def_ro("address", &Description::address);
+  module.def("describe", Describe, "array"_a.none());
+}
+
+}  // namespace sednn::python

@@ -1,0 +1,151 @@
+// The inside of `sednn.Builder`, which names values by handles.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
+
+#include "dnn/ops/ops.h"
+#include "python/native/bindings.h"
+#include "support/status.h"
+
+namespace sednn::python {
+namespace {
+
+using Handle = int;
+using HandleOrNumber = std::variant<Handle, double>;
+using PythonAttribute =
+    std::variant<bool, int64_t, double, std::string, Dims, Graph>;
+
+// As in the text form, a word that names a type is that type.
+AttributeValue ToAttribute(const PythonAttribute& given) {
+  return std::visit(
+      []<typename T>(const T& value) -> AttributeValue {
+        if constexpr (std::is_same_v<T, std::string>) {
+          if (const auto dtype = ParseDType(value); dtype.ok()) return *dtype;
+        }
+        if constexpr (std::is_same_v<T, Graph>) {
+          return Subgraph(value);
+        } else {
+          return value;
+        }
+      },
+      given);
+}
+
+std::vector<std::string_view> KeywordOperands(std::string_view op) {
+  std::vector<std::string_view> names;
+  for (const OperandSpec& spec : Unwrap(FindOp(op)).info().operands) {
+    if (spec.by_keyword()) names.push_back(spec.name);
+  }
+  return names;
+}
+
+class Builder {
+ public:
+  Builder(std::string name, std::string_view number_type)
+      : builder_(std::move(name), Unwrap(ParseDType(number_type))) {
+    Check();
+  }
+
+  Handle AddInput(std::string_view role, std::string name,
+                  std::string_view dtype, Dims dims,
+                  std::optional<Dims> strides, std::optional<int64_t> uid) {
+    return Keep(builder_.AddInput(role == "weight"   ? Role::kWeight
+                                  : role == "scalar" ? Role::kScalar
+                                                     : Role::kInput,
+                                  std::move(name),
+                                  {Unwrap(ParseDType(dtype)), std::move(dims)},
+                                  {std::move(strides), uid}));
+  }
+
+  void AddOutput(std::string name, Handle value, std::optional<Dims> strides,
+                 std::optional<int64_t> uid, std::string aliases) {
+    builder_.Output(std::move(name), values_.at(value),
+                    {std::move(strides), uid, std::move(aliases)});
+    Check();
+  }
+
+  std::vector<Handle> AddNode(
+      std::string_view name, const std::vector<HandleOrNumber>& by_position,
+      const std::map<std::string, HandleOrNumber>& by_keyword,
+      const std::map<std::string, PythonAttribute>& given) {
+    std::vector<Attribute> attributes;
+    attributes.reserve(given.size());
+    for (const auto& [key, value] : given)
+      attributes.push_back({key, ToAttribute(value)});
+    const Op op = Unwrap(
+        WithContext(name, Unwrap(FindOp(name)).WithAttributes(attributes)));
+
+    std::vector<Operand> operands;
+    operands.reserve(by_position.size());
+    for (const HandleOrNumber& operand : by_position)
+      operands.push_back(ToOperand(operand));
+    const std::vector<OperandSpec>& specs = op.info().operands;
+    for (size_t slot = 0; slot < specs.size(); ++slot) {
+      const auto found = by_keyword.find(std::string(specs[slot].name));
+      if (found == by_keyword.end()) continue;
+      if (operands.size() > slot)
+        Raise(Invalid("%s: %s is given twice", name, found->first));
+      // With too few operands, `Apply` is left to say which are missing.
+      if (!specs[operands.size()].by_keyword()) break;
+      operands.resize(slot);
+      operands.push_back(ToOperand(found->second));
+    }
+    std::vector<Handle> results;
+    for (const Value result : Apply(builder_, op, std::move(operands)))
+      results.push_back(Keep(result));
+    return results;
+  }
+
+  void SetName(Handle value, std::string name) {
+    builder_.Name(values_.at(value), std::move(name));
+    Check();
+  }
+
+  std::pair<std::string_view, Dims> TypeOf(Handle value) const {
+    return {NameOf(values_.at(value).dtype()), values_.at(value).dims()};
+  }
+
+  Graph Build() {
+    const Graph graph = Unwrap(std::move(builder_).Build());
+    built_ = true;
+    return graph;
+  }
+
+ private:
+  // A finished builder keeps the error that makes it refuse all calls.
+  void Check() { Unwrap(built_ ? builder_.status() : builder_.TakeStatus()); }
+
+  Handle Keep(Value value) {
+    Check();
+    values_.push_back(value);
+    return static_cast<Handle>(values_.size()) - 1;
+  }
+
+  Operand ToOperand(const HandleOrNumber& operand) const {
+    if (const Handle* handle = std::get_if<Handle>(&operand))
+      return values_.at(*handle);
+    return std::get<double>(operand);
+  }
+
+  GraphBuilder builder_;
+  std::vector<Value> values_;
+  bool built_ = false;
+};
+
+}  // namespace
+
+void DefineBuilder(nb::module_& module) {
+  nb::class_<Builder>(module, "Builder")
+      .def(nb::init<std::string, std::string_view>())
+      .def("add_input", &Builder::AddInput, "role"_a, "name"_a, "dtype"_a,
+           "dims"_a, "strides"_a.none(), "uid"_a.none())
+      .def("add_output", &Builder::AddOutput, "name"_a, "value"_a,
+           "strides"_a.none(), "uid"_a.none(), "aliases"_a)
+      .def("add_node", &Builder::AddNode)
+      .def("set_name", &Builder::SetName)
+      .def("type_of", &Builder::TypeOf)
+      .def("build", &Builder::Build);
+  module.def("keyword_operands", KeywordOperands);
+}
+
+}  // namespace sednn::python

@@ -1,0 +1,191 @@
+#include "python/native/call.h"
+
+#include "dnn/compiler/program.h"
+#include "dnn/graph/builder.h"
+#include "dnn/graph/elements.h"
+#include "support/status.h"
+
+namespace sednn::python {
+namespace {
+
+// Each thread has its own, so that threads run at once.
+thread_local std::unique_ptr<Stream> host_stream;
+
+bool IsNumber(nb::handle object) {
+  return PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
+}
+
+uintptr_t CurrentStream(const std::shared_ptr<Device>& device,
+                        const Signature& signature, const nb::tuple& operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const nb::handle operand = operands[i];
+    if (signature.ports[i].role == Role::kScalar || IsNumber(operand)) continue;
+    const int ordinal = device->dnn->target().executor->device_ordinal();
+    if (const auto stream = CurrentStreamOf(operand, ordinal)) return *stream;
+    return nb::cast<uintptr_t>(nb::module_::import_("sednn.arrays")
+                                   .attr("current_stream")(operand, device));
+  }
+  return 0;
+}
+
+absl::Status CheckLayout(const Array& array, const Port& port) {
+  if (IsPacked(port.type.dtype)) {
+    if (array.element_bits() == 8 && array.dims().size() == 1 &&
+        (array.dims()[0] <= 1 || array.stride(0) == 1)) {
+      return absl::OkStatus();
+    }
+    return Invalid("is %v, so it needs a row of %d bytes", port.type,
+                   port.bytes());
+  }
+  ASSIGN_OR_RETURN(const DType dtype, array.dtype());
+  if (dtype != port.type.dtype || array.dims() != port.type.dims) {
+    return Invalid(
+        "needs %v, got %v", port.type,
+        TensorType{dtype, {array.dims().begin(), array.dims().end()}});
+  }
+  for (int axis = 0; axis < port.type.rank(); ++axis) {
+    if (port.type.dims[axis] > 1 && array.stride(axis) != port.strides[axis] &&
+        port.type.elements() > 0) {
+      return Invalid("needs the strides %s, got %s", ToString(port.strides),
+                     ToString(array.strides()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string Label(const Port& port) {
+  constexpr std::string_view kRoles[] = {"input", "weight", "scalar", "output"};
+  return Describe(kRoles[static_cast<int>(port.role)], port.name);
+}
+
+}  // namespace
+
+Signature::Signature(std::vector<Port> given) : ports(std::move(given)) {
+  for (const Port& port : ports) bytes.push_back(port.bytes());
+}
+
+DeviceAddressBase AlignForWorkspace(DeviceAddressBase memory) {
+  const uint64_t skipped = std::min<uint64_t>(
+      -reinterpret_cast<uintptr_t>(memory.opaque()) % kWorkspaceAlignment,
+      memory.size());
+  return DeviceAddressBase(static_cast<char*>(memory.opaque()) + skipped,
+                           memory.size() - skipped);
+}
+
+absl::Status CheckDevice(const Array& array, const Device& device) {
+  const auto [type, ordinal] = array.device();
+  const Target& target = device.dnn->target();
+  const bool reachable =
+      type == kDLCUDAHost ||
+      (target.device.compute_capability == 0
+           ? type == kDLCPU
+           : type == kDLCUDAManaged ||
+                 (type == kDLCUDA &&
+                  ordinal == target.executor->device_ordinal()));
+  if (reachable) return absl::OkStatus();
+  return Invalid("is on %s, but the executable is for %s", array.device_name(),
+                 device.name);
+}
+
+Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
+           nb::handle operands, std::optional<uintptr_t> stream, bool raw)
+    : device_(*device), raw_(raw) {
+  const Target& target = device_.dnn->target();
+  if (target.executor == nullptr) {
+    Raise(absl::FailedPreconditionError(absl::StrCat(
+        "nothing runs on ", device_.label, "; save it, and load it on a GPU")));
+  }
+  if (!PyList_Check(operands.ptr()) && !PyTuple_Check(operands.ptr()))
+    throw nb::type_error("the operands must be a list or a tuple");
+  const nb::tuple given(operands);
+  if (given.size() != signature.ports.size()) {
+    Raise(Invalid("the graph takes %d operands (inputs, then outputs), got %d",
+                  signature.ports.size(), given.size()));
+  }
+  if (target.device.compute_capability > 0) {
+    native_stream_ = stream ? *stream : CurrentStream(device, signature, given);
+    wrapped_ = Unwrap(target.executor->WrapStream(ToPointer(*native_stream_)));
+  } else if (stream.value_or(0) != 0) {
+    Raise(Invalid("the host has no CUDA streams"));
+  } else if (host_stream == nullptr || !host_stream->ok()) {
+    host_stream = Unwrap(target.executor->CreateStream());
+  }
+  stream_ = wrapped_ ? wrapped_.get() : host_stream.get();
+
+  scalars_.resize(given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Port& port = signature.ports[i];
+    const absl::StatusOr<DeviceAddressBase> address =
+        port.role == Role::kScalar
+            ? Scalar(port, given[i], scalars_[i])
+            : Memory(&port, signature.bytes[i], given[i]);
+    if (!address.ok()) Raise(WithContext(Label(port), address.status()));
+    operands_.push_back(*address);
+  }
+}
+
+// `port` is null for the workspace.
+absl::StatusOr<DeviceAddressBase> Call::Memory(const Port* port, int64_t bytes,
+                                               nb::handle object) {
+  if (uintptr_t address = 0;
+      raw_ && PyLong_Check(object.ptr()) && nb::try_cast(object, address)) {
+    return DeviceAddressBase(ToPointer(address), bytes);
+  }
+  ASSIGN_OR_RETURN(const Array array, Array::Of(object, native_stream_));
+  RETURN_IF_ERROR(CheckDevice(array, device_));
+  if (array.read_only() && (port == nullptr || port->role == Role::kOutput))
+    return Invalid("is read-only");
+  if (port != nullptr && !raw_) RETURN_IF_ERROR(CheckLayout(array, *port));
+  return array.memory();
+}
+
+absl::StatusOr<DeviceAddressBase> Call::Scalar(const Port& port,
+                                               nb::handle object,
+                                               int64_t& storage) const {
+  const DType dtype = port.type.dtype;
+  const DeviceAddressBase address(&storage, sizeof(storage));
+  if (raw_ && !IsNumber(object) && nb::hasattr(object, "__dlpack__")) {
+    ASSIGN_OR_RETURN(const Array array, Array::Of(object));
+    ASSIGN_OR_RETURN(const DType given, array.dtype());
+    if (array.device_name() != "cpu" || given != dtype)
+      return Invalid("needs %v on cpu, got %v on %s", dtype, given,
+                     array.device_name());
+    return array.memory();
+  }
+  if (double number = 0; IsFloat(dtype) && nb::try_cast(object, number)) {
+    WriteRow(dtype, &storage, 0, 1, 1, &number);
+    return address;
+  }
+  if (int64_t number = 0; !IsFloat(dtype) && !PyFloat_Check(object.ptr()) &&
+                          nb::try_cast(object, number)) {
+    int64_t stored = 0;
+    WriteRow(dtype, &storage, 0, 1, 1, &number);
+    ReadRow(dtype, &storage, 0, 1, 1, &stored);
+    if (stored == number) return address;
+  }
+  return Invalid("needs a number that %v can hold, got %s", dtype,
+                 IsNumber(object) ? nb::repr(object).c_str()
+                                  : nb::inst_name(object).c_str());
+}
+
+void Call::SetWorkspace(nb::handle workspace, int64_t size) {
+  if (size == 0) return;
+  const int64_t padded = size + kWorkspaceAlignment - 1;
+  if (!workspace.is_none()) {
+    workspace_ = AlignForWorkspace(Unwrap(
+        WithContext("the workspace", Memory(nullptr, padded, workspace))));
+    return;
+  }
+  if (native_stream_)
+    Raise(Invalid("it needs a workspace of %d bytes", padded));
+  own_workspace_ = Unwrap(ExecutorAllocator(*stream_->parent())(size));
+  workspace_ = own_workspace_.address();
+}
+
+absl::Status Call::Finish(const absl::Status& queued) const {
+  absl::Status status = queued;
+  if (!native_stream_) status.Update(stream_->BlockHostUntilDone());
+  return status;
+}
+
+}  // namespace sednn::python

@@ -1,0 +1,58 @@
+// Turns the Python arguments of one call into addresses and a stream.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "absl/container/inlined_vector.h"
+#include "python/native/arrays.h"
+#include "python/native/handles.h"
+
+namespace sednn::python {
+
+// The constructor and `SetWorkspace` raise, and name the operand. The arguments
+// must outlive it.
+class Call {
+ public:
+  // Without `stream`, it takes the current one of the first array's framework.
+  // With `raw`, an operand may be an address, and only an array's device and
+  // size are checked.
+  Call(const std::shared_ptr<Device>& device, const Signature& signature,
+       nb::handle operands, std::optional<uintptr_t> stream, bool raw);
+
+  // On the host, None allocates one.
+  void SetWorkspace(nb::handle workspace, int64_t size);
+
+  Executable::Operands operands() const { return operands_; }
+  DeviceAddressBase workspace() const { return workspace_; }
+  Stream& stream() const { return *stream_; }
+
+  // Without the GIL. On the host it also waits, as nobody else can.
+  absl::Status Finish(const absl::Status& queued) const;
+
+  DeviceBuffer TakeWorkspace() { return std::move(own_workspace_); }
+
+ private:
+  absl::StatusOr<DeviceAddressBase> Memory(const Port* port, int64_t bytes,
+                                           nb::handle object);
+  absl::StatusOr<DeviceAddressBase> Scalar(const Port& port, nb::handle object,
+                                           int64_t& storage) const;
+
+  const Device& device_;
+  bool raw_;
+  std::optional<uintptr_t> native_stream_;  // On a GPU.
+  std::unique_ptr<Stream> wrapped_;
+  Stream* stream_ = nullptr;
+  absl::InlinedVector<DeviceAddressBase, 16> operands_;
+  absl::InlinedVector<int64_t, 16> scalars_;
+  DeviceAddressBase workspace_;
+  DeviceBuffer own_workspace_;
+};
+
+// `memory` from its first aligned address on.
+DeviceAddressBase AlignForWorkspace(DeviceAddressBase memory);
+
+// Refuses an array that the device cannot reach.
+absl::Status CheckDevice(const Array& array, const Device& device);
+
+}  // namespace sednn::python

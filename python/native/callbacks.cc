@@ -1,0 +1,84 @@
+#include "python/native/callbacks.h"
+
+#include "dnn/compiler/program.h"
+#include "python/native/call.h"
+#include "support/status.h"
+
+namespace sednn::python {
+
+Callbacks::Callbacks(std::shared_ptr<Device> device, const Options& options)
+    : device_(std::move(device)),
+      progress_(options.python_progress),
+      allocator_(options.python_allocator) {}
+
+Callbacks::~Callbacks() {
+  const nb::gil_scoped_acquire held;
+  progress_.reset();
+  allocator_.reset();
+}
+
+template <typename Function>
+void Callbacks::CallPython(Function function) {
+  const nb::gil_scoped_acquire held;
+  if (failed_) return;
+  try {
+    function();
+  } catch (...) {
+    exception_ = std::current_exception();
+    failed_ = true;
+  }
+}
+
+absl::StatusOr<DeviceBuffer> Callbacks::Allocate(uint64_t bytes) {
+  if (bytes == 0) return DeviceBuffer();
+  absl::StatusOr<DeviceBuffer> buffer = absl::CancelledError("it failed");
+  CallPython([&] {
+    nb::object made;
+    try {
+      made = allocator_(bytes + kWorkspaceAlignment - 1);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_MemoryError)) throw;
+      buffer = absl::ResourceExhaustedError(
+          absl::StrCat("the allocator has no ", bytes, " bytes"));
+      return;
+    }
+    const auto checked = [&]() -> absl::StatusOr<DeviceAddressBase> {
+      ASSIGN_OR_RETURN(const Array array, Array::Of(made));
+      RETURN_IF_ERROR(CheckDevice(array, *device_));
+      ASSIGN_OR_RETURN(const DeviceAddressBase memory, array.memory());
+      if (array.read_only() || AlignForWorkspace(memory).size() < bytes)
+        return Invalid("is read-only, or too short");
+      return DeviceAddressBase(AlignForWorkspace(memory).opaque(), bytes);
+    };
+    const DeviceAddressBase memory =
+        Unwrap(WithContext("the allocator's result", checked()));
+    buffer = DeviceBuffer(memory, [owner = made.release()](void*) {
+      const nb::gil_scoped_acquire held;
+      owner.dec_ref();
+    });
+  });
+  return buffer;
+}
+
+CompileOptions Callbacks::Attach(CompileOptions options) {
+  const std::shared_ptr<Callbacks> self = shared_from_this();
+  options.cancelled = [self] {
+    // Python handles signals on its main thread alone.
+    if (std::this_thread::get_id() == self->caller_) {
+      self->CallPython([] {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      });
+    }
+    return self->failed_.load();
+  };
+  if (!progress_.is_none()) {
+    options.progress = [self](int done, int total) {
+      self->CallPython([&] { self->progress_(done, total); });
+    };
+  }
+  if (!allocator_.is_none())
+    options.allocator = [self](uint64_t size) { return self->Allocate(size); };
+  return options;
+}
+
+}  // namespace sednn::python

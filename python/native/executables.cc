@@ -1,0 +1,152 @@
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "dnn/compiler/program.h"
+#include "python/native/call.h"
+#include "python/native/callbacks.h"
+#include "support/status.h"
+
+namespace sednn::python {
+namespace {
+
+std::vector<Port> PortsOf(const Graph& graph, bool weights) {
+  std::vector<Port> ports = graph.ports();
+  std::erase_if(ports, [&](const Port& port) {
+    return (port.role == Role::kWeight) != weights;
+  });
+  return ports;
+}
+
+void Run(const ExecutableHandle& self, nb::handle operands,
+         nb::handle workspace, std::optional<uintptr_t> stream, bool raw) {
+  Call call(self.device, self.operands, operands, stream, raw);
+  call.SetWorkspace(workspace, self.executable.workspace_size());
+  Unwrap(WithoutGil([&] {
+    return call.Finish(
+        self.executable.Run(call.stream(), call.operands(), call.workspace()));
+  }));
+}
+
+ExecutableHandle Bind(const ExecutableHandle& self, nb::handle weights,
+                      nb::object allocator) {
+  const Signature signature(PortsOf(self.executable.graph(), /*weights=*/true));
+  const Call call(self.device, signature, weights, {}, /*raw=*/false);
+  Options options;
+  options.python_allocator = std::move(allocator);
+  const auto callbacks = std::make_shared<Callbacks>(self.device, options);
+  const Allocator allocate = callbacks->Attach({}).allocator;
+  return {self.device, callbacks->Run([&] {
+            return self.executable.Bind(call.stream(), call.operands(),
+                                        allocate);
+          })};
+}
+
+// A command buffer, and all that its addresses point into.
+struct Commands {
+  std::shared_ptr<Device> device;
+  nb::tuple arrays;
+  // The last operand alone, which is an array and so tells the stream.
+  Signature last;
+  nb::tuple last_operand;
+  DeviceBuffer own_workspace;
+  std::unique_ptr<CommandBuffer> buffer;
+};
+
+Commands* Record(const ExecutableHandle& self, const nb::list& operands,
+                 nb::handle workspace) {
+  Call call(self.device, self.operands, operands, {}, /*raw=*/false);
+  call.SetWorkspace(workspace, self.executable.workspace_size());
+  auto buffer = Unwrap(call.stream().parent()->CreateCommandBuffer(
+      CommandBuffer::Mode::kPrimary));
+  Unwrap(WithoutGil([&] {
+    RETURN_IF_ERROR(
+        self.executable.Record(*buffer, call.operands(), call.workspace())
+            .status());
+    return buffer->Finalize();
+  }));
+  return new Commands{self.device,
+                      nb::make_tuple(nb::tuple(operands), workspace),
+                      Signature({self.operands.ports.back()}),
+                      nb::make_tuple(operands[operands.size() - 1]),
+                      call.TakeWorkspace(),
+                      std::move(buffer)};
+}
+
+void Submit(const Commands& self, std::optional<uintptr_t> stream) {
+  const Call call(self.device, self.last, self.last_operand, stream,
+                  /*raw=*/true);
+  Unwrap(WithoutGil(
+      [&] { return call.Finish(self.buffer->Submit(call.stream())); }));
+}
+
+void DefinePiece(nb::module_& module) {
+  nb::class_<PieceReport>(module, "Piece", "The ops that one engine runs.")
+      .def_ro("name", &PieceReport::name)
+      .def_ro("ops", &PieceReport::ops)
+      .def_ro("plan", &PieceReport::plan)
+      .def_ro("at_bind", &PieceReport::at_bind, "It runs once, on the weights.")
+      .def_ro("checked", &PieceReport::checked,
+              "Against an independent engine.")
+      .def_ro("microseconds", &PieceReport::microseconds, "If it was timed.")
+      .def_ro("roofline_microseconds", &PieceReport::roofline_microseconds)
+      .def_ro("workspace_size", &PieceReport::workspace_size)
+      .def_prop_ro(
+          "declined",
+          [](const PieceReport& piece) {
+            std::vector<std::pair<std::string, std::string>> declined;
+            declined.reserve(piece.declined.size());
+            for (const auto& [engine, reason] : piece.declined)
+              declined.emplace_back(engine, reason);
+            return declined;
+          },
+          "Engines, each with its reason.")
+      .def("__repr__", [](const PieceReport& piece) {
+        return absl::StrFormat("<sednn.Piece %s: %s on %s>", piece.name,
+                               absl::StrJoin(piece.ops, "+"),
+                               piece.plan.engine);
+      });
+}
+
+}  // namespace
+
+ExecutableHandle::ExecutableHandle(std::shared_ptr<Device> device,
+                                   Executable compiled)
+    : device(std::move(device)),
+      executable(std::move(compiled)),
+      operands(PortsOf(executable.graph(), /*weights=*/false)) {}
+
+void DefineExecutables(nb::module_& module) {
+  using Self = const ExecutableHandle&;
+  module.attr("WORKSPACE_ALIGNMENT") = kWorkspaceAlignment;
+  DefinePiece(module);
+  nb::class_<Commands>(module, "Commands")
+      .def("submit", Submit, "stream"_a.none());
+  nb::class_<ExecutableHandle>(module, "Executable")
+      .def_ro("device", &ExecutableHandle::device)
+      .def_prop_ro("graph", [](Self s) { return s.executable.graph(); })
+      .def_prop_ro("pieces", [](Self s) { return s.executable.pieces(); })
+      .def_prop_ro("workspace_size",
+                   [](Self s) { return s.executable.workspace_size(); })
+      .def_prop_ro("candidates_timed",
+                   [](Self s) { return s.executable.candidates_timed(); })
+      .def_prop_ro("cache_hits",
+                   [](Self s) { return s.executable.cache_hits(); })
+      .def_prop_ro("why_recompiled",
+                   [](Self s) { return s.executable.why_recompiled(); })
+      .def("explain", [](Self s) { return s.executable.Explain(); })
+      .def("serialize",
+           [](Self s) { return ToBytes(s.executable.Serialize()); })
+      .def("bind", Bind, "weights"_a, "allocator"_a.none())
+      .def("record", Record, "operands"_a, "workspace"_a.none())
+      .def("run", Run, "operands"_a, "workspace"_a = nb::none(),
+           "stream"_a = nb::none(), "raw"_a = false,
+           R"(Runs on the caller's memory, and allocates nothing on a GPU.
+
+`operands` are the inputs without the weights, and then the outputs. `stream` is a
+`cudaStream_t`; unset: the current one of the arrays' framework. With `raw`, an
+operand may be an address, and only an array's device and size are checked.)");
+}
+
+}  // namespace sednn::python

@@ -1,0 +1,7 @@
+#include "python/native/bindings.h"
+
+namespace sednn::python {
+
+void DefineXlaFfi(nb::module_&) {}
+
+}  // namespace sednn::python

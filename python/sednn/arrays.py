@@ -1,0 +1,123 @@
+"""What DLPack leaves to each framework: making arrays, and the current stream."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from sednn._native import Device, Port
+from sednn.dtypes import FRAMEWORK_NAMES
+from sednn.errors import InvalidArgumentError
+
+
+class Framework:
+    """NumPy, and the model for the others."""
+
+    name = "numpy"
+    # Its arrays never change, and it has no stream that others could join.
+    immutable = False
+
+    def __init__(self) -> None:
+        self.module: Any = importlib.import_module(self.name)
+
+    def stream(self, device: Device) -> int:
+        return 0
+
+    def bytes(self, device: Device, count: int) -> Any:
+        """Memory that work on the current stream may use, even after it is dropped."""
+        return self.module.empty(count, self.module.uint8)
+
+    def empty(self, device: Device, port: Port) -> Any:
+        """An array for `port`. A type of fewer than 8 bits gets a row of bytes."""
+        if port.dtype not in FRAMEWORK_NAMES:
+            return self.bytes(device, port.nbytes)
+        dtype = getattr(self.module, FRAMEWORK_NAMES[port.dtype], None)
+        if dtype is None:
+            raise InvalidArgumentError(
+                f'output "{port.name}" is {port.dtype}, which {self.name} lacks'
+            )
+        return self._strided(device, port, dtype)
+
+    def _strided(self, device: Device, port: Port, dtype: Any) -> Any:
+        strides = [s * self.module.dtype(dtype).itemsize for s in port.strides]
+        memory = self._memory(self.bytes(device, port.nbytes))
+        return self.module.ndarray(port.dims, dtype, memory, strides=strides)
+
+    def _memory(self, array: Any) -> Any:
+        return array
+
+
+class _CuPy(Framework):
+    name = "cupy"
+
+    def stream(self, device: Device) -> int:
+        return int(self.module.cuda.get_current_stream(device.ordinal).ptr)
+
+    def bytes(self, device: Device, count: int) -> Any:
+        with self.module.cuda.Device(device.ordinal):
+            return super().bytes(device, count)
+
+    def _memory(self, array: Any) -> Any:
+        return array.data
+
+
+class _Torch(Framework):
+    name = "torch"
+
+    def stream(self, device: Device) -> int:
+        return int(self.module.cuda.current_stream(device.ordinal).cuda_stream)
+
+    def bytes(self, device: Device, count: int) -> Any:
+        return self.module.empty(count, dtype=self.module.uint8, device=device.name)
+
+    def _strided(self, device: Device, port: Port, dtype: Any) -> Any:
+        return self.module.empty_strided(
+            port.dims, port.strides, dtype=dtype, device=device.name
+        )
+
+
+class _Jax(Framework):
+    name = "jax.numpy"
+    immutable = True
+
+    def bytes(self, device: Device, count: int) -> Any:
+        return self._fresh(device, [count], self.module.uint8)
+
+    def _strided(self, device: Device, port: Port, dtype: Any) -> Any:
+        if not port.is_row_major:
+            raise InvalidArgumentError(
+                f'output "{port.name}" has strides, but JAX\'s arrays are row-major'
+            )
+        return self._fresh(device, port.dims, dtype)
+
+    def _fresh(self, device: Device, dims: Sequence[int], dtype: Any) -> Any:
+        jax = importlib.import_module("jax")
+        place = jax.local_devices(backend="gpu" if device.is_gpu else "cpu")
+        with jax.enable_x64(True):
+            zeros = self.module.zeros(dims, dtype, device=place[device.ordinal])
+            return zeros.copy().block_until_ready()  # No other array shares it.
+
+
+_FRAMEWORKS = {
+    "numpy": Framework,
+    "cupy": _CuPy,
+    "torch": _Torch,
+    "jax": _Jax,
+    "jaxlib": _Jax,
+}
+
+
+@functools.cache
+def framework_of(kind: type) -> Framework | None:
+    """The framework whose arrays have this type, if any."""
+    if hasattr(kind, "__dlpack__"):
+        for base in kind.__mro__:
+            if make := _FRAMEWORKS.get(base.__module__.partition(".")[0]):
+                return make()
+    return None
+
+
+def current_stream(array: Any, device: Device) -> int:
+    """Of the array's framework. 0 is CUDA's default stream."""
+    framework = framework_of(type(array))
+    return framework.stream(device) if framework else 0
