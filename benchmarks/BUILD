@@ -1,19 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 load("//tools/bazel:cuda.bzl", "NEEDS_CUDA")
 
-cc_binary(
-    name = "libsednn_bridge.so",
-    srcs = ["bridge.cc"],
-    # PyTorch has its own CUDA runtime and protobuf: export nothing but the bridge.
-    linkopts = ["-Wl,--version-script=$(location bridge.lds)"],
-    linkshared = True,
-    target_compatible_with = NEEDS_CUDA,
-    deps = [
-        "bridge.lds",
-        "//:sednn",
-    ],
-)
-
 # Needs $CUDNN_FRONTEND_PATH, which `./dev bundle` and `./dev lint` set.
 cc_binary(
     name = "launch_cost",

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from benchmarks import attention, fusions, models, norms, sequences, serving
-from benchmarks.bridge import Recorded
+from benchmarks.recorded import Recorded
 from benchmarks.timing import capture, copy_roof, time_interleaved
 from benchmarks.workload import Workload
 
@@ -54,8 +54,7 @@ def measure(workload: Workload) -> dict[str, Any]:
 
     samples = time_interleaved({name: run for name, (run, _) in contenders.items()})
     medians = {name: statistics.median(times) for name, times in samples.items()}
-    pieces = ours.explain()
-    ours.close()
+    pieces = ours.executable.explain()
     return {
         "ratio": min(medians[name] for name in workload.peers) / medians["sednn"],
         "share_of_roof": workload.least_bytes / medians["sednn"] / copy_roof(),

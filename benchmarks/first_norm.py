@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 from benchmarks import norms
-from benchmarks.bridge import Recorded
+from benchmarks.recorded import Recorded
 
 
 def seconds(build: Callable[[], Callable[[], object]]) -> float:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from benchmarks import models
-from benchmarks.bridge import Recorded
+from benchmarks.recorded import Recorded
 from examples.resnet import resnet
 
 READY = "ready"
@@ -76,18 +76,17 @@ def on_torch(model: torch.nn.Module, image: torch.Tensor) -> First:
 
 
 def on_sednn(
-    model: torch.nn.Module, image: torch.Tensor, tuning: str, cache: str
+    model: torch.nn.Module, image: torch.Tensor, tuning: Any, cache: str
 ) -> First:
     graph = resnet(50, 1, "bf16", nhwc=True)
     logits = torch.empty(1, 1000, dtype=torch.bfloat16, device="cuda")
     tensors = {"image": image, "logits": logits, **models.resnet50_weights(model)}
 
     def first() -> torch.Tensor:
-        recorded = Recorded(graph, tensors, tuning=tuning, cache=cache)
+        recorded = Recorded(graph, tensors, tuning=tuning, cache_directory=cache)
         recorded()
-        print(
-            f"{recorded.candidates_timed} candidates timed;{recorded.stages};", end=" "
-        )
+        timed = recorded.executable.candidates_timed
+        print(f"{timed} candidates timed; {recorded.stages};", end=" ")
         return logits.cpu()
 
     return first

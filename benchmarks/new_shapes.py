@@ -3,9 +3,7 @@
 import statistics
 import time
 
-import torch
-
-from benchmarks.bridge import Recorded
+import sednn
 
 GRAPHS = {
     "matmul": "input x: bf16[{n},512]\ninput w: bf16[512,512]\noutput y = matmul(x, w, type=f32)",
@@ -14,18 +12,19 @@ GRAPHS = {
 
 
 def main() -> None:
-    tensors = {name: torch.zeros(1 << 22, device="cuda") for name in "xwy"}
+    device = sednn.open_device("cuda")
     for name, graph in GRAPHS.items():
         for dynamic in (False, True):
             seconds = []
             for length in range(256, 1024, 128):
                 began = time.monotonic()
-                Recorded(
+                sednn.compile(
                     graph.format(n=length),
-                    tensors,
+                    device,
                     tuning="off",
                     dynamic_shapes=dynamic,
-                ).close()
+                    cache_directory="",
+                )
                 seconds.append(time.monotonic() - began)
             print(
                 f"{name:10} dynamic_shapes={dynamic!s:5} first {seconds[0]:.3f} s, then {statistics.median(seconds[1:]):.4f} s",

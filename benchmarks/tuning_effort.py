@@ -7,7 +7,7 @@ import statistics
 
 import torch
 
-from benchmarks.bridge import Recorded
+from benchmarks.recorded import Recorded
 from benchmarks.timing import time_interleaved
 from benchmarks.workload import normal
 
@@ -66,12 +66,10 @@ def measure(graph: str) -> dict[str, float]:
     }
     tensors["y"] = torch.empty(OUTPUT_BYTES, dtype=torch.uint8, device="cuda")
     runs = {
-        effort: Recorded(graph, tensors, tuning=effort)
-        for effort in ("default", "full")
+        "default": Recorded(graph, tensors),
+        "full": Recorded(graph, tensors, tuning="full"),
     }
     samples = time_interleaved(runs)
-    for run in runs.values():
-        run.close()
     return {effort: statistics.median(times) for effort, times in samples.items()}
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from sednn.options import Tuning
+
 Tensors = Mapping[str, torch.Tensor]
 Peer = Callable[[], tuple[torch.Tensor, ...] | torch.Tensor]
 
@@ -27,7 +29,7 @@ class Workload:
     dtype: torch.dtype = torch.bfloat16  # Of the outputs.
     tolerance: float = 3e-2  # Relative L2 error of bf16, through a whole model.
     allow_tf32: bool = True
-    tuning: str = "default"
+    tuning: Tuning = "default"
     least_bytes: int = 0  # For work that memory bounds: all operands, once each.
 
 

@@ -1,47 +1,36 @@
-load("@local_python//:config.bzl", "PYTHON")
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load(":extension.bzl", "extension")
 
-# What the package needs beside its Python sources. `./dev` sets $JAXLIB_PATH.
+# What the package needs beside its Python sources. `./dev` finds the headers.
 filegroup(
     name = "generated",
     srcs = [
+        "_native.abi3.so",
         "_native.pyi",
-        "_native.so",
         "_ops.py",
     ],
 )
 
-cc_binary(
-    name = "_native.so",
-    srcs = glob([
-        "native/*.cc",
-        "native/*.h",
-    ]),
-    copts = [
-        "-fvisibility=hidden",
-        "-O1",
-    ],
-    # PyTorch and JAX have their own CUDA runtime, Abseil and protobuf.
-    linkopts = ["-Wl,--version-script=$(location native/exports.lds)"],
-    linkshared = True,
-    deps = [
-        "native/exports.lds",
-        "//cli:commands",
-        "@dlpack",
-        "@nanobind",
-        "@xla_ffi",
-    ],
+extension(
+    name = "_native.abi3.so",
+    nanobind = "@nanobind//:stable_abi",
+)
+
+extension(
+    name = "_native.cpython-311-x86_64-linux-gnu.so",
+    nanobind = "@nanobind//:oldest_abi",
 )
 
 genrule(
     name = "write_stub",
     srcs = [
-        "_native.so",
+        "_native.abi3.so",
         "@nanobind//:stubgen.py",
+        "@python//bin:python",
     ],
     outs = ["_native.pyi"],
-    cmd = PYTHON + " -I $(location @nanobind//:stubgen.py) --quiet --include-private" +
-          " --import $$(dirname $(location _native.so)) --module _native --output-file $@",
+    cmd = "$(location @python//bin:python) -I $(location @nanobind//:stubgen.py) --quiet --include-private" +
+          " --import $$(dirname $(location _native.abi3.so)) --module _native --output-file $@",
 )
 
 cc_binary(

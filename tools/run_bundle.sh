@@ -16,7 +16,8 @@
 set -uo pipefail
 reports=$(realpath -m "${SEDNN_REPORTS:-$(dirname "$0")/reports}")
 cd "$(dirname "$0")" || exit
-export SEDNN=$PWD/bin/sednn SEDNN_BACKEND=$PWD/bin/backend
+export SEDNN=$PWD/bin/sednn SEDNN_BACKEND=$PWD/bin/backend PYTHONPATH=$PWD/site${PYTHONPATH:+:$PYTHONPATH}
+export XLA_PYTHON_CLIENT_PREALLOCATE=false # JAX shares the GPU with PyTorch.
 
 pip_library() {
   python3 -c "import nvidia.$1 as m; print(list(m.__path__)[0] + '/lib')" 2>/dev/null

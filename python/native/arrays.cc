@@ -26,17 +26,19 @@ constexpr KnownType kTypes[] = {{kDLFloat, kF32},
                                 {kDLFloat8_e8m0fnu, kF8E8M0},
                                 {kDLFloat4_e2m1fn, kF4E2M1}};
 
-// Null if the type has no such table. The last two types are remembered, since
-// a lookup costs more than the rest of an operand.
-const DLPackExchangeAPI* ExchangeApiOf(nb::handle object) {
-  struct Entry {
-    nb::handle type;  // Owned, so that no other type takes its address.
-    const DLPackExchangeAPI* api = nullptr;
-  };
-  static Entry recent[2];
+// What is known of a type of arrays. It owns the objects.
+struct ArrayType {
+  nb::handle type;
+  const DLPackExchangeAPI* api = nullptr;  // Null if it has no such table.
+  nb::handle is_neg;  // PyTorch negates some views lazily, unknown to DLPack.
+};
+
+// The last two are remembered: a lookup costs more than the rest of an operand.
+ArrayType TypeOf(nb::handle object) {
+  static ArrayType recent[2];
   const nb::handle type = object.type();
-  for (const Entry& entry : recent) {
-    if (entry.type.is(type)) return entry.api;
+  for (const ArrayType& known : recent) {
+    if (known.type.is(type)) return known;
   }
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object table =
@@ -49,10 +51,13 @@ const DLPackExchangeAPI* ExchangeApiOf(nb::handle object) {
                          api->dltensor_from_py_object_no_sync == nullptr)) {
     api = nullptr;
   }
-  const Entry oldest =
-      std::exchange(recent[1], std::exchange(recent[0], {type.inc_ref(), api}));
+  const ArrayType found = {type.inc_ref(), api,
+                           nb::getattr(type, "is_neg", nb::none()).release()};
+  const ArrayType oldest =
+      std::exchange(recent[1], std::exchange(recent[0], found));
   oldest.type.dec_ref();
-  return api;
+  oldest.is_neg.dec_ref();
+  return found;
 }
 
 nb::object Export(nb::handle object, std::optional<uintptr_t> stream) {
@@ -93,7 +98,10 @@ Description Describe(nb::handle object) {
 absl::StatusOr<Array> Array::Of(nb::handle object,
                                 std::optional<uintptr_t> stream) try {
   Array array;
-  if (const DLPackExchangeAPI* api = ExchangeApiOf(object)) {
+  const auto [type, api, is_neg] = TypeOf(object);
+  if (!is_neg.is_none() && is_neg(object).is(Py_True))
+    return Invalid("is negated lazily; call its resolve_neg");
+  if (api != nullptr) {
     if (api->dltensor_from_py_object_no_sync(object.ptr(), &array.tensor_) != 0)
       throw nb::python_error();
     return array;
@@ -173,7 +181,7 @@ absl::StatusOr<DeviceAddressBase> Array::memory() const {
 }
 
 std::optional<uintptr_t> CurrentStreamOf(nb::handle object, int ordinal) {
-  const DLPackExchangeAPI* api = ExchangeApiOf(object);
+  const DLPackExchangeAPI* api = TypeOf(object).api;
   if (api == nullptr || api->current_work_stream == nullptr) return {};
   void* stream = nullptr;
   if (api->current_work_stream(kDLCUDA, ordinal, &stream) != 0)

@@ -8,9 +8,6 @@
 namespace sednn::python {
 namespace {
 
-// Each thread has its own, so that threads run at once.
-thread_local std::unique_ptr<Stream> host_stream;
-
 bool IsNumber(nb::handle object) {
   return PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
 }
@@ -29,15 +26,16 @@ uintptr_t CurrentStream(const std::shared_ptr<Device>& device,
 }
 
 absl::Status CheckLayout(const Array& array, const Port& port) {
+  ASSIGN_OR_RETURN(const DType dtype, array.dtype());
   if (IsPacked(port.type.dtype)) {
-    if (array.element_bits() == 8 && array.dims().size() == 1 &&
+    if ((dtype == kU8 || dtype == port.type.dtype) &&
+        array.dims().size() == 1 &&
         (array.dims()[0] <= 1 || array.stride(0) == 1)) {
       return absl::OkStatus();
     }
     return Invalid("is %v, so it needs a row of %d bytes", port.type,
                    port.bytes());
   }
-  ASSIGN_OR_RETURN(const DType dtype, array.dtype());
   if (dtype != port.type.dtype || array.dims() != port.type.dims) {
     return Invalid(
         "needs %v, got %v", port.type,
@@ -62,6 +60,14 @@ std::string Label(const Port& port) {
 
 Signature::Signature(std::vector<Port> given) : ports(std::move(given)) {
   for (const Port& port : ports) bytes.push_back(port.bytes());
+}
+
+absl::StatusOr<Stream*> HostStreamOfThread(StreamExecutor& host) {
+  thread_local std::unique_ptr<Stream> stream;
+  if (stream == nullptr || !stream->ok()) {
+    ASSIGN_OR_RETURN(stream, host.CreateStream());
+  }
+  return stream.get();
 }
 
 DeviceAddressBase AlignForWorkspace(DeviceAddressBase memory) {
@@ -107,10 +113,9 @@ Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
     wrapped_ = Unwrap(target.executor->WrapStream(ToPointer(*native_stream_)));
   } else if (stream.value_or(0) != 0) {
     Raise(Invalid("the host has no CUDA streams"));
-  } else if (host_stream == nullptr || !host_stream->ok()) {
-    host_stream = Unwrap(target.executor->CreateStream());
   }
-  stream_ = wrapped_ ? wrapped_.get() : host_stream.get();
+  stream_ =
+      wrapped_ ? wrapped_.get() : Unwrap(HostStreamOfThread(*target.executor));
 
   scalars_.resize(given.size());
   for (size_t i = 0; i < given.size(); ++i) {
@@ -156,7 +161,7 @@ absl::StatusOr<DeviceAddressBase> Call::Scalar(const Port& port,
     WriteRow(dtype, &storage, 0, 1, 1, &number);
     return address;
   }
-  if (int64_t number = 0; !IsFloat(dtype) && !PyFloat_Check(object.ptr()) &&
+  if (int64_t number = 0; !IsFloat(dtype) && PyIndex_Check(object.ptr()) != 0 &&
                           nb::try_cast(object, number)) {
     int64_t stored = 0;
     WriteRow(dtype, &storage, 0, 1, 1, &number);

@@ -49,6 +49,9 @@ class Call {
   DeviceBuffer own_workspace_;
 };
 
+// Each thread has its own, so that threads run at once.
+absl::StatusOr<Stream*> HostStreamOfThread(StreamExecutor& host);
+
 // `memory` from its first aligned address on.
 DeviceAddressBase AlignForWorkspace(DeviceAddressBase memory);
 

@@ -13,8 +13,7 @@ from sednn.errors import Error, InvalidArgumentError, OutOfMemoryError, Unsuppor
 from sednn.executable import Executable, Recording, compile, explain, load, parse
 from sednn.options import CompileOptions
 from sednn.plans import Plans
-
-__version__ = "0.1.0"
+from sednn.version import __version__
 
 __all__ = [
     "Builder",
@@ -34,6 +33,7 @@ __all__ = [
     "Recording",
     "UnsupportedError",
     "Value",
+    "__version__",
     "compile",
     "devices",
     "explain",

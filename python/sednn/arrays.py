@@ -108,8 +108,7 @@ _FRAMEWORKS = {
 
 
 @functools.cache
-def framework_of(kind: type) -> Framework | None:
-    """The framework whose arrays have this type, if any."""
+def _framework_of_type(kind: Any) -> Framework | None:
     if hasattr(kind, "__dlpack__"):
         for base in kind.__mro__:
             if make := _FRAMEWORKS.get(base.__module__.partition(".")[0]):
@@ -117,7 +116,12 @@ def framework_of(kind: type) -> Framework | None:
     return None
 
 
+def framework_of(array: object) -> Framework | None:
+    kind: Any = type(array)
+    return _framework_of_type(kind)
+
+
 def current_stream(array: Any, device: Device) -> int:
     """Of the array's framework. 0 is CUDA's default stream."""
-    framework = framework_of(type(array))
+    framework = framework_of(array)
     return framework.stream(device) if framework else 0

@@ -158,7 +158,7 @@ class Executable:
                 array = (
                     inputs[alias] if array is None and isinstance(alias, int) else array
                 )
-                if (owner := arrays.framework_of(type(array))) and owner.immutable:
+                if (owner := arrays.framework_of(array)) and owner.immutable:
                     raise InvalidArgumentError(
                         f'output "{port.name}" would overwrite an array, which JAX forbids'
                     )
@@ -193,7 +193,7 @@ class Executable:
 
 def _first_framework(*candidates: Any) -> arrays.Framework | None:
     for candidate in candidates:
-        if framework := arrays.framework_of(type(candidate)):
+        if framework := arrays.framework_of(candidate):
             return framework
     return None
 

@@ -9,6 +9,8 @@ from typing import Any, Literal, TypedDict
 from sednn import _native
 from sednn._native import Device, Plan
 
+Tuning = Literal["off", "default", "full"]
+
 # Gives an array of that many bytes on the device, which no queued work still uses.
 Allocator = Callable[[int], Any]
 
@@ -16,7 +18,7 @@ Allocator = Callable[[int], Any]
 class CompileOptions(TypedDict, total=False):
     """The keywords of `compile` and `Plans`. docs/tuning.md explains them."""
 
-    tuning: Literal["off", "default", "full"]
+    tuning: Tuning
     deterministic: bool
     allow_tf32: bool
     strict: bool

@@ -441,7 +441,8 @@ TEST_F(AttentionTest, TuningBarsNoPlanOfAnyPass) {
                          dnn_->Compile(Parse(c.text), {.cache_directory = ""}));
     EXPECT_THAT(executable.Explain(),
                 testing::Not(testing::HasSubstr("barred")));
-    if (OnGpu()) {
+    // For one query, sednn's own kernel may win the race instead.
+    if (OnGpu() && !c.CheckRunsOn("kernel_decode", executable).ok()) {
       EXPECT_OK(c.CheckRunsOn("cudnn", executable));
     }
     const std::vector<Tensor> inputs = c.Inputs(executable.graph());

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from safetensors.torch import load_file, save_file
 
-from sednn import devices
+from sednn import InvalidArgumentError, devices, open_device
 
 
 class Sednn:
@@ -52,6 +52,16 @@ def sednn(tmp_path):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def h200():
+    """A described GPU."""
+    try:
+        return open_device("h200")
+    except InvalidArgumentError as error:
+        assert "no CUDA backend" in str(error)
+        pytest.skip("this build has no CUDA backend")
 
 
 @pytest.fixture

@@ -190,9 +190,7 @@ def test_names_stay_text_in_dot_and_json(sednn):
     )
 
 
-def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples):
-    if "no CUDA backend" in sednn("devices").stdout:
-        pytest.skip("this build has no CUDA backend")
+def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples, h200):
     graph = examples / "attention.graph"
     described = sednn.folder / "gpu.json"
     sednn("devices", "--device=h200", "-o", described)

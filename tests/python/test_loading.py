@@ -10,10 +10,7 @@ import pytest
 
 
 @pytest.fixture
-def explain(sednn, examples):
-    if "no CUDA backend" in sednn("devices").stdout:
-        pytest.skip("this build has no CUDA backend")
-
+def explain(h200, examples):
     def run(**variables):
         return subprocess.run(
             [

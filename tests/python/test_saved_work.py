@@ -56,9 +56,7 @@ def test_another_devices_executable_is_compiled_again_unless_strict(sednn, saved
     )
 
 
-def test_require_cached_refuses_a_miss(sednn, examples):
-    if "no CUDA backend" in sednn("devices").stdout:
-        pytest.skip("this build has no CUDA backend")
+def test_require_cached_refuses_a_miss(sednn, examples, h200):
     explain = ["explain", examples / "attention.graph", "--device=h200"]
     assert (
         "no entry for a piece of rms_norm"

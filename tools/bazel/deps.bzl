@@ -1,7 +1,7 @@
 """External dependencies. A repository the caller has already declared is kept."""
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
-load(":repo_rules.bzl", "cuda_repository", "generated_repository", "prefix_repository", "python_repository")
+load(":repo_rules.bzl", "cuda_repository", "generated_repository", "prefix_repository")
 
 # Upstream Abseil labels in use. Add only names that exist upstream, or the
 # build breaks for consumers who bring their own Abseil.
@@ -91,7 +91,7 @@ def sednn_deps():
             "bazel/cc_proto_library.bzl": _forward("cc_proto_library"),
             "bazel/proto_library.bzl": _forward("proto_library"),
         },
-        library_prefixes = ["libprotobuf.so", "libutf8_validity.so"],
+        library_prefixes = ["libprotobuf.a", "libutf8_validity.a"],
         links = {
             "bin/protoc": "bin/protoc",
             "include/google/protobuf": "include/google/protobuf",
@@ -136,5 +136,18 @@ def sednn_deps():
         links = {"include/xla/ffi": "lib/python3.12/site-packages/jaxlib/include/xla/ffi"},
         variable = "JAXLIB_PATH",
     )
-    maybe(python_repository, name = "local_python")
+    maybe(
+        prefix_repository,
+        name = "python",
+        build_file = Label("//third_party:header_only.BUILD"),
+        files = {"bin/BUILD": 'exports_files(["python"])'},
+        links = {"bin/python": "bin/python", "include": "include/python3.12"},
+    )
+    maybe(
+        prefix_repository,
+        name = "oldest_python",
+        build_file = Label("//third_party:header_only.BUILD"),
+        links = {"include": "include/python3.11"},
+        variable = "OLDEST_PYTHON_PATH",
+    )
     maybe(cuda_repository, name = "local_cuda")

@@ -36,29 +36,6 @@ prefix_repository = repository_rule(
     configure = True,
 )
 
-_PYTHON_QUERY = "import sys, sysconfig; print(sys._base_executable, sysconfig.get_path('include'), sys.version_info[1], sep='\\n')"
-
-def _python_repository_impl(ctx):
-    python = ctx.getenv("PYTHON_BIN_PATH") or "%s/bin/python" % ctx.getenv("CONDA_PREFIX")
-    result = ctx.execute([python, "-I", "-c", _PYTHON_QUERY])
-    if result.return_code:
-        fail("Cannot run %s: %s" % (python, result.stderr))
-    executable, include, minor = result.stdout.splitlines()
-    if not ctx.path(include).get_child("Python.h").exists:
-        fail("%s has no headers in %s; install its development package." % (python, include))
-    ctx.symlink(include, "include")
-    ctx.template("BUILD", Label("//third_party:python.BUILD"), executable = False)
-
-    # nanobind has the stable ABI from Python 3.12 on.
-    defines = ["Py_LIMITED_API=0x030C0000"] if int(minor) >= 12 else []
-    ctx.file("config.bzl", "DEFINES = %r\nPYTHON = %r\n" % (defines, "'%s'" % executable), executable = False)
-
-python_repository = repository_rule(
-    implementation = _python_repository_impl,
-    doc = "The interpreter in $PYTHON_BIN_PATH, else the conda environment's.",
-    configure = True,
-)
-
 def _find(ctx, roots, candidates):
     for root in roots:
         for candidate in candidates:

@@ -1,5 +1,6 @@
 // The tuner and its cache, with planted engines on the host.
 
+#include <atomic>
 #include <future>
 #include <latch>
 
@@ -50,6 +51,16 @@ TEST_F(TunerTest, FastButWrongPlansAreBarredForGood) {
   }
   options_.tuning = Tuning::kOff;
   EXPECT_EQ(Winner({kWrong, kOverruns, kSlow}), kSlow);
+}
+
+TEST_F(TunerTest, ACancelledCompilationStoresNoHalfResult) {
+  for (const int allowed : {0, 3}) {  // While it builds, and while it times.
+    std::atomic<int> asked = 0;
+    options_.cancelled = [&] { return asked++ >= allowed; };
+    EXPECT_ERROR(Tune({kSlow, kQuick}), kCancelled, "cancelled");
+  }
+  options_.cancelled = nullptr;
+  EXPECT_EQ(Timed(), 2);
 }
 
 TEST_F(TunerTest, AFirstSampleDecidesNothing) {

@@ -1,0 +1,20 @@
+"""The extension, once for each ABI."""
+
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+def extension(name, nanobind):
+    cc_binary(
+        name = name,
+        srcs = native.glob(["native/*.cc", "native/*.h"]),
+        copts = ["-fvisibility=hidden", "-O1"],
+        # PyTorch and JAX have their own CUDA runtime, Abseil and protobuf.
+        linkopts = ["-Wl,--version-script=$(location native/exports.lds)"],
+        linkshared = True,
+        deps = [
+            "native/exports.lds",
+            "//cli:commands",
+            "@dlpack",
+            "@xla_ffi",
+            nanobind,
+        ],
+    )

@@ -1,0 +1,80 @@
+"""The package in environments that hold nothing else."""
+
+import os
+import pathlib
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[3]
+
+# With the standard library alone: `array` has no DLPack, so it passes addresses.
+MAIN_JOB = """
+import array, importlib.metadata, sednn
+assert sednn.__version__ == importlib.metadata.version("sednn")
+b = sednn.Builder()
+b.output("y", b.relu(b.input("x", "f32", [2])) + 1)
+x, y = array.array("f", [-1, 2]), array.array("f", [0, 0])
+sednn.compile(b.build(), "cpu").run([x.buffer_info()[0], y.buffer_info()[0]], raw=True)
+assert list(y) == [1, 3]
+import sednn.frontend
+loaded = open("/proc/self/maps").read()
+assert "libcud" not in loaded, "it loaded CUDA"
+print(sednn.__file__, *(l.split()[-1] for l in loaded.splitlines() if "libabsl" in l))
+"""
+
+
+def setting(name):
+    if name not in os.environ:
+        pytest.skip(f"./dev test sets ${name}")
+    return os.environ[name]
+
+
+def run(*command, **keywords):
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=environment, **keywords
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_it_installs_and_runs_outside_the_checkout(form, tmp_path):
+    wheel = setting("SEDNN_WHEEL")
+    python, source = {
+        "wheel": (sys.executable, wheel),
+        "git": (f"{setting('OLDEST_PYTHON_PATH')}/bin/python", f"git+file://{ROOT}"),
+    }[form]
+    run(python, "-m", "venv", tmp_path / "venv")
+    programs = tmp_path / "venv/bin"
+    run(programs / "pip", "install", "--no-index", source, cwd=tmp_path)
+    files = run(programs / "python", "-c", MAIN_JOB, cwd=tmp_path).split()
+    assert len(files) > 1 and all(file.startswith(str(tmp_path)) for file in files)
+    graph = ROOT / "examples/attention.graph"
+    printed = run(
+        programs / "sednn", "run", graph, "--check", "--device=cpu", cwd=tmp_path
+    )
+    assert "attention" in printed
+
+
+def test_the_wheel_has_types():
+    names = set(zipfile.ZipFile(setting("SEDNN_WHEEL")).namelist())
+    assert {"sednn/py.typed", "sednn/_native.pyi", "sednn/_ops.py"} <= names
+
+
+def test_it_works_when_it_comes_before_pytorch_and_jax(device):
+    """All other tests import PyTorch first."""
+    script = f"""
+import sednn
+product = sednn.compile("input x: f16[1,8,4,4]\\nweight w: f16[8,8,1,1]\\noutput y = conv(x, w)", "{device}")
+import jax, torch
+x, w = (torch.ones(s, dtype=torch.half, device="{device}") for s in ([1, 8, 4, 4], [8, 8, 1, 1]))
+assert product.bind({{"w": w}})(x).equal(torch.conv2d(x, w))
+assert jax.lax.conv(x.cpu().numpy(), w.cpu().numpy(), (1, 1), "VALID").max() == 8
+if "{device}" == "cuda":
+    assert product.device.dnn_version == torch.backends.cudnn.version()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
