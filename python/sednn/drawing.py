@@ -24,7 +24,7 @@ class _Box:
 
 
 def _boxes(graph: Graph) -> list[_Box]:
-    """Each comes after its sources. A constant or an input sits just above its users."""
+    """Each lies as low as it can: just above its first user."""
     boxes = [_Box(p.name, graph.type_of(p.value), [], True) for p in graph.inputs]
     giver = {port.value: box for port, box in zip(graph.inputs, boxes, strict=True)}
     for node in graph.nodes:
@@ -35,20 +35,19 @@ def _boxes(graph: Graph) -> list[_Box]:
         boxes.append(
             _Box(port.name, graph.type_of(port.value), [giver[port.value]], True)
         )
-    boxes = boxes if len(boxes) <= _MOST_BOXES else []
-    for box in boxes:
-        box.row = 1 + max((source.row for source in box.sources), default=-1)
-    for box in sorted(boxes, key=lambda box: -box.row):
+    for box in reversed(boxes):
         for source in box.sources:
-            if not source.sources:
-                source.row = box.row - 1
+            source.row = min(source.row, box.row - 1)
+    top = min(box.row for box in boxes)
+    for box in boxes:
+        box.row -= top
     return boxes
 
 
 def to_svg(graph: Graph) -> str | None:
     """None for a graph that is too large to read as a picture."""
     boxes = _boxes(graph)
-    if not boxes:
+    if len(boxes) > _MOST_BOXES:
         return None
     ends = [0.0] * (1 + max(box.row for box in boxes))
     for box in sorted(boxes, key=lambda box: not box.sources):
