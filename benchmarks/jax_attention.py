@@ -1,0 +1,159 @@
+"""Times `sednn.jax.attention` beside `jax.nn.dot_product_attention` on cuDNN."""
+
+import argparse
+import dataclasses
+import functools
+import json
+import pathlib
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import sednn
+import sednn.jax
+
+ROUNDS = 40
+CALLS = 8  # In one XLA program: enough for XLA to record a command buffer.
+PROGRAMS = 4  # Queued at once, which hides the host's share.
+TOLERANCE = 3e-2  # Relative L2 error of bf16.
+
+Attend = Callable[..., Any]
+CONTENDERS: dict[str, Attend] = {
+    "cuDNN": functools.partial(jax.nn.dot_product_attention, implementation="cudnn"),
+    "sednn": sednn.jax.attention,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    batch: int
+    heads: tuple[int, int]  # Of q, and of k and v.
+    length: int
+    head_size: int
+    causal: bool
+    training: bool = False
+
+    def run(self, attend: Attend, q: Any, k: Any, v: Any, do: Any) -> tuple[Any, ...]:
+        attend = functools.partial(attend, is_causal=self.causal)
+        if not self.training:
+            return (attend(q, k, v),)
+        o, pull_back = jax.vjp(attend, q, k, v)
+        return o, *pull_back(do)
+
+
+SHAPES = {
+    "attention": Workload(2, (32, 8), 8192, 128, True),
+    "attention_unmasked": Workload(2, (16, 16), 8192, 128, False),
+    "attention_short": Workload(16, (12, 12), 1024, 64, True),
+}
+WORKLOADS = {
+    f"{name}{suffix}": dataclasses.replace(shape, training=bool(suffix))
+    for name, shape in SHAPES.items()
+    for suffix in ("", "_training")
+}
+
+
+def expected(workload: Workload, *arrays: Any) -> list[Any]:
+    """In f32, one head of k and v at a time, so that the scores fit in memory."""
+    b, groups, length = workload.batch, workload.heads[1], workload.length
+
+    def split(x: Any) -> Any:
+        x = x.astype(jnp.float32).reshape(b, length, groups, -1, workload.head_size)
+        return jax.lax.collapse(x.swapaxes(1, 2), 0, 2)
+
+    def join(x: Any) -> Any:
+        x = x.reshape(b, groups, length, -1).swapaxes(1, 2)
+        return x.reshape(b, length, -1, workload.head_size)
+
+    with jax.default_matmul_precision("highest"):
+        results = jax.lax.map(
+            lambda own: workload.run(jax.nn.dot_product_attention, *own),
+            [split(x) for x in arrays],
+        )
+    return [join(x) for x in results]
+
+
+def time_interleaved(runs: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]]:
+    """Microseconds per call, by the wall clock."""
+    names = list(runs)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(ROUNDS):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            began = time.perf_counter()
+            for _ in range(PROGRAMS):
+                results = runs[name]()
+            jax.block_until_ready(results)
+            seconds = time.perf_counter() - began
+            samples[name].append(seconds * 1e6 / (PROGRAMS * CALLS))
+    return samples
+
+
+def measure(workload: Workload) -> dict[str, Any]:
+    def normal(seed: int, heads: int) -> Any:
+        dims = (workload.batch, workload.length, heads, workload.head_size)
+        return jax.random.normal(jax.random.key(seed), dims, jnp.bfloat16)
+
+    # Each call has queries of its own, or XLA would make only one.
+    do, *queries = (normal(seed, workload.heads[0]) for seed in range(CALLS + 1))
+    k, v = (normal(CALLS + i, workload.heads[1]) for i in (1, 2))
+    want = expected(workload, queries[0], k, v, do)
+
+    def program(attend: Attend, queries: list[Any], *rest: Any) -> list[Any]:
+        return [workload.run(attend, q, *rest) for q in queries]
+
+    runs, errors, compile_seconds = {}, {}, {}
+    for name, attend in CONTENDERS.items():
+        began = time.monotonic()
+        jitted = jax.jit(functools.partial(program, attend))
+        compiled = jitted.lower(queries, k, v, do).compile()
+        compile_seconds[name] = time.monotonic() - began
+        runs[name] = functools.partial(compiled, queries, k, v, do)
+        pairs = zip(runs[name]()[0], want, strict=True)
+        ratios = [jnp.linalg.norm(x - y) / jnp.linalg.norm(y) for x, y in pairs]
+        errors[name] = float(jnp.stack(ratios).max())
+        if not errors[name] < TOLERANCE:
+            raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
+
+    samples = time_interleaved(runs)
+    medians = {name: statistics.median(times) for name, times in samples.items()}
+    return {
+        "ratio": medians["cuDNN"] / medians["sednn"],
+        "microseconds": medians,
+        "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
+        "relative_error": errors,
+        "compile_seconds": compile_seconds,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
+    parser.add_argument("--json", type=pathlib.Path, help="a file for all the figures")
+    flags = parser.parse_args()
+    for name in set(flags.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workload {name}")
+
+    setup = {
+        "gpu": jax.devices("cuda")[0].device_kind,
+        "jax": jax.__version__,
+        "cudnn": sednn.open_device("cuda").dnn_version,
+    }
+    print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
+    results = {}
+    for name in flags.workloads or WORKLOADS:
+        result = results[name] = measure(WORKLOADS[name])
+        times = ", ".join(
+            f"{who} {us:.1f}" for who, us in result["microseconds"].items()
+        )
+        print(f"{name:28} {result['ratio']:.3f} of cuDNN; us: {times}", flush=True)
+        if flags.json:
+            flags.json.write_text(json.dumps({**setup, "results": results}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

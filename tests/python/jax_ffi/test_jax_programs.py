@@ -1,0 +1,195 @@
+"""Whole XLA programs: sharded, saved, cached, and recorded in command buffers."""
+
+import base64
+import os
+import re
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax_checks import assert_close, normal, plain_norm, with_gradients
+
+import sednn
+import sednn.jax
+
+OURS = (sednn.jax.conv, sednn.jax.layer_norm, sednn.jax.attention, sednn.jax.rms_norm)
+JAXS = (
+    jax.lax.conv_general_dilated,
+    plain_norm,
+    jax.nn.dot_product_attention,
+    partial(plain_norm, center=False),
+)
+OUR_CALLS = [jax.export.DisabledSafetyCheck.custom_call("sednn")]
+
+
+def loss(ops, parameters, x):
+    conv, layer_norm, attention, rms_norm = ops
+    w, scale, bias, gain = parameters
+    h = conv(x, w, (1,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
+    h = layer_norm(h, scale, bias).reshape(*h.shape[:2], 2, 8)
+    return jnp.mean(jnp.sin(rms_norm(attention(h, h, h, is_causal=True), gain)))
+
+
+def step(loss, parameters, x):
+    value, gradients = jax.value_and_grad(loss)(parameters, x)
+    return value, gradients, jax.tree.map(lambda p, g: p - g, parameters, gradients)
+
+
+@pytest.fixture(scope="module")
+def on_one_device():
+    with jax.default_device(jax.devices("cpu")[0]):
+        x, *parameters = map(np.asarray, normal((8, 6, 4), (3, 4, 16), 16, 16, 8))
+        return parameters, x, jax.jit(partial(step, partial(loss, JAXS)))(parameters, x)
+
+
+def four_devices(axis_type):
+    return jax.make_mesh((4,), ("batch",), (axis_type,), devices=jax.devices("cpu"))
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_a_step_over_four_devices_matches_one(on_one_device, axis_type):
+    parameters, x, want = on_one_device
+
+    @jax.shard_map(
+        in_specs=(PartitionSpec(), PartitionSpec("batch")), out_specs=PartitionSpec()
+    )
+    def sharded_loss(parameters, x):
+        assert len(x) == 2
+        return jax.lax.pmean(loss(OURS, parameters, x), "batch")
+
+    with jax.set_mesh(four_devices(axis_type)):
+        x = jax.device_put(x, PartitionSpec("batch"))
+        got = jax.jit(partial(step, sharded_loss))(parameters, x)
+    assert len(got[0].devices()) == 4
+    assert_close(got, want, 2e-5)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_sharded_arrays_outside_shard_map_are_gathered(axis_type):
+    x, scale = map(np.asarray, normal((8, 16), 16))
+    want = with_gradients(plain_norm)(x, scale)
+    mesh = four_devices(axis_type)
+    with jax.set_mesh(mesh):
+        x = jax.device_put(x, NamedSharding(mesh, PartitionSpec("batch", None)))
+        assert_close(with_gradients(sednn.jax.layer_norm)(x, scale), want)
+
+
+def test_equal_calls_compile_once_and_runs_not_at_all(monkeypatch, on_device):
+    compiled = []
+    original = sednn.compile
+    monkeypatch.setattr(
+        sednn, "compile", lambda *a, **k: compiled.append(a) or original(*a, **k)
+    )
+    (x,) = normal((3, 24))
+    twice = jax.jit(lambda x: sednn.jax.rms_norm(sednn.jax.rms_norm(x) + 1))
+    lowered = twice.lower(x)
+    assert len(compiled) == 1
+    assert "callback" not in lowered.as_text()
+    want = plain_norm(plain_norm(x, center=False) + 1, center=False)
+    assert_close(lowered.compile()(x), want)
+    assert len(compiled) == 1
+
+
+IN_ANOTHER_PROCESS = """
+import sys
+import jax, numpy as np
+import sednn.jax
+
+jax.config.update("jax_compilation_cache_dir", "xla")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.config.update("jax_default_matmul_precision", "highest")
+jax.monitoring.register_event_listener(lambda event, **_: print(event))
+q = np.load("q.npy")
+np.save("o.npy", jax.jit(lambda q: sednn.jax.attention(q, q, q))(q))
+"""
+
+
+def test_another_process_runs_from_the_persistent_cache(tmp_path, device, on_device):
+    (q,) = normal((2, 16, 2, 8))
+    np.save(tmp_path / "q.npy", q)
+    want = jax.jit(jax.nn.dot_product_attention)(q, q, q)
+    for event in ("cache_misses", "cache_hits"):
+        printed = subprocess.check_output(
+            [sys.executable, "-c", IN_ANOTHER_PROCESS],
+            cwd=tmp_path,
+            env=os.environ | {"JAX_PLATFORMS": device},
+            text=True,
+        )
+        assert set(re.findall("cache_misses|cache_hits", printed)) == {event}
+        assert_close(np.load(tmp_path / "o.npy"), want)
+
+
+def export(function, *arguments, platforms=None):
+    return jax.export.export(
+        jax.jit(function), platforms=platforms, disabled_checks=OUR_CALLS
+    )(*arguments)
+
+
+def test_an_exported_program_needs_no_compilation(monkeypatch, on_device):
+    (x,) = normal((5, 8))
+    exported = export(sednn.jax.layer_norm, x)
+    monkeypatch.delattr(sednn, "compile")
+    assert_close(exported.call(x), jax.jit(plain_norm)(x))
+
+
+def test_a_symbolic_shape_is_refused():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), jnp.float32)
+    with pytest.raises(sednn.UnsupportedError, match="needs a static shape"):
+        export(sednn.jax.rms_norm, x)
+
+
+@pytest.mark.parametrize(
+    ("executable", "message"),
+    [(b"?", "not in base64"), (base64.b64encode(b"SEDNNEXE"), "cannot load")],
+)
+def test_a_damaged_program_is_refused(executable, message, on_device):
+    (x,) = normal(4)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=f"sednn: .*{message}"):
+        jax.ffi.ffi_call("sednn", x)(x, executable=executable).block_until_ready()
+
+
+def test_on_a_gpu_attention_is_cudnn_alone(h200):
+    q, k = (jax.ShapeDtypeStruct((2, 1024, n, 64), jnp.bfloat16) for n in (8, 2))
+
+    def both(q, k, v):
+        attend = partial(sednn.jax.attention, is_causal=True, options={"device": h200})
+        return jax.vjp(attend, q, k, v)[1](q)
+
+    text = export(both, q, k, k, platforms=["cuda"]).mlir_module()
+    engines = [
+        [piece.plan.engine for piece in load(saved, h200).pieces]
+        for saved in re.findall('executable = "([^"]*)"', text)
+    ]
+    assert engines == [["cudnn"]] * 2
+    assert "stablehlo.transpose" not in text
+
+
+def load(attribute, device):
+    return sednn.Executable.deserialize(
+        base64.b64decode(attribute), device, strict=True
+    )
+
+
+@pytest.mark.gpu
+def test_xla_records_the_calls_into_a_command_buffer(tmp_path):
+    def layers(attention, q, k, v):
+        for _ in range(5):  # XLA leaves shorter runs of work unrecorded.
+            q = attention(q, k, v, is_causal=True)
+        return q
+
+    q, k, v = normal(*[(2, 128, 4, 64)] * 3, dtype=jnp.bfloat16)
+    lowered = jax.jit(partial(layers, sednn.jax.attention)).lower(q, k, v)
+    compiled = lowered.compile({"xla_dump_to": str(tmp_path)})
+    (dump,) = tmp_path.glob("*thunk_sequence_after_thunk_passes.txt")
+    thunks = re.findall(r"^( *)\d+: (k\w+)", dump.read_text(), re.MULTILINE)
+    assert [kind for indent, kind in thunks if not indent] == ["kCommandBuffer"]
+    assert [kind for indent, kind in thunks if indent] == ["kCustomCall"] * 5
+    for arguments in ((q, k, v), (k, v, q), (k, v, q), (q, k, v)):  # Updates, replays.
+        wide = (x.astype(jnp.float32) for x in arguments)
+        want = layers(jax.nn.dot_product_attention, *wide)
+        assert_close(compiled(*arguments), want, 3e-2)
