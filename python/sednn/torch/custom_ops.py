@@ -1,0 +1,177 @@
+"""`torch.ops.sednn`: attention, layer norm and RMS norm, and their gradients.
+
+Each runs sednn's op of the same name. A gradient that is not `wanted` has no elements.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import sednn
+from sednn.torch import eager
+
+
+def wide_type(x: Tensor) -> torch.dtype:
+    """What an op on `x` computes in."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def _build(
+    b: sednn.Builder, inputs: eager.Values, op: str, **attributes: Any
+) -> Sequence[sednn.Value]:
+    value: sednn.Value = getattr(b, op)(**inputs, **attributes)
+    return value.results
+
+
+def _custom_op(empty_results: Callable[..., tuple[Tensor, ...]]) -> Any:
+    """Makes an op of a function that only allocates its results.
+
+    The parameters are the op's operands and attributes, and perhaps `wanted`.
+    """
+    op = empty_results.__name__
+    names = list(inspect.signature(empty_results).parameters)
+
+    def compute(*arguments: Any) -> tuple[Tensor, ...]:
+        results = empty_results(*arguments)
+        inputs, attributes = {}, {}
+        for name, argument in zip(names, arguments, strict=True):
+            if isinstance(argument, Tensor):
+                inputs[name] = argument
+            elif name != "wanted":
+                attributes[name] = argument
+        eager.run(_build, inputs, results, op=op, **attributes)
+        return results
+
+    schema = torch.library.infer_schema(empty_results, mutates_args=())
+    made = torch.library.custom_op(
+        f"sednn::{op}", compute, mutates_args=(), schema=schema
+    )
+    made.register_fake(empty_results)
+    return made
+
+
+def _gradients(wanted: Sequence[bool], *inputs: Tensor) -> Any:
+    return tuple(
+        torch.empty_like(x) if want else x.new_empty(0)
+        for want, x in zip(wanted, inputs, strict=True)
+    )
+
+
+@_custom_op
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    q_lengths: Tensor | None,
+    kv_lengths: Tensor | None,
+    state: Tensor | None,
+    scale: float | None,
+    causal: bool,
+    window: int | None,
+    dropout: float,
+) -> tuple[Tensor, Tensor]:
+    # Laid out as q is, o needs no copy when its heads are joined.
+    rows, size = q.shape[:-1], v.shape[-1]
+    o = torch.empty_like(q) if size == q.shape[-1] else q.new_empty((*rows, size))
+    return o, q.new_empty(rows, dtype=wide_type(q))
+
+
+@_custom_op
+def attention_backward(
+    do: Tensor,
+    o: Tensor,
+    lse: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    q_lengths: Tensor | None,
+    kv_lengths: Tensor | None,
+    state: Tensor | None,
+    scale: float | None,
+    causal: bool,
+    window: int | None,
+    dropout: float,
+    wanted: Sequence[bool],
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    dq, dk, dv = _gradients(wanted[:3], q, k, v)
+    if bias is None or not wanted[3]:
+        return dq, dk, dv, q.new_empty(0)
+    return dq, dk, dv, bias.new_empty(bias.shape)
+
+
+def _statistic(x: Tensor, scale: Tensor) -> Tensor:
+    dims = (*x.shape[: x.ndim - scale.ndim], *[1] * scale.ndim)
+    return x.new_empty(dims, dtype=wide_type(x))
+
+
+@_custom_op
+def layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    return x.new_empty(x.shape), _statistic(x, scale), _statistic(x, scale)
+
+
+@_custom_op
+def layer_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    scale: Tensor,
+    mean: Tensor,
+    inv_std: Tensor,
+    wanted: Sequence[bool],
+) -> tuple[Tensor, Tensor, Tensor]:
+    dx, dscale, dbias = _gradients(wanted, x, scale, scale)
+    return dx, dscale, dbias
+
+
+@_custom_op
+def rms_norm(x: Tensor, scale: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), _statistic(x, scale)
+
+
+@_custom_op
+def rms_norm_backward(
+    dy: Tensor, x: Tensor, scale: Tensor, inv_std: Tensor, wanted: Sequence[bool]
+) -> tuple[Tensor, Tensor]:
+    dx, dscale = _gradients(wanted, x, scale)
+    return dx, dscale
+
+
+def _register_gradient(
+    op: Any, backward: Any, differentiable: int, saved: Callable[..., tuple[Any, ...]]
+) -> None:
+    """The op's first result depends on its first `differentiable` arguments.
+
+    `saved(arguments, results)` are those of `backward`, between dy and `wanted`.
+    """
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        kept = saved(inputs, output)
+        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in kept))
+        ctx.rest = [None if isinstance(x, Tensor) else x for x in kept]
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+
+    def gradients(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        found: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        if dy is not None:
+            pairs = zip(ctx.saved_tensors, ctx.rest, strict=True)
+            kept = (other if x is None else x for x, other in pairs)
+            wanted = ctx.needs_input_grad[:differentiable]
+            for i, gradient in enumerate(backward(dy, *kept, wanted)):
+                found[i] = gradient if wanted[i] else None
+        return tuple(found)
+
+    op.register_autograd(gradients, setup_context=save)
+
+
+_register_gradient(attention, attention_backward, 4, lambda a, r: (*r, *a))
+_register_gradient(layer_norm, layer_norm_backward, 3, lambda a, r: (*a[:2], *r[1:]))
+_register_gradient(rms_norm, rms_norm_backward, 2, lambda a, r: (*a[:2], *r[1:]))

@@ -1,0 +1,92 @@
+"""Runs small graphs on PyTorch's tensors, and compiles one for each shape it meets."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+import sednn
+
+Values = dict[str, sednn.Value]
+Build = Callable[..., Sequence[sednn.Value]]
+
+# Nothing says when a CUDA graph ends, so what one has captured is kept for good.
+_captured: set[object] = set()
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
+
+
+def keep_if_captured(work: object, device: torch.device) -> None:
+    if is_capturing(device):
+        _captured.add(work)
+
+
+def refuse_capture(device: torch.device) -> None:
+    """For what only a first call does."""
+    if is_capturing(device):
+        raise sednn.UnsupportedError(
+            "this call must be made once before a CUDA graph captures it"
+        )
+
+
+def scratch(device: torch.device, count: int) -> torch.Tensor:
+    return torch.empty(count, dtype=torch.uint8, device=device)
+
+
+def run(
+    build: Build,
+    inputs: Mapping[str, torch.Tensor],
+    outputs: Sequence[torch.Tensor],
+    **attributes: Any,
+) -> None:
+    """Fills `outputs` with the first results of `build(builder, inputs, **attributes)`.
+
+    Those without elements are left out.
+    """
+    filled = {i: x for i, x in enumerate(outputs) if x.numel() > 0}
+    if not filled:
+        return
+    operands = [*inputs.values(), *filled.values()]
+    device = operands[0].device
+    addresses = 16 if device.type == "cuda" else 1
+    for x in operands:
+        addresses |= x.data_ptr()
+    executable = _compile(
+        build,
+        tuple(attributes.items()),
+        tuple((name, x.dtype, x.shape, x.stride()) for name, x in inputs.items()),
+        tuple((i, x.stride()) for i, x in filled.items()),
+        device,
+        alignment=addresses & -addresses,
+        tuning="default" if torch.backends.cudnn.benchmark else "off",
+        deterministic=torch.are_deterministic_algorithms_enabled(),
+        allow_tf32=torch.backends.cuda.matmul.fp32_precision == "tf32",
+    )
+    keep_if_captured(executable, device)
+    size = executable.workspace_size
+    executable.run(operands, scratch(device, size) if size else None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(
+    build: Build,
+    attributes: tuple[tuple[str, Any], ...],
+    inputs: tuple[tuple[str, Any, Sequence[int], Sequence[int]], ...],
+    outputs: tuple[tuple[int, Sequence[int]], ...],
+    device: torch.device,
+    **options: Any,
+) -> sednn.Executable:
+    refuse_capture(device)
+    b = sednn.Builder()
+    values = {port[0]: b.input(*port) for port in inputs}
+    results = build(b, values, **dict(attributes))
+    for i, strides in outputs:
+        b.output(f"result{i}", results[i], strides)
+    executable = sednn.compile(b.build(), device, **options)
+    if device.type == "cuda":  # When it leaves the cache, its kernels may be running.
+        weakref.finalize(executable, executable.device.synchronize)
+    return executable

@@ -1,0 +1,105 @@
+"""Attention and norms, with the calls of `torch.nn.functional`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import sednn
+from sednn.torch import custom_ops
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    window: int | None = None,
+    q_lengths: Tensor | None = None,
+    kv_lengths: Tensor | None = None,
+) -> Tensor:
+    """`scaled_dot_product_attention`, whose masks all combine here.
+
+    With `window`, query i sees only keys after i - window. The lengths hold an integer
+    for each sample, and the rows of the result beyond `q_lengths` are 0.
+    """
+    query, key, value = map(_autocast, (query, key, value))
+    rank = max(x.ndim for x in (query, key, value))
+    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in (query, key, value)))
+    q, k, v = (_with_one_batch_axis(x, batch) for x in (query, key, value))
+    for name, x in (("key", k), ("value", v)):
+        if not enable_gqa and x.shape[1] != q.shape[1] and x.shape[1] != 1:
+            raise sednn.InvalidArgumentError(
+                f"attention: query has {q.shape[1]} heads and {name} {x.shape[1]}, "
+                "which needs enable_gqa"
+            )
+    bias = mask = state = None
+    if attn_mask is not None:
+        if attn_mask.ndim > 3 and len(batch) > 1:
+            attn_mask = _with_one_batch_axis(attn_mask, batch)
+        if attn_mask.dtype == torch.bool:
+            mask = attn_mask
+        else:
+            bias = _autocast(attn_mask)
+    if dropout_p:
+        state = torch.randint(1 << 62, (2,), device=q.device)
+    optional = (bias, mask, q_lengths, kv_lengths, state)
+    o, _ = custom_ops.attention(q, k, v, *optional, scale, is_causal, window, dropout_p)
+    return o.reshape(*batch, *o.shape[-min(rank, 3) :])
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`torch.nn.functional.layer_norm`. The parameters may be floats of any type."""
+    scale = _scale("layer_norm", input, normalized_shape, weight)
+    bias = torch.zeros_like(scale) if bias is None else bias
+    return custom_ops.layer_norm(input, scale, bias, eps)[0]
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """`torch.nn.functional.rms_norm`. The weight may be a float of any type."""
+    scale = _scale("rms_norm", input, normalized_shape, weight)
+    eps = torch.finfo(custom_ops.wide_type(input)).eps if eps is None else eps
+    return custom_ops.rms_norm(input, scale, eps)[0]
+
+
+def _autocast(x: Tensor) -> Tensor:
+    kind = x.device.type
+    applies = kind != "meta" and x.is_floating_point() and x.dtype != torch.float64
+    if applies and torch.is_autocast_enabled(kind):
+        return x.to(torch.get_autocast_dtype(kind))
+    return x
+
+
+def _with_one_batch_axis(x: Tensor, batch: Sequence[int]) -> Tensor:
+    if x.ndim < 2:
+        raise sednn.InvalidArgumentError(
+            f"attention: a tensor needs a length and a head size, got {list(x.shape)}"
+        )
+    x = x.unsqueeze(0) if x.ndim == 2 else x
+    return x.expand(*(batch or [1]), *x.shape[-3:]).flatten(0, -4)
+
+
+def _scale(op: str, x: Tensor, shape: Sequence[int], weight: Tensor | None) -> Tensor:
+    dims = (shape,) if isinstance(shape, int) else tuple(shape)
+    if x.shape[-len(dims) :] != dims or (weight is not None and weight.shape != dims):
+        raise sednn.InvalidArgumentError(
+            f"{op}: normalized_shape {list(dims)} must end input's {list(x.shape)}"
+            + ("" if weight is None else f", and be weight's {list(weight.shape)}")
+        )
+    return x.new_ones(dims) if weight is None else weight

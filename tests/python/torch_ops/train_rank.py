@@ -1,0 +1,100 @@
+"""One rank under torchrun. It trains with each kind of group, and saves the results."""
+
+import contextlib
+import functools
+import sys
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+
+import sednn
+from sednn.torch import BatchNorm2d_NHWC, peers
+
+# The keywords of the norms, and whether their sums should pass through memory.
+SETUPS = {
+    "one machine": ({}, True),
+    "streams": ({"multi_stream": True, "exchange": "ipc"}, True),
+    "distributed": ({"exchange": "distributed"}, False),
+    "two machines": ({"multi_stream": True}, False),
+}
+
+
+class Model(torch.nn.Module):
+    def __init__(self, norm):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(
+            torch.nn.Linear(n, 8, bias=False) for n in (3, 8, 8)
+        )
+        self.norms = torch.nn.ModuleList(norm(8, relu) for relu in (True, True, False))
+
+    def forward(self, x):
+        h = self.norms[0](self.layers[0](x))
+        h = self.norms[1](self.layers[1](h), h)
+        return self.norms[2](self.layers[2](h))
+
+
+def make_model(norm):
+    torch.manual_seed(0)
+    return Model(norm)
+
+
+def batches():
+    """The two halves of each differ in mean, so a rank's own statistics would not do."""
+    generator = torch.Generator().manual_seed(1)
+    shift = torch.arange(4.0).view(4, 1, 1, 1)
+    for _ in range(3):
+        x, target = (torch.randn(4, 3, 3, n, generator=generator) for n in (3, 8))
+        yield x + shift, target
+
+
+def train(model, batches):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    for x, target in batches:
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(model(x), target).backward()
+        optimizer.step()
+    state = getattr(model, "module", model).state_dict()
+    return {name: tensor.cpu() for name, tensor in state.items()}
+
+
+def train_together(device, **keywords):
+    model = make_model(functools.partial(BatchNorm2d_NHWC, bn_group=2, **keywords))
+    parallel = torch.nn.parallel.DistributedDataParallel(
+        model.to(device), broadcast_buffers=False
+    )
+    own = ([t.chunk(2)[dist.get_rank()].to(device) for t in pair] for pair in batches())
+    with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce:
+        state = train(parallel, own)
+    model.norms[0].check()
+    return {"state": state, "all_reduces": all_reduce.call_count}
+
+
+def refusal(device):
+    try:
+        train_together(device, exchange="ipc", multi_stream=True)
+    except sednn.UnsupportedError as error:
+        return str(error)
+    return "none"
+
+
+def main(device):
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+    apart = mock.patch.object(peers, "machine", lambda: str(rank))
+    found = {}
+    for name, (keywords, _) in SETUPS.items():
+        with apart if name == "two machines" else contextlib.nullcontext():
+            found[name] = train_together(device, **keywords)
+    with apart:
+        found["forced across machines"] = refusal(device)
+    mailboxes = peers._HostMailboxes if device == "cpu" else peers._GpuMailboxes
+    broken = mock.patch.object(mailboxes, "open", side_effect=OSError("no access"))
+    with broken if rank == 1 else contextlib.nullcontext():
+        found["forced without memory"] = refusal(device)
+    torch.save(found, f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
