@@ -8,6 +8,7 @@ dependencies:
   - openjdk=25.0.2
   - libabseil=20260107.1
   - libprotobuf=6.33.5
+  - libprotobuf-static=6.33.5
   - eigen=5.0.1
   - gtest=1.17.0
   - gmock=1.17.0

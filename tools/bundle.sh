@@ -21,7 +21,7 @@ add_program bazel-bin/examples/runtime/backend bin/backend
 add_program bazel-bin/benchmarks/launch_cost bin/launch_cost
 python -m zipfile --extract "$2" "$out/site"
 cp -r --parents tests/saved examples/*.graph examples/*.py benchmarks/*.py docs/*.md README.md \
-  $(git ls-files tests/python)
+  $(git ls-files tests/python) \
   tools/count_tests.py pyproject.toml "$out"
 install -m755 tools/run_bundle.sh "$out/run"
 echo "dev: on a machine with a GPU, run $out/run"
