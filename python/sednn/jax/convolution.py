@@ -60,7 +60,9 @@ def conv(
     ]
     if any(map(any, edits)):
         x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edits, (0, 0, 0)])
-    dtype = preferred_element_type
+    dtype = jnp.dtype(
+        x.dtype if preferred_element_type is None else preferred_element_type
+    )
     kernel = Convolution(
         options=freeze(options, precision),
         stride=stride,
@@ -68,9 +70,9 @@ def conv(
         padding_after=tuple(max(after, 0) for _, after in pairs),
         dilation=dilation,
         groups=feature_group_count,
-        dtype=None if dtype is None else dtypes.name_of(jnp.dtype(dtype)),
+        dtype=dtypes.name_of(dtype) if dtype.itemsize > x.dtype.itemsize else None,
     )
-    y = kernel(x=x, w=w)["y"].astype(x.dtype if dtype is None else dtype)
+    y = kernel(x=x, w=w)["y"].astype(dtype)
     return y.transpose([y_axes.index(axis) for axis in range(y.ndim)])
 
 

@@ -34,8 +34,8 @@ def call(
     """
     kernel = GraphCall(
         options=freeze(options),
-        text=_for_xla(str(graph)),
-        backward_text=None if backward is None else _for_xla(str(backward)),
+        text=_for_xla(_text(graph)),
+        backward_text=None if backward is None else _for_xla(_text(backward)),
     )
     graph = kernel.graph()
     given = _in_order("input", graph.inputs, inputs, named, required=True)
@@ -43,6 +43,12 @@ def call(
     results = kernel(**arrays)
     ordered = tuple(results[port.name] for port in graph.outputs)
     return ordered[0] if len(ordered) == 1 else ordered
+
+
+def _text(graph: sednn.Graph | str) -> str:
+    if not isinstance(graph, sednn.Graph | str):
+        raise TypeError(f"call takes a Graph or its text, got {type(graph).__name__}")
+    return str(graph)
 
 
 @functools.lru_cache(maxsize=256)

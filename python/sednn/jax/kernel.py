@@ -20,9 +20,6 @@ from sednn.jax import lowering
 Arrays = dict[str, Any]
 Values = dict[str, sednn.Value]
 
-# How `state_of` spells i64[2] while JAX has no 64-bit types.
-_STATE_IN_HALVES = (jnp.dtype("uint32"), (4,))
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Kernel:
@@ -49,7 +46,7 @@ class Kernel:
         b = sednn.Builder()
         values = {
             name: b.input(name, "i64", [2])
-            if (dtype, dims) == _STATE_IN_HALVES
+            if name == "state"  # From `state_of`.
             else b.input(name, dtype, dims)
             for name, dtype, dims in inputs
         }
@@ -85,7 +82,7 @@ def stacked(size: int, arrays: Arrays, mapped: Collection[str]) -> Arrays:
 
 
 def state_of(key: Any) -> Any:
-    """The state of sednn's random ops, drawn from a JAX key."""
+    """The state of sednn's random ops, i64[2], or its bytes if JAX has no i64."""
     bits = jax.random.bits(key, (4,), jnp.uint32)
     if not jax.config.jax_enable_x64:
         return bits

@@ -1,4 +1,4 @@
-"""apex's `BatchNorm2d_NHWC`. The functions below it are in `sednn.torch.bnp`."""
+"""apex's `BatchNorm2d_NHWC`. Its 14 functions are in `bnp`."""
 
 import typing
 from typing import Any
@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 import sednn
 from sednn import _native
+from sednn.torch import bnp as bnp
 from sednn.torch.nhwc import Norm, Parameters
 from sednn.torch.peers import Exchange, Group, Link
 

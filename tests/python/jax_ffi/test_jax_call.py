@@ -101,6 +101,23 @@ def test_a_key_stands_for_a_random_state():
     assert abs(np.corrcoef(first, other)[0, 1]) < 0.06
 
 
+def test_a_backward_graph_gets_the_same_random_state():
+    def masked(x, y):
+        return f"""
+        input {x}: f32[64]
+        input state: i64[2]
+        output {y} = select(random_bernoulli(state, dims=[64]), {x}, 0)
+        """
+
+    def drop(x):
+        return call(masked("x", "y"), x, jax.random.key(0), backward=masked("dy", "dx"))
+
+    ones = np.ones(64, np.float32)
+    y, dx = jax.jit(lambda x: (drop(x), *jax.vjp(drop, x)[1](x)))(ones)
+    assert 16 < np.sum(np.asarray(y)) < 48
+    np.testing.assert_array_equal(dx, y)
+
+
 def test_64_bits_need_x64():
     graph = "input x: f64[3]\noutput y = add(x, 1e-12)"
     with pytest.raises(sednn.UnsupportedError, match="jax_enable_x64"):
@@ -115,6 +132,8 @@ def test_bad_arguments_are_named():
         call(DENSE, x, x, 1.0)
     with pytest.raises(sednn.InvalidArgumentError, match='"gain" is missing'):
         call(DENSE, x, w)
+    with pytest.raises(TypeError, match="a Graph or its text, got Executable"):
+        call(sednn.compile(DENSE, "cpu"), x, w, 1.0)
     with pytest.raises(TypeError, match="unknown option speed"):
         call(DENSE, x, w, 1.0, options={"speed": 11})
     with pytest.raises(sednn.Error, match="engine"):

@@ -89,6 +89,8 @@ def test_conv_can_keep_its_f32_sums():
     )
     assert_close(y, want[0])
     assert_close(gradients, want[1], 2e-2)
+    narrow = partial(conv, preferred_element_type=jnp.bfloat16, **NHWC)
+    assert jax.eval_shape(narrow, *normal(X, W)).dtype == jnp.bfloat16
 
 
 @pytest.mark.parametrize(

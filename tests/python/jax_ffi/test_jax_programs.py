@@ -169,6 +169,16 @@ def test_on_a_gpu_attention_is_cudnn_alone(h200):
     assert "stablehlo.transpose" not in text
 
 
+@pytest.mark.parametrize(("precision", "tf32"), [(None, True), ("highest", False)])
+def test_on_a_gpu_precision_decides_on_tf32(h200, precision, tf32):
+    x, w = normal((8, 64, 32, 32), (64, 64, 3, 3))
+    conv = partial(sednn.jax.conv, options={"device": h200})
+    with jax.default_matmul_precision(precision):
+        text = export(conv, x, w, platforms=["cuda"]).mlir_module()
+    (saved,) = re.findall('executable = "([^"]*)"', text)
+    assert any(piece.plan.tf32 for piece in load(saved, h200).pieces) == tf32
+
+
 def load(attribute, device):
     return sednn.Executable.deserialize(
         base64.b64decode(attribute), device, strict=True

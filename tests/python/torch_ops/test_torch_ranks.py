@@ -17,6 +17,7 @@ import sednn
 from sednn.torch import bnp, peers
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def torchrun(ranks, folder, *arguments):
@@ -26,7 +27,7 @@ def torchrun(ranks, folder, *arguments):
     subprocess.run(
         [*launcher, *loopback.split(), f"--nproc-per-node={ranks}", script, *arguments],
         cwd=folder,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        env=os.environ | LOOPBACK,
         check=True,
         timeout=300,
     )
@@ -43,6 +44,25 @@ def test_two_processes_match_one_on_the_joined_batch(tmp_path, device):
     for rank in (first, second):
         assert "one machine" in rank["forced across machines"]
         assert "IPC failed on rank 1" in rank["forced without memory"]
+    if device == "cuda":
+        joined = torch.cat([first["apex"], second["apex"]])
+        assert_close(joined, PlainNorm(8)(next(batches())[1]), **CLOSE)
+
+
+def test_four_ranks_make_two_groups(tmp_path):
+    script = pathlib.Path(__file__).with_name("fork_ranks.py")
+    subprocess.run(
+        [sys.executable, script],
+        cwd=tmp_path,
+        env=os.environ | LOOPBACK,
+        check=True,
+        timeout=300,
+    )
+    x = torch.load(tmp_path / "x.pt")
+    want = torch.cat([PlainNorm(4)(group) for group in x.chunk(2)])
+    found = [torch.load(tmp_path / f"{rank}.pt") for rank in range(4)]
+    for exchange in ("ipc", "distributed"):
+        assert_close(torch.cat([ys[exchange] for ys in found]), want, **CLOSE)
 
 
 @pytest.fixture

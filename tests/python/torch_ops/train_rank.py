@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import sednn
-from sednn.torch import BatchNorm2d_NHWC, peers
+from sednn.torch import BatchNorm2d_NHWC, bnp, peers
 
 # The keywords of the norms, and whether their sums should pass through memory.
 SETUPS = {
@@ -78,6 +78,24 @@ def refusal(device):
     return "none"
 
 
+def normalize_as_apex(x):
+    """Shares a buffer from PyTorch's pool by its CUDA IPC handle."""
+    buffer = torch.zeros(bnp.get_buffer_size(1), dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    _, handle, _, offset, *_ = buffer.untyped_storage()._share_cuda_()
+    shared = [None, None]
+    dist.all_gather_object(shared, (list(handle), offset))
+    handle, offset = shared[1 - dist.get_rank()]
+    handle = torch.tensor(handle, dtype=torch.uint8)
+    data = bnp.get_data_ptr(buffer), bnp.get_remote_data_ptr(handle, offset), None, None
+    scale, *rest = torch.zeros(6, x.shape[-1], device="cuda")
+    arguments = (scale + 1, *rest, None, 0.1, 1e-5, False, *data, 2, None, 1, 16, False)
+    y = bnp.bn_fwd_nhwc(x.cuda(), *arguments).cpu()
+    bnp.close_remote_data(handle)
+    dist.barrier()
+    return y
+
+
 def main(device):
     dist.init_process_group("gloo")
     rank = dist.get_rank()
@@ -92,6 +110,8 @@ def main(device):
     broken = mock.patch.object(mailboxes, "open", side_effect=OSError("no access"))
     with broken if rank == 1 else contextlib.nullcontext():
         found["forced without memory"] = refusal(device)
+    if device == "cuda":
+        found["apex"] = normalize_as_apex(next(batches())[1].chunk(2)[rank])
     torch.save(found, f"{rank}.pt")
     dist.destroy_process_group()
 
