@@ -1,0 +1,315 @@
+"""Runs a built plan on a variant pack.
+
+cuDNN learns some things only from the buffers that it is given, and sednn compiles
+them in. Buffers that differ from what was built get a variant of the graph, once.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sednn import _native, arrays
+from sednn.errors import InvalidArgumentError, UnsupportedError
+from sednn.executable import Executable
+from sednn.frontend import layouts, ragged
+from sednn.frontend.enums import data_type
+from sednn.frontend.errors import UsageError
+from sednn.frontend.planning import Candidate, Planner
+from sednn.frontend.tensors import uid_of
+
+# Buffers by tensor or by uid. A buffer is an array or an address.
+VariantPack = Mapping[Any, Any]
+# Each is a uid, a field of its `Spec`, and that field's new value.
+Changes = tuple[tuple[int, str, Any], ...]
+
+_MOST_VARIANTS = 64
+_FULL_ALIGNMENT = 16
+_BYTES = {"f64": 8, "i64": 8, "f32": 4, "i32": 4, "f16": 2, "bf16": 2}
+_FORMATS = {
+    "f64": "d",
+    "f32": "f",
+    "f16": "e",
+    "i64": "q",
+    "i32": "i",
+    "i8": "b",
+    "u8": "B",
+    "bool": "B",
+}
+
+
+class _Variant:
+    def __init__(self, candidate: Candidate) -> None:
+        self.candidate = candidate
+        self.executable: Executable = candidate.build()
+
+
+class Launcher:
+    def __init__(self, planner: Planner, candidate: Candidate) -> None:
+        self._planner = planner
+        self._built = _Variant(candidate)
+        self._variants: dict[Changes, _Variant] = {}
+        # By stream, where the script's is too small. CUDA graphs may hold the old ones.
+        self._workspaces: dict[int, list[Any]] = {}
+        self.executable = self._built.executable
+        translated = planner.translated
+        self._specs = [*translated.inputs, *translated.outputs]
+        self._uids = [spec.uid or 0 for spec in self._specs]
+        self._ports = [*translated.graph.inputs, *translated.graph.outputs]
+        self._scalars = [
+            i for i, port in enumerate(self._ports) if port.role == "scalar"
+        ]
+        self._measured = [
+            i
+            for i, spec in enumerate(self._specs)
+            if i not in self._scalars
+            and self._ports[i].aliases is None
+            and (
+                spec in translated.tokens
+                or translated.shapes[spec].data_type is data_type.BOOLEAN
+            )
+        ]
+        #: Repeats the last launch, on a pack with the same keys: `run(pick(pack), ...)`.
+        #: Either raises before any work is queued if the pack does not suit it.
+        self.pick: Callable[[VariantPack], Sequence[Any]] = _unsuited
+        self.run: Callable[..., None] = _unsuited
+
+    def launch(
+        self, pack: VariantPack, workspace: Any, stream: int, overrides: Changes = ()
+    ) -> None:
+        def run(variant: _Variant, operands: Sequence[Any], scratch: Any) -> None:
+            variant.executable.run(operands, scratch, stream, True)
+
+        variant, changes = self._apply(run, pack, workspace, stream, overrides)
+        # Such a variant refuses other buffers itself, and is no slower.
+        if not self._measured and all(field == "aliases" for _, field, _ in changes):
+            self.run = variant.executable.run
+
+    def record_into(
+        self,
+        cuda_graph: int,
+        pack: VariantPack,
+        workspace: Any,
+        stream: int,
+        update: bool,
+    ) -> None:
+        def record(variant: _Variant, operands: Sequence[Any], scratch: Any) -> None:
+            variant.candidate.build()
+            variant.candidate.plans.record_into(
+                cuda_graph, operands, scratch, update, True
+            )
+
+        self._apply(record, pack, workspace, stream, ())
+
+    def _apply(
+        self,
+        action: Callable[[_Variant, Sequence[Any], Any], None],
+        pack: VariantPack,
+        workspace: Any,
+        stream: int,
+        changes: Changes,
+    ) -> tuple[_Variant, Changes]:
+        operands = self._operands(pack)
+        if self._measured:
+            changes += self._measure(operands)
+
+        def attempt(changes: Changes) -> tuple[_Variant, Changes]:
+            variant = self._variant(changes)
+            action(
+                variant, operands, self._workspace(variant, workspace, operands, stream)
+            )
+            return variant, changes
+
+        try:
+            return attempt(changes)
+        except InvalidArgumentError:
+            placement = self._placement(operands)
+            if not placement:
+                raise
+        return attempt(changes + placement)
+
+    def _operands(self, pack: VariantPack) -> Sequence[Any]:
+        try:
+            operands = self.pick(pack)
+        except KeyError:
+            self.pick = self._picker(pack)
+            operands = self.pick(pack)
+        return operands
+
+    def _picker(self, pack: VariantPack) -> Callable[[VariantPack], Sequence[Any]]:
+        keys = {uid_of(key): key for key, buffer in pack.items() if buffer is not None}
+        for uid, spec in zip(self._uids, self._specs, strict=True):
+            if uid not in keys and spec.value is None:
+                raise UsageError(f"the variant pack has no buffer for {spec}")
+        if any(spec.value is not None for spec in self._specs):
+            # Another pack may give or omit a `tensor_scalar`, so keys cannot be kept.
+            return self._pick_with_defaults
+        getter = operator.itemgetter(*(keys[uid] for uid in self._uids))
+        if len(self._uids) == 1:
+            return lambda pack: [getter(pack)]
+        if not self._scalars:
+            return getter
+        return lambda pack: self._with_numbers(list(getter(pack)), self._scalars)
+
+    def _pick_with_defaults(self, pack: VariantPack) -> Sequence[Any]:
+        buffers = {uid_of(key): buffer for key, buffer in pack.items()}
+        operands = [
+            buffers[uid] if spec.value is None else buffers.get(uid, spec.value)
+            for uid, spec in zip(self._uids, self._specs, strict=True)
+        ]
+        return self._with_numbers(
+            operands, [i for i in self._scalars if self._uids[i] in buffers]
+        )
+
+    def _with_numbers(self, operands: list[Any], scalars: Sequence[int]) -> list[Any]:
+        """An int for a tensor that is passed by value is an address on the host."""
+        for i in scalars:
+            if type(operands[i]) is int:
+                operands[i] = _read_number(
+                    operands[i], self._ports[i].dtype, str(self._specs[i])
+                )
+        return operands
+
+    def _measure(self, operands: Sequence[Any]) -> Changes:
+        """The room in ragged tensors, and whether a BOOLEAN is a bit or a byte."""
+        translated = self._planner.translated
+        changes: list[tuple[int, str, Any]] = []
+        for i in self._measured:
+            spec, is_address = self._specs[i], isinstance(operands[i], int)
+            if spec in translated.tokens:
+                if is_address:
+                    raise UnsupportedError(
+                        f"{spec} is ragged, so it needs an array: an address does not "
+                        "tell how many tokens it has room for"
+                    )
+                _, dims, strides = translated.shapes[spec]
+                elements = _bytes(operands[i]) // _BYTES.get(self._ports[i].dtype, 1)
+                tokens = ragged.room_in(dims, strides, elements)
+                if tokens != translated.tokens[spec]:
+                    changes.append((self._uids[i], "tokens", tokens))
+            elif not is_address:
+                is_bytewise = _native.describe(operands[i]).dtype == "bool"
+                if is_bytewise != spec.is_bytewise:
+                    changes.append((self._uids[i], "is_bytewise", is_bytewise))
+        return tuple(changes)
+
+    def _placement(self, operands: Sequence[Any]) -> Changes:
+        """Outputs that overwrite inputs, and addresses of less than full alignment."""
+        changes: list[tuple[int, str, Any]] = []
+        inputs: dict[int, int] = {}
+        for uid, port, operand in zip(self._uids, self._ports, operands, strict=True):
+            if port.role == "scalar" or not (address := _address(operand)):
+                continue
+            if port.role == "input":
+                inputs[address] = uid
+            elif address in inputs and port.aliases is None:
+                changes.append((uid, "aliases", inputs[address]))
+            if self._planner.device.is_gpu and address % _FULL_ALIGNMENT:
+                changes.append((uid, "alignment", address & -address))
+        return tuple(changes)
+
+    def _variant(self, changes: Changes) -> _Variant:
+        if not changes:
+            return self._built
+        variant = self._variants.pop(changes, None) or self._compile(changes)
+        self._variants[changes] = variant
+        if len(self._variants) > _MOST_VARIANTS:
+            self._planner.device.synchronize()  # Queued work may still use it.
+            self._variants.pop(next(iter(self._variants)), None)
+        return variant
+
+    def _compile(self, changes: Changes) -> _Variant:
+        description = self._planner.description.copy()
+        specs = {spec.uid: spec for spec in description.tensors()}
+        for uid, field, value in changes:
+            if uid not in specs:
+                raise UsageError(f"no tensor has the uid {uid}")
+            setattr(specs[uid], field, specs[value] if field == "aliases" else value)
+        return _Variant(
+            self._planner.build_like(description, self._built.candidate.plan)
+        )
+
+    def _workspace(
+        self, variant: _Variant, given: Any, operands: Sequence[Any], stream: int
+    ) -> Any:
+        """The script's, which was sized for cuDNN or for the graph as built, if it will do."""
+        size, device = variant.executable.workspace_size, self._planner.device
+        room = (
+            self.executable.workspace_size if isinstance(given, int) else _bytes(given)
+        )
+        if size <= room:
+            return given
+        if not device.is_gpu:
+            return None  # The run brings its own.
+        own = self._workspaces.setdefault(stream, [None])
+        if size > _bytes(own[-1]):
+            frameworks = (arrays.framework_of(type(x)) for x in (given, *operands))
+            framework = next(filter(None, frameworks), None)
+            if framework is None:
+                raise UnsupportedError(
+                    f"these buffers need a workspace of {size} bytes; give it as an array"
+                )
+            own.append(framework.bytes(device, max(size, 2 * _bytes(own[-1]))))
+            if stream != framework.stream(device):
+                device.synchronize()  # Work on that stream may still use the memory.
+        return own[-1]
+
+
+def _bytes(array: Any) -> int:
+    """From its first element to the end of its last."""
+    if array is None:
+        return 0
+    like = _native.describe(array)
+    return layouts.span(like.dims, like.strides) * _BYTES.get(like.dtype, 1)
+
+
+def _unsuited(*_: Any) -> Any:
+    raise KeyError
+
+
+def _address(operand: Any) -> int:
+    """0 for what is no buffer."""
+    if isinstance(operand, int):
+        return operand
+    try:
+        return _native.describe(operand).address
+    except InvalidArgumentError:
+        return 0
+
+
+def _read_number(address: int, dtype: str, label: str) -> float:
+    if address < 1 << 16:  # Linux maps nothing there.
+        raise UsageError(
+            f"{label} takes an array or an address, and {address} is neither"
+        )
+    if dtype == "bf16":  # The upper half of an f32.
+        data, form = b"\0\0" + ctypes.string_at(address, 2), "f"
+    elif form := _FORMATS.get(dtype, ""):
+        data = ctypes.string_at(address, struct.calcsize(form))
+    else:
+        raise UnsupportedError(f"{label} is {dtype}, so it needs an array")
+    number: float = struct.unpack(form, data)[0]
+    return number
+
+
+def overrides_of(
+    uids: Sequence[int],
+    shapes: Sequence[Sequence[int]] | None,
+    strides: Sequence[Sequence[int]] | None,
+) -> Changes:
+    if (
+        shapes is None
+        or strides is None
+        or not len(uids) == len(shapes) == len(strides)
+    ):
+        raise UsageError(
+            "override_shapes and override_strides need an entry for each uid"
+        )
+    return tuple(
+        (uid, field, tuple(values))
+        for uid, shape, stride in zip(uids, shapes, strides, strict=True)
+        for field, values in (("dim", shape), ("stride", stride))
+    )

@@ -1,0 +1,242 @@
+"""The attention nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sednn.frontend import enums
+from sednn.frontend.datatypes import DataTypeLike
+from sednn.frontend.nodes.attention_arguments import record
+from sednn.frontend.recorder import NOT_SET, Recorder
+from sednn.frontend.tensors import Tensor
+
+# Takes a graph and the scores, adds nodes to that graph, and returns the new scores.
+ScoreMod = Callable[[Any, Tensor], Tensor]
+# A probability, a seed and an offset; or a mask, a scale, and for a backward its inverse.
+Dropout = Sequence[float | Tensor]
+# The statistics are None unless they are asked for.
+Results = list[Any]
+
+_TOP_LEFT = enums.diagonal_alignment.TOP_LEFT
+_AUTO = enums.attention_implementation.AUTO
+_GRADIENTS = ["dq", "dk", "dv"]
+_AMAXES = ["amax_dq", "amax_dk", "amax_dv"]
+
+
+class AttentionNodes(Recorder):
+    def sdpa(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        is_inference: bool | None = None,
+        attn_scale: float | Tensor | None = None,
+        bias: Tensor | None = None,
+        block_mask: Tensor | None = None,
+        use_alibi_mask: bool = False,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        sliding_window_length: int | None = None,
+        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_band_left_bound: int | None = None,
+        diagonal_band_right_bound: int | None = None,
+        dropout: Dropout | None = None,
+        rng_dump: Tensor | None = None,
+        paged_attention_k_table: Tensor | None = None,
+        paged_attention_v_table: Tensor | None = None,
+        paged_attention_max_seq_len_kv: int | None = None,
+        compute_data_type: DataTypeLike = NOT_SET,
+        name: str = "",
+        score_mod: ScoreMod | None = None,
+        generate_stats: bool | None = None,
+        implementation: enums.attention_implementation = _AUTO,
+        score_max: Tensor | None = None,
+        score_sum_exp: Tensor | None = None,
+        sink_token: Tensor | None = None,
+        unfuse_fma: bool = False,
+    ) -> Results:
+        """Gives o and stats. `attn_scale` is 1 unless it is given."""
+        return record("sdpa", locals(), ["o", "lse"])
+
+    def sdpa_backward(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        o: Tensor,
+        dO: Tensor,
+        stats: Tensor,
+        attn_scale: float | Tensor | None = None,
+        bias: Tensor | None = None,
+        dBias: Tensor | None = None,
+        use_alibi_mask: bool = False,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        sliding_window_length: int | None = None,
+        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_band_left_bound: int | None = None,
+        diagonal_band_right_bound: int | None = None,
+        dropout: Dropout | None = None,
+        rng_dump: Tensor | None = None,
+        use_deterministic_algorithm: bool = False,
+        compute_data_type: DataTypeLike = NOT_SET,
+        name: str = "",
+        score_mod: ScoreMod | None = None,
+        score_mod_bprop: ScoreMod | None = None,
+        sink_token: Tensor | None = None,
+        dSink_token: Tensor | None = None,
+    ) -> Results:
+        """Gives dq, dk and dv. `score_mod`'s own derivative stands for its `bprop`."""
+        return record("sdpa_backward", locals(), _GRADIENTS)
+
+    def sdpa_fp8(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        descale_q: Tensor,
+        descale_k: Tensor,
+        descale_v: Tensor,
+        descale_s: Tensor,
+        scale_s: Tensor,
+        scale_o: Tensor,
+        is_inference: bool | None = None,
+        attn_scale: float | Tensor | None = None,
+        bias: Tensor | None = None,
+        use_alibi_mask: bool = False,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        sliding_window: int | None = None,
+        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        dropout: Dropout | None = None,
+        rng_dump: Tensor | None = None,
+        paged_attention_k_table: Tensor | None = None,
+        paged_attention_v_table: Tensor | None = None,
+        paged_attention_max_seq_len_kv: int | None = None,
+        compute_data_type: DataTypeLike = NOT_SET,
+        name: str = "",
+        fn: ScoreMod | None = None,
+        generate_stats: bool | None = None,
+        score_max: Tensor | None = None,
+        score_sum_exp: Tensor | None = None,
+        sink_token: Tensor | None = None,
+    ) -> Results:
+        """Gives o, stats, amax_s and amax_o. `fn` modifies the scores."""
+        return record("sdpa_fp8", locals(), ["o", "lse", "amax_s", "amax_o"])
+
+    def sdpa_fp8_backward(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        o: Tensor,
+        dO: Tensor,
+        stats: Tensor,
+        descale_q: Tensor,
+        descale_k: Tensor,
+        descale_v: Tensor,
+        descale_o: Tensor,
+        descale_dO: Tensor,
+        descale_s: Tensor,
+        descale_dP: Tensor,
+        scale_s: Tensor,
+        scale_dQ: Tensor,
+        scale_dK: Tensor,
+        scale_dV: Tensor,
+        scale_dP: Tensor,
+        attn_scale: float | Tensor | None = None,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        use_deterministic_algorithm: bool = False,
+        dropout: Dropout | None = None,
+        compute_data_type: DataTypeLike = NOT_SET,
+        name: str = "",
+        sink_token: Tensor | None = None,
+        dSink_token: Tensor | None = None,
+    ) -> Results:
+        """Gives dq, dk, dv, their amaxes, and amax_dp."""
+        return record("sdpa_fp8_backward", locals(), [*_GRADIENTS, *_AMAXES, "amax_dp"])
+
+    def sdpa_mxfp8(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        descale_q: Tensor,
+        descale_k: Tensor,
+        descale_v: Tensor,
+        attn_scale: float | Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_band_left_bound: int | None = None,
+        diagonal_band_right_bound: int | None = None,
+        compute_data_type: DataTypeLike = NOT_SET,
+        name: str = "",
+        generate_stats: bool | None = None,
+        sink_token: Tensor | None = None,
+        unfuse_fma: bool = False,
+    ) -> Results:
+        """Gives o, stats and amax_o. Blocks of 32 lie along v's keys, else along heads."""
+        return record("sdpa_mxfp8", locals(), ["o", "lse", "amax_o"])
+
+    def sdpa_mxfp8_backward(
+        self,
+        q: Tensor,
+        q_T: Tensor,
+        k: Tensor,
+        k_T: Tensor,
+        v: Tensor,
+        o_f16: Tensor,
+        dO_f16: Tensor,
+        dO: Tensor,
+        dO_T: Tensor,
+        stats: Tensor,
+        descale_q: Tensor,
+        descale_q_T: Tensor,
+        descale_k: Tensor,
+        descale_k_T: Tensor,
+        descale_v: Tensor,
+        descale_dO: Tensor,
+        descale_dO_T: Tensor,
+        attn_scale: float | Tensor | None = None,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        use_deterministic_algorithm: bool = False,
+        dropout: Dropout | None = None,
+        compute_data_type: DataTypeLike = NOT_SET,
+        name: str = "",
+        sink_token: Tensor | None = None,
+        dSink_token: Tensor | None = None,
+    ) -> Results:
+        """Gives dq, dk, dv and their amaxes, from q, k, v, `o_f16` and `dO_f16`."""
+        return record("sdpa_mxfp8_backward", locals(), [*_GRADIENTS, *_AMAXES])
+
+    scaled_dot_product_flash_attention = sdpa
+    scaled_dot_product_flash_attention_backward = sdpa_backward

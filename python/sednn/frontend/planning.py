@@ -1,0 +1,217 @@
+"""A graph's candidate plans, as cudnn-frontend lists, numbers and filters them."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from sednn import _native
+from sednn._native import Device, Graph, Plan, PlanFamily
+from sednn.errors import UnsupportedError
+from sednn.executable import Executable
+from sednn.frontend.datatypes import HALVES
+from sednn.frontend.description import Description
+from sednn.frontend.enums import heur_mode, knob_type
+from sednn.frontend.errors import UsageError
+from sednn.frontend.translation import Translation
+from sednn.options import CompileOptions
+from sednn.plans import Plans
+
+_HEURISTICS: dict[heur_mode, Literal["a", "b", "fallback"]] = {
+    heur_mode.A: "a",
+    heur_mode.B: "b",
+    heur_mode.FALLBACK: "fallback",
+    heur_mode.OPENSOURCE: "a",  # Which has sednn's own kernels.
+}
+# cuDNN's number for each `knob_type` after NOT_SET.
+_KNOB_NUMBERS = (
+    1,
+    2,
+    4,
+    11,
+    12,
+    13,
+    14,
+    15,
+    17,
+    18,
+    23,
+    24,
+    25,
+    *range(27, 32),
+    *range(33, 43),
+)
+_KNOBS = dict(zip(_KNOB_NUMBERS, list(knob_type)[1:], strict=True))
+_NO_WORK = {"constant", "reshape", "transpose", "slice", "broadcast"}
+
+
+class knob:
+    """The values that an engine's knob may take, with both ends."""
+
+    def __init__(
+        self, knob_type: knob_type, max_value: int, min_value: int, stride: int
+    ) -> None:
+        self.type = knob_type
+        self.max_value, self.min_value, self.stride = max_value, min_value, stride
+
+    def __repr__(self) -> str:
+        return f"knob({self.type}, {self.max_value}, {self.min_value}, {self.stride})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    plans: Plans
+    index: int | None  # None where `plans` lists none, and has only its executable.
+    plan: Plan | None
+
+    @property
+    def name(self) -> str:
+        """cuDNN's plans have their usual names. Others start with their engine's."""
+        if self.plan is None:
+            return "copy"
+        prefix = "" if self.plan.engine == "cudnn" else f"{self.plan.engine}:"
+        return prefix + self.plan.name
+
+    def why_barred(self) -> str | None:
+        return None if self.index is None else self.plans.why_barred(self.index)
+
+    def build(self) -> Executable:
+        """Also makes it the current one of `plans`."""
+        if self.index is None and self.plan is not None:
+            return self.plans.executable()
+        return self.plans.build(self.index)
+
+
+class Planner:
+    """Lists the plans of one description, or of others that differ from it a little."""
+
+    def __init__(
+        self, description: Description, device: Device, options: CompileOptions
+    ) -> None:
+        self.description = description
+        self.translated = Translation(description).finish()
+        self.device = device
+        self.options = options
+        self._filters: list[dict[str, Any]] = []
+        self._lists: list[Plans] = []
+        self._by_hand: Plans | None = None
+        self._engines: dict[int, PlanFamily] | None = None
+
+    def heuristic_plans(self, modes: Sequence[heur_mode]) -> list[Candidate]:
+        heuristics = list(dict.fromkeys(_HEURISTICS[heur_mode(mode)] for mode in modes))
+        plans = self._prepare({"heuristics": heuristics})
+        listed = [Candidate(plans, i, plan) for i, plan in enumerate(plans)]
+        return listed or [Candidate(plans, None, None)]
+
+    def filter(self, **filters: Any) -> None:
+        self._filters.append(filters)
+        for plans in self._lists:
+            plans.filter(**filters)
+
+    def engines(self) -> dict[int, PlanFamily]:
+        """cuDNN's engines keep their numbers, and the others follow."""
+        if self._engines is None:
+            families = self._hand_picked().families()
+            self._engines = {f.plan.id: f for f in families if f.plan.engine == "cudnn"}
+            others = (f for f in families if f.plan.engine != "cudnn")
+            self._engines |= dict(enumerate(others, max(self._engines, default=-1) + 1))
+        return self._engines
+
+    def knobs(self, engine: int) -> list[knob]:
+        family = self._family(engine)
+        found = []
+        for number, choices in family.knobs.items():
+            if family.plan.engine == "cudnn" and number in _KNOBS and choices:
+                low, *higher = sorted(choices)
+                step = higher[0] - low if higher else 1
+                found.append(knob(_KNOBS[number], max(choices), low, step))
+        return found
+
+    def plan_of(self, engine: int, knobs: Mapping[knob_type, int]) -> Candidate:
+        family = self._family(engine)
+        known = {k.type for k in self.knobs(engine)}
+        for kind in knobs.keys() - known:
+            raise UsageError(f"engine {engine} has no knob {kind}")
+        numbered = {n: knobs[kind] for n, kind in _KNOBS.items() if kind in knobs}
+        plans = self._hand_picked()
+        index = plans.add(Plan(family.plan.engine, family.plan.id, numbered))
+        return Candidate(plans, index, plans[index])
+
+    def build_like(self, description: Description, plan: Plan | None) -> Candidate:
+        """Builds another description with these options and filters, and `plan` if it can."""
+        other = Planner(description, self.device, self.options)
+        other._filters = self._filters
+        candidates = other.heuristic_plans([heur_mode.A, heur_mode.FALLBACK])
+        candidates.sort(key=lambda candidate: candidate.plan != plan)
+        return candidates[first_that_builds(candidates)]
+
+    def _family(self, engine: int) -> PlanFamily:
+        if engine not in self.engines():
+            raise UsageError(f"engine {engine} does not take this graph")
+        return self.engines()[engine]
+
+    def _hand_picked(self) -> Plans:
+        if self._by_hand is None:
+            self._by_hand = self._prepare({})
+        return self._by_hand
+
+    def _prepare(self, more: CompileOptions) -> Plans:
+        options: CompileOptions = {"tuning": "off", **self.options, **more}
+        if any(node.attributes.get("deterministic") for node in self.description.nodes):
+            options["deterministic"] = True
+        if self.device.is_gpu:
+            ports = (*self.translated.inputs, *self.translated.outputs)
+            options["alignment"] = min(16, *(spec.alignment for spec in ports))
+        plans = self._fused(options) if self.device.is_gpu else None
+        if plans is None:
+            plans = Plans(self.translated.graph, self.device, **options)
+        for filters in self._filters:
+            plans.filter(**filters)
+        self._lists.append(plans)
+        return plans
+
+    def _fused(self, options: CompileOptions) -> Plans | None:
+        """The plans of the graph in 16 bits throughout, if it then is one piece.
+
+        Scripts ask for FLOAT between 16-bit tensors, and engines fuse only ops of one
+        type. Both mean the same: a piece does not round in between.
+        """
+        graph = self.translated.graph
+        halves = {port.dtype for port in (*graph.inputs, *graph.outputs)} & HALVES
+        if len(halves) != 1:
+            return None
+        narrow = Translation(self.description, halves.pop()).finish().graph
+        if narrow.fingerprint() == graph.fingerprint():
+            return None
+        try:
+            plans = Plans(narrow, self.device, **options)
+        except UnsupportedError:
+            return None
+        return plans if len(plans) and _is_one_piece(narrow, plans) else None
+
+
+def _is_one_piece(graph: Graph, plans: Plans) -> bool:
+    work = "_".join(node.op for node in graph.nodes if node.op not in _NO_WORK)
+    return collections.Counter(work.split("_")) <= collections.Counter(
+        plans.tag(0).split("_")
+    )
+
+
+def first_that_builds(candidates: Sequence[Candidate]) -> int:
+    reasons = []
+    for index, candidate in enumerate(candidates):
+        try:
+            candidate.build()
+            return index
+        except UnsupportedError as error:
+            reasons.append(f"{candidate.name}: {error}")
+    raise UnsupportedError(
+        f"none of {len(reasons)} plans builds; " + "; ".join(reasons[:3])
+    )
+
+
+def most_workspace(limit: int) -> int:
+    """What a plan may need for `get_workspace_size`, which adds slack, to keep to `limit`."""
+    return max(limit - (_native.WORKSPACE_ALIGNMENT - 1), 0)
