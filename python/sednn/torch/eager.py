@@ -33,6 +33,22 @@ def refuse_capture(device: torch.device) -> None:
         )
 
 
+def when_dropped(owner: object, action: Callable[..., None], *arguments: Any) -> None:
+    """But not at exit, when CUDA may be gone."""
+    weakref.finalize(owner, action, *arguments).atexit = False  # type: ignore[misc]
+
+
+def compile_for(
+    device: torch.device, graph: sednn.Graph, **options: Any
+) -> sednn.Executable:
+    """Gives an executable that may be dropped while its kernels run."""
+    refuse_capture(device)
+    executable = sednn.compile(graph, device, **options)
+    if device.type == "cuda":
+        when_dropped(executable, executable.device.synchronize)
+    return executable
+
+
 def scratch(device: torch.device, count: int) -> torch.Tensor:
     return torch.empty(count, dtype=torch.uint8, device=device)
 
@@ -80,13 +96,9 @@ def _compile(
     device: torch.device,
     **options: Any,
 ) -> sednn.Executable:
-    refuse_capture(device)
     b = sednn.Builder()
     values = {port[0]: b.input(*port) for port in inputs}
     results = build(b, values, **dict(attributes))
     for i, strides in outputs:
         b.output(f"result{i}", results[i], strides)
-    executable = sednn.compile(b.build(), device, **options)
-    if device.type == "cuda":  # When it leaves the cache, its kernels may be running.
-        weakref.finalize(executable, executable.device.synchronize)
-    return executable
+    return compile_for(device, b.build(), **options)

@@ -50,7 +50,7 @@ def attention(
         state = torch.randint(1 << 62, (2,), device=q.device)
     optional = (bias, mask, q_lengths, kv_lengths, state)
     o, _ = custom_ops.attention(q, k, v, *optional, scale, is_causal, window, dropout_p)
-    return o.reshape(*batch, *o.shape[-min(rank, 3) :])
+    return o if rank == 4 else o.reshape(*batch, *o.shape[-min(rank, 3) :])
 
 
 def layer_norm(
@@ -87,6 +87,8 @@ def _autocast(x: Tensor) -> Tensor:
 
 
 def _with_one_batch_axis(x: Tensor, batch: Sequence[int]) -> Tensor:
+    if x.ndim == 4 and x.shape[:1] == tuple(batch):
+        return x  # A view would hide from the compiler where x comes from.
     if x.ndim < 2:
         raise sednn.InvalidArgumentError(
             f"attention: a tensor needs a length and a head size, got {list(x.shape)}"

@@ -1,0 +1,29 @@
+"""`torch.ops.sednn`. Each op is sednn's own, with the same names for its arguments."""
+
+from typing import Any
+
+import torch
+
+import sednn.torch.custom_ops  # noqa: F401 (It defines the ops.)
+from sednn.builder import Value
+from sednn.torch.translator import Translator, translates
+
+
+def _whole(op: str) -> None:
+    overload = getattr(torch.ops.sednn, op).default
+    names = [argument.name for argument in overload._schema.arguments]
+
+    @translates(overload)
+    def rule(t: Translator, *arguments: Any) -> list[Value]:
+        given = dict(zip(names, arguments, strict=True))
+        wanted = given.pop("wanted", ())
+        results = getattr(t, op)(**given).results
+        return [
+            results[i] if not wanted or wanted[i] else t.full([0], 0, "f32")
+            for i in range(len(overload._schema.returns))
+        ]
+
+
+for _name in ("attention", "layer_norm", "rms_norm"):
+    _whole(_name)
+    _whole(f"{_name}_backward")

@@ -1,0 +1,190 @@
+"""Reads and writes by index. An index out of range reads 0 and writes nothing."""
+
+import math
+from typing import Any
+
+import torch
+
+from sednn.builder import Value
+from sednn.torch.translator import Dims, Translator, require, translates
+
+aten = torch.ops.aten
+
+_NO_REDUCTION, _MEAN = 0, 1
+# A GPU's scatter compares all pairs of indices.
+_MOST_SCATTERED = 1 << 16
+
+
+def _scatter(
+    t: Translator, op: str, x: Value, at: Value, part: Value, axis: int = 0
+) -> Value:
+    # A rule must not decline later what it took when it was traced.
+    if t.device.type == "cuda" and t.is_trial:
+        few = math.prod(at.dims) <= _MOST_SCATTERED
+        require(few, f"scatters by more than {_MOST_SCATTERED} indices")
+    return t.apply(op, x, at, t.cast(part, x.dtype), axis=axis)
+
+
+def _vector(t: Translator, x: Value) -> Value:
+    return t.view(x, [math.prod(x.dims)])
+
+
+@translates(aten.embedding.default)
+def embedding(t: Translator, table: Value, indices: Value, *_: Any) -> Value:
+    return t.gather(table, indices)
+
+
+@translates(aten.embedding_dense_backward.default)
+def embedding_backward(
+    t: Translator,
+    dy: Value,
+    indices: Value,
+    rows: int,
+    padding: int,
+    by_frequency: bool,
+) -> Value:
+    require(not by_frequency, "scales gradients by frequency")
+    if padding >= 0:
+        indices = t.select(t.cmp_eq(indices, padding), -1, t.cast(indices, "i64"))
+    return t.scatter_add(t.full([rows, dy.dims[-1]], 0, dy.dtype), indices, dy)
+
+
+@translates(aten.index_select.default)
+def index_select(t: Translator, x: Value, axis: int, indices: Value) -> Value:
+    return t.gather(x, _vector(t, indices), axis=axis) if x.dims else x
+
+
+@translates(aten.index_add.default)
+def index_add(
+    t: Translator, x: Value, axis: int, indices: Value, part: Value, alpha: float
+) -> Value:
+    require(x.dims, "has a tensor of rank 0")
+    part = part if alpha == 1 else t.wide(part) * alpha
+    return _scatter(t, "scatter_add", x, _vector(t, indices), part, axis)
+
+
+@translates(aten.index_copy.default)
+def index_copy(
+    t: Translator, x: Value, axis: int, indices: Value, part: Value
+) -> Value:
+    require(x.dims and part.dims, "has a tensor of rank 0")
+    return _scatter(t, "scatter", x, _vector(t, indices), part, axis)
+
+
+@translates(aten.flip.default)
+def flip(t: Translator, x: Value, axes: Dims) -> Value:
+    for axis in axes if x.dims else ():
+        size = x.dims[axis]
+        x = t.gather(x, size - 1 - t.iota(dims=[size], type="i64"), axis=axis)
+    return x
+
+
+def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
+    """Where in row-major x each element of `indices` points, as for `torch.gather`."""
+    require(x.dims and len(x.dims) == len(indices.dims), "has a tensor of rank 0")
+    axis %= len(x.dims)
+    indices = t.cast(indices, "i64")
+    place = t.full((), 0, "i64")
+    for i, size in enumerate(x.dims):
+        place = place * size + (indices if i == axis else t.positions(indices, i))
+    return t.select((indices >= 0) & (indices < x.dims[axis]), place, -1)
+
+
+@translates(aten.gather.default)
+def gather(t: Translator, x: Value, axis: int, indices: Value, *_: Any) -> Value:
+    return t.gather(_vector(t, x), _flat_places(t, x, axis, indices))
+
+
+@translates(aten.scatter_add.default)
+def scatter_add(
+    t: Translator, x: Value, axis: int, indices: Value, part: Value
+) -> Value:
+    places = _flat_places(t, x, axis, indices)
+    part = t.slice(part, end=indices.dims)
+    return t.view(_scatter(t, "scatter_add", _vector(t, x), places, part), x.dims)
+
+
+def _merge_indexed(
+    t: Translator, x: Value, indices: list[Value | None]
+) -> tuple[Value, Value, int]:
+    """Gives x with its indexed axes as one, indices for that axis, and the axis."""
+    given = {axis: at for axis, at in enumerate(indices) if at is not None}
+    first, last = min(given), max(given)
+    require(len(given) == last - first + 1, "indexes axes that are not neighbours")
+    place, valid = t.full((), 0, "i64"), t.full((), 1, "bool")
+    for axis, at in given.items():
+        require(at.dtype in ("i64", "i32"), "indexes by a mask")
+        size, at = x.dims[axis], t.cast(at, "i64")
+        valid = valid & (at >= -size) & (at < size)
+        place = place * size + t.select(at < 0, at + size, at)
+    merged = [*x.dims[:first], math.prod(x.dims[first : last + 1]), *x.dims[last + 1 :]]
+    return t.view(x, merged), t.select(valid, place, -1), first
+
+
+@translates(aten.index.Tensor)
+def index(t: Translator, x: Value, indices: list[Value | None]) -> Value:
+    merged, places, axis = _merge_indexed(t, x, indices)
+    return t.gather(merged, places, axis=axis)
+
+
+@translates(aten.index_put.default)
+def index_put(
+    t: Translator, x: Value, indices: list[Value | None], part: Value, accumulate: bool
+) -> Value:
+    merged, places, axis = _merge_indexed(t, x, indices)
+    part = t.expand(part, merged.dims[:axis] + places.dims + merged.dims[axis + 1 :])
+    op = "scatter_add" if accumulate else "scatter"
+    return t.view(_scatter(t, op, merged, places, part, axis), x.dims)
+
+
+def _weights_of(
+    t: Translator, labels: Value, weight: Value | None, dtype: str
+) -> Value:
+    return t.full((), 1, dtype) if weight is None else t.wide(t.gather(weight, labels))
+
+
+def _per_class(t: Translator, x: Value, like: Value) -> Value:
+    """Gives x, which has an element per sample, the axis of classes that `like` has."""
+    dims = list(like.dims)
+    dims[min(1, len(dims) - 1)] = 1
+    return t.view(x, dims)
+
+
+@translates(aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
+def nll_loss(
+    t: Translator,
+    x: Value,
+    labels: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: int,
+) -> list[Value]:
+    labels, axis = t.cast(labels, "i64"), min(1, len(x.dims) - 1)
+    picked = t.wide(t.view(gather(t, x, axis, _per_class(t, labels, x)), labels.dims))
+    counted = t.cmp_neq(labels, ignored)
+    weights = t.select(counted, _weights_of(t, labels, weight, picked.dtype), 0)
+    losses = t.select(counted, -picked * weights, 0)
+    if reduction == _NO_REDUCTION and axis == 1:
+        return [losses, t.full((), 0, x.dtype)]
+    loss, total = (t.reduce_sum(_vector(t, v), axes=[0]) for v in (losses, weights))
+    return [loss / total if reduction == _MEAN else loss, total]
+
+
+@translates(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
+def nll_loss_backward(
+    t: Translator,
+    dy: Value,
+    x: Value,
+    labels: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: int,
+    total: Value,
+) -> Value:
+    labels = _per_class(t, t.cast(labels, "i64"), x)
+    dy = t.wide(_per_class(t, dy, x) if reduction == _NO_REDUCTION else dy)
+    if reduction == _MEAN:
+        dy = dy / t.wide(total)
+    hit = t.cmp_eq(t.positions(x, min(1, len(x.dims) - 1)), labels)
+    slope = -dy * _weights_of(t, labels, weight, dy.dtype)
+    return t.select(hit & t.cmp_neq(labels, ignored), slope, 0)

@@ -1,0 +1,125 @@
+"""Reductions, scans and softmax."""
+
+import math
+from typing import Any
+
+import torch
+
+from sednn.builder import Value
+from sednn.torch.translator import (
+    Dims,
+    Translator,
+    is_float,
+    require,
+    translates,
+)
+
+aten = torch.ops.aten
+
+Axes = Dims | int | None
+
+
+def _axes(x: Value, axes: Axes) -> list[int]:
+    """None and an empty list mean all."""
+    axes = [axes] if isinstance(axes, int) else axes or range(len(x.dims))
+    return sorted({axis % len(x.dims) for axis in axes}) if x.dims else []
+
+
+def reduce(t: Translator, op: str, x: Value, axes: Axes, keep: bool) -> Value:
+    """Integers pass through f64, so they are exact up to 2^53."""
+    x = x if is_float(x.dtype) else t.cast(x, "f64")
+    if not x.dims:
+        return t.view(t.apply(op, t.view(x, [1]), axes=[0]), [])
+    return t.apply(op, x, axes=_axes(x, axes), keep_dims=keep)
+
+
+def _plain(op: str, whole: Any, partial: Any) -> None:
+    @translates(whole)
+    def of_all(t: Translator, x: Value, *_: Any) -> Value:
+        return along(t, x, None, False)
+
+    @translates(*partial)
+    def along(t: Translator, x: Value, axes: Axes, keep: bool, *_: Any) -> Value:
+        return reduce(t, op, t.cast(x, t.dtype), axes, keep)
+
+
+def _truth(op: str, packet: Any) -> None:
+    @translates(packet.default, packet.dim)
+    def rule(t: Translator, x: Value, axes: Axes = None, keep: bool = False) -> Value:
+        return reduce(t, op, t.cast(t.cast(x, "bool"), "f32"), axes, keep) > 0
+
+
+_plain("reduce_sum", aten.sum.default, [aten.sum.dim_IntList])
+_plain("reduce_mean", aten.mean.default, [aten.mean.dim])
+_plain("reduce_max", aten.max.default, [aten.amax.default])
+_plain("reduce_min", aten.min.default, [aten.amin.default])
+_truth("reduce_max", aten.any)
+_truth("reduce_min", aten.all)
+
+
+def _first_extreme(op: str, overload: Any) -> None:
+    @translates(overload)
+    def rule(t: Translator, x: Value, axis: int | None, keep: bool) -> Value:
+        if axis is None or not x.dims:
+            found = rule(t, t.view(x, [math.prod(x.dims)]), 0, False)
+            return t.view(found, [1] * len(x.dims) if keep else [])
+        best = reduce(t, op, x, axis, True)
+        hit = t.cmp_eq(t.cast(x, best.dtype), best) | t.cmp_neq(x, x)
+        places = t.select(hit, t.positions(x, axis), x.dims[axis])
+        return reduce(t, "reduce_min", places, axis, keep)
+
+
+_first_extreme("reduce_max", aten.argmax.default)
+_first_extreme("reduce_min", aten.argmin.default)
+
+
+@translates(aten.var_mean.correction)
+def var_mean(
+    t: Translator, x: Value, axes: Axes, correction: float | None, keep: bool
+) -> list[Value]:
+    x = t.wide(x)
+    mean = reduce(t, "reduce_mean", x, axes, True)
+    count = math.prod(x.dims[axis] for axis in _axes(x, axes))
+    squares = reduce(t, "reduce_sum", (x - mean) * (x - mean), axes, keep)
+    variance = squares / max(count - (1 if correction is None else correction), 0)
+    return [variance, t.view(mean, variance.dims)]
+
+
+@translates(aten.var.correction)
+def var(t: Translator, *arguments: Any) -> Value:
+    return var_mean(t, *arguments)[0]
+
+
+@translates(aten.std.correction)
+def std(t: Translator, *arguments: Any) -> Value:
+    return t.sqrt(var(t, *arguments))
+
+
+@translates(aten.linalg_vector_norm.default)
+def vector_norm(
+    t: Translator, x: Value, order: float, axes: Axes, keep: bool, _: Any
+) -> Value:
+    ops = {1: "reduce_norm1", 2: "reduce_norm2", math.inf: "reduce_amax"}
+    require(order in ops, "is of another order than 1, 2 or infinity")
+    return reduce(t, ops[order], t.cast(x, t.dtype), axes, keep)
+
+
+@translates(aten.cumsum.default)
+def cumsum(t: Translator, x: Value, axis: int, _: Any) -> Value:
+    x, reach = t.wide(t.cast(x, t.dtype)), 1
+    while x.dims and reach < x.dims[axis]:
+        x = x + t.surround(t.narrow(x, axis, 0, x.dims[axis] - reach), axis, reach, 0)
+        reach *= 2
+    return x
+
+
+@translates(aten._softmax.default, aten._safe_softmax.default)
+def softmax(t: Translator, x: Value, axis: int, _: Any) -> Value:
+    rows = t.view(t.cast(x, t.dtype), x.dims or [1])
+    return t.view(t.softmax(rows, axis=axis), x.dims)
+
+
+@translates(aten._softmax_backward_data.default)
+def softmax_backward(t: Translator, dy: Value, y: Value, axis: int, _: Any) -> Value:
+    dy_rows, y_rows = (t.view(t.cast(v, y.dtype), y.dims or [1]) for v in (dy, y))
+    return t.view(t.softmax_backward(dy_rows, y_rows, axis=axis), y.dims)

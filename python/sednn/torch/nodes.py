@@ -1,0 +1,67 @@
+"""Questions about the nodes of an ATen graph."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+aten = torch.ops.aten
+
+
+def arguments_of(node: Node) -> list[Any]:
+    """In the order of the schema, with its defaults."""
+    if not hasattr(node.target, "_schema"):
+        return list(node.args)
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(a.name, a.default_value) for a in rest)]
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    """The node's results, as they were traced."""
+    value = node.meta.get("val")
+    results = value if isinstance(value, list | tuple) else [value]
+    return [result for result in results if isinstance(result, torch.Tensor)]
+
+
+def results_of(node: Node, index: int) -> list[Node]:
+    """The nodes that pick one result of an op that has several."""
+    return [
+        u for u in node.users if u.target is operator.getitem and u.args[1] == index
+    ]
+
+
+def is_view(node: Node) -> bool:
+    """Whether it shares the memory of its first argument."""
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return node.target is aten._unsafe_view.default or getattr(
+        node.target, "is_view", False
+    )
+
+
+def views_of(node: Node) -> Iterator[Node]:
+    """The node itself, and all that share its memory."""
+    yield node
+    for user in node.users:
+        if is_view(user) and user.args[0] is node:
+            yield from views_of(user)
+
+
+def mutates(node: Node) -> bool:
+    return hasattr(node.target, "_schema") and bool(node.target._schema.is_mutable)
+
+
+def constant_nodes(graph: torch.fx.Graph) -> set[Node]:
+    """The ATen ops whose results depend on no input and on no random number."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        is_pure = (
+            getattr(node.target, "namespace", None) == "aten"
+            and torch.Tag.nondeterministic_seeded not in node.target.tags
+            and not mutates(node)
+        )
+        if is_pure and found.issuperset(node.all_input_nodes):
+            found.add(node)
+    return found

@@ -1,0 +1,236 @@
+"""Runs the nodes that sednn has taken, with an executable for each set of sizes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+import sednn
+from sednn.builder import Value
+from sednn.torch import eager, layouts
+from sednn.torch.frozen import Bindings, idle_allocator
+from sednn.torch.nodes import mutates
+from sednn.torch.saving import CHANNELS_LAST
+from sednn.torch.translator import Declined, Translator
+
+_ALIGNMENT = 16
+_MOST_SIZES = 64
+# Past this many, sizes are taken to vary without end, and are not worth tuning.
+_TUNED_SIZES = 4
+
+
+@dataclasses.dataclass
+class _Translation:
+    graph: sednn.Graph
+    # The argument behind each of the graph's inputs, by name. None: a random state.
+    sources: dict[str, int | None]
+    allocations: list[tuple[Sequence[int], Sequence[int], torch.dtype]]
+    overwritten: list[int]
+    numbers: list[Any]
+
+
+class _Program:
+    """A region for one set of sizes and strides."""
+
+    def __init__(
+        self,
+        translation: _Translation,
+        executable: sednn.Executable,
+        device: torch.device,
+    ) -> None:
+        self._translation = translation
+        self._executable = executable
+        self._device = device
+        sources = translation.sources
+        ports = [port for port in translation.graph.inputs if port.role != "weight"]
+        weights = {
+            p.name: sources[p.name]
+            for p in translation.graph.inputs
+            if p.role == "weight"
+        }
+        self._bindings = Bindings(executable, weights, device) if weights else None
+        # A random state follows the arguments.
+        self._picks = [
+            -1 if sources[p.name] is None else sources[p.name] for p in ports
+        ]
+        self._scalars = [i for i, port in enumerate(ports) if port.role == "scalar"]
+        self._is_random = None in sources.values()
+
+    def run(self, arguments: Any) -> list[Any]:
+        """Raises `InvalidArgumentError`, before any work, if it is not for these."""
+        device, translation = self._device, self._translation
+        executable = (
+            self._bindings.bound(arguments) if self._bindings else self._executable
+        )
+        if self._is_random:
+            arguments = (*arguments, torch.randint(1 << 62, (2,), device=device))
+        operands = [arguments[i] for i in self._picks]
+        for i in self._scalars:
+            operands[i] = operands[i].item()
+        results = [
+            torch.empty_strided(dims, strides, dtype=dtype, device=device)
+            for dims, strides, dtype in translation.allocations
+        ]
+        operands += results
+        operands += [arguments[i] for i in translation.overwritten]
+        size = executable.workspace_size
+        executable.run(operands, eager.scratch(device, size) if size else None)
+        eager.keep_if_captured(executable, device)
+        return results + translation.numbers
+
+
+class Region:
+    """Computes `nodes` from `inputs`. `exports` says which results may be channels-last."""
+
+    def __init__(
+        self,
+        nodes: list[Node],
+        inputs: list[Node],
+        exports: Mapping[Node, bool],
+        device: torch.device,
+        frozen: frozenset[Node],
+        options: sednn.CompileOptions,
+    ) -> None:
+        self._nodes = nodes
+        self._inputs = inputs
+        self._exports = exports
+        self._device = device
+        self._frozen = frozen
+        self._options = options
+        #: What `run` gives: tensors first.
+        self.results = sorted(exports, key=lambda node: not _is_tensor(node))
+        self._overwritten = [
+            inputs.index(node.args[0]) for node in filter(mutates, nodes)
+        ]
+        self._numbers = [i for i, node in enumerate(inputs) if not _is_tensor(node)]
+        self._resizable = [
+            i
+            for i, node in enumerate(inputs)
+            if _is_tensor(node)
+            and not all(isinstance(n, int) for n in node.meta["val"].shape)
+        ]
+        # By sizes, and then by layout. The last of each is the one used most recently.
+        self._programs: dict[tuple[Any, ...], dict[Any, _Program]] = {}
+
+    def run(self, *arguments: Any) -> list[Any]:
+        sizes = (
+            *[arguments[i] for i in self._numbers],
+            *[arguments[i].shape for i in self._resizable],
+        )
+        # Layouts seldom change, and the executable checks them faster than Python could.
+        if programs := self._programs.get(sizes):
+            try:
+                return next(reversed(programs.values())).run(arguments)
+            except sednn.InvalidArgumentError:
+                pass
+        return self._run_new(sizes, arguments)
+
+    def traced_graph(self) -> sednn.Graph:
+        """For the sizes that it was traced with."""
+        return self._translate(list(map(_as_traced, self._inputs)), self._frozen).graph
+
+    def _run_new(self, sizes: tuple[Any, ...], given: Sequence[Any]) -> list[Any]:
+        arguments = [x.clone() if _is_misaligned(x) else x for x in given]
+        frozen = frozenset(
+            node
+            for node, x, own in zip(self._inputs, given, arguments, strict=True)
+            if node in self._frozen and x is own and not x.is_inference()
+        )
+        layout = (
+            frozen,
+            *(x.stride() for x in arguments if isinstance(x, torch.Tensor)),
+        )
+        programs = self._programs.get(sizes, {})
+        program = programs.get(layout) or self._compile(arguments, frozen)
+        others = {key: value for key, value in programs.items() if key != layout}
+        self._programs[sizes] = {**others, layout: program}
+        if len(self._programs) > _MOST_SIZES:
+            self._programs.pop(list(self._programs)[_TUNED_SIZES], None)
+        results = program.run(arguments)
+        for i in self._overwritten:
+            if arguments[i] is not given[i]:
+                given[i].data.copy_(arguments[i])
+        return results
+
+    def _compile(self, arguments: Sequence[Any], frozen: frozenset[Node]) -> _Program:
+        options: sednn.CompileOptions = {
+            "alignment": _ALIGNMENT,
+            "allocator": idle_allocator(self._device),
+            "deterministic": torch.are_deterministic_algorithms_enabled()
+            or torch.backends.cudnn.deterministic,
+        }
+        if len(self._programs) >= _TUNED_SIZES:
+            options |= {"tuning": "off", "dynamic_shapes": True}
+        translation = self._translate(arguments, frozen)
+        executable = eager.compile_for(
+            self._device, translation.graph, **options | self._options
+        )
+        return _Program(translation, executable, self._device)
+
+    def _translate(
+        self, arguments: Sequence[Any], frozen: frozenset[Node]
+    ) -> _Translation:
+        positions = {node: i for i, node in enumerate(self._inputs)}
+        t = Translator(self._device, lambda node: arguments[positions[node]], frozen)
+        for node in self._nodes:
+            try:
+                t.translate(node)
+            except Declined as reason:
+                raise sednn.UnsupportedError(
+                    f"at these sizes, {node.target} {reason}; compile with dynamic=False"
+                ) from None
+        allocations, numbers, overwritten = [], [], []
+        for node in self.results:
+            if _is_tensor(node):
+                allocations.append(self._deliver(t, node, t.values[node]))
+            else:
+                numbers.append(None if node.meta.get("val") is None else t.values[node])
+        for node, i in zip(
+            filter(mutates, self._nodes), self._overwritten, strict=True
+        ):
+            if (target := node.args[0].name) in t.sources:  # Unless it is empty.
+                strides = layouts.hints(arguments[i].stride())
+                t.output(node.name, t.values[node], strides, aliases=target)
+                overwritten.append(i)
+        sources = {name: positions.get(node) for name, node in t.sources.items()}
+        return _Translation(t.build(), sources, allocations, overwritten, numbers)
+
+    def _deliver(
+        self, t: Translator, node: Node, value: Value
+    ) -> tuple[Sequence[int], Sequence[int], torch.dtype]:
+        """Makes it an output, and says how to allocate that."""
+        traced, dims = node.meta["val"], value.dims
+        if self._exports[node] or value.dtype == "b1":
+            strides = layouts.dense_strides(dims, layouts.channels_last(len(dims)))
+        elif all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
+            strides = list(traced.stride())
+        else:
+            strides = layouts.dense_strides(dims, layouts.order_of(traced))
+        t.output(node.name, value, strides)
+        if value.dtype == "b1":
+            return [(math.prod(dims) + 7) // 8], [1], torch.uint8
+        return dims, strides, traced.dtype
+
+
+def _is_tensor(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _is_misaligned(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.data_ptr() % _ALIGNMENT != 0
+
+
+def _as_traced(node: Node) -> Any:
+    x = node.meta["val"]
+    if CHANNELS_LAST not in node.meta:
+        return x
+    dims = layouts.hints(x.shape)
+    with x.fake_mode:
+        return x.new_empty_strided(
+            dims, layouts.dense_strides(dims, layouts.channels_last(len(dims)))
+        )

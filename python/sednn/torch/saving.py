@@ -1,0 +1,67 @@
+"""Splits a training graph in two: what the forward saves, and in which layout."""
+
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition
+from torch.fx import GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
+
+from sednn.torch.nodes import constant_nodes, is_view, mutates, tensors_of, views_of
+
+aten = torch.ops.aten
+
+# Marks a forward's result, and the backward's input, that no user sees and that may be
+# channels-last whatever its traced strides.
+CHANNELS_LAST = "sednn_channels_last"
+
+
+def split_passes(
+    joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any
+) -> tuple[GraphModule, GraphModule]:
+    _steer(joint.graph)
+    forward, backward = min_cut_rematerialization_partition(
+        joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
+    )
+    results = forward.graph.output_node().args[0]
+    hidden = set(results[num_fwd_outputs:]) - set(results[:num_fwd_outputs])
+    names = {node.name for node in hidden & _around_convolutions(forward.graph)}
+    for node in (*results, *backward.graph.find_nodes(op="placeholder")):
+        if isinstance(node, Node) and node.name in names:
+            node.meta[CHANNELS_LAST] = True
+    return forward, backward
+
+
+def _steer(graph: torch.fx.Graph) -> None:
+    """Tells PyTorch's partitioner what it cannot know."""
+    constants = constant_nodes(graph)
+    for node in graph.nodes:
+        # Log-probabilities cost a subtraction, and take as much memory as the logits.
+        is_log_probability = (
+            node.meta.get("original_aten") is aten._log_softmax.default
+            and node.target is aten.sub.Tensor
+        )
+        if is_view(node) or node in constants or is_log_probability:
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    # An input that the forward overwrites is gone by the time of the backward.
+    for node in filter(mutates, graph.nodes):
+        for alias in views_of(node.args[0]):
+            for user in alias.users:
+                if not is_view(user) and not mutates(user) and user.op != "output":
+                    user.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _around_convolutions(graph: torch.fx.Graph) -> set[Node]:
+    """The nodes that sednn computes channels-last, as it does a convolution's tensors."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.target is aten.convolution.default:
+            found.add(node)
+        elif node.op == "call_function" and not is_view(node):
+            ranks = {x.dim() for x in tensors_of(node)}
+            sources = found.intersection(node.all_input_nodes)
+            if any(tensors_of(source)[0].dim() in ranks for source in sources):
+                found.add(node)
+    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
+        found.update(x for x in node.args[:2] if x.op == "call_function")
+    return {node for node in found if tensors_of(node)[0].dim() > 2}

@@ -1,0 +1,261 @@
+"""Turns nodes of an ATen graph into ops of a sednn graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.fx import Node
+
+from sednn import dtypes
+from sednn.builder import Builder, Value
+from sednn.errors import InvalidArgumentError
+from sednn.torch import layouts
+from sednn.torch.nodes import arguments_of, tensors_of
+
+Operand = Value | float
+Dims = Sequence[int]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_FLOATS = ("f64", "f32", "f16", "bf16")
+# The least value and the count of values of each integer type that wraps early.
+_NARROW = {"i32": (-(2**31), 2**32), "i8": (-128, 256), "u8": (0, 256)}
+_NAMES = {
+    getattr(torch, dtypes.FRAMEWORK_NAMES[name]): name
+    for name in (*_FLOATS, "i64", *_NARROW, "bool")
+}
+
+
+class Declined(Exception):
+    """The node stays with PyTorch, for the reason in the message."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    # The operands that it gets as None, since it does not need their values.
+    unread: tuple[int, ...]
+
+
+RULES: dict[Any, Rule] = {}
+
+
+def translates(
+    *ops: Any, unread: tuple[int, ...] = ()
+) -> Callable[[_Function], _Function]:
+    """Registers a rule for these overloads.
+
+    It gets a `Translator`, then every argument of the op's schema in order, with
+    tensors as `Value`s. Its results are converted to the types that PyTorch gives.
+    """
+
+    def register(function: _Function) -> _Function:
+        RULES.update(dict.fromkeys(ops, Rule(function, unread)))
+        return function
+
+    return register
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+def type_name(dtype: torch.dtype) -> str:
+    require(dtype in _NAMES, f"has a tensor of {dtype}")
+    return _NAMES[dtype]
+
+
+def is_float(dtype: str) -> bool:
+    return dtype in _FLOATS
+
+
+def accumulator(dtype: str) -> str:
+    """The type that PyTorch computes in."""
+    return "f32" if dtype in ("f16", "bf16") else "i64" if dtype in _NARROW else dtype
+
+
+class Translator(Builder):
+    """Builds the graph of some nodes, for one set of sizes and strides.
+
+    `given` supplies what those nodes read from others: tensors, which may be fake,
+    and numbers. The `frozen` ones become weights.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        given: Callable[[Node], Any],
+        frozen: frozenset[Node] = frozenset(),
+        is_trial: bool = False,
+    ) -> None:
+        super().__init__()
+        self.device = device
+        self.frozen = frozen
+        self.is_trial = is_trial
+        #: The node being translated.
+        self.node: Node = None
+        #: What each input of the graph stands for, in order. None: a random state.
+        self.sources: dict[str, Node | None] = {}
+        self.values: dict[Node, Any] = {}
+        self._given = given
+        self._state: Value | None = None
+        self._viewed: dict[Value, Value] = {}
+
+    def translate(self, node: Node) -> None:
+        self.node = node
+        if not hasattr(node.target, "_schema"):  # `getitem`, or arithmetic on sizes.
+            self.values[node] = node.target(*self.arguments(node))
+            return
+        result = RULES[node.target].function(self, *self.arguments(node))
+        self.values[node] = self._like(result, node.meta["val"])
+
+    def arguments(self, node: Node) -> list[Any]:
+        arguments = arguments_of(node)
+        for position in RULES[node.target].unread if node.target in RULES else ():
+            arguments[position] = None
+        return list(torch.fx.node.map_arg(arguments, self.value_of))
+
+    def value_of(self, node: Node) -> Any:
+        if node not in self.values:
+            self.values[node] = self._admit(node, self._given(node))
+        return self.values[node]
+
+    def bits_of(self, node: Node, dims: Dims) -> Value:
+        """A channels-last tensor of bits, which PyTorch holds as a row of bytes."""
+        if node not in self.values:
+            self.sources[node.name] = node
+            strides = layouts.dense_strides(dims, layouts.channels_last(len(dims)))
+            self.values[node] = self.input(node.name, "b1", dims, strides)
+        bits: Value = self.values[node]
+        return bits
+
+    def draw(self, op: str, dims: Dims, dtype: str) -> Value:
+        """Random numbers. Each run takes a new state from PyTorch's generator."""
+        if self._state is None:
+            self.sources["random.state"] = None
+            self._state = self.input("random.state", "i64", [2])
+        drawn, self._state = self.apply(op, self._state, dims=dims, type=dtype).results
+        return drawn
+
+    @property
+    def dtype(self) -> str:
+        """Of the node's first result."""
+        return type_name(tensors_of(self.node)[0].dtype)
+
+    def cast(self, x: Operand, dtype: str) -> Value:
+        """As PyTorch converts: floats truncate, and integers wrap."""
+        if not isinstance(x, Value):
+            return self.full((), x, dtype)
+        if x.dtype == dtype:
+            return x
+        if not is_float(dtype) and dtype != "bool" and x.dtype != "bool":
+            x = self.convert(self.truncate(x) if is_float(x.dtype) else x, to="i64")
+            if dtype in _NARROW:
+                least, count = _NARROW[dtype]
+                x = ((x - least) % count + count) % count + least
+        return x if x.dtype == dtype else self.convert(x, to=dtype)
+
+    def wide(self, x: Value) -> Value:
+        return self.cast(x, accumulator(x.dtype))
+
+    def truncate(self, x: Value) -> Value:
+        return self.select(x < 0, self.ceil(x), self.floor(x))
+
+    def full(self, dims: Dims, value: float, dtype: str) -> Value:
+        require(not isinstance(value, complex), "has a complex number")
+        if not is_float(dtype):
+            require(math.isfinite(value), f"needs {value} as an integer")
+            value = bool(value) if dtype == "bool" else int(value)
+        return self.constant(value=float(value), type=dtype, dims=dims)
+
+    def view(self, x: Value, dims: Dims) -> Value:
+        """Reshapes what x was reshaped from, so that no chain of views parts two ops."""
+        origin = x
+        while origin in self._viewed:
+            origin = self._viewed[origin]
+        result = self.reshape(origin, dims=dims)
+        if result.dims in (x.dims, origin.dims):
+            return x if result.dims == x.dims else origin
+        self._viewed[result] = x
+        return result
+
+    def before_view(self, x: Value) -> Value:
+        return self._viewed.get(x, x)
+
+    def expand(self, x: Value, dims: Dims) -> Value:
+        return x if x.dims == tuple(dims) else self.broadcast(x, dims=dims)
+
+    def narrow(self, x: Value, axis: int, start: int, end: int, step: int = 1) -> Value:
+        starts, ends, steps = [0] * len(x.dims), list(x.dims), [1] * len(x.dims)
+        starts[axis], ends[axis], steps[axis] = start, end, step
+        if (starts, ends, step) == ([0] * len(x.dims), list(x.dims), 1):
+            return x
+        return self.slice(x, start=starts, end=ends, step=steps)
+
+    def surround(self, x: Value, axis: int, before: int, after: int) -> Value:
+        """Pads one axis with zeros."""
+        befores, afters = [0] * len(x.dims), [0] * len(x.dims)
+        befores[axis], afters[axis] = before, after
+        return self.pad(x, before=befores, after=afters)
+
+    def positions(self, x: Value, axis: int) -> Value:
+        """Each element's index along `axis`, in dims that broadcast to those of x."""
+        rest = len(x.dims) - axis % len(x.dims) - 1
+        return self.iota(dims=[x.dims[axis]] + [1] * rest, type="i64")
+
+    def per_channel(self, parameter: Value, x: Value) -> Value:
+        """Makes [C] broadcast to x, which is [N, C, ...]."""
+        return self.view(parameter, [x.dims[1]] + [1] * (len(x.dims) - 2))
+
+    def _admit(self, node: Node, given: Any) -> Any:
+        if not isinstance(given, torch.Tensor):
+            return layouts.hint(given)
+        dtype, dims = type_name(given.dtype), layouts.hints(given.shape)
+        if 0 in dims:
+            return self.full(dims, 0, dtype)
+        self.sources[node.name] = node
+        if given.device.type != self.device.type:
+            return self.scalar(node.name, dtype)
+        declare = self.weight if node in self.frozen else self.input
+        return declare(node.name, dtype, dims, layouts.hints(given.stride()))
+
+    def _like(self, result: Any, traced: Any) -> Any:
+        if isinstance(traced, list | tuple):
+            return [self._like(*pair) for pair in zip(result, traced, strict=True)]
+        if isinstance(result, Value) and traced is not None and result.dtype != "b1":
+            return self.cast(result, type_name(traced.dtype))
+        return result
+
+
+def why_declined(node: Node) -> str | None:
+    """Tries the node alone, with the sizes that it was traced with."""
+    if node.target not in RULES:
+        return "sednn has no translation for it"
+    results = tensors_of(node)
+    operands = [x for source in node.all_input_nodes for x in tensors_of(source)]
+    try:
+        device = (results or operands)[0].device
+        require(device.type in ("cpu", "cuda"), f"runs on {device}")
+        for x in (*results, *operands):
+            type_name(x.dtype)
+            require(x.layout == torch.strided, f"has a tensor of {x.layout}")
+            require(not x.is_neg(), "has a lazily negated tensor")
+            require(
+                None not in layouts.hints(x.shape), "has a size that depends on data"
+            )
+            is_scalar = x.device.type == "cpu" and x.dim() == 0
+            require(x.device == device or is_scalar, "has tensors on two devices")
+        for source in node.all_input_nodes:
+            known = layouts.hint(source.meta.get("val")) is not None
+            require(known, "has an argument that depends on data")
+        Translator(device, lambda source: source.meta["val"], is_trial=True).translate(
+            node
+        )
+    except (Declined, InvalidArgumentError) as reason:
+        return str(reason)
+    return None

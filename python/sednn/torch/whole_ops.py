@@ -1,0 +1,151 @@
+"""Keeps attention and RMS norm whole, before autograd can take them apart."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from sednn.torch import functional, layouts
+
+F = torch.nn.functional
+
+_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+
+def keep_whole(module: GraphModule) -> None:
+    """Edits a graph of Dynamo's."""
+    graph = module.graph
+    for node in list(graph.nodes):
+        if node.op not in ("call_function", "call_method") or not _is_plain(node):
+            continue
+        if node.target is F.scaled_dot_product_attention:
+            _call_instead(node, functional.attention, node.args, node.kwargs)
+        elif node.target in (F.rms_norm, torch.rms_norm):
+            _call_instead(node, functional.rms_norm, node.args, node.kwargs)
+        elif found := _spelled_rms_norm(node):
+            x, weight, epsilon, steps = found
+            _call_instead(
+                node,
+                functional.rms_norm,
+                (x, [_traced(x).shape[-1]], weight, epsilon),
+                {},
+            )
+            for step in sorted(steps, reverse=True):
+                if not step.users:
+                    graph.erase_node(step)
+    module.recompile()
+
+
+def _traced(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, Node) else None
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether it works on ordinary tensors, and gives floats."""
+    result = _traced(node)
+    tensors = [
+        x for x in map(_traced, (node, *node.all_input_nodes)) if isinstance(x, Tensor)
+    ]
+    return (
+        isinstance(result, Tensor)
+        and result.dtype in _FLOATS
+        and result.device.type in ("cpu", "cuda")
+        and all(
+            isinstance(x, torch._subclasses.FakeTensor)
+            and None not in layouts.hints(x.shape)
+            for x in tensors
+        )
+    )
+
+
+def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -> None:
+    dtype, order = _traced(node).dtype, layouts.order_of(_traced(node))
+
+    # Later nodes were traced for this type and layout.
+    def sednn_op(*args: Any, **kwargs: Any) -> Tensor:
+        return layouts.laid_out(function(*args, **kwargs).to(dtype), order)
+
+    node.op, node.target = "call_function", sednn_op
+    node.args, node.kwargs = tuple(args), kwargs
+
+
+class _Reader:
+    """Reads calls back from a result, and notes each that it has passed."""
+
+    def __init__(self) -> None:
+        self.steps: set[Node] = set()
+
+    def call(self, node: Any, name: str) -> list[Any]:
+        """Its arguments, if it is this method, function or operator. Else nothing."""
+        if not isinstance(node, Node) or not node.op.startswith("call_"):
+            return []
+        if node.target not in (
+            name,
+            getattr(torch, name, name),
+            getattr(operator, name, name),
+        ):
+            return []
+        self.steps.add(node)
+        return [*node.args, *node.kwargs.values()]
+
+    def before_casts(self, node: Any) -> Any:
+        for name in ("to", "float", "type_as"):
+            if given := self.call(node, name):
+                return self.before_casts(given[0])
+        return node
+
+    def either_way(self, node: Any, name: str) -> list[tuple[Any, ...]]:
+        given = self.call(node, name)
+        return list(itertools.permutations(given)) if len(given) == 2 else []
+
+
+def _spelled_rms_norm(node: Node) -> tuple[Node, Node, float, set[Node]] | None:
+    """Finds x, the weight, epsilon and the steps of this, with casts anywhere:
+
+    weight * (x * rsqrt(x.pow(2).mean(-1, keepdim=True) + epsilon))
+    """
+    for weight, normalized in _Reader().either_way(node, "mul"):
+        for place in (0, 1):
+            r = _Reader()
+            try:
+                wide, factor = r.either_way(r.before_casts(normalized), "mul")[place]
+                (shifted,) = r.call(factor, "rsqrt")
+                power, epsilon = r.call(shifted, "add")
+                squares, axis, keep = r.call(power, "mean")
+                base, exponent = r.call(squares, "pow")
+            except (IndexError, ValueError):
+                continue
+            x = r.before_casts(wide)
+            if (
+                r.before_casts(base) is x
+                and (axis, keep, exponent) == (-1, True, 2)
+                and isinstance(epsilon, float)
+                and _fits(_traced(x), _traced(weight), node, r.steps)
+            ):
+                return x, weight, epsilon, r.steps
+    return None
+
+
+def _fits(x: Any, weight: Any, last: Node, steps: set[Node]) -> bool:
+    if not (isinstance(x, Tensor) and isinstance(weight, Tensor) and weight.dim() == 1):
+        return False
+    y, sizes = _traced(last), (x.shape[-1], weight.shape[0])
+    # The steps must round no more than the result does.
+    precise = all(_traced(step).dtype in (x.dtype, torch.float32) for step in steps)
+    # Dynamo's graphs mutate, so nothing else may run between the steps.
+    between, node = [], min(steps)
+    while node is not last:
+        between.append(node)
+        node = node.next
+    return (
+        all(node in steps or node.op in ("placeholder", "get_attr") for node in between)
+        and all(isinstance(size, int) and size == sizes[0] for size in sizes)
+        and precise
+        and x.dtype == y.dtype
+        and weight.dtype in _FLOATS
+        and x.device == y.device
+    )

@@ -1,0 +1,262 @@
+"""What users of `torch.compile` take for granted."""
+
+import copy
+
+import pytest
+import torch
+from eager_comparison import Function, assert_matches_eager, assert_near, compiled, step
+from torch import nn
+
+import sednn
+import sednn.torch
+from sednn.torch.decompositions import ATTENTION
+
+F = nn.functional
+aten = torch.ops.aten
+
+
+def block(device):
+    model = nn.Sequential(
+        nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)
+    )
+    return model.to(device), torch.randn(3, 4, 10, 10, device=device)
+
+
+def ops_of(graphs):
+    return [node.op for graph in graphs for node in graph.nodes]
+
+
+def with_a_stranger(x):
+    return torch.lgamma(x.exp()).tanh()
+
+
+def test_an_op_that_we_lack_stays_with_pytorch(device):
+    x = torch.randn(5, device=device, requires_grad=True)
+    assert_matches_eager(Function(with_a_stranger), x, options={"strict": False})
+    found = sednn.torch.explain(with_a_stranger, x)
+    assert [f.op for f in found.fallbacks] == [
+        "aten.digamma.default",
+        "aten.lgamma.default",
+    ]
+    assert "aten.lgamma.default: sednn has no translation for it" in str(found)
+    assert __file__ in found.fallbacks[1].where
+
+
+def test_explain_gives_the_reason_and_changes_nothing():
+    model = nn.Sequential(nn.BatchNorm2d(2), nn.Dropout(), nn.MaxPool2d(2, dilation=2))
+    x = torch.randn(2, 2, 6, 6)
+    before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    assert {f.reason for f in sednn.torch.explain(model, x).fallbacks} == {"is dilated"}
+    torch.testing.assert_close(model.state_dict(), before)
+    assert torch.get_rng_state().equal(state)
+
+
+def test_strict_refuses_a_fallback():
+    with pytest.raises(Exception, match=r"strict is set(.|\n)*aten\.lgamma"):
+        compiled(with_a_stranger)(torch.ones(3))
+
+
+def test_strict_refuses_a_fallback_of_the_backward():
+    y = compiled(
+        lambda x: x.amax(0) * F.embedding(torch.tensor([0]), x, scale_grad_by_freq=True)
+    )(torch.ones(3, 2, requires_grad=True))
+    with pytest.raises(Exception, match="scales gradients by frequency"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"options": {"strikt": True}}, "no option strikt"),
+        ({"options": {"tuning": "some"}}, "tuning"),
+        ({"mode": "reduce-overhead"}, "no mode reduce-overhead"),
+    ],
+)
+def test_unknown_settings_are_refused(keywords, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(lambda x: x + 1, backend="sednn", **keywords)(torch.ones(2))
+
+
+def optimize(model, **keywords):
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    torch.optim.SGD(model.parameters(), 0.1, **keywords).step()
+
+
+def load(model, **keywords):
+    device = next(model.parameters()).device
+    model.load_state_dict(block(device)[0].state_dict(), **keywords)
+
+
+def train(model):
+    model.train()(block(next(model.parameters()).device)[1] + 5)
+    model.eval()
+
+
+CHANGES = {
+    "step": optimize,
+    "fused step": lambda model: optimize(model, fused=True),
+    "load": load,
+    "assign": lambda model: load(model, assign=True),
+    "statistics": train,
+}
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.no_grad()
+def test_folded_weights_never_go_stale(device, freeze):
+    model, x = block(device)
+    call = compiled(model.eval(), freeze=freeze)
+    for name, change in CHANGES.items():
+        before = call(x)
+        change(model)
+        assert not torch.allclose(model(x), before), name
+        assert_near({name: call(x)}, {name: model(x)}, 1e-5)
+
+
+@torch.no_grad()
+def test_frozen_models_of_one_class_keep_their_own_weights(device):
+    (first, x), (second, _) = block(device), block(device)
+    calls = {m: compiled(m.eval(), freeze=True) for m in (first, second)}
+    for model in (first, second, first):
+        assert_near({"y": calls[model](x)}, {"y": model(x)}, 1e-5)
+
+
+def test_autocast(device):
+    model, x = block(device)
+    model[0].bias = None  # Before a batch norm, its gradient is only rounding error.
+    with torch.autocast(device, torch.bfloat16):
+        got, _ = assert_matches_eager(
+            Function(lambda x, m: m(x), model[:2]), x, bound=3e-2
+        )
+    assert got["output 0"].dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_results_have_eagers_strides(device, layout):
+    model, x = block(device)
+    x = x.to(memory_format=layout).requires_grad_()
+    got, want = assert_matches_eager(model.to(memory_format=layout), x)
+    assert {k: v.stride() for k, v in got.items()} == {
+        k: v.stride() for k, v in want.items()
+    }
+
+
+def test_batch_sizes_change_and_buffers_advance(device):
+    model, _ = block(device)
+    twin, call = copy.deepcopy(model), compiled(model)
+    for batch in (2, 3, 7, 1, 4, 5, 6, 3):
+        x = torch.randn(batch, 4, 10, 10, device=device)
+        assert_near(step(call, model, x), step(twin, twin, x), 1e-3)
+    assert model[1].num_batches_tracked == 8
+
+
+def test_the_seed_decides_random_numbers(device):
+    draw = compiled(
+        lambda x: (F.dropout(x, 0.25), torch.randn_like(x), torch.rand_like(x))
+    )
+    x = torch.ones(40_000, device=device, requires_grad=True)
+    torch.manual_seed(5)
+    first, second = draw(x), draw(x)
+    torch.manual_seed(5)
+    for a, b, again in zip(first, second, draw(x), strict=True):
+        assert a.equal(again) and not a.equal(b)
+    kept, normal, uniform = first
+    assert torch.autograd.grad(kept.sum(), x)[0].equal(kept)
+    moments = [
+        (kept == 0).float().mean(),
+        kept.mean(),
+        normal.mean(),
+        normal.std(),
+        uniform.mean(),
+    ]
+    assert torch.stack(moments).tolist() == pytest.approx(
+        [0.25, 1, 0, 1, 0.5], abs=0.02
+    )
+
+
+def test_inputs_are_written_and_views_stay_views(device):
+    def update(total, x):
+        before = total * 2
+        total.add_(x)
+        x[1:] = 7
+        y = before + total
+        return y, y[1:], total.view(2, 2)
+
+    # Neither starts at a multiple of 16 bytes.
+    mine, theirs = (torch.arange(9.0, device=device)[1:].view(2, 4) for _ in "ab")
+    got, want = compiled(update)(*mine), update(*theirs)
+    torch.testing.assert_close((got, mine), (want, theirs))
+    assert got[1].data_ptr() == got[0][1:].data_ptr()
+    assert got[2].data_ptr() == mine.data_ptr()
+
+
+def test_attention_and_norms_stay_whole():
+    def layer(q, k, v, gain):
+        q = gain * (q * torch.rsqrt(q.pow(2).mean(-1, keepdim=True) + 1e-6))
+        k, v = (
+            x[:, :, None].expand(2, 2, 3, 6, 8).reshape(2, 6, 6, 8)
+            for x in (F.layer_norm(k, [8]), v)
+        )
+        return F.scaled_dot_product_attention(q, k, v, torch.ones(6, 6).tril() > 0)
+
+    shapes = ([2, 6, 6, 8], [2, 2, 6, 8], [2, 2, 6, 8], [8])
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    assert_matches_eager(Function(layer), *inputs)
+    found = sednn.torch.explain(layer, *inputs)
+    whole = {"attention", "layer_norm", "rms_norm"}
+    assert whole <= set(ops_of(found.forward))
+    assert {f"{op}_backward" for op in whole} <= set(ops_of(found.backward))
+    # The mask is a flag, and the keys are not repeated.
+    for text in map(str, (*found.forward, *found.backward)):
+        assert "causal=true" in text and "mask=" not in text and "broadcast" not in text
+
+
+def flash(q, k, v, do):
+    found = yield (q, k, v, 0.0, True)
+    yield (do, q, k, v, *found[:6], 0.0, True, *found[6:8])
+
+
+def efficient(q, k, v, do):
+    found = yield (q, k, v, None, True, 0.0, True)
+    yield (do, q, k, v, None, *found, 0.0, [True, True, True, False], True)
+
+
+def cudnn(q, k, v, do):
+    found = yield (q, k, v, None, True, 0.0, True)
+    yield (do, q, k, v, *found[:2], *found[6:8], None, *found[2:6], 0.0, True)
+
+
+@pytest.mark.parametrize("arguments", [flash, efficient, cudnn])
+def test_the_gpus_attention_kernels_become_ours(arguments):
+    """They appear where Dynamo does not see the call, as inside `MultiheadAttention`."""
+    name = f"_scaled_dot_product_{arguments.__name__}_attention"
+    forward, backward = (getattr(aten, n).default for n in (name, f"{name}_backward"))
+    *qkv, do = (torch.randn(2, 3, 5, 8, requires_grad=True) for _ in range(4))
+    calls = arguments(*qkv, do)
+    with torch.no_grad():
+        found = ATTENTION[forward](*next(calls))
+        gradients = ATTENTION[backward](*calls.send(found))
+    assert len(found) == len(forward._schema.returns)
+    want = F.scaled_dot_product_attention(*qkv, is_causal=True)
+    torch.testing.assert_close(found[0], want)
+    torch.testing.assert_close(gradients[:3], torch.autograd.grad(want, qkv, do))
+
+
+def test_a_graph_can_be_planned_for_a_gpu(h200):
+    model, x = block("cpu")
+    found = sednn.torch.explain(model.half(), x.half())
+    assert "cudnn" in str(sednn.explain(found.forward[0], h200))
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_cuda_graph_captures_a_compiled_model():
+    model, x = block("cuda")
+    call, graph = compiled(model.eval(), freeze=True), torch.cuda.CUDAGraph()
+    call(x)
+    with torch.cuda.graph(graph):
+        y = call(x)
+    x.normal_()
+    graph.replay()
+    assert_near({"y": y}, {"y": model(x)}, 1e-5)

@@ -1,0 +1,227 @@
+"""Every ATen op that the backend translates, on PyTorch's own samples (`OpInfo`).
+
+Samples run eagerly, forward and backward. Each ATen call that they make is made again
+through a graph of that one node, which is far cheaper than tracing by Dynamo.
+"""
+
+import collections
+import itertools
+import operator
+import warnings
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from sednn.torch.partition import stitch
+from sednn.torch.translator import RULES
+
+aten = torch.ops.aten
+
+# No single call shows these. test_backend_habits.py has writes and changing sizes.
+UNSAMPLED = {aten.copy_.default, aten.sym_size.int, aten.sym_numel.default}
+OPS = sorted(
+    (op for op in RULES.keys() - UNSAMPLED if op.namespace in ("aten", "prims")),
+    key=str,
+)
+NAMES = {op.overloadpacket.__name__ for op in OPS}
+# Those that reach our ops under other names.
+CALLERS = {
+    *("__getitem__", "__rpow__", "__rsub__", "linalg.vector_norm", "matmul", "to"),
+    *("adaptive_avg_pool2d", "adaptive_avg_pool3d", "max_pool2d", "max_pool3d"),
+    *("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
+    *("batch_norm", "interpolate", "layer_norm", "nll_loss", "pad", "softmax"),
+}
+# Of an element, plus this much of the largest.
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.bfloat16: 2e-2}
+# The samples that each type takes of an `OpInfo`, evenly spaced.
+SAMPLES = {torch.float32: 60, torch.bfloat16: 4, torch.int64: 6, torch.bool: 4}
+
+
+def through_sednn(op, args, kwargs):
+    """None if the backend leaves this call to PyTorch."""
+    graph, fakes, inputs = torch.fx.Graph(), FakeTensorMode(), []
+
+    def declare(x):
+        inputs.append(x)
+        node = graph.placeholder(f"x{len(inputs)}")
+        node.meta["val"] = fakes.from_tensor(x)
+        return node
+
+    def call(target, args, kwargs):
+        node = graph.call_function(target, args, kwargs)
+        args, kwargs = torch.fx.node.map_arg((args, kwargs), lambda n: n.meta["val"])
+        with fakes:
+            node.meta["val"] = target(*args, **kwargs)
+        return node
+
+    args, kwargs = tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
+    try:
+        node = call(op, *tree_map_only(torch.Tensor, declare, (args, kwargs)))
+    except torch._subclasses.DynamicOutputShapeException:
+        return None
+    results = [node]
+    if isinstance(value := node.meta["val"], list | tuple):
+        indices = (i for i, x in enumerate(value) if x is not None)
+        results = [call(operator.getitem, (node, i), {}) for i in indices]
+    # A view is translated only for an op that reads it.
+    graph.output([call(aten.clone.default, (x,), {}) for x in results])
+    options = {"tuning": "off", "allow_tf32": False}
+    stitched = stitch(GraphModule({}, graph), options)
+    return None if stitched.fallbacks else stitched.module(*inputs)
+
+
+def leaves_of(result):
+    return [x for x in tree_leaves(result) if x is not None]
+
+
+def assert_near(got, want):
+    for x, y in zip(got, want, strict=True):
+        bound = TOLERANCES.get(x.dtype, 2e-3) if x.is_floating_point() else 0
+        largest = y.double().nan_to_num(0, 0, 0).abs().max().item() if y.numel() else 0
+        torch.testing.assert_close(
+            x, y.to(x.dtype), rtol=bound, atol=bound * max(largest, 1), equal_nan=True
+        )
+
+
+def check(op, args, kwargs):
+    """Returns whether the backend took the call."""
+    if (got := through_sednn(op, args, kwargs)) is None:
+        return False
+    want = leaves_of(op(*args, **kwargs))
+    assert [(x.shape, x.dtype) for x in got] == [(y.shape, y.dtype) for y in want]
+    if torch.Tag.nondeterministic_seeded in op.tags or "empty" in str(op):
+        return True
+    if op is aten.native_layer_norm_backward.default and args[1].numel() == 1:
+        # dx is 0, but PyTorch's f32 gives its rounding error over sqrt(epsilon).
+        want = leaves_of(op(*tree_map_only(torch.Tensor, torch.Tensor.double, args)))
+    assert_near(got, want)
+    return True
+
+
+def relatives(op, args, kwargs):
+    """Calls on the same sample of overloads that only tracing, or a number, reaches."""
+    packet, first = op.overloadpacket, args[0] if args else None
+    numbers = [
+        x.flatten()[0].item() if isinstance(x, torch.Tensor) and x.numel() else None
+        for x in args
+    ]
+    if op is aten.pow.Tensor_Tensor and numbers[0] is not None and numbers[0] > 0:
+        yield aten.pow.Scalar, (float(numbers[0]), args[1]), {}
+    elif packet in (aten.clamp, aten.clamp_min, aten.clamp_max) and any(numbers[1:]):
+        yield packet.default, (first, *numbers[1:]), {}
+    elif (
+        op._overloadname in ("Tensor", "Tensor_mode") and len(args) == 2 and numbers[1]
+    ):
+        name = op._overloadname.replace("Tensor", "Scalar")
+        yield getattr(packet, name, None), (first, numbers[1]), kwargs
+    elif op is aten.fill_.Scalar:
+        yield aten.fill.Scalar, args, {}
+        yield aten.fill.Tensor, (first, first.new_full((), args[1])), {}
+    elif op is aten._softmax.default:
+        yield aten._safe_softmax.default, args[:2], {}
+    elif op is aten._to_copy.default and kwargs.get("dtype"):
+        yield torch.ops.prims.convert_element_type.default, (first, kwargs["dtype"]), {}
+    elif op is aten.randn.default:
+        yield aten.rand.default, args, kwargs
+    elif op is aten.clone.default and first.is_floating_point() and first.numel():
+        for other in (aten.alias, aten.lift_fresh_copy, aten.rand_like):
+            yield other.default, args, {}
+        yield aten.copy.default, (first, -first), {}
+        yield aten.bernoulli.p, (first, 0.5), {}
+        yield aten.native_dropout.default, (first, 0.5, True), {}
+    elif op in (aten.native_batch_norm.default, aten.cudnn_batch_norm.default):
+        if args[3] is None:
+            yield aten._native_batch_norm_legit.no_stats, (*args[:3], *args[5:]), {}
+        elif (
+            args[5] and first.dtype == torch.float32
+        ):  # Else tracing gives other types.
+            yield aten._native_batch_norm_legit_functional.default, args, {}
+        elif not args[5]:
+            inference = aten._native_batch_norm_legit_no_training.default
+            yield inference, (*args[:5], *args[6:]), {}
+
+
+def describe(x):
+    is_tensor = isinstance(x, torch.Tensor)
+    return (x.dtype, tuple(x.shape), x.stride()) if is_tensor else x
+
+
+class Replay(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.passed = collections.Counter()
+        self.failures = collections.defaultdict(list)
+        self._seen = set()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        call = (op, args, kwargs or {})
+        result = op(*args, **call[2])
+        for other in (call, *relatives(*call)):
+            self._replay(*other)
+        return result
+
+    def _replay(self, op, args, kwargs):
+        call = str(tree_map(describe, (args, kwargs)))
+        if op in RULES and op not in UNSAMPLED and (op, call) not in self._seen:
+            self._seen.add((op, call))
+            try:
+                self.passed[op] += check(op, args, kwargs)
+            except Exception as error:
+                self.failures[op].append(f"{call}: {error!r}")
+
+
+def samples_of(info, device, dtype, count):
+    learns = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
+    learns = learns and dtype.is_floating_point
+    samples = list(info.sample_inputs(device, dtype, requires_grad=learns))
+    return samples[:: -(-len(samples) // count) or 1]
+
+
+def both_passes(function, sample):
+    given = (sample.input, *sample.args)
+    results = tree_leaves(function(*given, **sample.kwargs))
+    leaves, roots = (
+        [x for x in tree_leaves(xs) if isinstance(x, torch.Tensor) and x.requires_grad]
+        for xs in (given, results)
+    )
+    if not roots or not leaves:
+        return results
+    seeds = [torch.arange(y.numel()).cos().view(y.shape).to(y) for y in roots]
+    return [*results, *torch.autograd.grad(roots, leaves, seeds, allow_unused=True)]
+
+
+def replay_samples(infos, device):
+    replay = Replay()
+    for info, (dtype, count) in itertools.product(infos, SAMPLES.items()):
+        if dtype in info.supported_dtypes(device):
+            for sample in samples_of(info, device, dtype, count):
+                with replay:
+                    both_passes(info.op, sample)
+    return replay
+
+
+@pytest.fixture(
+    scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+def replay(request):
+    from torch.testing._internal.common_methods_invocations import op_db  # Slow.
+
+    wanted = {*NAMES, *CALLERS}
+    infos = [i for i in op_db if i.name.removeprefix("nn.functional.") in wanted]
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+    ):
+        return replay_samples(infos, request.param)
+
+
+@pytest.mark.parametrize("op", OPS, ids=str)
+def test_samples_pass(replay, op, record_property):
+    record_property("calls", replay.passed[op])
+    failures = replay.failures[op]
+    assert not failures, f"{len(failures)} failed:\n" + "\n".join(failures[:3])
+    assert replay.passed[op] > 0, "no sample reaches it"
