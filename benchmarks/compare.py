@@ -5,17 +5,19 @@ import json
 import pathlib
 import statistics
 import time
+import traceback
 from typing import Any
 
 import torch
 
-from benchmarks import attention, fusions, models, norms, sequences, serving
+from benchmarks import attention, compiled, fusions, models, norms, sequences, serving
 from benchmarks.recorded import Recorded
-from benchmarks.timing import capture, copy_roof, time_interleaved
-from benchmarks.workload import Workload
+from benchmarks.timing import capture, copy_roof, peak_bytes, time_interleaved
+from benchmarks.workload import Workload, bytes_of, relative_error
 
 WORKLOADS = (
     models.WORKLOADS
+    | compiled.WORKLOADS
     | attention.WORKLOADS
     | serving.WORKLOADS
     | sequences.WORKLOADS
@@ -24,43 +26,51 @@ WORKLOADS = (
 )
 
 
-def measure(workload: Workload) -> dict[str, Any]:
+def record(graph: str, workload: Workload) -> tuple[Recorded, tuple[torch.Tensor, ...]]:
     outputs = {
         name: workload.inputs[name].fill_(torch.nan)
         if name in workload.inputs
         else torch.full(x.shape, torch.nan, device="cuda").to(workload.dtype)
         for name, x in workload.expected.items()
     }
-    began = time.monotonic()
     ours = Recorded(
-        workload.graph,
+        graph,
         {**workload.inputs, **outputs},
         tuning=workload.tuning,
         allow_tf32=workload.allow_tf32,
     )
-    compile_seconds = time.monotonic() - began
+    return ours, tuple(outputs.values())
+
+
+def measure(workload: Workload) -> dict[str, Any]:
     contenders = {name: capture(peer) for name, peer in workload.peers.items()}
-    contenders["sednn"] = (ours, tuple(outputs.values()))
+    memory = {name: peak_bytes(peer) for name, peer in workload.peers.items()}
+    began, pieces = time.monotonic(), ""
+    if isinstance(workload.graph, str):
+        ours, outputs = contenders["sednn"] = record(workload.graph, workload)
+        memory["sednn"] = ours.executable.workspace_size + bytes_of(*outputs)
+        pieces = ours.executable.explain()
+    else:
+        contenders["sednn"] = capture(workload.graph)
+        memory["sednn"] = peak_bytes(workload.graph)
+    compile_seconds = time.monotonic() - began
 
     errors = {}
     for name, (run, results) in contenders.items():
         run()
-        pairs = zip(results, workload.expected.values(), strict=True)
-        errors[name] = float(
-            torch.stack([(x.float() - y).norm() / y.norm() for x, y in pairs]).max()
-        )
+        errors[name] = relative_error(results, workload.expected.values())
         if not errors[name] < workload.tolerance:
             raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
 
     samples = time_interleaved({name: run for name, (run, _) in contenders.items()})
     medians = {name: statistics.median(times) for name, times in samples.items()}
-    pieces = ours.executable.explain()
     return {
         "ratio": min(medians[name] for name in workload.peers) / medians["sednn"],
         "share_of_roof": workload.least_bytes / medians["sednn"] / copy_roof(),
         "microseconds": medians,
         "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
         "relative_error": errors,
+        "peak_bytes": memory,
         "compile_seconds": compile_seconds,
         "pieces": pieces.splitlines(),
     }
@@ -84,9 +94,14 @@ def main() -> None:
         "copy GB/s": round(copy_roof() / 1000),
     }
     print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
-    results = {}
+    results, failed = {}, []
     for name in flags.workloads or WORKLOADS:
-        result = results[name] = measure(WORKLOADS[name]())
+        try:
+            result = results[name] = measure(WORKLOADS[name]())
+        except Exception:  # The other workloads still get their figures.
+            failed.append(name)
+            traceback.print_exc()
+            continue
         times = ", ".join(
             f"{who} {us:.1f}" for who, us in result["microseconds"].items()
         )
@@ -98,6 +113,8 @@ def main() -> None:
         )
         if flags.json:
             flags.json.write_text(json.dumps({**setup, "results": results}, indent=1))
+    if failed:
+        raise SystemExit(f"These workloads failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

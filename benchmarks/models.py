@@ -10,7 +10,7 @@ from torch.fx.experimental.optimization import fuse
 from torch.nn.attention import SDPBackend
 
 from benchmarks.attention import attend
-from benchmarks.workload import Tensors, Workload, normal
+from benchmarks.workload import Tensors, Workload, normal, widened
 from examples import language
 from examples.resnet import resnet
 
@@ -108,7 +108,7 @@ def decoder_block(t: Tensors, backend: SDPBackend) -> torch.Tensor:
     )
 
 
-def llama_block() -> Workload:
+def llama_tensors() -> Tensors:
     frequencies = 5e5 ** (-torch.arange(0, 128, 2, device="cuda") / 128)
     angles = torch.outer(torch.arange(4096.0, device="cuda"), frequencies).repeat(1, 2)
     t = {
@@ -128,12 +128,15 @@ def llama_block() -> Workload:
         ("mlp.down", 4096, 14336),
     ):
         t[f"{name}_proj.weight"] = normal(rows, columns, scale=columns**-0.5)
-    compiled = torch.compile(decoder_block)
-    wide = {name: tensor.float() for name, tensor in t.items()}
+    return t
+
+
+def llama_block() -> Workload:
+    t, compiled = llama_tensors(), torch.compile(decoder_block)
     return Workload(
         graph=language.llama_block(2, "bf16"),
         inputs=t,
-        expected={"y": decoder_block(wide, SDPBackend.EFFICIENT_ATTENTION)},
+        expected={"y": decoder_block(widened(t), SDPBackend.EFFICIENT_ATTENTION)},
         peers={
             "eager": lambda: decoder_block(t, SDPBackend.CUDNN_ATTENTION),
             "torch.compile": lambda: compiled(t, SDPBackend.CUDNN_ATTENTION),

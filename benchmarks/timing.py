@@ -20,6 +20,14 @@ def capture(peer: Peer) -> tuple[Callable[[], None], tuple[torch.Tensor, ...]]:
     return graph.replay, output if isinstance(output, tuple) else (output,)
 
 
+def peak_bytes(peer: Peer) -> int:
+    """What one call allocates beyond what it finds, such as its inputs and weights."""
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    peer()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
 def time_interleaved(
     runs: Mapping[str, Callable[[], None]], rounds: int = ROUNDS
 ) -> dict[str, list[float]]:

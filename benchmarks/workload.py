@@ -1,7 +1,7 @@
 """What a benchmark compares."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
@@ -22,7 +22,7 @@ TYPES = {
 
 @dataclasses.dataclass
 class Workload:
-    graph: str
+    graph: str | Peer  # Its text, or a call that runs it.
     inputs: Tensors  # And any outputs that are not row-major, or not of `dtype`.
     expected: Tensors  # By output, in the order that peers give them, and in f32.
     peers: Mapping[str, Peer]
@@ -41,6 +41,14 @@ def declare(t: Tensors) -> str:
     return "".join(
         f"input {name}: {TYPES[x.dtype]}{list(x.shape)} strides{list(x.stride())}\n"
         for name, x in t.items()
+    )
+
+
+def relative_error(got: Iterable[torch.Tensor], want: Iterable[torch.Tensor]) -> float:
+    """In L2, of the worst tensor. NaN if any is."""
+    pairs = zip(got, want, strict=True)
+    return float(
+        torch.stack([(x.float() - y).norm() / y.norm() for x, y in pairs]).max()
     )
 
 

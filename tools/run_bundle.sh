@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
 # Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
-# PyTorch, torchvision, safetensors, pytest and, as peers, JAX and cudnn-frontend.
+# the packages of tests/python/environment.yml for CUDA, and cudnn-frontend.
 #
 #   run                     tests and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
 #                           a GoogleTest filter leaves out the Python tests
+#   run layers [ARG...]     pytest on the GPU tests of the Python package
 #   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
 #   run benchmarks [ARG...] see `run benchmarks --help`
 #   run compile_time [DEVICE...], run tuning_effort [WORD...]
 #                           what compiling costs, and what tuning gains
 #   run first_result, run first_norm, run new_shapes, run launch_cost
 #                           the time to a first result, to a new shape, and of a launch
+#   run python_launch, run jax_attention, run host
+#                           a launch from Python, attention inside XLA, and the CPU
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -44,7 +47,7 @@ test_once() {
   if [[ -z ${2:-} ]]; then
     CUDA_DEVICE_MAX_CONNECTIONS=32 bin/gpu_test --gtest_filter="$alone" \
       --gtest_output="xml:$folder/alone.xml" &>>"$folder.log" || status=1
-    python3 -m pytest -q -m gpu --junitxml="$folder/python.xml" tests/python || status=1
+    python3 -m pytest -q -m gpu --junitxml="$folder/python.xml" tests/python/test_*.py || status=1
   fi
   python3 tools/count_tests.py "$folder"
   return $status
@@ -58,6 +61,11 @@ tests() {
     LD_LIBRARY_PATH=$folder:${LD_LIBRARY_PATH:-} test_once pip "$@" || status=1
   fi
   return $status
+}
+
+# They share PyTorch's cuDNN, so they run once.
+layers() {
+  python3 -m pytest -q -m gpu --junitxml="$reports/layers.xml" tests/python/*/ "$@"
 }
 
 sanitize() {
@@ -75,9 +83,11 @@ benchmarks() {
 }
 
 case ${1:-} in
-  tests | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | first_norm | new_shapes) python3 -m "benchmarks.$1" "${@:2}" ;;
+  tests | layers | sanitize | benchmarks) "$@" ;;
+  compile_time | tuning_effort | first_result | first_norm | new_shapes | python_launch | jax_attention | host)
+    python3 -m "benchmarks.$1" "${@:2}"
+    ;;
   launch_cost) LD_LIBRARY_PATH=$(pip_library cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost ;;
-  '') tests && benchmarks ;;
-  *) sed -n '2,15s/^# \?//p' "$0" >&2 && exit 2 ;;
+  '') tests && layers && benchmarks ;;
+  *) sed -n '2,18s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac
