@@ -20,8 +20,13 @@ Example = tuple[nn.Module, torch.Tensor]
 
 def vision(name: str, batch: int) -> Example:
     model = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
-    if name.startswith("vit"):  # It starts as zeros, which would hide any error.
-        nn.init.normal_(model.heads.head.weight, std=0.02)
+    for key, parameter in model.named_parameters():
+        if key == "heads.head.weight":  # ViT's starts as zeros, which hide any error.
+            nn.init.normal_(parameter, std=0.02)
+        elif key.endswith(
+            "bn3.weight"
+        ):  # So that rounding does not grow block by block.
+            nn.init.constant_(parameter, 0.1)
     return model, models.images(batch)
 
 
@@ -118,6 +123,10 @@ def workload(make: Callable[[], Example], training: bool) -> Workload:
         return functools.partial(passes, call, own, x)
 
     eager = contender()
+    # Flipped ReLUs magnify rounding, so the bound follows PyTorch's own error.
+    tolerance = max(Workload.tolerance, 1.5 * relative_error(eager(), expected))
+    if not tolerance < 1:
+        raise RuntimeError("eager PyTorch is so far off that zeros would pass")
     ours = {"strict": True, "freeze": not training, "cache_directory": ""}
     return Workload(
         graph=contender(backend="sednn", options=ours),
@@ -127,8 +136,7 @@ def workload(make: Callable[[], Example], training: bool) -> Workload:
             "eager": eager,
             "torch.compile": contender(options={"freezing": not training}),
         },
-        # Flipped ReLUs magnify rounding, so the bound follows PyTorch's own error.
-        tolerance=max(Workload.tolerance, 1.5 * relative_error(eager(), expected)),
+        tolerance=tolerance,
     )
 
 

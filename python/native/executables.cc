@@ -54,7 +54,8 @@ struct Commands {
   std::unique_ptr<CommandBuffer> buffer;
 };
 
-Commands* Record(const ExecutableHandle& self, const nb::typed<nb::list, nb::any>& operands,
+Commands* Record(const ExecutableHandle& self,
+                 const nb::typed<nb::list, nb::any>& operands,
                  nb::handle workspace) {
   Call call(self.device, self.operands, operands, {}, /*raw=*/false);
   call.SetWorkspace(workspace, self.executable.workspace_size());

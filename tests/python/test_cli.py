@@ -197,7 +197,7 @@ def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples, h200):
     assert json.loads(described.read_text())["core_count"] == 132
     report = sednn.json("explain", graph, "--device", described)
     assert [piece["engine"] for piece in report["pieces"]] == [
-        "fusion",
+        "kernel_row_norm",
         "cudnn",
         "cudnn",
     ]
@@ -206,7 +206,9 @@ def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples, h200):
     ][1]["declined"]
     assert "data sheet" in sednn("explain", graph, "--device=a100").stdout
     # The compiled kernel is cached, unless the cache is turned off.
-    assert sednn.json("explain", graph, "--device=h200")["cache_hits"] == 1
+    graph = sednn.graph("input x: f32[8,64]\noutput y = exp(x)")
+    for hits in (0, 1):
+        assert sednn.json("explain", graph, "--device=h200")["cache_hits"] == hits
     assert (
         sednn.json("explain", graph, "--device=h200", "--cache", "")["cache_hits"] == 0
     )

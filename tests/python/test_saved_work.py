@@ -2,10 +2,10 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -56,12 +56,11 @@ def test_another_devices_executable_is_compiled_again_unless_strict(sednn, saved
     )
 
 
-def test_require_cached_refuses_a_miss(sednn, examples, h200):
-    explain = ["explain", examples / "attention.graph", "--device=h200"]
-    assert (
-        "no entry for a piece of rms_norm"
-        in sednn(*explain, "--require-cached", status=1).stderr
-    )
+def test_require_cached_refuses_a_miss(sednn, h200):
+    graph = sednn.graph("input x: f32[8,64]\noutput y = exp(x)")
+    explain = ["explain", graph, "--device=h200"]
+    refusal = sednn(*explain, "--require-cached", status=1).stderr
+    assert "no entry for a piece of exp" in refusal
     sednn(*explain)
     sednn(*explain, "--require-cached")
 
@@ -69,18 +68,20 @@ def test_require_cached_refuses_a_miss(sednn, examples, h200):
 @pytest.mark.parametrize("killed", [False, True])
 @pytest.mark.parametrize("command", [["run", "--outputs"], ["compile", "-o"]])
 def test_a_write_that_stops_halfway_leaves_the_old_file(sednn, command, killed):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
-
+    # `preexec_fn` could deadlock, since other tests leave threads.
+    limited = f"""
+import os, resource, signal, sys
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if killed else "SIG_IGN"})
+os.execv(os.environ["SEDNN"], ["sednn", *sys.argv[1:]])
+"""
     graph = sednn.graph("input x: f32[999]\noutput y = neg(x)")
     target = sednn.folder / "target"
     target.write_text("old")
     result = subprocess.run(
-        [os.environ["SEDNN"], *command, target, graph, "--device=cpu"],
+        [sys.executable, "-c", limited, *command, target, graph, "--device=cpu"],
         capture_output=True,
-        preexec_fn=limit_file_size,
     )
     assert result.returncode == (-signal.SIGXFSZ if killed else 2)
     assert target.read_text() == "old"

@@ -1,4 +1,4 @@
-"""Keeps attention and RMS norm whole, before autograd can take them apart."""
+"""Keeps attention, RMS norm and global pooling whole, before autograd can take them apart."""
 
 import itertools
 import operator
@@ -14,6 +14,11 @@ from sednn.torch import functional, layouts
 F = torch.nn.functional
 
 _FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+_POOLED_AXES = {
+    F.adaptive_avg_pool1d: [-1],
+    F.adaptive_avg_pool2d: [-2, -1],
+    F.adaptive_avg_pool3d: [-3, -2, -1],
+}
 
 
 def keep_whole(module: GraphModule) -> None:
@@ -26,6 +31,10 @@ def keep_whole(module: GraphModule) -> None:
             _call_instead(node, functional.attention, node.args, node.kwargs)
         elif node.target in (F.rms_norm, torch.rms_norm):
             _call_instead(node, functional.rms_norm, node.args, node.kwargs)
+        elif _is_global_pool(node):
+            # For channels-last, PyTorch would follow its mean with an `as_strided`.
+            axes = _POOLED_AXES[node.target]
+            _call_instead(node, torch.mean, (node.args[0], axes, True), {})
         elif found := _spelled_rms_norm(node):
             x, weight, epsilon, steps = found
             _call_instead(
@@ -60,6 +69,13 @@ def _is_plain(node: Node) -> bool:
             for x in tensors
         )
     )
+
+
+def _is_global_pool(node: Node) -> bool:
+    if not node.args or node.target not in _POOLED_AXES:
+        return False
+    sizes = (_traced(node).shape[axis] for axis in _POOLED_AXES[node.target])
+    return all(isinstance(size, int) and size == 1 for size in sizes)
 
 
 def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -> None:

@@ -142,6 +142,12 @@ def test_results_have_eagers_strides(device, layout):
     }
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_global_pooling_of_channels_last(device, rank):
+    x = torch.randn(2, *[3] * rank, 5, device=device).movedim(-1, 1).requires_grad_()
+    assert_matches_eager(getattr(nn, f"AdaptiveAvgPool{rank}d")(1), x)
+
+
 def test_batch_sizes_change_and_buffers_advance(device):
     model, _ = block(device)
     twin, call = copy.deepcopy(model), compiled(model)
