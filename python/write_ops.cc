@@ -43,7 +43,7 @@ std::string Parameter(const Op& op, std::string_view name,
   if (found == attributes.end())
     return absl::StrCat(name, ": Any", required ? "" : " = None");
   const AttributeValue& value = found->value;
-  const std::string head = absl::StrCat(name, ": ", kTypes[value.index()]);
+  std::string head = absl::StrCat(name, ": ", kTypes[value.index()]);
   if (required) return head;
   if (const bool* flag = std::get_if<bool>(&value))
     return absl::StrCat(head, *flag ? " = True" : " = False");

@@ -107,9 +107,11 @@ class SplitScheme : Rows {
   Emitter& Prepare(Emitter& e) const {
     for (size_t i = 0; i < reductions.size(); ++i) {
       const ValueId result = reductions[i]->results[0];
-      e.Provide(result, {Word(i), *ReshapeStrides(
-                                      row_dims, DenseStrides(row_dims, order),
-                                      piece_.graph.type(result).dims)});
+      // They differ only in axes of size 1, so there are such strides.
+      // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+      Dims strides = *ReshapeStrides(row_dims, DenseStrides(row_dims, order),
+                                     piece_.graph.type(result).dims);
+      e.Provide(result, {Word(i), std::move(strides)});
     }
     return e;
   }

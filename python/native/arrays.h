@@ -40,7 +40,7 @@ class Array {
   absl::StatusOr<DeviceAddressBase> memory() const;
 
  private:
-  DLTensor tensor_ = {};
+  DLTensor tensor_ = {.device = {kDLCPU, 0}};
   bool read_only_ = false;
   nb::object capsule_;
 };

@@ -105,6 +105,7 @@ class Translator(Builder):
         self._given = given
         self._state: Value | None = None
         self._viewed: dict[Value, Value] = {}
+        self._widened: dict[Value, Value] = {}
 
     def translate(self, node: Node) -> None:
         self.node = node
@@ -153,6 +154,13 @@ class Translator(Builder):
             return self.full((), x, dtype)
         if x.dtype == dtype:
             return x
+        # Tracing widens a norm's 16-bit running statistics, only to narrow them again.
+        if x in self._widened and self._widened[x].dtype == dtype:
+            return self._widened[x]
+        if is_float(x.dtype) and dtype == accumulator(x.dtype):
+            wide = self.convert(x, to=dtype)
+            self._widened[wide] = x
+            return wide
         if not is_float(dtype) and dtype != "bool" and x.dtype != "bool":
             x = self.convert(self.truncate(x) if is_float(x.dtype) else x, to="i64")
             if dtype in _NARROW:

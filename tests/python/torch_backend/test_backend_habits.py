@@ -255,6 +255,11 @@ def test_a_graph_can_be_planned_for_a_gpu(h200):
     assert "cudnn" in str(sednn.explain(found.forward[0], h200))
 
 
+def test_16_bit_statistics_are_not_converted_there_and_back():
+    norm, x = nn.BatchNorm2d(2).half(), torch.randn(4, 2, 3, 3).half()
+    assert "to=f32" not in str(sednn.torch.explain(norm, x).forward[0])
+
+
 @pytest.mark.gpu
 @torch.no_grad()
 def test_a_cuda_graph_captures_a_compiled_model():
