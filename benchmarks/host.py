@@ -40,7 +40,8 @@ def main() -> None:
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
-            time.sleep(0.05)  # PyTorch's threads spin for a while after its turn.
+            time.sleep(0.25)  # OpenMP's threads spin for 0.2 s after their turn.
+            run()  # Wakes its threads and warms the caches.
             began = time.perf_counter()
             run()
             samples[name].append((time.perf_counter() - began) * 1000)

@@ -5,6 +5,8 @@ cc_library(
     name = "graph",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    # For the loops over rows, which GCC leaves scalar at -O2.
+    copts = ["-ftree-vectorize"],
     visibility = layers_above(),
     deps = [
         "//support",

@@ -11,6 +11,9 @@
 namespace sednn {
 namespace {
 
+// From here on libc's copy, with the widest vectors, is worth its call.
+constexpr int64_t kLongRow = 16;
+
 // Any byte is a valid one, unlike for `bool`.
 struct Bool {
   uint8_t byte;
@@ -91,6 +94,10 @@ void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
   }
   WithStorage(dtype, [&]<typename Stored>(Stored) {
     const auto* row = static_cast<const char*>(data) + offset * sizeof(Stored);
+    if (std::is_same_v<T, Stored> && stride == 1 && count >= kLongRow) {
+      std::memcpy(values, row, count * sizeof(T));
+      return;
+    }
     ForEachElement(stride, count, [=](int64_t i, int64_t at) {
       Stored element;
       std::memcpy(static_cast<void*>(&element), row + at * sizeof(Stored),
@@ -112,6 +119,10 @@ void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
   }
   WithStorage(dtype, [&]<typename Stored>(Stored) {
     auto* row = static_cast<char*>(data) + offset * sizeof(Stored);
+    if (std::is_same_v<T, Stored> && stride == 1 && count >= kLongRow) {
+      std::memcpy(row, values, count * sizeof(T));
+      return;
+    }
     ForEachElement(stride, count, [=](int64_t i, int64_t at) {
       const auto element = Cast<Stored>(values[i]);
       std::memcpy(row + at * sizeof(Stored), &element, sizeof(Stored));

@@ -32,20 +32,31 @@ struct Patches {
 
 Span Group(int64_t group, int64_t size) { return {group * size, size}; }
 
+// One of `count` nearly equal parts.
+Span Share(int64_t index, int64_t count, int64_t total) {
+  const int64_t size = total / count, longer = total % count;
+  return {index * size + std::min(index, longer), size + (index < longer)};
+}
+
 // Gives `to` from the patches of `from` and a matrix with a row per channel of
 // `to`.
 template <typename T>
 void Convolve(const Taps& taps, int64_t groups, const TensorView& from,
               const TensorView& filters, const TensorView& to,
               const ThreadPool& pool) {
+  constexpr int64_t kFewestTasks = 4, kNarrowest = 128;
   const int64_t outputs = to.type.dims[1] / groups;
-  const Dims tasks = {groups, CeilDiv(taps.positions(), kTile),
-                      CeilDiv(outputs, kTile)};
+  Dims tasks = {groups, CeilDiv(taps.positions(), kTile),
+                CeilDiv(outputs, kTile)};
+  // Not by the count of threads, which would then decide the rounding.
+  while (Product(tasks) < kFewestTasks && outputs / tasks[2] >= 2 * kNarrowest)
+    tasks[2] *= 2;
   pool.ParallelFor(Product(tasks), [&](int64_t task) {
     const Dims index = IndexAt(task, tasks);
-    const Patches<T> patches(taps, from, TileAt(index[1], taps.positions()),
+    const Patches<T> patches(taps, from,
+                             Share(index[1], tasks[1], taps.positions()),
                              Group(index[0], from.type.dims[1] / groups));
-    Span columns = TileAt(index[2], outputs);
+    Span columns = Share(index[2], tasks[2], outputs);
     columns.start += index[0] * outputs;
     std::vector<T> product(patches.pixels.size() * columns.size);
     Gemm(

@@ -10,6 +10,19 @@ namespace {
 
 constexpr int64_t kMaxRow = StridedLoop::kMaxRow;
 
+// Null unless the row already is an array of T.
+template <typename T>
+T* RowInPlace(const TensorView& tensor, int64_t offset, int64_t stride) {
+  const DType dtype = tensor.type.dtype;
+  const bool same = std::is_integral_v<T>
+                        ? dtype == kI64
+                        : dtype == (sizeof(T) == sizeof(float) ? kF32 : kF64);
+  const bool aligned =
+      reinterpret_cast<uintptr_t>(tensor.data) % alignof(T) == 0;
+  return same && aligned && stride == 1 ? static_cast<T*>(tensor.data) + offset
+                                        : nullptr;
+}
+
 template <typename T>
 void RunPointwise(const PointwiseOp& op, const Call& call) {
   const Formula& formula = op.FormulaFor(call.in.back().type.dtype);
@@ -23,15 +36,22 @@ void RunPointwise(const PointwiseOp& op, const Call& call) {
   const int last = static_cast<int>(call.in.size()) - 1;
   loop.Run(
       [&](absl::Span<const int64_t> offsets, int64_t count) {
-        T rows[3][kMaxRow];
+        T copies[3][kMaxRow];
+        const T* rows[3];
         for (int i = 0; i <= last; ++i) {
-          ReadRow(call.in[i].type.dtype, call.in[i].data, offsets[i + 1],
-                  loop.row_stride(i + 1), count, rows[i]);
+          const TensorView& in = call.in[i];
+          rows[i] = RowInPlace<T>(in, offsets[i + 1], loop.row_stride(i + 1));
+          if (rows[i] != nullptr) continue;
+          ReadRow(in.type.dtype, in.data, offsets[i + 1],
+                  loop.row_stride(i + 1), count, copies[i]);
+          rows[i] = copies[i];
         }
-        formula(rows[0], rows[std::min(1, last)], rows[last], rows[0], count,
-                op.parameters);
+        T* const result = RowInPlace<T>(out, offsets[0], loop.row_stride(0));
+        formula(rows[0], rows[std::min(1, last)], rows[last],
+                result ? result : copies[0], count, op.parameters);
+        if (result != nullptr) return;
         WriteRow(out.type.dtype, out.data, offsets[0], loop.row_stride(0),
-                 count, rows[0]);
+                 count, copies[0]);
       },
       &call.pool);
 }

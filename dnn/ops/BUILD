@@ -12,6 +12,11 @@ cc_library(
     name = "ops",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    # For the formulas' loops, also those that choose. No result changes.
+    copts = [
+        "-ftree-vectorize",
+        "-fno-trapping-math",
+    ],
     visibility = layers_above(),
     deps = [
         "//dnn/graph",
