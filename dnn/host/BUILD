@@ -28,8 +28,11 @@ config_setting(
             "gemm_eigen.cc",
         ],
         copts = flags + select({
-            # Optimizing Eigen under a sanitizer takes minutes.
-            ":fastbuild": ["-O0"],
+            # With UBSan, or with its unrolled kernels, Eigen takes minutes.
+            ":fastbuild": [
+                "-fno-sanitize=undefined",
+                "-DEIGEN_USE_AVX512_GEMM_KERNELS=0",
+            ],
             "//conditions:default": [],
         }),
         local_defines = [
