@@ -389,6 +389,25 @@ def test_the_kernel_cache_travels(device):
     )
 
 
+@pytest.mark.parametrize("name", ["frontend.bin", "frontend.json"])
+def test_the_files_of_version_1_load(device, name):
+    folder = pathlib.Path(__file__).parents[2] / "saved/1"
+    cache = cudnn.create_kernel_cache()
+    cache.deserialize((folder / "frontend_kernels.json").read_text())
+    s, data = Script(device, kernel_cache=cache), (folder / name).read_bytes()
+    s.g.deserialize(data.decode() if name.endswith("json") else data)
+    if name.endswith("json"):
+        s.g.build(MODES)
+    s.pack = {1: s.buffer(A), 2: s.buffer(B), 4: s.buffer(torch.zeros(1, 8, 24))}
+    s.execute()
+    check_product(s.pack[4])
+
+
+def test_a_later_kernel_cache_is_refused():
+    with pytest.raises(cudnn.UsageError, match="version is 2"):
+        cudnn.create_kernel_cache().deserialize('{"version": 2, "executables": {}}')
+
+
 def convolution_for(gpu, bias_type=torch.float16):
     try:
         properties = cudnn.create_device_properties(gpu)

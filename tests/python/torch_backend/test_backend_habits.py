@@ -255,9 +255,12 @@ def test_a_graph_can_be_planned_for_a_gpu(h200):
     assert "cudnn" in str(sednn.explain(found.forward[0], h200))
 
 
-def test_16_bit_statistics_are_not_converted_there_and_back():
+def test_16_bit_statistics_are_not_converted_there_and_back(h200):
     norm, x = nn.BatchNorm2d(2).half(), torch.randn(4, 2, 3, 3).half()
-    assert "to=f32" not in str(sednn.torch.explain(norm, x).forward[0])
+    graph = sednn.torch.explain(norm, x).forward[0]
+    pieces = sednn.compile(graph, h200, tuning="off").pieces
+    # The CPU's trace narrows the saved statistics, each in a piece of its own.
+    assert max(piece.ops.count("convert") for piece in pieces) == 1
 
 
 @pytest.mark.gpu
