@@ -25,6 +25,8 @@ _HEURISTICS: dict[heur_mode, Literal["a", "b", "fallback"]] = {
     heur_mode.FALLBACK: "fallback",
     heur_mode.OPENSOURCE: "a",  # Which has sednn's own kernels.
 }
+# Together, these lists run every graph.
+_ALL_ENGINES = (_HEURISTICS[heur_mode.A], _HEURISTICS[heur_mode.FALLBACK])
 # cuDNN's number for each `knob_type` after NOT_SET.
 _KNOB_NUMBERS = (
     1,
@@ -101,7 +103,13 @@ class Planner:
 
     def heuristic_plans(self, modes: Sequence[heur_mode]) -> list[Candidate]:
         heuristics = list(dict.fromkeys(_HEURISTICS[heur_mode(mode)] for mode in modes))
-        plans = self._prepare({"heuristics": heuristics})
+        try:
+            plans = self._prepare({"heuristics": heuristics})
+        except UnsupportedError:  # A step may have plans in only one of the lists.
+            others = [name for name in _ALL_ENGINES if name not in heuristics]
+            if not heuristics or not others:
+                raise
+            plans = self._prepare({"heuristics": heuristics + others})
         listed = [Candidate(plans, i, plan) for i, plan in enumerate(plans)]
         return listed or [Candidate(plans, None, None)]
 

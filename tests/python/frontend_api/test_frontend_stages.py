@@ -168,6 +168,23 @@ def test_every_plan_runs_by_index(device):
         s.g.build_plan_at_index(-1)
 
 
+@pytest.mark.parametrize("mode", list(cudnn.heur_mode))
+def test_any_one_mode_builds_a_graph(device, mode):
+    s, y = product(device)
+    s.g.build([mode])
+    s.execute()
+    check_product(s.pack[y])
+
+
+def test_mode_a_builds_what_needs_a_fallback(h200):
+    properties = cudnn.create_device_properties(h200.to_json())
+    g = cudnn.pygraph("wide", torch.float64, device_property=properties)
+    x = g.tensor([1, 3, 3], [9, 3, 1])
+    g.matmul(x, x).set_output(True)
+    g.build([cudnn.heur_mode.A])
+    assert g.get_plan_name_at_index(0).startswith("kernel")
+
+
 def test_a_plan_from_an_engines_number(device):
     s, y = product(device)
     s.g.create_execution_plan(s.g.get_engine_count() - 1, {})
