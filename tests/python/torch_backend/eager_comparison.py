@@ -62,12 +62,9 @@ def assert_matches_eager(model, *inputs, bound=1e-4, options=None, **named):
 
 
 class Function(torch.nn.Module):
-    """A function of its inputs, and then of these parameters or modules."""
-
-    def __init__(self, function, *parts):
+    def __init__(self, function):
         super().__init__()
         self.function = function
-        self.parts = torch.nn.ParameterList(parts)
 
     def forward(self, *inputs):
-        return self.function(*inputs, *self.parts)
+        return self.function(*inputs)
