@@ -11,6 +11,7 @@ import torchvision
 from torch import nn
 from torch.nn.attention import SDPBackend
 
+import sednn.torch
 from benchmarks import models
 from benchmarks.workload import Tensors, Workload, normal, relative_error
 
@@ -129,7 +130,7 @@ def workload(make: Callable[[], Example], training: bool) -> Workload:
         raise RuntimeError("eager PyTorch is so far off that zeros would pass")
     ours = {"strict": True, "freeze": not training, "cache_directory": ""}
     return Workload(
-        graph=contender(backend="sednn", options=ours),
+        graph=contender(backend=sednn.torch.backend, options=ours),
         inputs={},
         expected={str(i): y for i, y in enumerate(expected)},
         peers={

@@ -126,9 +126,7 @@ def test_autocast(device):
     model, x = block(device)
     model[0].bias = None  # Before a batch norm, its gradient is only rounding error.
     with torch.autocast(device, torch.bfloat16):
-        got, _ = assert_matches_eager(
-            model[:2], x, bound=3e-2
-        )
+        got, _ = assert_matches_eager(model[:2], x, bound=3e-2)
     assert got["output 0"].dtype == torch.bfloat16
 
 
