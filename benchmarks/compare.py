@@ -10,13 +10,23 @@ from typing import Any
 
 import torch
 
-from benchmarks import attention, compiled, fusions, models, norms, sequences, serving
+from benchmarks import (
+    attention,
+    compiled,
+    fusions,
+    gradients,
+    models,
+    norms,
+    sequences,
+    serving,
+)
 from benchmarks.recorded import Recorded
 from benchmarks.timing import capture, copy_roof, peak_bytes, time_interleaved
 from benchmarks.workload import Workload, bytes_of, relative_error
 
 WORKLOADS = (
     models.WORKLOADS
+    | gradients.WORKLOADS
     | compiled.WORKLOADS
     | attention.WORKLOADS
     | serving.WORKLOADS

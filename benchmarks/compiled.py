@@ -13,22 +13,10 @@ from torch.nn.attention import SDPBackend
 
 import sednn.torch
 from benchmarks import models
-from benchmarks.workload import Tensors, Workload, normal, relative_error
+from benchmarks.workload import Tensors, Workload, normal, tolerance_beside
 
 # A model in f32, and its input.
 Example = tuple[nn.Module, torch.Tensor]
-
-
-def vision(name: str, batch: int) -> Example:
-    model = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
-    for key, parameter in model.named_parameters():
-        if key == "heads.head.weight":  # ViT's starts as zeros, which hide any error.
-            nn.init.normal_(parameter, std=0.02)
-        elif key.endswith(
-            "bn3.weight"
-        ):  # So that rounding does not grow block by block.
-            nn.init.constant_(parameter, 0.1)
-    return model, models.images(batch)
 
 
 def bert(batch: int) -> Example:
@@ -124,10 +112,6 @@ def workload(make: Callable[[], Example], training: bool) -> Workload:
         return functools.partial(passes, call, own, x)
 
     eager = contender()
-    # Flipped ReLUs magnify rounding, so the bound follows PyTorch's own error.
-    tolerance = max(Workload.tolerance, 1.5 * relative_error(eager(), expected))
-    if not tolerance < 1:
-        raise RuntimeError("eager PyTorch is so far off that zeros would pass")
     ours = {"strict": True, "freeze": not training, "cache_directory": ""}
     return Workload(
         graph=contender(backend=sednn.torch.backend, options=ours),
@@ -137,16 +121,16 @@ def workload(make: Callable[[], Example], training: bool) -> Workload:
             "eager": eager,
             "torch.compile": contender(options={"freezing": not training}),
         },
-        tolerance=tolerance,
+        tolerance=tolerance_beside(eager, expected),
     )
 
 
 EXAMPLES: dict[str, Callable[[], Example]] = {
-    "resnet50_b1": lambda: vision("resnet50", 1),
-    "resnet50_b128": lambda: vision("resnet50", 128),
+    "resnet50_b1": lambda: models.vision("resnet50", 1),
+    "resnet50_b128": lambda: models.vision("resnet50", 128),
     "llama_block": llama_block,
-    "convnext_tiny": lambda: vision("convnext_tiny", 64),
-    "vit_b_16": lambda: vision("vit_b_16", 64),
+    "convnext_tiny": lambda: models.vision("convnext_tiny", 64),
+    "vit_b_16": lambda: models.vision("vit_b_16", 64),
     "bert_base": lambda: bert(32),
     "unet3d": lambda: unet3d(2),
 }

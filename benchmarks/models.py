@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend
 
 from benchmarks.attention import attend
 from benchmarks.workload import Tensors, Workload, normal, widened
-from examples import language
+from examples import llama
 from examples.resnet import resnet
 
 
@@ -68,6 +68,16 @@ def for_inference(model: torch.nn.Module) -> torch.nn.Module:
 
 def images(batch: int) -> torch.Tensor:
     return normal(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+
+
+def vision(name: str, batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
+    model = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
+    for key, parameter in model.named_parameters():
+        if key == "heads.head.weight":  # ViT's starts as zeros, which hide any error.
+            torch.nn.init.normal_(parameter, std=0.02)
+        elif key.endswith("bn3.weight"):  # Or rounding grows block by block.
+            torch.nn.init.constant_(parameter, 0.1)
+    return model, images(batch)
 
 
 def resnet50(batch: int) -> Workload:
@@ -134,7 +144,7 @@ def llama_tensors() -> Tensors:
 def llama_block() -> Workload:
     t, compiled = llama_tensors(), torch.compile(decoder_block)
     return Workload(
-        graph=language.llama_block(2, "bf16"),
+        graph=llama.llama_block(2, "bf16"),
         inputs=t,
         expected={"y": decoder_block(widened(t), SDPBackend.EFFICIENT_ATTENTION)},
         peers={

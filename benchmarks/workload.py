@@ -52,6 +52,14 @@ def relative_error(got: Iterable[torch.Tensor], want: Iterable[torch.Tensor]) ->
     )
 
 
+def tolerance_beside(eager: Peer, expected: Iterable[torch.Tensor]) -> float:
+    """Flipped ReLUs magnify rounding, so the bound follows PyTorch's own error."""
+    tolerance = max(1.5 * relative_error(eager(), expected), Workload.tolerance)
+    if not tolerance < 1:
+        raise RuntimeError("eager PyTorch is so far off that zeros would pass")
+    return tolerance
+
+
 def bytes_of(*tensors: torch.Tensor) -> int:
     return sum(x.nbytes for x in tensors)
 

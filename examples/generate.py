@@ -3,7 +3,8 @@
 import argparse
 from collections.abc import Callable
 
-from examples.language import gpt2, llama_block
+from examples.gpt2 import gpt2
+from examples.llama import llama_block, llama_gradients
 from examples.resnet import resnet
 from examples.training import resnet50_train
 
@@ -14,6 +15,7 @@ MODELS: dict[str, tuple[Callable[[int, str], str], int, str]] = {
     "resnet50_train": (resnet50_train, 8, "f32"),
     "gpt2": (gpt2, 1, "f32"),
     "llama_block": (llama_block, 2, "bf16"),
+    "llama_gradients": (llama_gradients, 2, "bf16"),
 }
 
 

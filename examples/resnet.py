@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from examples.writer import Writer, channels_last, linear
+from examples.writer import Writer, channels_last
 
 BATCH_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
@@ -60,7 +60,8 @@ def resnet(depth: int, batch: int, dtype: str, nhwc: bool = False) -> str:
             channels = filters[-1][0]
     w.line()
     x = w.let("features", f"reduce_mean({x}, axes=[2,3])")
-    product = linear(w, "fc", x, channels, 1000)
+    weight = w.weight("fc.weight", [1000, channels])
+    product = f"matmul({x}, transpose({weight}, order=[1,0]))"
     w.let("logits", f"add({product}, {w.weight('fc.bias', [1000])})")
     w.line("output logits")
     return w.text()

@@ -1,4 +1,4 @@
-"""A whole training step of ResNet-50."""
+"""A whole training step of ResNet-50, or its gradients alone."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,13 +14,15 @@ Backward = Callable[[str], str]
 class Trainer:
     """Writes layers that each return their result and their backward pass."""
 
-    def __init__(self, w: Writer, batch: int) -> None:
+    def __init__(self, w: Writer, batch: int, descends: bool) -> None:
         self.w = w
         self.batch = batch
+        self.descends = descends
+        self.strides: dict[str, str] = {}
         self.wide = "f64" if w.dtype == "f64" else "f32"  # Of all that is trained.
 
     def parameter(self, name: str, dims: Sequence[int]) -> str:
-        strides = channels_last(dims) if len(dims) == 4 else ""
+        strides = self.strides[name] = channels_last(dims) if len(dims) == 4 else ""
         self.w.line(f"input {name}: {self.wide}{listed(dims)}{strides}")
         return name
 
@@ -32,9 +34,13 @@ class Trainer:
     def widened(self, x: str) -> str:
         return x if self.w.dtype == self.wide else f"convert({x}, to={self.wide})"
 
-    def descend(self, name: str, gradient: str) -> None:
-        step = f"sub({name}, mul({gradient}, {LEARNING_RATE}))"
-        self.w.line(f"output {name} = {step} aliases {name}")
+    def finish(self, name: str, gradient: str) -> None:
+        """Steps a parameter against its gradient, or gives that as an output."""
+        if self.descends:
+            step = f"sub({name}, mul({gradient}, {LEARNING_RATE}))"
+            self.w.line(f"output {name} = {step} aliases {name}")
+        else:
+            self.w.line(f"output {name}.grad = {gradient}{self.strides[name]}")
 
     def conv_bn(
         self, conv: str, bn: str, x: str, size: int, filters: Sequence[int], stride: int
@@ -62,10 +68,10 @@ class Trainer:
                 f"{conv}.grad, {scale}.grad, {bias}.grad",
                 f"batch_norm_backward({dy}, {conv}, {scale}, {bn}.mean, {bn}.inv_std)",
             )
-            self.descend(scale, f"{scale}.grad")
-            self.descend(bias, f"{bias}.grad")
+            self.finish(scale, f"{scale}.grad")
+            self.finish(bias, f"{bias}.grad")
             dw = f"conv_wgrad({x}, {conv}.grad, filter={listed(dims)}, {motion})"
-            self.descend(
+            self.finish(
                 f"{conv}.weight", self.widened(w.let(f"{conv}.weight.grad", dw))
             )
             image = listed([self.batch, inputs, size, size])
@@ -129,22 +135,18 @@ class Trainer:
         w.let("right", "reduce_sum(select(hit, shifted, 0), axes=[1])")
         w.line("output loss = reduce_mean(sub(all, right), axes=[0])")
         dy = w.let("logits.grad", f"div(select(hit, sub(p, 1), p), {batch})")
-        self.descend(weight, f"matmul(transpose({dy}, order=[1,0]), features)")
-        self.descend(bias, f"reduce_sum({dy}, axes=[0])")
+        self.finish(weight, f"matmul(transpose({dy}, order=[1,0]), features)")
+        self.finish(bias, f"reduce_sum({dy}, axes=[0])")
         dy = self.narrowed(
             w.let("features.grad", f"div(matmul({dy}, {weight}), {size * size})")
         )
         return f"reshape({dy}, dims=[{batch},2048,1,1])"
 
 
-def resnet50_train(batch: int, dtype: str, size: int = 224) -> str:
-    """`size` is a multiple of 32."""
-    w = Writer(
-        "A step of SGD on ResNet-50. Parameters and statistics change in place.", dtype
-    )
-    t = Trainer(w, batch)
+def _resnet50(w: Writer, batch: int, size: int, descends: bool) -> str:
+    t = Trainer(w, batch, descends)
     dims = [batch, 3, size, size]
-    w.line(f"input image: {dtype}{listed(dims)}{channels_last(dims)}")
+    w.line(f"input image: {w.dtype}{listed(dims)}{channels_last(dims)}")
     w.line(f"input labels: i32[{batch}]")
     x, conv = t.conv_bn("conv1", "bn1", "image", size, (64, 3, 7), 2)
     x, relu = t.relu("relu", x)
@@ -170,3 +172,14 @@ def resnet50_train(batch: int, dtype: str, size: int = 224) -> str:
     while passes:
         dy = passes.pop()(dy)
     return w.text()
+
+
+def resnet50_train(batch: int, dtype: str, size: int = 224) -> str:
+    """`size` is a multiple of 32."""
+    title = "A step of SGD on ResNet-50. Parameters and statistics change in place."
+    return _resnet50(Writer(title, dtype), batch, size, descends=True)
+
+
+def resnet50_gradients(batch: int, dtype: str, size: int = 224) -> str:
+    title = "The loss of ResNet-50, and its gradients. Statistics change in place."
+    return _resnet50(Writer(title, dtype), batch, size, descends=False)

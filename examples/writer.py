@@ -36,7 +36,10 @@ def channels_last(dims: Sequence[int]) -> str:
     )
 
 
-def linear(w: Writer, name: str, x: str, inputs: int, outputs: int) -> str:
-    """A product with a weight in PyTorch's [outputs, inputs] order."""
-    weight = w.weight(f"{name}.weight", [outputs, inputs])
-    return f"matmul({x}, transpose({weight}, order=[1,0]))"
+def split_heads(x: str, batch: int, length: int, heads: int, size: int) -> str:
+    dims = listed([batch, length, heads, size])
+    return f"transpose(reshape({x}, dims={dims}), order=[0,2,1,3])"
+
+
+def join_heads(x: str, batch: int, length: int) -> str:
+    return f"reshape(transpose({x}, order=[0,2,1,3]), dims=[{batch},{length},-1])"

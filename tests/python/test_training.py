@@ -1,4 +1,4 @@
-"""Ten replays of the training example against ten steps of PyTorch."""
+"""The examples that train, against PyTorch."""
 
 import copy
 
@@ -7,7 +7,8 @@ import timm
 import torch
 import torch.nn.functional as F
 
-from examples.training import LEARNING_RATE, resnet50_train
+from examples.llama import Sizes, llama_gradients
+from examples.training import LEARNING_RATE, resnet50_gradients, resnet50_train
 
 STEPS = 10
 
@@ -103,3 +104,48 @@ def test_training_in_narrow_types(sednn, monkeypatch, record_property, name, dty
     assert ours.pop(("loss", 0)) < max(theirs.values())
     for kind, error in ours.items():
         assert error < 3 * theirs[kind], kind
+
+
+def gradients_of(model):
+    return {f"{name}.grad": p.grad for name, p in model.named_parameters()}
+
+
+def test_resnet_gradients(sednn):
+    model, image, labels = fresh(2, 64)
+    model, image = model.double(), image.double()
+    graph = sednn.graph(resnet50_gradients(2, "f64", 64))
+    inputs = {**state_of(model), "image": image, "labels": labels}
+    got = sednn.run(graph, inputs, "--device=cpu", "--tune=off")
+
+    loss = F.cross_entropy(model(image), labels)
+    loss.backward()
+    statistics = {name: t for name, t in state_of(model).items() if "running" in name}
+    want = {"loss": loss, **gradients_of(model), **statistics}
+    torch.testing.assert_close(got, want, rtol=1e-8, atol=1e-10)
+
+
+def test_llama_gradients(sednn):
+    from transformers.models.llama.modeling_llama import LlamaConfig, LlamaDecoderLayer
+
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        hidden_size=32,
+        intermediate_size=24,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        rms_norm_eps=1e-5,
+        attn_implementation="sdpa",
+    )
+    layer = LlamaDecoderLayer(config, 0)
+    for norm in (layer.input_layernorm, layer.post_attention_layernorm):
+        torch.nn.init.normal_(norm.weight)
+    x, dy = torch.randn(2, 5, 32), torch.randn(2, 5, 32)
+    cos, sin = torch.randn(5, 8), torch.randn(5, 8)
+    sizes = Sizes(length=5, heads=4, key_heads=2, head_size=8, hidden=24)
+    graph = sednn.graph(llama_gradients(2, "f32", sizes))
+    inputs = {**state_of(layer), "x": x, "cos": cos, "sin": sin, "y.grad": dy}
+    got = sednn.run(graph, inputs, "--device=cpu")
+
+    y = layer(x.requires_grad_(), position_embeddings=(cos[None], sin[None]))
+    y.backward(dy)
+    torch.testing.assert_close(got, {"y": y, "x.grad": x.grad, **gradients_of(layer)})
