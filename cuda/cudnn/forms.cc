@@ -96,6 +96,25 @@ absl::Status OrderEpilogue(const Graph& graph, const Chain& chain,
   return absl::OkStatus();
 }
 
+// Of the values between a fusion's ops, it stores only a masked gradient, and
+// one that statistics or a mask are taken from.
+absl::Status CheckInnerValues(const Piece& piece) {
+  const Graph& graph = piece.graph;
+  for (const Node* node : piece.Work()) {
+    const std::string_view name = PlainName(node->op);
+    if (name == "genstats" || name == "dbn_weight" || name == "cmp_gt")
+      continue;
+    for (const ValueId id : node->operands) {
+      const Node* producer = graph.producer(id);
+      if (producer != nullptr && graph.value(id).is_output &&
+          PlainName(producer->op) != "select") {
+        return Decline("does not store the operand of a fused %s", name);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Span<const Pattern> Fusions() {
@@ -109,8 +128,10 @@ absl::StatusOr<std::vector<Node>> NodesToLower(const Piece& piece) {
   for (const Node* node : piece.Work()) nodes.push_back(*node);
   const Op& head = piece.Head().op;
   if (std::ranges::any_of(Fusions(),
-                          [&](const Pattern& p) { return p.Covers(piece); }))
+                          [&](const Pattern& p) { return p.Covers(piece); })) {
+    RETURN_IF_ERROR(CheckInnerValues(piece));
     return nodes;
+  }
   const std::optional<Chain> chain = Chain::Of(piece);
   if (!chain || chain->head != &piece.Head() ||
       head.kind() < OpKind::kReduction) {

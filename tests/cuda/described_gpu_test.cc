@@ -157,8 +157,8 @@ TEST_P(ExampleTest, CudnnTakesEveryHeavyOpAndEveryKernelCompiles) {
 
 INSTANTIATE_TEST_SUITE_P(All, ExampleTest,
                          testing::Values("attention", "gpt2", "llama_block",
-                                         "resnet18", "resnet50",
-                                         "resnet50_train"),
+                                         "llama_gradients", "resnet18",
+                                         "resnet50", "resnet50_train"),
                          [](const auto& info) { return info.param; });
 
 constexpr std::string_view kGpus[] = {"a100", "h200", "b200"};
@@ -208,6 +208,23 @@ TEST_P(SampleTest, CompilesPastTwoToThe31AndExplainsEachFallback) {
 
 INSTANTIATE_TEST_SUITE_P(All, SampleTest, testing::ValuesIn(AllSamples()),
                          [](const auto& info) { return info.param.name; });
+
+TEST(DescribedGpuTest, CudnnFusesNoValueThatIsAlsoNeededElsewhere) {
+  const auto dnn = Described();
+  const auto products_in_first_piece = [&](std::string_view more) {
+    const Graph graph = Parse(
+        absl::StrCat("input x: bf16[512,512]\ninput a: bf16[512,512]\ninput b: "
+                     "bf16[512,512]\ngate = matmul(x, a)\nup = matmul(x, b)\n"
+                     "output y = mul(swish(gate), up)\n",
+                     more));
+    const Executable executable =
+        dnn->Compile(graph, ByRule({"cudnn", "kernel"})).value();
+    return std::ranges::count(executable.pieces()[0].ops, "matmul");
+  };
+  EXPECT_EQ(products_in_first_piece(""), 2);
+  EXPECT_EQ(products_in_first_piece("output gate"), 1);
+  EXPECT_EQ(products_in_first_piece("output up"), 1);
+}
 
 TEST(DescribedGpuTest, SaysWhyAnOpIsDecomposed) {
   const Graph graph = Parse(
