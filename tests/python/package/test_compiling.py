@@ -90,6 +90,15 @@ def test_a_described_gpu_explains_and_saves_but_does_not_run(h200, examples):
         sednn.Executable.deserialize(executable.serialize(), "cpu", strict=True)
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    # A background job inherits SIGINT as ignored, and Python leaves it so.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_other_threads_run_during_a_compilation_and_ctrl_c_stops_it(h200):
     lines = (
         f"input x{n}: f32[9,{n}]\noutput y{n} = softmax(x{n})" for n in range(2, 2000)
