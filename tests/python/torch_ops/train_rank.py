@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import gc
 import sys
+import weakref
 from unittest import mock
 
 import torch
@@ -107,13 +109,16 @@ def main(device):
     with apart:
         found["forced across machines"] = refusal(device)
     mailboxes = peers._HostMailboxes if device == "cpu" else peers._GpuMailboxes
-    broken = mock.patch.object(mailboxes, "open", side_effect=OSError("no access"))
+    broken = mock.patch.object(mailboxes, "open", side_effect=OSError)
     with broken if rank == 1 else contextlib.nullcontext():
         found["forced without memory"] = refusal(device)
     if device == "cuda":
         found["apex"] = normalize_as_apex(next(batches())[1].chunk(2)[rank])
     torch.save(found, f"{rank}.pt")
+    world = weakref.ref(dist.group.WORLD)
+    gc.collect()  # The mocks hold the group in cycles.
     dist.destroy_process_group()
+    assert world() is None, "gloo's threads may abort a process that exits under them"
 
 
 if __name__ == "__main__":
