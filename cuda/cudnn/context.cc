@@ -81,14 +81,15 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
     const DeviceDescription& device, StreamExecutor* executor) {
   RETURN_IF_ERROR(Import<CudnnApi>().status());
   RETURN_IF_ERROR(LoadGraphLibraries());
-  auto context = std::make_shared<Context>();
-  context->version_ = LoadedCudnnVersion();
-  context->executor_ = executor;
-  if (context->version_ < kOldestVersion) {
+  const int version = LoadedCudnnVersion();
+  if (version < kOldestVersion) {
     return absl::FailedPreconditionError(
-        absl::StrFormat("cuDNN %d is loaded; sednn needs %d or later",
-                        context->version_, kOldestVersion));
+        absl::StrFormat("cuDNN %d is loaded; sednn needs %d or later", version,
+                        kOldestVersion));
   }
+  auto context = std::make_shared<Context>();
+  context->installation_ = {version, device.compute_capability};
+  context->executor_ = executor;
   if (executor == nullptr) {
     LoadDriverOrStub();
     const std::string json = DeviceJson(device);

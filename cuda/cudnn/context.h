@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "cuda/cudnn/attributes.h"
+#include "cuda/cudnn/errata.h"
 #include "stream_executor/stream_executor.h"
 
 namespace sednn::gpu::cudnn {
@@ -26,7 +27,7 @@ class Context {
       const DeviceDescription& device, StreamExecutor* executor);
   ~Context();
 
-  int version() const { return version_; }
+  Installation installation() const { return installation_; }
   // Null for a real device.
   const DeviceDesc* description() const {
     return description_ ? &*description_ : nullptr;
@@ -58,7 +59,7 @@ class Context {
   absl::StatusOr<cudnnHandle_t> TakeHandle();
   absl::StatusOr<Launcher*> LauncherOfThisThread();
 
-  int version_ = 0;
+  Installation installation_ = {};
   StreamExecutor* executor_ = nullptr;
   std::optional<DeviceDesc> description_;
 

@@ -39,7 +39,7 @@ class CudnnEngine final : public Engine {
   CudnnEngine(std::shared_ptr<Context> context, const DeviceDescription& device,
               KernelBuilder build)
       : context_(std::move(context)),
-        installation_{context_->version(), device.compute_capability},
+        installation_(context_->installation()),
         memory_size_(device.memory_size),
         build_(std::move(build)) {}
 

@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "cuda/codegen/attention_writer.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/ops/norm.h"
 #include "dnn/ops/ops.h"
@@ -12,6 +13,7 @@ namespace {
 struct Case {
   Case(Installation installation, const Piece& piece, const Plan& plan)
       : sm(installation.compute_capability),
+        piece(piece),
         graph(piece.graph),
         head(piece.Head()),
         last(*piece.Work().back()),
@@ -24,12 +26,11 @@ struct Case {
   }
 
   bool gives(std::string_view result) const {
-    if (attention == nullptr) return false;
-    const ByName<ValueId> results = attention->NamedResults(head.results);
-    return results.contains(result) && graph.IsUsed(results.at(result));
+    return attention != nullptr && AttentionPort(piece, result) != kNone;
   }
 
   int sm;
+  const Piece& piece;
   const Graph& graph;
   const Node& head;
   const Node& last;
@@ -197,6 +198,11 @@ constexpr Erratum kErrata[] = {
      [](const Case& c) {
        return c.head.op.As<ConvOp>() != nullptr && c.x().rank() == 5 &&
               c.x().dtype == kBF16;
+     }},
+    {"a network gives another gradient where a ReLU's input is 0", kUnfixed,
+     [](const Case& c) {
+       const auto* op = c.head.op.As<RnnOp>();
+       return op != nullptr && op->backward && op->mode == "relu";
      }},
 };
 

@@ -82,7 +82,8 @@ int64_t RnnReserveBytes(const std::shared_ptr<Context>& context,
                         const RnnAttributes& rnn, const TensorType& x);
 
 // Each takes a piece that is its op alone, with dense and aligned ports.
-absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece);
+absl::StatusOr<std::vector<Plan>> RnnPlans(Installation installation,
+                                           const Piece& piece);
 absl::StatusOr<std::unique_ptr<Step>> BuildRnn(
     const std::shared_ptr<Context>& context, const Piece& piece,
     const Plan& plan);

@@ -127,7 +127,8 @@ class LegacyEngine final : public Engine {
     if (!op.As<RnnOp>() && !op.As<CtcLossOp>()) return NotItsOp();
     RETURN_IF_ERROR(CheckOperands(piece));
     ASSIGN_OR_RETURN(std::vector<Plan> plans,
-                     op.As<RnnOp>() ? RnnPlans(piece) : CtcPlans(piece));
+                     op.As<RnnOp>() ? RnnPlans(context_->installation(), piece)
+                                    : CtcPlans(piece));
     RETURN_IF_ERROR(LoadLibraries(*context_));
     for (Plan& plan : plans) plan.engine = name();
     return plans;

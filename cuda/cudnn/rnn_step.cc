@@ -222,7 +222,8 @@ class RnnStep final : public Step {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece) {
+absl::StatusOr<std::vector<Plan>> RnnPlans(Installation installation,
+                                           const Piece& piece) {
   const RnnOp& op = RnnOf(piece);
   const TensorType& x = InputOf(piece);
   if (piece.Head().operand("lengths") != kNone)
@@ -230,8 +231,7 @@ absl::StatusOr<std::vector<Plan>> RnnPlans(const Piece& piece) {
   if (std::ranges::count(op.fixed_lengths, 0) > 0)
     return Decline("takes no empty sequence");
   if (op.dropout > 0) return Decline("draws masks of its own");
-  if (op.backward && op.mode == "relu")
-    return Decline("gives another gradient where a ReLU's input is 0");
+  RETURN_IF_ERROR(CheckErrata(installation, piece, {}));
   if (x.dtype == kBF16) return Decline("has no bf16 network");
   std::vector<Plan> plans = {{.id = CUDNN_RNN_ALGO_STANDARD}};
   if (x.dtype == kF32)
@@ -262,7 +262,7 @@ int64_t RnnReserveBytes(const std::shared_ptr<Context>& context,
   const absl::StatusOr<Graph> graph = std::move(b).Build();
   if (!graph.ok()) return 0;
   const Piece piece = {*graph, std::vector(4, kFullAlignment)};
-  if (!RnnPlans(piece).ok() ||
+  if (!RnnPlans(context->installation(), piece).ok() ||
       std::max({x.elements(), y.elements(), layout->size}) > INT32_MAX)
     return 0;
   RnnStep step(context, piece);

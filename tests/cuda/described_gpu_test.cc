@@ -23,6 +23,10 @@ std::unique_ptr<CudnnSupport> Described(std::string_view nickname = "h200") {
   return dnn;
 }
 
+Piece AsPiece(const Graph& graph) {
+  return {graph, std::vector<int>(graph.ports().size(), kFullAlignment)};
+}
+
 // Builds every plan that a generating engine has for the main piece.
 void ExpectAllPlansCompile(const CudnnSupport& dnn, const Graph& graph) {
   CompileOptions options = ByRule({"fusion", "kernel"});
@@ -256,6 +260,23 @@ TEST(DescribedGpuTest, AKnownFaultGivesAFallbackWithItsReasonOrAStrictRefusal) {
   options.strict = true;
   EXPECT_ERROR(Compile(target, graph, options), kUnimplemented,
                "known fault: 3-D");
+}
+
+TEST(DescribedGpuTest, TheBackwardOfAReluNetworkIsAKnownFault) {
+  const auto dnn = Described();
+  const auto ask = [&](std::string_view call) {
+    const Graph graph = Parse(absl::StrCat(
+        "input x: f32[5,3,4]\ninput p: f32[40]\ninput dy: f32[5,3,4]\n", call));
+    return dnn->target()
+        .FindEngine("cudnn_legacy")
+        ->Propose(AsPiece(graph), {});
+  };
+  EXPECT_ERROR(ask("output dx = rnn_backward(dy, x, p, mode=relu, hidden=4)"),
+               kUnimplemented, "known fault");
+  EXPECT_ERROR(ask("output dx = rnn_backward(dy, x, p, mode=tanh, hidden=4)"),
+               kUnimplemented, "only on a real GPU");
+  EXPECT_ERROR(ask("output y = rnn(x, p, mode=relu, hidden=4)"), kUnimplemented,
+               "only on a real GPU");
 }
 
 TEST(DescribedGpuTest, ItsExecutablesRunNowhereElse) {
