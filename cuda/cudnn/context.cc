@@ -138,14 +138,18 @@ absl::Status Context::WithHandle(
 
 absl::StatusOr<Context::Launcher*> Context::LauncherOfThisThread() {
   thread_local const auto this_thread = std::make_shared<const char>();
-  const std::scoped_lock lock(pool_mutex_);
+  std::unique_lock lock(launchers_mutex_);
   Launcher* vacant = nullptr;
   for (Launcher& launcher : launchers_) {
     if (launcher.thread.lock() == this_thread) return &launcher;
     if (launcher.thread.expired()) vacant = &launcher;
   }
   if (vacant == nullptr) {
+    lock.unlock();
+    std::unique_lock pool_lock(pool_mutex_);
     ASSIGN_OR_RETURN(cudnnHandle_t fresh, TakeHandle());
+    pool_lock.unlock();
+    lock.lock();
     vacant = &launchers_.emplace_back(Launcher{fresh});
   }
   vacant->thread = this_thread;

@@ -68,6 +68,8 @@ class Context {
   int lent_ = 0;
   std::condition_variable returned_;
 
+  // Not the pool's, which is held while a handle is made.
+  std::mutex launchers_mutex_;
   std::deque<Launcher> launchers_;
 };
 
