@@ -145,6 +145,7 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
   const int widest = WidestLanes(piece);
   if (IsUpdate(piece)) {
     AddWidest(piece, widest, UpdatePlan, plans, refusal);
+    if (plans.empty()) return refusal;
     return plans;
   }
   const int64_t row = RowLength(piece);

@@ -230,6 +230,14 @@ TEST(DescribedGpuTest, CudnnFusesNoValueThatIsAlsoNeededElsewhere) {
   EXPECT_EQ(products_in_first_piece("output up"), 1);
 }
 
+TEST(DescribedGpuTest, SaysWhyAnUpdateIsNotGenerated) {
+  const Graph graph = Parse(
+      "input x: f32[2097152,1048576]\ninput at: i32[2]\ninput u: f32[1,4]\n"
+      "output y = dynamic_update_slice(x, at, u)");
+  EXPECT_ERROR(MakeFusionEngine(nullptr)->Propose(AsPiece(graph), {}),
+               kUnimplemented, "too many blocks");
+}
+
 TEST(DescribedGpuTest, SaysWhyAnOpIsDecomposed) {
   const Graph graph = Parse(
       "input x: f64[4,8]\ninput s: f64[8]\ninput r: f64[4,1]\n"
