@@ -42,10 +42,4 @@ Index Joined(Index index, const Index& more) {
   return index;
 }
 
-DType DeclareType(Emitter& e, const Node& node) {
-  const DType dtype = e.graph().type(node.operands[0]).dtype;
-  e.Line("using T = ", ComputeType(dtype), ";");
-  return dtype;
-}
-
 }  // namespace sednn::gpu

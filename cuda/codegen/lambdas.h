@@ -18,9 +18,6 @@ void Return(Emitter& e, ValueId id, const Index& index);
 // Stores the outputs that follow from `result`, which is the value `id`.
 void StoreResult(Emitter& e, ValueId id, const Index& index);
 
-// Declares `T` for the node's first operand, and gives that operand's type.
-DType DeclareType(Emitter& e, const Node& node);
-
 Index Joined(Index index, const Index& more);
 
 }  // namespace sednn::gpu

@@ -212,7 +212,8 @@ absl::StatusOr<KernelSource> EmitProduct(const Piece& piece) {
     return Decline("needs a product or a convolution");
   }
   Emitter e(piece, 1);
-  DeclareType(e, node);
+  e.Line("using T = ", ComputeType(e.graph().type(node.operands[0]).dtype),
+         ";");
   if (!grouped) e.Line("const auto rows = [](Int, i64&, i64&) {};");
   const Shape s = conv      ? ConvLambdas(e, node, *conv).Write()
                   : grouped ? GroupedLambdas(e, node)

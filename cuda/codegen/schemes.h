@@ -1,4 +1,5 @@
-// The ways to spread a piece over threads. Each declines what it cannot do.
+// The ways to spread a piece over threads. Each has a file, and declines what
+// it cannot do.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -17,13 +18,12 @@ absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
                                       int threads);
 
 // Each row is shared by blocks all over the chip, about `blocks` in all, as
-// kernels to launch in order (split_scheme.cc).
-inline constexpr int64_t kMaxSplitRows = 1 << 20;
+// kernels to launch in order.
 absl::StatusOr<std::vector<KernelSource>> EmitSplitRows(const Piece& piece,
                                                         int lanes, int blocks);
 
 // As `EmitLoop`, but what is contiguous along another axis than the outputs
-// passes through shared memory (tile_scheme.cc).
+// passes through shared memory.
 absl::StatusOr<KernelSource> EmitTiles(const Piece& piece, int lanes);
 
 // Starts a kernel in which a thread takes consecutive elements of a tensor, in
@@ -31,8 +31,8 @@ absl::StatusOr<KernelSource> EmitTiles(const Piece& piece, int lanes);
 Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides);
 LaunchDimensions ThreadsFor(int64_t threads);
 
-// A scatter or a slice update, as kernels to launch in order
-// (update_scheme.cc). The first copies x, in `lanes`.
+// A scatter or a slice update, as kernels to launch in order. The first copies
+// x, in `lanes`.
 absl::StatusOr<std::vector<KernelSource>> EmitUpdate(const Piece& piece,
                                                      int lanes);
 

@@ -17,6 +17,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int64_t kLeastTurns = 4;
+constexpr int64_t kMaxRows = 1 << 20;
 
 constexpr std::string_view kReduceDown = R"cuda(
 // Combines `x` over the threads of a block of 256 that are a multiple of `Width` apart.
@@ -269,7 +270,7 @@ absl::StatusOr<std::vector<KernelSource>> EmitSplitRows(const Piece& piece,
           lanes !=
       0)
     return Decline("rows do not divide into %d lanes", lanes);
-  if (Product(rows.row_dims) > kMaxSplitRows)
+  if (Product(rows.row_dims) > kMaxRows)
     return Decline("has too many rows to split");
   return SplitScheme(piece, lanes, blocks).Emit();
 }
