@@ -63,15 +63,11 @@ class BatchNormScheme {
   }
 
   void Read(PieceReader& r) {
-    const auto find = [&](std::initializer_list<std::string_view> names) {
-      const Node* node = nullptr;
-      for (const std::string_view name : names)
-        node = node ? node : r.Find(name);
-      return node;
-    };
-    const Node* norm = find({"batch_norm", "batch_norm_backward",
-                             "group_batch_norm", "group_batch_norm_backward"});
-    const Node* sums = find({"batch_norm_sums", "batch_norm_gradient_sums"});
+    const Node* norm =
+        r.FindAny({"batch_norm", "batch_norm_backward", "group_batch_norm",
+                   "group_batch_norm_backward"});
+    const Node* sums =
+        r.FindAny({"batch_norm_sums", "batch_norm_gradient_sums"});
     const Node* exchange = r.Find("group_sum");
     if (exchange != nullptr) {
       r.BindTensor(arguments.state, exchange->operands[1], {1}, {kI64});

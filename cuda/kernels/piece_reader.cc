@@ -63,6 +63,13 @@ const Node* PieceReader::Find(std::string_view op) {
   return nullptr;
 }
 
+const Node* PieceReader::FindAny(std::initializer_list<std::string_view> ops) {
+  for (const std::string_view op : ops) {
+    if (const Node* node = Find(op)) return node;
+  }
+  return nullptr;
+}
+
 const Node* PieceReader::ProducerOf(ValueId id, std::string_view op) {
   const Node* node = id == kNone ? nullptr : piece_.graph.producer(id);
   return ResultOf(node) == id ? Take(node, op) : nullptr;

@@ -33,6 +33,8 @@ class PieceReader {
 
   // Each takes the node that it finds, by its `PlainName`, or gives null.
   const Node* Find(std::string_view op);
+  // The first of these that the piece has.
+  const Node* FindAny(std::initializer_list<std::string_view> ops);
   const Node* ProducerOf(ValueId id, std::string_view op);
   const Node* UserOf(ValueId id, std::string_view op);
   bool IsZero(ValueId id) const;

@@ -36,11 +36,8 @@ class RowNormScheme {
   }
 
   void Read(PieceReader& r) {
-    const Node* norm = nullptr;
-    for (const char* name : {"layer_norm", "rms_norm", "layer_norm_backward",
-                             "rms_norm_backward"}) {
-      if (norm == nullptr) norm = r.Find(name);
-    }
+    const Node* norm = r.FindAny(
+        {"layer_norm", "rms_norm", "layer_norm_backward", "rms_norm_backward"});
     RowNormArguments& a = arguments;
     const ValueId x = norm->operand("x");
     const ValueId scale = norm->operand("scale");

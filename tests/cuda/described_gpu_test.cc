@@ -38,38 +38,18 @@ void ExpectAllPlansCompile(const CudnnSupport& dnn, const Graph& graph) {
   }
 }
 
-// The loaded cuDNN, under the errata of 9.14.
-class OldCudnn final : public Engine {
+// An engine whose questions go to `screen` first, which may decline them.
+class Screened final : public Engine {
  public:
-  explicit OldCudnn(const Engine& loaded) : loaded_(loaded) {}
+  using Screen = std::function<absl::Status(const Piece&)>;
 
-  std::string_view name() const override { return loaded_.name(); }
-
-  absl::StatusOr<std::vector<Plan>> Propose(
-      const Piece& piece, const CompileOptions& options) const override {
-    RETURN_IF_ERROR(cudnn::CheckErrata({91400, 90}, piece, {.id = -1}));
-    return loaded_.Propose(piece, options);
-  }
-
-  absl::StatusOr<std::unique_ptr<Step>> Build(
-      const Piece& piece, const Plan& plan,
-      std::string_view binary) const override {
-    return loaded_.Build(piece, plan, binary);
-  }
-
- private:
-  const Engine& loaded_;
-};
-
-// Counts the questions to an engine.
-class Asked final : public Engine {
- public:
-  Asked(const Engine& engine, int& count) : engine_(engine), count_(count) {}
+  Screened(const Engine& engine, Screen screen)
+      : engine_(engine), screen_(std::move(screen)) {}
 
   std::string_view name() const override { return engine_.name(); }
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
-    ++count_;
+    RETURN_IF_ERROR(screen_(piece));
     return engine_.Propose(piece, options);
   }
   absl::StatusOr<std::unique_ptr<Step>> Build(
@@ -80,16 +60,20 @@ class Asked final : public Engine {
 
  private:
   const Engine& engine_;
-  int& count_;
+  Screen screen_;
 };
 
 TEST(DescribedGpuTest, ASettledOrCachedPieceSparesTheEngines) {
   const auto dnn = Described();
   std::map<std::string, int> asked;
   Target target = {dnn->target().device};
-  for (const char* name : {"kernel_row_norm", "cudnn", "fusion", "kernel"})
-    target.engines.push_back(
-        std::make_unique<Asked>(*dnn->target().FindEngine(name), asked[name]));
+  for (const char* name : {"kernel_row_norm", "cudnn", "fusion", "kernel"}) {
+    target.engines.push_back(std::make_unique<Screened>(
+        *dnn->target().FindEngine(name), [&count = asked[name]](const Piece&) {
+          ++count;
+          return absl::OkStatus();
+        }));
+  }
   const CompileOptions options = {.cache_directory = FreshDirectory()};
   ASSERT_OK_AND_ASSIGN(const Executable norm,
                        Compile(target,
@@ -254,8 +238,11 @@ TEST(DescribedGpuTest, AKnownFaultGivesAFallbackWithItsReasonOrAStrictRefusal) {
       "conv(x, w)");
   const auto dnn = Described();
   Target target = {dnn->target().device};
-  target.engines.push_back(
-      std::make_unique<OldCudnn>(*dnn->target().FindEngine("cudnn")));
+  // The loaded cuDNN, under the errata of 9.14.
+  target.engines.push_back(std::make_unique<Screened>(
+      *dnn->target().FindEngine("cudnn"), [](const Piece& piece) {
+        return cudnn::CheckErrata({91400, 90}, piece, {.id = -1});
+      }));
   ASSERT_OK_AND_ASSIGN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
   target.engines.push_back(MakeFusionEngine(NvrtcBuilder(*nvrtc, 90, nullptr)));
   target.engines.push_back(MakePlainEngine(NvrtcBuilder(*nvrtc, 90, nullptr)));
