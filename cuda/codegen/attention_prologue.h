@@ -7,8 +7,9 @@
 namespace sednn::gpu {
 
 // What a kernel that runs before attention's own must do for them. It always
-// writes the unused slots of packed results, the next state and the mask, and
-// starts the amaxes at 0.
+// writes the unused slots of packed results, the next state and the mask. It
+// starts the amaxes at 0, unless `skips_hidden` is set and there are no
+// lengths.
 struct AttentionPrologue {
   // A tensor to leave in the workspace, in row-major order.
   struct Table {

@@ -59,8 +59,8 @@ class AttentionTensors {
   const AttentionOp& op_;
   ByName<ValueId> values_;
   std::map<bool, TensorDesc> lengths_;
-  std::map<std::pair<bool, int64_t>, TensorDesc>
-      offsets_;  // By side and token stride.
+  // By side and token stride.
+  std::map<std::pair<bool, int64_t>, TensorDesc> offsets_;
   ByName<TensorDesc> small_;
 };
 

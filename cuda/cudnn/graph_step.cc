@@ -46,6 +46,8 @@ absl::Status GraphStep::Build(const ConfigDesc& config, bool generated,
   if (!built) RETURN_IF_ERROR(fresh().Set(kPlanConfig, config).Finalize());
   ASSIGN_OR_RETURN(workspace_size_, plan_.Get(kPlanWorkspaceSize));
   if (shared == nullptr) return absl::OkStatus();
+  // Saved now, so that `binary` neither changes nor waits for a compilation as
+  // other sizes join the cache.
   if (const auto json = shared->cache.GetAll(kKernelCacheJson); json.ok())
     saved_kernels_ = Enclose({json->data(), json->size()}, shared->hash);
   return absl::OkStatus();

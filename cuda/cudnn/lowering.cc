@@ -25,7 +25,6 @@ constexpr std::pair<std::string_view, cudnnPointwiseMode_t> kPointwiseModes[] =
 
 constexpr std::pair<std::string_view, cudnnReduceTensorOp_t> kReduceModes[] = {
     {"reduce_sum", CUDNN_REDUCE_TENSOR_ADD},
-
     {"reduce_amax", CUDNN_REDUCE_TENSOR_AMAX},
 };
 

@@ -107,8 +107,8 @@ class RnnStep final : public Step {
           reserve));
       DeviceAddressBase dparams(at("dparams"), weight_bytes());
       if (dparams.is_null()) return absl::OkStatus();
-      RETURN_IF_ERROR(
-          stream.MemZero(&dparams, dparams.size()));  // cuDNN only adds.
+      // cuDNN only adds.
+      RETURN_IF_ERROR(stream.MemZero(&dparams, dparams.size()));
       return CUDNN_CALL(Legacy(), cudnnRNNBackwardWeights_v8, handle,
                         rnn_.get(), CUDNN_WGRAD_MODE_ADD, nullptr, x_.get(),
                         at("x"), h_.get(), at("h0"), y_.get(), at("y"),
@@ -172,8 +172,8 @@ class RnnStep final : public Step {
                      weight_bytes());
     ASSIGN_OR_RETURN(const LegacyTensor ignored,
                      RowMajorTensor({input_.dtype, {1, 1, 1}}));
-    alignas(kWorkspaceAlignment) static constexpr char kBase =
-        0;  // Never read.
+    // Stands for the parameters, and is never read.
+    alignas(kWorkspaceAlignment) static constexpr char kBase = 0;
     const auto element = [&](const void* address) {
       return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) -
                                   reinterpret_cast<uintptr_t>(&kBase)) /

@@ -15,8 +15,8 @@ namespace {
 using Arguments = BatchNormArguments;
 
 constexpr int kWarp = 32;
-constexpr int kLeastPixels =
-    2;  // Per thread, before a team gets another block.
+// Per thread, before a team gets another block.
+constexpr int kLeastPixels = 2;
 
 // Knobs: the threads across a tile, and the tiles at a time.
 class BatchNormScheme {
