@@ -85,12 +85,7 @@ class HostExecutor final : public StreamExecutor {
     return true;
   }
 
-  bool SynchronizeAllActivity() override {
-    const std::scoped_lock lock(streams_.mutex);
-    return std::ranges::all_of(streams_.streams, [](Stream* stream) {
-      return stream->BlockHostUntilDone().ok();
-    });
-  }
+  bool SynchronizeAllActivity() override { return streams_.Synchronize(); }
 
   bool CanEnablePeerAccessTo(StreamExecutor* other) override {
     return other == this;

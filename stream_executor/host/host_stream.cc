@@ -59,6 +59,23 @@ Event::Status HostEvent::PollForStatus() {
   return pending ? Status::kPending : Status::kComplete;
 }
 
+bool StreamSet::Synchronize() {
+  std::vector<std::future<bool>> results;
+  {
+    const std::scoped_lock lock(mutex);
+    for (HostStream* const stream : streams) {
+      const auto ok = std::make_shared<std::promise<bool>>();
+      results.push_back(ok->get_future());
+      // A stream that is being destroyed still empties its queue.
+      stream->DoHostCallback([stream, ok] { ok->set_value(stream->ok()); })
+          .IgnoreError();
+    }
+  }
+  bool all_ok = true;
+  for (std::future<bool>& ok : results) all_ok &= ok.get();
+  return all_ok;
+}
+
 HostStream::HostStream(StreamExecutor* parent, StreamSet& siblings)
     : Stream(parent),
       siblings_(siblings),

@@ -25,10 +25,16 @@ struct HostKernel final : Kernel {
   HostCode code;
 };
 
+class HostStream;
+
 // The live streams of an executor.
 struct StreamSet {
+  // Waits for the work that all of them hold now, while streams may come and
+  // go. False if one has failed.
+  bool Synchronize();
+
   std::mutex mutex;
-  std::set<Stream*> streams;
+  std::set<HostStream*> streams;
 };
 
 class HostStream final : public Stream {

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <future>
+#include <thread>
 
 #include "absl/time/clock.h"
 #include "stream_executor/plugin_registry.h"
@@ -31,6 +32,15 @@ constexpr std::string_view kAddPtx = R"(
   st.u32 [at], x;
   ret;
 })";
+
+// A part of a conditional that cannot be queued.
+absl::StatusOr<Handles> FailingPart(CommandBuffer* part,
+                                    CommandBuffer::Dependencies after) {
+  ASSIGN_OR_RETURN(const auto* command,
+                   part->CreateTracedCommand(
+                       [](Stream&) { return Invalid("planted"); }, after));
+  return Handles{command};
+}
 
 class RuntimeTest : public DeviceTest {
  protected:
@@ -137,6 +147,38 @@ TEST_F(RuntimeTest, AStreamWaitsForAnother) {
   ASSERT_OK(stream_->RecordEvent(reached.get()));
   absl::SleepFor(absl::Milliseconds(20));
   EXPECT_EQ(reached->PollForStatus(), Event::Status::kPending);
+}
+
+TEST_F(RuntimeTest, WaitingForTheDeviceGoesOnPastAFailedStream) {
+  if (OnGpu()) GTEST_SKIP() << "Only on the host can one stream fail alone.";
+  const auto commands = NewCommands();
+  ASSERT_OK(commands->CreateCase(DeviceAddress<int32_t>(Upload<int>({0})),
+                                 {FailingPart}, {}));
+  ASSERT_OK(commands->Finalize());
+  std::atomic<int> done = 0;
+  std::vector<std::unique_ptr<Stream>> streams;
+  for (const int milliseconds : {0, 0, 100, 0, 0}) {
+    ASSERT_OK_AND_ASSIGN(streams.emplace_back(), executor_->CreateStream());
+    ASSERT_OK(commands->Submit(*streams.back()));
+    ASSERT_OK(streams.back()->DoHostCallback([&done, milliseconds] {
+      absl::SleepFor(absl::Milliseconds(milliseconds));
+      ++done;
+    }));
+  }
+  EXPECT_FALSE(executor_->SynchronizeAllActivity());
+  EXPECT_EQ(done.load(), 5);
+}
+
+TEST_F(RuntimeTest, ACopyGoesOnWhileAnotherThreadWaitsForTheDevice) {
+  if (OnGpu()) GTEST_SKIP() << "The driver decides that.";
+  auto hold = Hold(*stream_);
+  const std::jthread waiter(
+      [&] { EXPECT_TRUE(executor_->SynchronizeAllActivity()); });
+  absl::SleepFor(absl::Milliseconds(20));
+  auto copy = std::async(std::launch::async, [&] { Upload({1}); });
+  EXPECT_TRUE(copy.wait_for(std::chrono::seconds(20)) ==
+              std::future_status::ready);
+  hold.reset();
 }
 
 TEST_F(RuntimeTest, SubStreamsAreReused) {
@@ -333,15 +375,7 @@ TEST_F(RuntimeTest, ConditionalsRefuseWhatDoesNotFit) {
 
   // A part that cannot be queued fails the recording, or on the host the
   // stream.
-  const auto failing =
-      [](CommandBuffer* part,
-         CommandBuffer::Dependencies) -> absl::StatusOr<Handles> {
-    RETURN_IF_ERROR(part->CreateTracedCommand(
-                            [](Stream&) { return Invalid("planted"); }, {})
-                        .status());
-    return Handles();
-  };
-  ASSERT_OK(commands->CreateCase(DeviceAddress<int32_t>(a), {failing}, {}));
+  ASSERT_OK(commands->CreateCase(DeviceAddress<int32_t>(a), {FailingPart}, {}));
   ASSERT_OK_AND_ASSIGN(const auto other, executor_->CreateStream());
   absl::Status status = commands->Finalize();
   if (status.ok()) status = commands->Submit(*other);
