@@ -11,10 +11,6 @@
 
 namespace sednn::dnn {
 
-// What an output's pointer holds, or a null address.
-inline DeviceAddressBase AddressIn(const DeviceAddressBase* output) {
-  return output == nullptr ? DeviceAddressBase() : *output;
-}
 inline DeviceAddressBase HostScalar(float& value) {
   return DeviceAddressBase(&value, sizeof(value));
 }

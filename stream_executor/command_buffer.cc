@@ -140,26 +140,26 @@ absl::Status CommandBuffer::UpdateLaunch(const Command* command,
 absl::StatusOr<const Command*> CommandBuffer::CreateMemcpyD2D(
     DeviceAddressBase* to, const DeviceAddressBase& from, uint64_t size,
     Dependencies dependencies) {
-  return Append(CopyCommand(*to, from, size), dependencies);
+  return Append(CopyCommand(AddressIn(to), from, size), dependencies);
 }
 
 absl::Status CommandBuffer::UpdateMemcpyD2D(const Command* command,
                                             DeviceAddressBase* to,
                                             const DeviceAddressBase& from,
                                             uint64_t size) {
-  return Replace(command, CopyCommand(*to, from, size));
+  return Replace(command, CopyCommand(AddressIn(to), from, size));
 }
 
 absl::StatusOr<const Command*> CommandBuffer::CreateMemset(
     DeviceAddressBase* to, BitPattern pattern, size_t count,
     Dependencies dependencies) {
-  return Append(MemsetCommand(*to, pattern, count), dependencies);
+  return Append(MemsetCommand(AddressIn(to), pattern, count), dependencies);
 }
 
 absl::Status CommandBuffer::UpdateMemset(const Command* command,
                                          DeviceAddressBase* to,
                                          BitPattern pattern, size_t count) {
-  return Replace(command, MemsetCommand(*to, pattern, count));
+  return Replace(command, MemsetCommand(AddressIn(to), pattern, count));
 }
 
 absl::StatusOr<const Command*> CommandBuffer::CreateChildCommand(

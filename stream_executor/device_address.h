@@ -30,6 +30,11 @@ class DeviceAddressBase {
   uint64_t size_ = 0;
 };
 
+// What an output's pointer holds, or a null address.
+inline DeviceAddressBase AddressIn(const DeviceAddressBase* output) {
+  return output == nullptr ? DeviceAddressBase() : *output;
+}
+
 template <typename T>
 class DeviceAddress : public DeviceAddressBase {
  public:

@@ -34,7 +34,8 @@ absl::Status Stream::Copy(DeviceAddressBase to, DeviceAddressBase from,
 
 absl::Status Stream::Memcpy(DeviceAddressBase* to, const void* from,
                             uint64_t size) {
-  return Copy(*to, DeviceAddressBase(const_cast<void*>(from), size), size);
+  return Copy(AddressIn(to), DeviceAddressBase(const_cast<void*>(from), size),
+              size);
 }
 
 absl::Status Stream::Memcpy(void* to, const DeviceAddressBase& from,
@@ -44,20 +45,21 @@ absl::Status Stream::Memcpy(void* to, const DeviceAddressBase& from,
 
 absl::Status Stream::Memcpy(DeviceAddressBase* to,
                             const DeviceAddressBase& from, uint64_t size) {
-  return Copy(*to, from, size);
+  return Copy(AddressIn(to), from, size);
 }
 
 absl::Status Stream::Memset(DeviceAddressBase* to, BitPattern pattern,
                             uint64_t size) {
-  RETURN_IF_ERROR(CheckRange("destination", *to, size));
+  const DeviceAddressBase range = AddressIn(to);
+  RETURN_IF_ERROR(CheckRange("destination", range, size));
   const uint64_t width = ByteWidth(pattern);
   if (size % width != 0 ||
-      reinterpret_cast<uintptr_t>(to->opaque()) % width != 0) {
+      reinterpret_cast<uintptr_t>(range.opaque()) % width != 0) {
     return Invalid("the size (%d) and address (%p) must be multiples of %d",
-                   size, to->opaque(), width);
+                   size, range.opaque(), width);
   }
   if (size == 0) return absl::OkStatus();
-  return DoFill(to->opaque(), pattern, size / width);
+  return DoFill(range.opaque(), pattern, size / width);
 }
 
 absl::Status Stream::LaunchKernel(const Kernel& kernel,
@@ -82,6 +84,7 @@ absl::Status Stream::EnqueueInBranches(
 }
 
 absl::Status Stream::WaitFor(Stream* other) {
+  if (other == nullptr) return Invalid("the stream to wait for is null");
   ASSIGN_OR_RETURN(std::unique_ptr<Event> event,
                    other->parent()->CreateEvent());
   RETURN_IF_ERROR(other->RecordEvent(event.get()));

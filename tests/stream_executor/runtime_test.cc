@@ -127,6 +127,21 @@ TEST_F(RuntimeTest, RefusesRangesOutsideABuffer) {
   EXPECT_EQ(DeviceAddress<float>(a).GetSlice(1, 3), a.GetByteSlice(4, 12));
 }
 
+TEST_F(RuntimeTest, RefusesNullPointers) {
+  const DeviceAddressBase a = Allocate(4);
+  DeviceAddressBase* const nowhere = nullptr;
+  Stream* const no_stream = nullptr;
+  EXPECT_ERROR(stream_->Memcpy(nowhere, a, 4), kInvalidArgument, "is null");
+  EXPECT_ERROR(stream_->Memcpy(nowhere, "abc", 4), kInvalidArgument, "is null");
+  EXPECT_ERROR(stream_->MemZero(nowhere, 4), kInvalidArgument, "is null");
+  EXPECT_ERROR(stream_->WaitFor(no_stream), kInvalidArgument, "is null");
+  const auto commands = NewCommands();
+  EXPECT_ERROR(commands->CreateMemcpyD2D(nowhere, a, 4, {}), kInvalidArgument,
+               "to one of 0");
+  EXPECT_ERROR(commands->CreateMemset(nowhere, uint8_t{0}, 4, {}),
+               kInvalidArgument, "a buffer of 0");
+}
+
 TEST_F(RuntimeTest, EventsArePendingUntilTheStreamGetsThere) {
   ASSERT_OK_AND_ASSIGN(const auto event, executor_->CreateEvent());
   EXPECT_EQ(event->PollForStatus(), Event::Status::kComplete);
