@@ -95,7 +95,7 @@ class AlgorithmConfig {
   void set_algorithm_no_scratch(AlgorithmDesc desc) {
     no_scratch_ = std::move(desc);
   }
-  // The most that `algorithm` may ask for.
+  // The most that either algorithm may ask for.
   std::optional<size_t> scratch_size() const { return scratch_size_; }
   void set_scratch_size(size_t bytes) { scratch_size_ = bytes; }
 

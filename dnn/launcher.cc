@@ -62,8 +62,8 @@ absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
   if (const auto evicted = runners_.Insert(key, runner);
       evicted && !target_.executor->SynchronizeAllActivity())
     return absl::InternalError("waiting for the device failed");
-  return runners_.Find(key).value_or(
-      runner);  // Another thread's may be the one that is kept.
+  // Another thread's may be the one that is kept.
+  return runners_.Find(key).value_or(runner);
 }
 
 absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
@@ -93,20 +93,25 @@ absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
                        call.operands);
 }
 
-absl::Status Launcher::Run(const absl::StatusOr<Graph>& graph, Call call) {
-  RETURN_IF_ERROR(graph.status());
-  ASSIGN_OR_RETURN(const auto runner, Prepare(*graph, call));
+absl::Status Launcher::Launch(const std::shared_ptr<const OpRunnerBase>& runner,
+                              Call call) {
   if (call.stream->IsCapturing()) {
     const std::scoped_lock lock(mutex_);
     captured_.insert(runner);
   }
-  call.operands.resize(std::ranges::max(graph->ports(), {}, &Port::uid).uid);
+  call.operands.resize(runner->operand_count());
   DeviceAddressBase scratch;
   if (const int64_t bytes = runner->executable().workspace_size(); bytes > 0) {
     if (call.allocator == nullptr) return LaunchOnOwnScratch(*runner, call);
     ASSIGN_OR_RETURN(scratch, call.allocator->AllocateBytes(bytes));
   }
   return runner->Launch(call.stream, call.profile, scratch, call.operands);
+}
+
+absl::Status Launcher::Run(const absl::StatusOr<Graph>& graph, Call call) {
+  RETURN_IF_ERROR(graph.status());
+  ASSIGN_OR_RETURN(const auto runner, Prepare(*graph, call));
+  return Launch(runner, std::move(call));
 }
 
 void Launcher::Forget(const Stream* stream) {

@@ -43,6 +43,10 @@ class Launcher {
 
   absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Prepare(
       const Graph& graph, const Call& call);
+  // Takes what `Prepare` gave for the same call.
+  absl::Status Launch(const std::shared_ptr<const OpRunnerBase>& runner,
+                      Call call);
+  // Both in turn.
   absl::Status Run(const absl::StatusOr<Graph>& graph, Call call);
   void Forget(const Stream* stream);
 

@@ -14,10 +14,13 @@ OpRunnerBase::OpRunnerBase(Executable executable, AlgorithmDesc algorithm)
         (port.aliases == kNone ? port : graph.inputs()[port.aliases]).uid - 1);
 }
 
+int64_t OpRunnerBase::operand_count() const {
+  return std::ranges::max(positions_) + 1;
+}
+
 absl::StatusOr<std::vector<DeviceAddressBase>> OpRunnerBase::ByPort(
     Executable::Operands operands) const {
-  const int64_t count = std::ranges::max(positions_) + 1;
-  if (std::ssize(operands) != count)
+  if (const int64_t count = operand_count(); std::ssize(operands) != count)
     return Invalid("the runner takes %d operands, got %d", count,
                    operands.size());
   std::vector<DeviceAddressBase> by_port;

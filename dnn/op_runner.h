@@ -24,6 +24,9 @@ class OpRunnerBase : public Recordable {
   size_t GetWorkspaceSize() const { return executable_.workspace_size(); }
   absl::StatusOr<AlgorithmDesc> ToAlgorithmDesc() const { return algorithm_; }
 
+  // Without the scratch memory.
+  int64_t operand_count() const;
+
   // To explain or save it.
   const Executable& executable() const { return executable_; }
 

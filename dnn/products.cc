@@ -227,7 +227,7 @@ absl::Status DnnSupport::DoFusedConvolve(
                           "above the configuration's %d",
                           runner->GetWorkspaceSize(), most));
     }
-    RETURN_IF_ERROR(launcher_->Run(graph, call));
+    RETURN_IF_ERROR(launcher_->Launch(runner, call));
     if (algorithm || output_profile_result == nullptr) return absl::OkStatus();
     for (const PieceReport& piece : runner->executable().pieces()) {
       if (std::ranges::count(piece.ops, "conv") == 0) continue;
