@@ -158,10 +158,8 @@ class Reader {
 
 absl::StatusOr<Graph> GraphConvProblem::ToGraph() const {
   if (kind != ConvolutionKind::FORWARD &&
-      kind != ConvolutionKind::FORWARD_GRAPH) {
-    return Invalid("ConvolutionKind %d is not supported by this call",
-                   static_cast<int>(kind));
-  }
+      kind != ConvolutionKind::FORWARD_GRAPH)
+    return WrongKind(kind);
   if (serialized_graph.size() > kMaxTextBytes)
     return Invalid("the serialized graph is past the limit of %d bytes",
                    kMaxTextBytes);

@@ -86,19 +86,6 @@ class Rows {
   Dims order_;  // The axes of rows, then those of columns.
 };
 
-Memory PerChannel(Translator& t, const BatchDescriptor& x,
-                  const BatchDescriptor& parameters) {
-  const Memory given(DataType::kFloat, parameters.logical_dims());
-  t.Check(WithContext("scale_offset_desc", given.status));
-  if (given.status.ok() &&
-      (parameters.feature_map_count() != x.feature_map_count() ||
-       Product(given.dims) != x.feature_map_count())) {
-    t.Check(Invalid("scale_offset_desc has dims %s, but x has %d channels",
-                    ToString(given.dims), x.feature_map_count()));
-  }
-  return {DataType::kFloat, Dims{x.feature_map_count()}};
-}
-
 // dy times the activation's slope, from the activation's result.
 Value ThroughActivation(Translator& t, ActivationMode mode, Value dy, Value y,
                         double limit) {
@@ -224,7 +211,8 @@ absl::Status DnnSupport::DoBatchNormalizationForward(
 
   Translator t("batch norm");
   const Memory data(ToDataType<T>::value, x_desc);
-  const Memory per_channel = PerChannel(t, x_desc, scale_offset_desc);
+  const Memory per_channel = Memory::PerChannel(
+      DataType::kFloat, scale_offset_desc, x_desc.feature_map_count());
   const Value input = t.Input("x", data);
   const Value gamma = t.Input("scale", per_channel);
   const Value beta = t.Input("offset", per_channel);
@@ -275,7 +263,8 @@ absl::Status DnnSupport::DoBatchNormalizationBackward(
     ScratchAllocator* workspace_allocator) const {
   Translator t("batch norm backward");
   const Memory data(ToDataType<T>::value, x_desc);
-  const Memory per_channel = PerChannel(t, x_desc, scale_offset_desc);
+  const Memory per_channel = Memory::PerChannel(
+      DataType::kFloat, scale_offset_desc, x_desc.feature_map_count());
   Value dy = t.Input("y_backprop", data);
   if (activation_mode != ActivationMode::kNone)
     dy = ThroughActivation(t, activation_mode, dy, t.Input("y", data),

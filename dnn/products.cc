@@ -32,11 +32,6 @@ std::optional<DType> ProductType(Value operand, bool exact) {
                                                   : std::nullopt;
 }
 
-absl::Status WrongKind(ConvolutionKind kind) {
-  return Invalid("ConvolutionKind %d is not supported by this call",
-                 static_cast<int>(kind));
-}
-
 void Allow(Translator& t, ActivationMode mode,
            std::initializer_list<ActivationMode> allowed) {
   if (std::ranges::count(allowed, mode) == 0)
@@ -47,6 +42,11 @@ void Allow(Translator& t, ActivationMode mode,
 Value Scaled(Value x, double scale) { return scale == 1 ? x : x * scale; }
 
 }  // namespace
+
+absl::Status WrongKind(ConvolutionKind kind) {
+  return Invalid("ConvolutionKind %d is not supported by this call",
+                 static_cast<int>(kind));
+}
 
 Value InFloat(Value x) { return Convert(x, x.dtype() == kF64 ? kF64 : kF32); }
 
@@ -113,24 +113,17 @@ absl::StatusOr<Graph> FusedConvProblem::ToGraph() const {
                  side_input_scale);
 
   const int64_t filters = filter_descriptor.output_feature_map_count();
-  const Memory given(bias_type, bias_descriptor.logical_dims());
-  t.Check(WithContext("bias", given.status));
+  const Memory row = Memory::PerChannel(bias_type, bias_descriptor, filters);
+  t.Check(WithContext("bias", row.status));
   RETURN_IF_ERROR(t.status());
-  if (bias_descriptor.feature_map_count() != filters ||
-      Product(given.dims) != filters) {
-    return Invalid("the bias has dims %s, but there are %d filters",
-                   ToString(given.dims), filters);
-  }
   const bool reordered = filter_descriptor.layout() ==
                          FilterLayout::kOutputInputYX32_CudnnReordered;
   if (reordered && bias_type != DataType::kFloat)
     return Invalid("a reordered filter needs a float bias");
   Dims per_channel(sum.dims().size() - 1, 1);
   per_channel[0] = filters;
-  const Value bias = t.Input("bias",
-                             reordered ? Memory::ReorderedBias(filters)
-                                       : Memory(bias_type, Dims{filters}),
-                             3);
+  const Value bias =
+      t.Input("bias", reordered ? Memory::ReorderedBias(filters) : row, 3);
   sum = sum + Reshape(Convert(bias, sum.dtype()), per_channel);
   t.Output("output", t.Activate(activation_mode, sum, leakyrelu_alpha), y);
   return std::move(t).Finish();

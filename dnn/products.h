@@ -11,6 +11,8 @@ Value Convolve(Translator& t, DataType input_type, const BatchDescriptor& input,
                const FilterDescriptor& filter,
                const ConvolutionDescriptor& conv, bool exact);
 
+absl::Status WrongKind(ConvolutionKind kind);
+
 // In float, if it is narrower or an integer.
 Value InFloat(Value x);
 

@@ -77,6 +77,21 @@ Memory::Memory(DataType type, const FilterDescriptor& filter)
   order = {2, 5, 3, 0, 4, 6, 1};
 }
 
+Memory Memory::PerChannel(DataType type, const BatchDescriptor& batch,
+                          int64_t channels) {
+  const Memory given(type, batch.logical_dims());
+  Memory row(type, Dims{channels});
+  row.status.Update(batch.status());
+  row.status.Update(given.status);
+  if (row.status.ok() && (batch.feature_map_count() != channels ||
+                          Product(given.dims) != channels)) {
+    row.status =
+        Invalid("its descriptor has dims %s, but there are %d channels",
+                ToString(given.dims), channels);
+  }
+  return row;
+}
+
 Memory Memory::ReorderedBias(int64_t count) {
   Memory memory(DataType::kFloat, Dims{count});
   memory.tiles = {count / 32, 2, 4, 4};

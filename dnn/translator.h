@@ -19,6 +19,9 @@ struct Memory {
   // Row-major without strides.
   Memory(DataType type, Dims dims, std::optional<Dims> strides = std::nullopt);
 
+  // A row of `channels` numbers, which `batch` must give as its feature maps.
+  static Memory PerChannel(DataType type, const BatchDescriptor& batch,
+                           int64_t channels);
   // The [K] floats that go with a reordered filter.
   static Memory ReorderedBias(int64_t count);
 

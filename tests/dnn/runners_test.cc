@@ -207,6 +207,12 @@ TEST_F(RunnersTest, AFusedConvolutionScalesAddsAndActivates) {
               "x w - b y", {{"x", {100}}, {"w", {10}}});
   EXPECT_ERROR(problem(kHalf, 1, 0, ActivationMode::kTanh).ToGraph(),
                kInvalidArgument, "ActivationMode 5");
+  bias_.set_count(2);
+  EXPECT_ERROR(problem(kHalf, 1, 0, ActivationMode::kNone).ToGraph(),
+               kInvalidArgument, "[2,16,1,1], but there are 16 channels");
+  bias_.set_count(1).set_spatial_dim(DimIndex::Z, 3);
+  EXPECT_ERROR(problem(kHalf, 1, 0, ActivationMode::kNone).ToGraph(),
+               kInvalidArgument, "DimIndex 2");
 }
 
 TEST_F(RunnersTest, VectorizedInt8RoundsAndSaturates) {
