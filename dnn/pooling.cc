@@ -1,4 +1,4 @@
-// Pooling and tensor transforms as graphs.
+// Pooling as graphs.
 #include <cmath>
 
 #include "dnn/dnn_support.h"
@@ -84,25 +84,6 @@ absl::Status DnnSupport::DoPoolBackward(
                          {input_diff_data, input_data, output_diff_data},
                          workspace_allocator,
                          ToCompileOptions(engine_options)});
-}
-
-absl::Status DnnSupport::DoTransformTensor(
-    Stream* stream, const BatchDescriptor& input_desc, DataType input_type,
-    const DeviceAddressBase& input_data, const BatchDescriptor& output_desc,
-    DataType output_type, float scale, DeviceAddressBase* output_data) const {
-  Translator t("transform");
-  const Memory output(output_type, output_desc);
-  Value x = t.Input("input", {input_type, input_desc});
-  if (scale != 1) {
-    const bool wide = ByteWidth(output.dtype) == 8 || x.dtype() == kI32 ||
-                      ByteWidth(x.dtype()) == 8;
-    x = Convert(x, wide ? kF64 : kF32);
-    x = x * Convert(t.Scalar("scale"), x.dtype());
-  }
-  t.Output("output", x, output, 2);
-  return launcher_->Run(
-      std::move(t).Finish(),
-      {stream, {input_data, HostScalar(scale), AddressIn(output_data)}});
 }
 
 }  // namespace sednn::dnn

@@ -238,33 +238,4 @@ absl::Status DnnSupport::DoFusedConvolve(
              : status;
 }
 
-absl::Status DnnSupport::CudnnReorderConvolutionFilterAndBias(
-    Stream* stream, const FilterDescriptor& filter_descriptor,
-    const DeviceAddress<int8_t>& filter_input,
-    DeviceAddress<int8_t>* filter_output,
-    const std::optional<const DeviceAddress<float>>& bias_input,
-    std::optional<DeviceAddress<float>> bias_output) const {
-  if (bias_input.has_value() != bias_output.has_value())
-    return Invalid("a bias needs both an input and an output");
-  if (filter_descriptor.layout() != FilterLayout::kOutputInputYX32)
-    return Invalid("the filter's layout must be kOutputInputYX32");
-  Translator t("reorder");
-  const FilterDescriptor reordered =
-      FilterDescriptor(filter_descriptor)
-          .set_layout(FilterLayout::kOutputInputYX32_CudnnReordered);
-  t.Output("filter_output",
-           t.Input("filter_input", {DataType::kInt8, filter_descriptor}),
-           {DataType::kInt8, reordered});
-  const int64_t filters = filter_descriptor.output_feature_map_count();
-  if (bias_input)
-    t.Output("bias_output",
-             t.Input("bias_input", {DataType::kFloat, Dims{filters}}),
-             Memory::ReorderedBias(filters));
-  return launcher_->Run(std::move(t).Finish(),
-                        {stream,
-                         {filter_input, AddressIn(filter_output),
-                          bias_input.value_or(DeviceAddress<float>()),
-                          bias_output.value_or(DeviceAddress<float>())}});
-}
-
 }  // namespace sednn::dnn
