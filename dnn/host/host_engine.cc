@@ -121,13 +121,9 @@ class HostEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> MakeHostEngine(std::shared_ptr<const ThreadPool> pool) {
-  return std::make_unique<HostEngine>(std::move(pool));
-}
-
 Target MakeHostTarget(StreamExecutor& executor) {
   Target target = {executor.GetDeviceDescription(), &executor, "host"};
-  target.engines.push_back(MakeHostEngine(target.pool));
+  target.engines.push_back(std::make_unique<HostEngine>(target.pool));
   return target;
 }
 
