@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <random>
 
 #include "absl/strings/match.h"
@@ -12,6 +13,28 @@
 #include "support/file.h"
 
 namespace sednn {
+namespace {
+
+// The memory of the inputs that no output aliases, gaps included, by name.
+absl::StatusOr<std::map<std::string, std::string>> ReadOnlyMemory(
+    const Replay& replay) {
+  const Graph& graph = replay.bound.graph();
+  std::map<std::string, std::string> memory;
+  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
+    const Port& port = graph.inputs()[i];
+    if (port.role == Role::kScalar ||
+        std::ranges::count(graph.outputs(), i, &Port::aliases) > 0)
+      continue;
+    std::string& bytes = memory[port.name];
+    bytes.resize(port.bytes());
+    RETURN_IF_ERROR(replay.stream->Memcpy(
+        bytes.data(), replay.buffers.address(i), bytes.size()));
+    RETURN_IF_ERROR(replay.stream->BlockHostUntilDone());
+  }
+  return memory;
+}
+
+}  // namespace
 
 testing::AssertionResult HasError(const absl::Status& status,
                                   absl::StatusCode code,
@@ -72,7 +95,14 @@ absl::Status CheckExecutable(const Executable& executable, Stream& stream,
     ASSIGN_OR_RETURN(
         const Replay replay,
         Replay::Create(executable, stream, inputs, conditions.alignment));
+    ASSIGN_OR_RETURN(const auto before, ReadOnlyMemory(replay));
     ASSIGN_OR_RETURN(const std::vector<Tensor> got, (replay.*run)());
+    ASSIGN_OR_RETURN(const auto after, ReadOnlyMemory(replay));
+    for (const auto& [name, bytes] : before) {
+      if (after.at(name) != bytes)
+        return absl::DataLossError(
+            absl::StrCat("input ", name, " was written"));
+    }
     RETURN_IF_ERROR(
         WithContext(run == &Replay::Submit ? "replay" : "direct run",
                     CompareOutputs(executable, got, want, conditions)));

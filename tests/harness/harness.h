@@ -63,7 +63,8 @@ absl::Status CompareOutputs(const Executable& executable,
                             const std::vector<Tensor>& want,
                             Conditions conditions = {});
 
-// Runs directly and by replay, each on fresh, poisoned buffers.
+// Runs directly and by replay, each on fresh, poisoned buffers. An input that
+// no output aliases must keep its bytes.
 absl::Status CheckExecutable(const Executable& executable, Stream& stream,
                              const std::vector<Tensor>& inputs,
                              const std::vector<Tensor>& want,

@@ -23,7 +23,8 @@ constexpr std::string_view kReleaseAndWait = R"cuda(
 )cuda";
 
 // Runs a step on copies of its inputs, behind its own workspace. One kernel
-// poisons them, and the next is slow to fill them.
+// poisons them, and the next is slow to fill them. A last one passes on to the
+// inputs whatever the step changed in the copies, so that a test can see it.
 class OnLateCopies final : public Step {
  public:
   static absl::StatusOr<std::unique_ptr<Step>> Create(
@@ -32,6 +33,7 @@ class OnLateCopies final : public Step {
     auto late = std::make_unique<OnLateCopies>();
     std::string parameters;
     std::string poison;
+    std::string pass_on;
     std::string fill =
         absl::StrCat(kReleaseAndWait, "EACH(",
                      std::min(step->workspace_size(), kSpoiledBytes),
@@ -44,20 +46,28 @@ class OnLateCopies final : public Step {
       // No more aligned than was promised.
       const int64_t start = late->copies_[i] =
           RoundUp(end, 256) + piece.alignments[i];
-      absl::StrAppend(&fill, "EACH(", port.bytes(), ") scratch[", start,
-                      " + i] = p", i, "[i];\n");
-      absl::StrAppend(&poison, "EACH(", port.bytes(), ") scratch[", start,
-                      " + i] = -1;\n");
-      end = start + port.bytes();
+      // The input itself cannot tell what changed: an output may overwrite it.
+      const int64_t spare_start = start + port.bytes();
+      const std::string each = absl::StrCat("EACH(", port.bytes(), ") ");
+      const std::string input = absl::StrCat("p", i, "[i]");
+      const std::string copy = absl::StrCat("scratch[", start, " + i]");
+      const std::string spare = absl::StrCat("scratch[", spare_start, " + i]");
+      absl::StrAppend(&poison, each, copy, " = -1;\n");
+      absl::StrAppend(&fill, each, copy, " = ", spare, " = ", input, ";\n");
+      absl::StrAppend(&pass_on, each, "if (", copy, " != ", spare, ") ", input,
+                      " = ", copy, ";\n");
+      end = spare_start + port.bytes();
     }
     std::vector<std::unique_ptr<Step>> kernels;
-    for (const std::string& body : {poison, fill}) {
+    for (const std::string& body : {poison, fill, pass_on}) {
       const std::string text = absl::StrCat(
           kLoops, "extern \"C\" __global__ void __launch_bounds__(", kThreads,
           ") late(", parameters, "char* scratch) {\n", body, "}\n");
       ASSIGN_OR_RETURN(kernels.emplace_back(),
                        build(piece, {"late", text, {1, kThreads}, end}, ""));
     }
+    late->pass_on_ = std::move(kernels.back());
+    kernels.pop_back();
     late->copy_ = gpu::MakeSequence(std::move(kernels));
     late->step_ = std::move(step);
     return late;
@@ -71,13 +81,15 @@ class OnLateCopies final : public Step {
     std::vector<void*> moved(operands.begin(), operands.end());
     for (const auto& [port, start] : copies_)
       moved[port] = static_cast<char*>(workspace) + start;
-    return step_->Enqueue(stream, moved, workspace);
+    RETURN_IF_ERROR(step_->Enqueue(stream, moved, workspace));
+    return pass_on_->Enqueue(stream, operands, workspace);
   }
 
  private:
   std::map<int, int64_t> copies_;  // By port.
   std::unique_ptr<Step> copy_;
   std::unique_ptr<Step> step_;
+  std::unique_ptr<Step> pass_on_;
 };
 
 class LateInputs final : public Engine {

@@ -28,6 +28,7 @@ class PlantedStep final : public Step {
                                   y = static_cast<float*>(operands[1])] {
       for (int i = 0; i < 64; ++i) y[i] = -x[i];
       if (behavior_ == kWrong) y[17] = 0.5F - y[17];
+      if (behavior_ == kWritesItsInput) x[17] += 1;
       if (behavior_ == kOverruns) y[64] = 0;
       if (behavior_ == kOverrunsWorkspace) *static_cast<char*>(workspace) = 0;
       if (IsSlowNow()) absl::SleepFor(absl::Milliseconds(3));

@@ -24,6 +24,7 @@ enum Behavior : uint8_t {
   kCompiles,  // It has a binary of 256 KiB.
   kLucky,     // Slow, but for its first two runs.
   kUnlucky,   // Quick, but for its first two runs.
+  kWritesItsInput,
 };
 
 inline constexpr std::string_view kNegation =
