@@ -1,5 +1,4 @@
-
-
+// Running, recording, binding and saving an executable.
 #include "dnn/ops/ops.h"
 #include "dnn/reference/random_inputs.h"
 #include "dnn/reference/reference.h"

@@ -78,7 +78,7 @@ class EveryGroupTest : public GroupTest,
   }
 };
 
-// T27: the data changes with each replay, so a stale sum shows.
+// The data changes with each replay, so a stale sum shows.
 TEST_P(EveryGroupTest, PeersMatchTheJoinedBatchDirectlyAndByReplay) {
   // Set for every test, it would exhaust the GPU's queues among parallel
   // shards.
@@ -174,7 +174,7 @@ TEST_P(EveryGroupTest, ARankAloneTrainsAndEvaluates) {
   EXPECT_OK(rank.Check(0));
 }
 
-// T28: unequal and empty batches, and any count of channels.
+// Unequal and empty batches, and any count of channels.
 INSTANTIATE_TEST_SUITE_P(
     All, EveryGroupTest,
     testing::Values(
@@ -243,7 +243,7 @@ TEST_F(GroupTest, RefusesWhatCannotWork) {
                kInvalidArgument, "\"scale\" is null");
 }
 
-// T29: a second forward does not spoil the first one's backward, and both kinds
+// A second forward does not spoil the first one's backward, and both kinds
 // of ReLU block the gradient at 0. Here x̂ is -1, 0 and 1, times √1.5.
 TEST_F(GroupTest, CallsKeepNoStateAndBlockTheGradientAtZero) {
   ASSERT_OK_AND_ASSIGN(
