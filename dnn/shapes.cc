@@ -6,6 +6,7 @@
 #include "dnn/graph/strides.h"
 #include "dnn/ops/constant.h"
 #include "dnn/ops/random.h"
+#include "dnn/ops/split_batch_norm.h"
 #include "support/lru_cache.h"
 #include "support/status.h"
 
@@ -14,9 +15,8 @@ namespace {
 
 // Whether such a size was meant to follow the operand's cannot be known.
 bool IsSize(const Attribute& attribute) {
-  constexpr std::string_view kSizes[] = {"dims",     "end",        "filter",
-                                         "input",    "size",       "count",
-                                         "max_keys", "max_queries"};
+  constexpr std::string_view kSizes[] = {
+      "dims", "end", "filter", "input", "size", "max_keys", "max_queries"};
   return std::ranges::count(kSizes, attribute.name) > 0;
 }
 
@@ -65,12 +65,15 @@ absl::StatusOr<Graph> WithShapes(const Graph& graph,
   std::vector<Value> values(graph.values().size());
   // Made, at their old sizes, from positions or random numbers.
   std::vector<bool> generated(values.size());
+  // Computed from an input whose dims have changed.
+  std::vector<bool> affected(values.size());
   for (const Port& port : graph.inputs()) {
     const Dims& dims =
         shapes.contains(port.uid) ? shapes.at(port.uid).dims : port.type.dims;
     ASSIGN_OR_RETURN(const Dims strides, StridesFor(port, dims, shapes));
     values[port.value] = builder.AddInput(
         port.role, port.name, {port.type.dtype, dims}, {strides, port.uid});
+    affected[port.value] = dims != port.type.dims;
     RETURN_IF_ERROR(builder.status());
   }
   for (const Node& node : graph.nodes()) {
@@ -86,6 +89,11 @@ absl::StatusOr<Graph> WithShapes(const Graph& graph,
       if (has_sizes && values[id].type() != graph.type(id))
         return refusal("has sizes among its attributes");
     }
+    const bool is_affected = std::ranges::any_of(
+        node.operands, [&](ValueId id) -> bool { return affected[id]; });
+    // Its sums keep their dims, however many elements they cover.
+    if (is_affected && node.op.As<BnFinalizeOp>() != nullptr)
+      return refusal("has a count of elements among its attributes");
     const std::vector<Value> results = builder.AddNode(node.op, operands, name);
     RETURN_IF_ERROR(builder.status());
     bool made =
@@ -101,6 +109,7 @@ absl::StatusOr<Graph> WithShapes(const Graph& graph,
       values[node.results[i]] =
           builder.Name(results[i], graph.value(node.results[i]).name);
       generated[node.results[i]] = made;
+      affected[node.results[i]] = is_affected;
     }
   }
   for (const Port& port : graph.outputs()) {

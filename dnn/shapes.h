@@ -25,7 +25,8 @@ using ShapesByUid = std::map<int64_t, Shape>;
 // The same ops on inputs of other shapes. An output's dims follow, and must
 // agree if they are given. Numbers keep their values, a default scale too. It
 // refuses to change the operand of an op with sizes among its attributes, as
-// `reshape`, or to grow an axis on which an iota or a draw has size 1.
+// `reshape`, or an input behind a `bn_finalize`, or to grow an axis on which an
+// iota or a draw has size 1.
 absl::StatusOr<Graph> WithShapes(const Graph& graph, const ShapesByUid& shapes);
 
 // The executables of the shapes that were asked for last. With

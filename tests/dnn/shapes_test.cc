@@ -57,6 +57,30 @@ TEST_F(ShapesTest, AnOverrideThatCannotHoldIsRefused) {
       kInvalidArgument, "slice \"y\" has sizes");
 }
 
+TEST_F(ShapesTest, NoOpKeepsASizeThatCouldBeStale) {
+  for (const std::string_view call :
+       {"reshape(x, dims=[2,12])", "broadcast(x, dims=[5,2,3,4])",
+        "resize(x, size=[8])", "conv_dgrad(x, w, input=[2,3,4])",
+        "conv_wgrad(x, x, filter=[3,3,1])",
+        "avg_pool_backward(x, input=[2,3,8], window=2)"}) {
+    const Graph graph = Parse(absl::StrCat(
+        "input x: f32[2,3,4]\ninput w: f32[3,3,1]\noutput y = ", call));
+    EXPECT_ERROR(WithShapes(graph, {{1, {{7, 3, 4}}}}), kInvalidArgument,
+                 "has sizes")
+        << call;
+  }
+  const Graph finalized = Parse(R"(
+    input x: f32[2,3,4]
+    input other: f32[4]
+    input s: f32[3]
+    sum, squares = genstats(x)
+    output y = bn_finalize(sum, squares, s, s, count=8)
+    output z = neg(other))");
+  EXPECT_ERROR(WithShapes(finalized, {{1, {{7, 3, 4}}}}), kInvalidArgument,
+               "has a count");
+  EXPECT_OK(WithShapes(finalized, {{2, {{9}}}}));
+}
+
 TEST_F(ShapesTest, TheCacheKeepsWhatWasUsedLast) {
   const ShapeCache cache(*dnn_, ByRule(), /*capacity=*/2);
   std::vector<Executable> held;  // So that no address is used twice.
