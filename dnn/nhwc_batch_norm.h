@@ -28,8 +28,8 @@ class NhwcBatchNorm {
   struct Call {
     Stream* stream = nullptr;
     int64_t pixels = 0;  // N H W, which may differ between ranks, and be 0.
-    // If null, the stream has scratch memory of its own, which a capture cannot
-    // allocate.
+    // If null, the layer keeps scratch memory for the stream until it is
+    // destroyed. A capture cannot allocate that.
     ScratchAllocator* allocator = nullptr;
   };
 
