@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kThreads = 1024;
 constexpr int64_t kSpoiledBytes = 1 << 16;
+constexpr int64_t kGapBytes = 1 << 12;
 
 constexpr std::string_view kLoops = R"cuda(
 #define EACH(bytes) __syncthreads(); for (long i = threadIdx.x; i < bytes; i += blockDim.x)
@@ -47,7 +48,8 @@ class OnLateCopies final : public Step {
       const int64_t start = late->copies_[i] =
           RoundUp(end, 256) + piece.alignments[i];
       // The input itself cannot tell what changed: an output may overwrite it.
-      const int64_t spare_start = start + port.bytes();
+      // The gap lets a read past the copy still meet poison.
+      const int64_t spare_start = start + port.bytes() + kGapBytes;
       const std::string each = absl::StrCat("EACH(", port.bytes(), ") ");
       const std::string input = absl::StrCat("p", i, "[i]");
       const std::string copy = absl::StrCat("scratch[", start, " + i]");
