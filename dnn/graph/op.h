@@ -17,6 +17,9 @@
 // A definition sees its operands by slot, their place in `OpInfo::operands`. A
 // node lists only those that were given.
 //
+// A value inside a decomposition may pass the limits on a tensor. The builder
+// then fails, and `Decompose` must bear placeholders, which have no dims.
+//
 // Printing, parsing, hashing, serialization and the manual derive from that
 // definition.
 #pragma once

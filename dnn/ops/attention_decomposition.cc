@@ -137,6 +137,12 @@ class Decomposition {
   int64_t Rows(std::string_view tensor) const {
     return PerKey(tensor) ? s_.keys : s_.queries;
   }
+  // Of an operand as it is stored, with a last axis of 1 for lse.
+  Dims DimsOf(std::string_view tensor) const {
+    Dims dims = in_[tensor].dims();
+    dims.resize(4, 1);
+    return dims;
+  }
   Value Pages(std::string_view tensor) const {
     return in_[tensor.ends_with('k') ? "k_pages" : "v_pages"];
   }
@@ -173,7 +179,7 @@ class Decomposition {
 
   // As [B, heads, rows, width].
   Value Dense(Value x, std::string_view tensor) const {
-    const Dims d = x.dims();
+    const Dims d = DimsOf(tensor);
     if (op_.StorageOf(tensor) == RowStorage::kPacked) {
       return Transpose(
           Gather(Reshape(x, {d[1], d[2], d[3]}), Tokens(tensor), 1),
@@ -209,8 +215,7 @@ class Decomposition {
   // it.
   Value Load(std::string_view tensor) const {
     Value x = Convert(in_[tensor], in_.wide());
-    Dims d = x.dims();
-    d.resize(4, 1);
+    const Dims d = DimsOf(tensor);
     x = WithoutPadding(Dense(Reshape(x, d), tensor), tensor);
     if (d[1] == s_.heads) return x;
     const int64_t rows = Rows(tensor);

@@ -12,6 +12,7 @@ namespace {
 // The sum over the channels within `radius`: a pooling, with them as its space.
 Value SumOfNeighbours(Value x, int64_t radius) {
   const Dims& dims = x.dims();
+  if (dims.empty()) return x;  // The builder has failed.
   radius = std::min(radius, dims[1]);
   const int64_t window = 2 * radius + 1;
   const Value image = Reshape(x, {dims[0], 1, dims[1], Product(Spatial(dims))});

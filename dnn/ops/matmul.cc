@@ -28,6 +28,7 @@ absl::Status CheckDepth(const TensorType& a, const TensorType& b) {
 // x, with `fill` from each matrix's `size` on along `axis`, which is -1 or -2.
 Value Truncate(Value x, int64_t axis, Value size, double fill) {
   if (!size) return x;
+  if (x.dims().empty()) return x;  // The builder has failed.
   Dims places = {1, 1};
   places.end()[axis] = x.dims().end()[axis];
   Dims per_matrix = size.dims();

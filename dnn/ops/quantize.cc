@@ -41,6 +41,7 @@ Dims WithLast(Dims dims, int replaced, const Dims& last) {
 
 // Permutes the last axes among themselves.
 Value TransposeLast(Value x, const Dims& order) {
+  if (x.dims().empty()) return x;  // The builder has failed.
   const int first = x.type().rank() - static_cast<int>(order.size());
   Dims all = RowMajorOrder(first);
   for (const int64_t axis : order) all.push_back(first + axis);
@@ -79,6 +80,7 @@ Value Untile(const BlockDequantizeOp& op, Value tiles, const Dims& blocks) {
 Value Stretch(Value scale, int64_t axis, int64_t block, int64_t size) {
   if (block == 1) return scale;
   Dims dims = scale.dims();
+  if (dims.empty()) return scale;  // The builder has failed.
   Dims split = dims;
   split.insert(split.begin() + axis + 1, 1);
   scale = Reshape(scale, split);
@@ -178,6 +180,7 @@ bool BlockDequantizeOp::CanTile() const {
 Value BlockDequantizeOp::Tile(Value scale) const {
   if (block.back() == 1) scale = TransposeLast(scale, {1, 0});
   const Dims& lines = scale.dims();
+  if (lines.empty()) return scale;  // The builder has failed.
   const Dims tiles = TileDims(lines);
   const Dims missing = WithLast(Dims(lines.size()), 2,
                                 {tiles.end()[-5] * kTileLines - lines.end()[-2],

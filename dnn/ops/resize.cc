@@ -81,6 +81,7 @@ std::vector<Value> ResizeOp::Decompose(const std::vector<Value>& in) const {
   Value value = Widen(in[0]);
   for (int axis = 2; axis < in[0].type().rank(); ++axis) {
     Dims dims = value.dims();
+    if (dims.empty()) break;  // The builder has failed.
     const int64_t before = std::exchange(dims[axis], size[axis - 2]);
     if (before == dims[axis]) continue;
     Value sum;

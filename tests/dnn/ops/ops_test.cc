@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "dnn/graph/rewriter.h"
 #include "dnn/io/text.h"
 #include "dnn/reference/reference.h"
 #include "tests/conformance/cases.h"
@@ -147,6 +148,33 @@ TEST(OpsTest, ErrorsNameTheRule) {
             "input x: f32[2,4,5,5]\ninput w: f32[4,4,3,3]\ninput c: f32[4]\n",
             "input i: i32[3]\ninput q: f8e4m3[5,5]\noutput y = ", call)),
         kInvalidArgument, rule);
+  }
+}
+
+// Every operand and result is within the limit, and a value between them is
+// not.
+TEST(OpsTest, ADecompositionPastTheLimitIsRefused) {
+  for (const char* text : {
+           R"(input x: f32[1,1,1,1073741824]
+              output y = resize(x, size=[1073741824,1]))",
+           R"(input a: f32[16777216,16777216]
+              input b: f32[4,16777216,1]
+              input n: i32[4]
+              output y = matmul(a, b, rows=n, depth=n))",
+           R"(input x: f32[1,281474976710656]
+              output y = lrn_backward(x, x, radius=281474976710656))",
+           R"(input x: f32[281474976710656]
+              output y = block_quantize(x, block=3))",
+           R"(input x: f8e4m3[16777216,16777216,1]
+              input s: f32[5592406,5592406,1]
+              output y = block_dequantize(x, s, block=[3,3,2]))",
+           R"(input q: f32[1,1,1048576,1024]
+              input k: f32[1,1,1,1024]
+              input at: i32[1048577]
+              output y = attention(q, k, k, q_offsets=at, kv_offsets=at))",
+       }) {
+    SCOPED_TRACE(text);
+    EXPECT_ERROR(DecomposeAll(Parse(text)), kInvalidArgument, "2^48");
   }
 }
 
