@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "absl/strings/match.h"
 #include "dnn/ops/constant.h"
 
 namespace sednn {
@@ -39,7 +40,7 @@ struct RnnAttributes {
   int64_t reserve_bytes = 0;
 
   int64_t directions() const { return bidirectional ? 2 : 1; }
-  bool has_cell() const { return mode == "lstm"; }
+  bool has_cell() const { return absl::EqualsIgnoreCase(mode, "lstm"); }
   // Checks the attributes.
   absl::StatusOr<RnnLayout> Layout(int64_t input_size) const;
 };

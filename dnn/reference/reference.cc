@@ -198,6 +198,8 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
                    node.op, in, out)) {
       if (const auto* attention = node.op.As<AttentionOp>())
         return Invalid("the reference %s", attention->WhyNotTiled());
+      if (node.op.As<RnnOp>())
+        return Invalid("the reference has no reserve: leave out reserve_bytes");
       return absl::InternalError(
           absl::StrCat("the reference lacks the primitive ", node.op.name()));
     }

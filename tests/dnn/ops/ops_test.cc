@@ -7,6 +7,7 @@
 
 #include "dnn/graph/rewriter.h"
 #include "dnn/io/text.h"
+#include "dnn/reference/random_inputs.h"
 #include "dnn/reference/reference.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/random_graph.h"
@@ -176,6 +177,25 @@ TEST(OpsTest, ADecompositionPastTheLimitIsRefused) {
     SCOPED_TRACE(text);
     EXPECT_ERROR(DecomposeAll(Parse(text)), kInvalidArgument, "2^48");
   }
+}
+
+TEST(OpsTest, AnLstmInCapitalsGivesItsCellState) {
+  GraphBuilder b;
+  const Value x = b.Input("x", kF32, {3, 2, 1});
+  const Value params = b.Input("params", kF32, {16});
+  const RnnAttributes lstm = {.mode = "LSTM", .hidden = 1};
+  EXPECT_EQ(Rnn(x, params, lstm).c.dims(), Dims({1, 2, 1}));
+  EXPECT_EQ(RnnBackward({x}, x, params, lstm).dc0.dims(), Dims({1, 2, 1}));
+  EXPECT_OK(b.status());
+}
+
+TEST(OpsTest, TheReferenceRefusesAReserveAsBadInput) {
+  const Graph graph = Parse(R"(
+    input x: f32[3,2,1]
+    input params: f32[16]
+    output y = rnn(x, params, hidden=1, reserve_bytes=64))");
+  EXPECT_ERROR(EvaluateInF64(graph, RandomInputs(graph).MakeAll()),
+               kInvalidArgument, "reserve_bytes");
 }
 
 TEST(OpsTest, BuilderFunctionsMakeTheOpsOfTheTextForm) {
