@@ -21,10 +21,28 @@ int WriteInPlace(const std::string& path, std::string_view contents) {
   return std::fclose(file) == 0 ? error : errno;
 }
 
+// Where the links that `path` names lead, whether or not a file is there.
+std::filesystem::path FollowLinks(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;  // As in Linux.
+  for (int i = 0; i < kMaxLinks; ++i) {
+    std::error_code no_link;
+    const auto target = std::filesystem::read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
 int WriteByRename(const std::string& path, std::string_view contents) {
   const std::string draft =
       absl::StrCat(path, ".", absl::Hex(std::random_device()()), ".tmp");
   int error = WriteInPlace(draft, contents);
+  std::error_code ignored;
+  if (const auto old = std::filesystem::status(path, ignored);
+      std::filesystem::is_regular_file(old)) {
+    std::filesystem::permissions(
+        draft, old.permissions() & std::filesystem::perms::all, ignored);
+  }
   if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) {
     error = errno;
   }
@@ -66,12 +84,9 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, SizeLimit limit) {
 absl::Status WriteFile(const std::string& path, std::string_view contents) {
   std::error_code ignored;
   // A rename would replace a link, and leave its target as it was.
-  const std::filesystem::path target =
-      std::filesystem::canonical(path, ignored);
-  const int error =
-      std::filesystem::is_other(path, ignored)
-          ? WriteInPlace(path, contents)
-          : WriteByRename(target.empty() ? path : target.string(), contents);
+  const int error = std::filesystem::is_other(path, ignored)
+                        ? WriteInPlace(path, contents)
+                        : WriteByRename(FollowLinks(path).string(), contents);
   return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path));
 }
 

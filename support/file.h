@@ -20,7 +20,8 @@ absl::StatusOr<std::string> ReadFile(const std::string& path);
 inline constexpr int64_t kMaxProtoBytes = INT32_MAX;
 
 // Replaces `path` by a rename, so a reader sees the old file or the whole new
-// one, even if the writer is killed. Devices and pipes are written in place.
+// one, even if the writer is killed. The file keeps its permissions, and a link
+// stays a link. Devices and pipes are written in place.
 absl::Status WriteFile(const std::string& path, std::string_view contents);
 
 }  // namespace sednn

@@ -170,6 +170,17 @@ def test_no_output_is_lost_or_destroys_the_graph(sednn):
     sednn("run", reserved, "--outputs", target, status=2)
 
 
+def test_an_output_keeps_its_link_and_its_permissions(sednn):
+    graph = sednn.graph("input x: f32[2]\noutput y = neg(x)")
+    target, link = sednn.folder / "target", sednn.folder / "link"
+    link.symlink_to("target")
+    sednn("run", graph, "--outputs", link)
+    assert link.is_symlink() and "y" in load_file(target)
+    target.chmod(0o600)
+    sednn("run", graph, "--outputs", link)
+    assert target.stat().st_mode & 0o777 == 0o600
+
+
 def test_steps_are_decimal_and_commands_are_spelled_out(sednn):
     graph = sednn.graph(
         "input x: i32[1]\noutput y = add(x, 1) aliases x\noutput z = neg(y)"
