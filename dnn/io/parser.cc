@@ -18,7 +18,7 @@ namespace {
 struct Arguments {
   std::vector<Operand> operands;
   std::vector<Attribute> attributes;
-  std::map<size_t, Operand> by_keyword;  // By slot.
+  ByName<Operand> by_keyword;
 };
 
 // The file, or a function in braces.
@@ -189,15 +189,16 @@ class Parser {
                                int depth, Arguments& arguments) {
     ASSIGN_OR_RETURN(std::string keyword, Name());
     RETURN_IF_ERROR(Expect("="));
-    for (size_t i = 0; i < info.operands.size(); ++i) {
-      if (!absl::EqualsIgnoreCase(info.operands[i].name, keyword)) continue;
-      if (!info.operands[i].by_keyword()) {
+    for (const OperandSpec& spec : info.operands) {
+      if (!absl::EqualsIgnoreCase(spec.name, keyword)) continue;
+      if (!spec.by_keyword()) {
         return Invalid("%s goes by position, not by keyword", keyword);
       }
-      if (arguments.by_keyword.contains(i)) {
+      if (arguments.by_keyword.contains(spec.name)) {
         return Invalid("%s is given twice", keyword);
       }
-      ASSIGN_OR_RETURN(arguments.by_keyword[i], Expression(node, depth));
+      ASSIGN_OR_RETURN(arguments.by_keyword[spec.name],
+                       Expression(node, depth));
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(AttributeValue value,
@@ -219,16 +220,8 @@ class Parser {
       }
       if (!Accept(",") && !Sees(")")) return Expected("\",\" or \")\"");
     }
-    // With too few operands, `Apply` is left to say which are missing.
-    for (const auto& [position, operand] : arguments.by_keyword) {
-      const size_t count = arguments.operands.size();
-      if (count > position) {
-        return Invalid("%s is given twice", info.operands[position].name);
-      }
-      if (!info.operands[count].by_keyword()) break;
-      arguments.operands.resize(position);
-      arguments.operands.push_back(operand);
-    }
+    RETURN_IF_ERROR(
+        PlaceKeywordOperands(info, arguments.by_keyword, arguments.operands));
     return arguments;
   }
 

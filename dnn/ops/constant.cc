@@ -107,6 +107,22 @@ std::optional<double> ConstantValue(const Graph& graph, ValueId id) {
   return node->op.As<ConstantOp>()->value;
 }
 
+absl::Status PlaceKeywordOperands(const OpInfo& info,
+                                  const ByName<Operand>& by_keyword,
+                                  std::vector<Operand>& operands) {
+  for (size_t slot = 0; slot < info.operands.size(); ++slot) {
+    const auto given = by_keyword.find(info.operands[slot].name);
+    if (given == by_keyword.end()) continue;
+    if (operands.size() > slot)
+      return Invalid("%s is given twice", given->first);
+    // With too few operands, `Apply` is left to say which are missing.
+    if (!info.operands[operands.size()].by_keyword()) break;
+    operands.resize(slot);
+    operands.push_back(given->second);
+  }
+  return absl::OkStatus();
+}
+
 std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
                          std::vector<Operand> operands, std::string_view name) {
   const OpInfo& info = op.info();

@@ -55,6 +55,12 @@ struct Operand {
   std::optional<double> number;
 };
 
+// Extends the operands that were given by position with those given by keyword,
+// each in its slot.
+absl::Status PlaceKeywordOperands(const OpInfo& info,
+                                  const ByName<Operand>& by_keyword,
+                                  std::vector<Operand>& operands);
+
 // Adds a node, with a constant for each number and each parameter left out.
 // Operands go by slot.
 std::vector<Value> Apply(GraphBuilder& builder, const Op& op,

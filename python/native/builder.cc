@@ -79,17 +79,10 @@ class Builder {
     operands.reserve(by_position.size());
     for (const HandleOrNumber& operand : by_position)
       operands.push_back(ToOperand(operand));
-    const std::vector<OperandSpec>& specs = op.info().operands;
-    for (size_t slot = 0; slot < specs.size(); ++slot) {
-      const auto found = by_keyword.find(std::string(specs[slot].name));
-      if (found == by_keyword.end()) continue;
-      if (operands.size() > slot)
-        Raise(Invalid("%s: %s is given twice", name, found->first));
-      // With too few operands, `Apply` is left to say which are missing.
-      if (!specs[operands.size()].by_keyword()) break;
-      operands.resize(slot);
-      operands.push_back(ToOperand(found->second));
-    }
+    ByName<Operand> named;
+    for (const auto& [key, operand] : by_keyword)
+      named[key] = ToOperand(operand);
+    Unwrap(WithContext(name, PlaceKeywordOperands(op.info(), named, operands)));
     std::vector<Handle> results;
     for (const Value result : Apply(builder_, op, std::move(operands)))
       results.push_back(Keep(result));

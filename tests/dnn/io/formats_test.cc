@@ -97,6 +97,8 @@ TEST(TextTest, ErrorsGiveTheLineTheNodeAndTheRule) {
       {"y = matmul(x)", "matmul \"y\": takes the operands (a, b), got 1"},
       {"y = rms_norm(x, epsilon=1)",
        "rms_norm \"y\": takes the operands (x, scale), got 1"},
+      {"y = layer_norm(x, x, x, 1, epsilon=1)",
+       "layer_norm \"y\": epsilon is given twice"},
       {"y = rms_norm(x, x, epsilon=x)",
        "rms_norm \"y\": epsilon must be a number or a float scalar"},
       {"y = add(x, convert(x, to=f16))",
