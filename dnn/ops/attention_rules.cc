@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "dnn/ops/checks.h"
+#include "dnn/ops/random.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -173,9 +174,7 @@ absl::Status CheckOperand(const AttentionOp& op, std::string_view name,
     RETURN_IF_ERROR(CheckInteger(name, type));
   }
   if (name.ends_with("_lengths")) return CheckBroadcasts(name, type, {s.batch});
-  if (name == "state" && type != TensorType{kI64, {2}}) {
-    return Invalid("state must be i64[2], a seed and an offset, got %v", type);
-  }
+  if (name == "state") return CheckRandomState(type);
   if (absl::StrContains(name, "scale_")) {
     if (!op.is_fp8())
       return Invalid("%s needs FP8 operands, got %v", name, op.dtype());

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "dnn/ops/pointwise.h"
+#include "dnn/ops/random.h"
 #include "dnn/ops/shape.h"
 
 namespace sednn {
@@ -91,10 +92,7 @@ Value AttentionTerms::AlibiSlopes() const {
 }
 
 Value AttentionTerms::RandomBits(Operand position) const {
-  const auto part = [&](int64_t i) {
-    return Reshape(Slice(in_.at("state"), {{i}, {i + 1}}), {});
-  };
-  return Pointwise("philox", {part(0), part(1), position});
+  return PhiloxBits(in_.at("state"), position);
 }
 
 Value AttentionTerms::DrawKeep() const {
@@ -108,7 +106,7 @@ Value AttentionTerms::DrawKeep() const {
 }
 
 Value AttentionTerms::NextState() const {
-  return in_.at("state") + Iota(builder(), {{2}, 0, kI64});
+  return NextRandomState(in_.at("state"));
 }
 
 Value AttentionTerms::DropoutFactor() const {

@@ -23,15 +23,28 @@ OpInfo RandomInfo(std::string_view name, std::string_view doc,
 // In [0, 1), and exact in `dtype`.
 Value Uniform(Value state, Value position, DType dtype) {
   const int precision = FormatOf(dtype).mantissa_bits + 1;
-  const auto part = [&](int64_t i) {
-    return Reshape(Slice(state, {{i}, {i + 1}}), {});
-  };
-  const Value bits = Pointwise("philox", {part(0), part(1), position});
-  const Value top = bits / std::ldexp(1, kBits - precision);
+  const Value top =
+      PhiloxBits(state, position) / std::ldexp(1, kBits - precision);
   return Convert(top, AccumulatorType(dtype)) * std::ldexp(1, -precision);
 }
 
 }  // namespace
+
+absl::Status CheckRandomState(const TensorType& state) {
+  if (state == TensorType{kI64, {2}}) return absl::OkStatus();
+  return Invalid("state must be i64[2], a seed and an offset, got %v", state);
+}
+
+Value PhiloxBits(Value state, Operand position) {
+  const auto part = [&](int64_t i) {
+    return Reshape(Slice(state, {{i}, {i + 1}}), {});
+  };
+  return Pointwise("philox", {part(0), part(1), position});
+}
+
+Value NextRandomState(Value state) {
+  return state + Iota(*state.builder(), {{2}, 0, kI64});
+}
 
 const OpInfo& RandomOp::Info() const {
   static const OpInfo infos[] = {
@@ -49,9 +62,7 @@ const OpInfo& RandomOp::Info() const {
 }
 
 absl::StatusOr<Types> RandomOp::Infer(const OperandTypes& in) {
-  if (in[0] != TensorType{kI64, {2}}) {
-    return Invalid("state must be i64[2], a seed and an offset, got %v", in[0]);
-  }
+  RETURN_IF_ERROR(CheckRandomState(in[0]));
   const TensorType result = {
       type.value_or(distribution == kBernoulli ? kBool : kF32), dims};
   type = result.dtype;
@@ -77,7 +88,7 @@ std::vector<Value> RandomOp::Decompose(const std::vector<Value>& in) const {
     const Value uniform = Uniform(state, position, kF64);
     y = Pointwise("cmp_lt", {uniform, Convert(in[1], kF64)});
   }
-  return {Convert(y, dtype), state + Iota(builder, {{2}, 0, kI64})};
+  return {Convert(y, dtype), NextRandomState(state)};
 }
 
 std::vector<Op> RandomOps() {

@@ -23,4 +23,10 @@ struct RandomOp {
 
 std::vector<Op> RandomOps();
 
+// For every op that draws from a state, which is a seed and an offset.
+absl::Status CheckRandomState(const TensorType& state);
+// The first 53 bits of Philox at `position`.
+Value PhiloxBits(Value state, Operand position);
+Value NextRandomState(Value state);
+
 }  // namespace sednn
