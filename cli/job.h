@@ -24,7 +24,6 @@ class Job {
 
   // Compiles the graph, unless the file was an executable.
   absl::StatusOr<Executable> Compile();
-  double compile_seconds() const { return compile_seconds_; }
 
   // The fields that the JSON of all commands shares.
   Json Summary(const Executable& executable) const;

@@ -13,6 +13,11 @@ int64_t Product(absl::Span<const int64_t> dims) {
                          std::multiplies<>());
 }
 
+int64_t ProductWithout(Dims dims, int axis) {
+  dims[axis] = 1;
+  return Product(dims);
+}
+
 std::string ToString(const Dims& dims) {
   return absl::StrCat("[", absl::StrJoin(dims, ","), "]");
 }

@@ -18,6 +18,8 @@ inline constexpr int kMaxRank = 16;
 inline constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 int64_t Product(absl::Span<const int64_t> dims);
+// Of all sizes but that of `axis`.
+int64_t ProductWithout(Dims dims, int axis);
 
 // As "[2,3]".
 std::string ToString(const Dims& dims);

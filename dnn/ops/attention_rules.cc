@@ -15,8 +15,6 @@ namespace {
 // Kernels add and subtract positions in 32 bits.
 constexpr int64_t kMaxLength = 1 << 29;
 
-bool IsFp8(DType dtype) { return dtype == kF8E4M3 || dtype == kF8E5M2; }
-
 absl::Status CheckBroadcasts(std::string_view name, const TensorType& type,
                              const Dims& to) {
   if (const auto both = BroadcastDims(type.dims, to); both.ok() && *both == to)

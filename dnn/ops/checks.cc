@@ -73,9 +73,8 @@ absl::Status ExpandList(std::string_view name, Dims& list, int count,
 
 absl::Status ResolveProductType(const TensorType& a, const TensorType& b,
                                 std::optional<DType>& result) {
-  const auto is_fp8 = [](DType t) { return t == kF8E4M3 || t == kF8E5M2; };
   std::vector<DType> allowed = {kF32, kF16, kBF16};  // The default first.
-  if (!is_fp8(a.dtype) || !is_fp8(b.dtype)) {
+  if (!IsFp8(a.dtype) || !IsFp8(b.dtype)) {
     RETURN_IF_ERROR(CheckSameDType(a, b));
     if (a.dtype != kI8 && !CheckFloat("", a).ok()) {
       return Invalid(

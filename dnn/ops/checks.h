@@ -9,6 +9,9 @@
 
 namespace sednn {
 
+// The two types of 8 bits that products take as floats.
+inline bool IsFp8(DType dtype) { return dtype == kF8E4M3 || dtype == kF8E5M2; }
+
 // A float of 16 bits or more.
 absl::Status CheckFloat(std::string_view name, const TensorType& type);
 absl::Status CheckInteger(std::string_view name, const TensorType& type);

@@ -23,12 +23,6 @@ absl::Status CheckChannels(const TensorType& x, const TensorType& w,
       x.dims[1] / groups, w.dims[1], x, w);
 }
 
-// The product of all sizes but that of `axis`.
-int64_t ProductWithout(Dims dims, int axis) {
-  dims[axis] = 1;
-  return Product(dims);
-}
-
 }  // namespace
 
 const OpInfo& ConvOp::Info() const {

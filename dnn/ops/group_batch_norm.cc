@@ -77,10 +77,9 @@ std::vector<Value> BatchNormSumsOp::Decompose(
   const auto sum = [&](Value terms) {
     return Reshape(SumTo(terms, channels), {channels[1]});
   };
-  Dims others = first.dims();
-  others[1] = 1;
-  const Value count = Constant(*first.builder(),
-                               static_cast<double>(Product(others)), kF64, {1});
+  const Value count =
+      Constant(*first.builder(),
+               static_cast<double>(ProductWithout(first.dims(), 1)), kF64, {1});
   return {Concatenate({sum(first), sum(first * factor), count}, 0)};
 }
 

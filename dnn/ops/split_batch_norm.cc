@@ -167,9 +167,7 @@ std::vector<Value> DbnWeightOp::Decompose(const std::vector<Value>& in) const {
   const Value dscale = SumTo((x - mean) * dy, channels) * inv_std;
   const Value dbias = SumTo(dy, channels);
   const Value eq_dy = Beside(x, in[2], channels) * inv_std;
-  Dims others = x.dims();
-  others[1] = 1;
-  const Value share = eq_dy / -static_cast<double>(Product(others));
+  const Value share = eq_dy / -static_cast<double>(ProductWithout(x.dims(), 1));
   const Value eq_x = share * inv_std * dscale;
   const Value shift = mean * eq_x;
   std::vector<Value> results = {dscale, dbias, eq_dy, eq_x,
