@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from sednn.frontend.enums import data_type, tensor_reordering
 from sednn.frontend.errors import UsageError
-
-Dims = tuple[int, ...]
+from sednn.strides import Dims
 
 _VERSION = 1
 

@@ -15,11 +15,12 @@ from typing import Any
 from sednn import _native, arrays
 from sednn.errors import InvalidArgumentError, UnsupportedError
 from sednn.executable import Executable
-from sednn.frontend import layouts, ragged
+from sednn.frontend import ragged
 from sednn.frontend.enums import data_type
 from sednn.frontend.errors import UsageError
 from sednn.frontend.planning import Candidate, Planner
 from sednn.frontend.tensors import uid_of
+from sednn.strides import span
 
 # Buffers by tensor or by uid. A buffer is an array or an address.
 VariantPack = Mapping[Any, Any]
@@ -263,7 +264,7 @@ def _bytes(array: Any) -> int:
     if array is None:
         return 0
     like = _native.describe(array)
-    return layouts.span(like.dims, like.strides) * _BYTES.get(like.dtype, 1)
+    return span(like.dims, like.strides) * _BYTES.get(like.dtype, 1)
 
 
 def _unsuited(*_: Any) -> Any:

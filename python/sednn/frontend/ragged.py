@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 from sednn.builder import Value
 from sednn.frontend import layouts
-from sednn.frontend.description import Dims, Spec
+from sednn.frontend.description import Spec
 from sednn.frontend.errors import UsageError
 from sednn.frontend.translation import Storage, Translation
+from sednn.strides import Dims, dense_strides, span
 
 # A graph is built before its buffers are seen, for at most this many tokens.
 _MOST_PLANNED_TOKENS = 1 << 16
@@ -24,7 +25,7 @@ def _token_stride(dims: Dims, strides: Dims) -> int:
 
 def room_in(dims: Dims, strides: Dims, elements: int) -> int:
     """The tokens that fit in so many elements."""
-    first = layouts.span((dims[1], dims[3]), (strides[1], strides[3]))
+    first = span((dims[1], dims[3]), (strides[1], strides[3]))
     return max((elements - first) // _token_stride(dims, strides) + 1, 0)
 
 
@@ -43,7 +44,7 @@ class Rows:
         assert spec.ragged_offset
         if len(dims) != 4:
             raise UsageError(f"{spec} is ragged, so it needs 4 dims, got {list(dims)}")
-        strides = spec.stride or layouts.dense(dims, (0, 2, 1, 3))
+        strides = spec.stride or dense_strides(dims, (0, 2, 1, 3))
         if len(strides) == 3:  # Those of its array, which is [tokens, heads, size].
             strides = (dims[2] * strides[0], strides[1], strides[0], strides[2])
         t.note(spec, t.dtype(spec), dims, strides)

@@ -11,10 +11,11 @@ from sednn._native import Graph
 from sednn.builder import Builder, Value
 from sednn.errors import InvalidArgumentError, UnsupportedError
 from sednn.frontend import datatypes, layouts
-from sednn.frontend.description import Description, Dims, Node, Shape, Spec
+from sednn.frontend.description import Description, Node, Shape, Spec
 from sednn.frontend.enums import data_type, tensor_reordering
 from sednn.frontend.errors import UsageError
 from sednn.frontend.layouts import Layout
+from sednn.strides import Dims
 
 Rule = Callable[["Translation", Node], None]
 _RULES: dict[str, Rule] = {}

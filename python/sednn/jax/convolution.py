@@ -11,6 +11,7 @@ import sednn
 from sednn import dtypes
 from sednn.jax.kernel import Arrays, Kernel, Values, stacked
 from sednn.jax.lowering import freeze
+from sednn.strides import channels_last_order, inverse
 
 
 def conv(
@@ -73,7 +74,7 @@ def conv(
         dtype=dtypes.name_of(dtype) if dtype.itemsize > x.dtype.itemsize else None,
     )
     y = kernel(x=x, w=w)["y"].astype(dtype)
-    return y.transpose([y_axes.index(axis) for axis in range(y.ndim)])
+    return y.transpose(inverse(y_axes))
 
 
 def _per_axis(name: str, given: Sequence[Any] | None, count: int) -> tuple[Any, ...]:
@@ -101,11 +102,9 @@ class Convolution(Kernel):
     spatial: tuple[int, ...] = ()  # The result's sizes, unless it is y.
 
     def build(self, b: sednn.Builder, inputs: Values) -> Values:
-        last = len(self.stride) + 1
+        order = channels_last_order(len(self.stride) + 2)
         x, w, y = (
-            b.transpose(inputs[name], order=[0, last, *range(1, last)])
-            if name in inputs
-            else None
+            b.transpose(inputs[name], order=inverse(order)) if name in inputs else None
             for name in "xwy"
         )
         common: dict[str, Any] = {
@@ -125,7 +124,7 @@ class Convolution(Kernel):
             assert x is not None and y is not None
             dims = [y.dims[1], x.dims[1] // self.groups, *self.spatial]
             value = b.conv_wgrad(x, y, filter=dims, **common)
-        return {self.result: b.transpose(value, order=[0, *range(2, last + 1), 1])}
+        return {self.result: b.transpose(value, order=order)}
 
     def forward(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
         return self(**inputs), inputs

@@ -10,6 +10,7 @@ import numpy as np
 
 import sednn
 from sednn import _native
+from sednn.strides import is_packed, order_of
 
 TARGET = "sednn"
 
@@ -46,13 +47,9 @@ def layout_of(port: sednn.Port) -> list[int] | None:
     """Its axes from minor to major, or None if its elements have gaps or overlap."""
     if port.is_row_major or 0 in port.dims:
         return list(reversed(range(len(port.dims))))
-    axes = sorted(range(len(port.dims)), key=lambda axis: port.strides[axis])
-    span = 1
-    for axis in axes:
-        if port.dims[axis] > 1 and port.strides[axis] != span:
-            return None
-        span *= port.dims[axis]
-    return axes
+    if not is_packed(port.dims, port.strides):
+        return None
+    return order_of(port.dims, port.strides)[::-1]
 
 
 def lower(

@@ -11,12 +11,13 @@ from typing import Any
 
 from sednn.errors import UnsupportedError
 from sednn.frontend import layouts
-from sednn.frontend.description import Dims, Node, Shape
+from sednn.frontend.description import Node, Shape
 from sednn.frontend.enums import data_type, diagonal_alignment
 from sednn.frontend.errors import UsageError
 from sednn.frontend.nodes import attention_rules  # noqa: F401 (It registers them.)
 from sednn.frontend.recorder import Recorder
 from sednn.frontend.tensors import Tensor, spec_of
+from sednn.strides import Dims
 
 Arguments = Mapping[str, Any]
 

@@ -8,11 +8,12 @@ from sednn.builder import Value
 from sednn.errors import UnsupportedError
 from sednn.frontend import layouts, ragged
 from sednn.frontend.datatypes import FP8, HALVES
-from sednn.frontend.description import Dims, Node, Spec
+from sednn.frontend.description import Node, Spec
 from sednn.frontend.errors import UsageError
 from sednn.frontend.nodes import score_mod
 from sednn.frontend.nodes.block_scales import dequantize
 from sednn.frontend.translation import Storage, Translation, rule
+from sednn.strides import Dims
 
 _PER_QUERY = ("q", "o", "do", "lse", "dq", "max", "sum")
 _PER_KEY = ("k", "v", "dk", "dv")

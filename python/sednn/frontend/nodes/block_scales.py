@@ -10,12 +10,13 @@ from sednn.builder import Value
 from sednn.errors import UnsupportedError
 from sednn.frontend import layouts
 from sednn.frontend.datatypes import FLOATS, DataTypeLike
-from sednn.frontend.description import Dims, Node, Spec
+from sednn.frontend.description import Node, Spec
 from sednn.frontend.enums import tensor_reordering
 from sednn.frontend.errors import UsageError
 from sednn.frontend.recorder import NOT_SET, Recorder
 from sednn.frontend.tensors import Tensor
 from sednn.frontend.translation import Storage, Translation, rule
+from sednn.strides import Dims, dense_strides, order_of
 
 
 class BlockScaleNodes(Recorder):
@@ -130,9 +131,9 @@ def _quantize(t: Translation, node: Node) -> None:
     axis = node.attributes["axis"] % len(x.dims)
     layout = t.layout_of(node.inputs["X"])
     if node.attributes["transpose"]:
-        order = layouts.order_of(x.dims, layout(x.dims))
+        order = order_of(x.dims, layout(x.dims))
         cut = order.index(axis) + 1
-        layout = layouts.like(x.dims, layouts.dense(x.dims, order[cut:] + order[:cut]))
+        layout = layouts.like(x.dims, dense_strides(x.dims, order[cut:] + order[:cut]))
     t.define(y_spec, y, layout)
     if _is_tiled(scale_spec):
         t.keep(scale_spec, scale, layout)

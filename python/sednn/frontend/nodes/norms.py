@@ -10,11 +10,12 @@ from sednn.builder import Value
 from sednn.errors import UnsupportedError
 from sednn.frontend import enums, layouts
 from sednn.frontend.datatypes import FLOATS, DataTypeLike, common_float
-from sednn.frontend.description import Dims, Node
+from sednn.frontend.description import Node
 from sednn.frontend.errors import UsageError
 from sednn.frontend.recorder import NOT_SET, Recorder
 from sednn.frontend.tensors import Tensor
 from sednn.frontend.translation import Translation, rule
+from sednn.strides import Dims, inverse, permute
 
 _OPS = {
     "layernorm": "layer_norm",
@@ -372,9 +373,7 @@ class _Form:
         normalized = tuple(a for a in axes[first:] if scale[a] == x[a])
         order = tuple(a for a in axes if a not in normalized) + normalized
         kept = tuple(1 if a in normalized else x[a] for a in axes)
-        return _Form(
-            order, layouts.permute(x, normalized), layouts.permute(kept, order), kept
-        )
+        return _Form(order, permute(x, normalized), permute(kept, order), kept)
 
 
 def _operand(t: Translation, node: Node, role: str, dims: Dims) -> Value:
@@ -416,7 +415,7 @@ def _forward(t: Translation, node: Node) -> None:
             options[role] = t.number(node.inputs[role], common_float(x.dtype, "f32"))
     y, *statistics = t.b.apply(_OPS[node.kind], *operands, **options).results
     like_x = t.layout_of(node.inputs["X"])
-    t.define(node.output, t.transpose(y, *layouts.inverse(form.order)), like_x)
+    t.define(node.output, t.transpose(y, *inverse(form.order)), like_x)
     layout = (
         layouts.channels_last if node.kind in ("batchnorm", "instancenorm") else like_x
     )
@@ -437,7 +436,7 @@ def _backward(t: Translation, node: Node) -> None:
     op = _OPS[node.kind.removesuffix("_backward")] + "_backward"
     dx, *gradients = t.b.apply(op, dy, x, scale, *statistics).results
     layout = layouts.row_major if node.kind.startswith("ada") else layouts.channels_last
-    t.define(dx_spec, t.transpose(dx, *layouts.inverse(form.order)), layout)
+    t.define(dx_spec, t.transpose(dx, *inverse(form.order)), layout)
     for spec, value in zip(parameter_specs, gradients, strict=False):
         t.define(spec, value, layout, t.shape(node.inputs["scale"]).dim)
 

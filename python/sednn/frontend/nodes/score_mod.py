@@ -8,10 +8,11 @@ from sednn.builder import Builder, Value
 from sednn.errors import UnsupportedError
 from sednn.frontend import layouts
 from sednn.frontend.datatypes import BOOLEANS, INTEGERS
-from sednn.frontend.description import Dims, Node, Spec
+from sednn.frontend.description import Node, Spec
 from sednn.frontend.enums import data_type
 from sednn.frontend.nodes.pointwise import apply_op
 from sednn.frontend.translation import Translation, is_literal
+from sednn.strides import Dims
 
 _AXES = ("batch", "head", "query", "key")
 _MOST_OPERANDS = 4

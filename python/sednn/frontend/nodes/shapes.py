@@ -16,6 +16,7 @@ from sednn.frontend.layouts import Layout
 from sednn.frontend.recorder import NOT_SET, Recorder
 from sednn.frontend.tensors import Tensor
 from sednn.frontend.translation import Translation, rule
+from sednn.strides import inverse, order_of, permute
 
 _REDUCTIONS = {
     "ADD": "reduce_sum",
@@ -139,11 +140,9 @@ def _reshape(t: Translation, node: Node) -> None:
             f"dims {list(dims)} with strides {list(new)} are not the memory of "
             f"{list(x.dims)} with {list(old)}"
         )
-    order = layouts.order_of(dims, new)
-    memory = t.transpose(x, *layouts.order_of(x.dims, old))
-    y = t.transpose(
-        t.reshape(memory, *layouts.permute(dims, order)), *layouts.inverse(order)
-    )
+    order = order_of(dims, new)
+    memory = t.transpose(x, *order_of(x.dims, old))
+    y = t.transpose(t.reshape(memory, *permute(dims, order)), *inverse(order))
     _define_view(t, node, y, layouts.channels_last)
 
 
@@ -151,7 +150,7 @@ def _reshape(t: Translation, node: Node) -> None:
 def _transpose(t: Translation, node: Node) -> None:
     spec, order = node.inputs["X"], node.attributes["order"]
     y = t.b.transpose(t.value(spec), order=order)
-    strides = layouts.permute(t.shape(spec).stride, order)
+    strides = permute(t.shape(spec).stride, order)
     _define_view(t, node, y, layouts.like(y.dims, strides))
 
 
