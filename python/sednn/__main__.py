@@ -8,7 +8,9 @@ from sednn import _native, device
 
 
 def main() -> int:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would never run.
+    # Python's handler would never run. It has none if SIGINT came as ignored.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     device.prefer_pip_libraries()
     return _native.run_command([os.fsencode(word) for word in sys.argv[1:]])

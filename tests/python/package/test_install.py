@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import signal
 import subprocess
 import sys
 import zipfile
@@ -63,6 +64,25 @@ def test_it_installs_and_runs_outside_the_checkout(form, tmp_path):
 def test_the_wheel_has_types():
     names = set(zipfile.ZipFile(setting("SEDNN_WHEEL")).namelist())
     assert {"sednn/py.typed", "sednn/_native.pyi", "sednn/_ops.py"} <= names
+
+
+@pytest.mark.parametrize(
+    ("inherited", "status"), [(signal.SIG_DFL, -signal.SIGINT), (signal.SIG_IGN, 0)]
+)
+def test_ctrl_c_ends_the_command_unless_it_is_ignored(inherited, status, tmp_path):
+    pipe = tmp_path / "graph"
+    os.mkfifo(pipe)
+    previous = signal.signal(signal.SIGINT, inherited)
+    try:
+        command = subprocess.Popen(
+            [sys.executable, "-m", "sednn", "explain", pipe, "--device=cpu"]
+        )
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    with command, pipe.open("w") as graph:  # It opens once the command reads.
+        print("input x: f32[2]\noutput y = neg(x)", file=graph, flush=True)
+        command.send_signal(signal.SIGINT)
+    assert command.returncode == status
 
 
 def test_it_works_when_it_comes_before_pytorch_and_jax(device):
