@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sednn._native import Device, Port
@@ -92,9 +92,13 @@ class _Jax(Framework):
 
     def _fresh(self, device: Device, dims: Sequence[int], dtype: Any) -> Any:
         jax = importlib.import_module("jax")
-        place = jax.local_devices(backend="gpu" if device.is_gpu else "cpu")
+        local = jax.local_devices(backend="gpu" if device.is_gpu else "cpu")
+        # JAX may have been given only some of the GPUs.
+        place = next(
+            (d for d in local if d.local_hardware_id == device.ordinal), local[0]
+        )
         with jax.enable_x64(True):
-            zeros = self.module.zeros(dims, dtype, device=place[device.ordinal])
+            zeros = self.module.zeros(dims, dtype, device=place)
             return zeros.copy().block_until_ready()  # No other array shares it.
 
 
@@ -119,6 +123,10 @@ def _framework_of_type(kind: Any) -> Framework | None:
 def framework_of(array: object) -> Framework | None:
     kind: Any = type(array)
     return _framework_of_type(kind)
+
+
+def first_framework(candidates: Iterable[object]) -> Framework | None:
+    return next(filter(None, map(framework_of, candidates)), None)
 
 
 def current_stream(array: Any, device: Device) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -49,9 +50,13 @@ class Executable:
         #: The cheapest call: `run(operands, workspace=None, stream=None, raw=False)`.
         self.run = native.run
         self._inputs = [p for p in self.graph.inputs if p.role != "weight"]
+        # A scalar lies on the host, whatever framework it comes from.
+        self._is_tensor = [port.role != "scalar" for port in self._inputs]
         self._outputs = self.graph.outputs
         names = [port.name for port in self._inputs]
-        self._aliases = [p.aliases and names.index(p.aliases) for p in self._outputs]
+        self._aliases = [
+            names.index(p.aliases) if p.aliases else None for p in self._outputs
+        ]
 
     def __call__(
         self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any
@@ -149,15 +154,15 @@ class Executable:
             given = out if isinstance(out, list | tuple) else [out]
             if len(given) != len(self._outputs):
                 given = _in_order("output", self._outputs, given, {}, required=True)
-        framework = _first_framework(*inputs, *given, *self._weights)
+        tensors = itertools.compress(inputs, self._is_tensor)
+        framework = arrays.first_framework((*tensors, *given, *self._weights))
         operands = list(inputs)
         for port, alias, array in zip(self._outputs, self._aliases, given, strict=True):
             if array is None and alias is None:
                 array = self._maker(framework, stream).empty(self.device, port)
             else:
-                array = (
-                    inputs[alias] if array is None and isinstance(alias, int) else array
-                )
+                if array is None and alias is not None:
+                    array = inputs[alias]
                 if (owner := arrays.framework_of(array)) and owner.immutable:
                     raise InvalidArgumentError(
                         f'output "{port.name}" would overwrite an array, which JAX forbids'
@@ -189,13 +194,6 @@ class Executable:
     def _results(self, operands: list[Any]) -> Any:
         results = operands[len(self._inputs) :]
         return results[0] if len(results) == 1 else tuple(results)
-
-
-def _first_framework(*candidates: Any) -> arrays.Framework | None:
-    for candidate in candidates:
-        if framework := arrays.framework_of(candidate):
-            return framework
-    return None
 
 
 def _in_order(

@@ -87,6 +87,16 @@ def test_every_type_travels_both_ways(name, device):
     assert wide.tolist() == same.float().tolist() == x.float().tolist()
 
 
+def test_a_scalar_does_not_decide_on_the_framework(device):
+    executable = compiled(
+        "scalar a: f32\ninput x: f32[2,3]\noutput y = mul(x, a)", device
+    )
+    x = torch.tensor(X, device=device)
+    y = executable(np.array(2.0), x)
+    assert y.device == x.device
+    assert_close(y, 2 * X)
+
+
 def test_bits_travel_as_a_row_of_bytes():
     x = np.arange(-5, 6, dtype=np.float32)
     bits = compiled("input x: f32[11]\noutput y = convert(cmp_gt(x, 0), to=b1)")(x)
