@@ -6,10 +6,7 @@ them in. Buffers that differ from what was built get a variant of the graph, onc
 
 from __future__ import annotations
 
-import ctypes
-import operator
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sednn import _native, arrays
@@ -18,28 +15,16 @@ from sednn.executable import Executable
 from sednn.frontend import ragged
 from sednn.frontend.enums import data_type
 from sednn.frontend.errors import UsageError
+from sednn.frontend.packs import Operands, Picker, VariantPack
 from sednn.frontend.planning import Candidate, Planner
-from sednn.frontend.tensors import uid_of
 from sednn.strides import span
 
-# Buffers by tensor or by uid. A buffer is an array or an address.
-VariantPack = Mapping[Any, Any]
 # Each is a uid, a field of its `Spec`, and that field's new value.
 Changes = tuple[tuple[int, str, Any], ...]
 
 _MOST_VARIANTS = 64
 _FULL_ALIGNMENT = 16
 _BYTES = {"f64": 8, "i64": 8, "f32": 4, "i32": 4, "f16": 2, "bf16": 2}
-_FORMATS = {
-    "f64": "d",
-    "f32": "f",
-    "f16": "e",
-    "i64": "q",
-    "i32": "i",
-    "i8": "b",
-    "u8": "B",
-    "bool": "B",
-}
 
 
 class _Variant:
@@ -57,17 +42,14 @@ class Launcher:
         self._workspaces: dict[int, list[Any]] = {}
         self.executable = self._built.executable
         translated = planner.translated
-        self._specs = [*translated.inputs, *translated.outputs]
-        self._uids = [spec.uid or 0 for spec in self._specs]
-        self._ports = [*translated.graph.inputs, *translated.graph.outputs]
-        self._scalars = [
-            i for i, port in enumerate(self._ports) if port.role == "scalar"
-        ]
+        # Pickers refer to this and not to the launcher: the cycle collector could free
+        # an executable during a stream capture, which unloading its kernels would end.
+        self._graph = graph = Operands(translated)
         self._measured = [
             i
-            for i, spec in enumerate(self._specs)
-            if i not in self._scalars
-            and self._ports[i].aliases is None
+            for i, spec in enumerate(graph.specs)
+            if i not in graph.scalars
+            and graph.ports[i].aliases is None
             and (
                 spec in translated.tokens
                 or translated.shapes[spec].data_type is data_type.BOOLEAN
@@ -75,7 +57,7 @@ class Launcher:
         ]
         #: Repeats the last launch, on a pack with the same keys: `run(pick(pack), ...)`.
         #: Either raises before any work is queued if the pack does not suit it.
-        self.pick: Callable[[VariantPack], Sequence[Any]] = _unsuited
+        self.pick: Picker = _unsuited
         self.run: Callable[..., None] = _unsuited
 
     def launch(
@@ -136,42 +118,8 @@ class Launcher:
         try:
             operands = self.pick(pack)
         except KeyError:
-            self.pick = self._picker(pack)
+            self.pick = self._graph.picker(pack)
             operands = self.pick(pack)
-        return operands
-
-    def _picker(self, pack: VariantPack) -> Callable[[VariantPack], Sequence[Any]]:
-        keys = {uid_of(key): key for key, buffer in pack.items() if buffer is not None}
-        for uid, spec in zip(self._uids, self._specs, strict=True):
-            if uid not in keys and spec.value is None:
-                raise UsageError(f"the variant pack has no buffer for {spec}")
-        if any(spec.value is not None for spec in self._specs):
-            # Another pack may give or omit a `tensor_scalar`, so keys cannot be kept.
-            return self._pick_with_defaults
-        getter = operator.itemgetter(*(keys[uid] for uid in self._uids))
-        if len(self._uids) == 1:
-            return lambda pack: [getter(pack)]
-        if not self._scalars:
-            return getter
-        return lambda pack: self._with_numbers(list(getter(pack)), self._scalars)
-
-    def _pick_with_defaults(self, pack: VariantPack) -> Sequence[Any]:
-        buffers = {uid_of(key): buffer for key, buffer in pack.items()}
-        operands = [
-            buffers[uid] if spec.value is None else buffers.get(uid, spec.value)
-            for uid, spec in zip(self._uids, self._specs, strict=True)
-        ]
-        return self._with_numbers(
-            operands, [i for i in self._scalars if self._uids[i] in buffers]
-        )
-
-    def _with_numbers(self, operands: list[Any], scalars: Sequence[int]) -> list[Any]:
-        """An int for a tensor that is passed by value is an address on the host."""
-        for i in scalars:
-            if type(operands[i]) is int:
-                operands[i] = _read_number(
-                    operands[i], self._ports[i].dtype, str(self._specs[i])
-                )
         return operands
 
     def _measure(self, operands: Sequence[Any]) -> Changes:
@@ -179,7 +127,7 @@ class Launcher:
         translated = self._planner.translated
         changes: list[tuple[int, str, Any]] = []
         for i in self._measured:
-            spec, is_address = self._specs[i], isinstance(operands[i], int)
+            spec, is_address = self._graph.specs[i], isinstance(operands[i], int)
             if spec in translated.tokens:
                 if is_address:
                     raise UnsupportedError(
@@ -187,21 +135,24 @@ class Launcher:
                         "tell how many tokens it has room for"
                     )
                 _, dims, strides = translated.shapes[spec]
-                elements = _bytes(operands[i]) // _BYTES.get(self._ports[i].dtype, 1)
+                elements = _bytes(operands[i]) // _BYTES.get(
+                    self._graph.ports[i].dtype, 1
+                )
                 tokens = ragged.room_in(dims, strides, elements)
                 if tokens != translated.tokens[spec]:
-                    changes.append((self._uids[i], "tokens", tokens))
+                    changes.append((self._graph.uids[i], "tokens", tokens))
             elif not is_address:
                 is_bytewise = _native.describe(operands[i]).dtype == "bool"
                 if is_bytewise != spec.is_bytewise:
-                    changes.append((self._uids[i], "is_bytewise", is_bytewise))
+                    changes.append((self._graph.uids[i], "is_bytewise", is_bytewise))
         return tuple(changes)
 
     def _placement(self, operands: Sequence[Any]) -> Changes:
         """Outputs that overwrite inputs, and addresses of less than full alignment."""
         changes: list[tuple[int, str, Any]] = []
         inputs: dict[int, int] = {}
-        for uid, port, operand in zip(self._uids, self._ports, operands, strict=True):
+        graph = self._graph
+        for uid, port, operand in zip(graph.uids, graph.ports, operands, strict=True):
             if port.role == "scalar" or not (address := _address(operand)):
                 continue
             if port.role == "input":
@@ -247,8 +198,10 @@ class Launcher:
             return None  # The run brings its own.
         own = self._workspaces.setdefault(stream, [None])
         if size > _bytes(own[-1]):
-            frameworks = (arrays.framework_of(type(x)) for x in (given, *operands))
-            framework = next(filter(None, frameworks), None)
+            tensors = (
+                x for i, x in enumerate(operands) if i not in self._graph.scalars
+            )
+            framework = arrays.first_framework((*tensors, given))
             if framework is None:
                 raise UnsupportedError(
                     f"these buffers need a workspace of {size} bytes; give it as an array"
@@ -279,21 +232,6 @@ def _address(operand: Any) -> int:
         return _native.describe(operand).address
     except InvalidArgumentError:
         return 0
-
-
-def _read_number(address: int, dtype: str, label: str) -> float:
-    if address < 1 << 16:  # Linux maps nothing there.
-        raise UsageError(
-            f"{label} takes an array or an address, and {address} is neither"
-        )
-    if dtype == "bf16":  # The upper half of an f32.
-        data, form = b"\0\0" + ctypes.string_at(address, 2), "f"
-    elif form := _FORMATS.get(dtype, ""):
-        data = ctypes.string_at(address, struct.calcsize(form))
-    else:
-        raise UnsupportedError(f"{label} is {dtype}, so it needs an array")
-    number: float = struct.unpack(form, data)[0]
-    return number
 
 
 def overrides_of(

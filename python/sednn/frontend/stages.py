@@ -15,13 +15,14 @@ from sednn.frontend.datatypes import DataTypeLike, to_data_type
 from sednn.frontend.description import Description
 from sednn.frontend.errors import UsageError
 from sednn.frontend.kernel_cache import KernelCache
-from sednn.frontend.launcher import Launcher, VariantPack, overrides_of
+from sednn.frontend.launcher import Launcher, overrides_of
 from sednn.frontend.nodes.attention import AttentionNodes
 from sednn.frontend.nodes.block_scales import BlockScaleNodes
 from sednn.frontend.nodes.norms import NormNodes
 from sednn.frontend.nodes.pointwise import PointwiseNodes
 from sednn.frontend.nodes.products import ProductNodes
 from sednn.frontend.nodes.shapes import ShapeNodes
+from sednn.frontend.packs import VariantPack
 from sednn.frontend.planning import (
     Candidate,
     Planner,

@@ -1,9 +1,11 @@
 """Handles, tensors, the staged build, execution and saved graphs."""
 
 import ctypes
+import gc
 import inspect
 import json
 import pathlib
+import weakref
 
 import numpy
 import pytest
@@ -254,6 +256,31 @@ def test_variant_packs_of_all_kinds(device):
         s.g.execute(s.pack, workspace)
 
 
+def test_a_workspace_that_is_too_small_is_replaced(device):
+    s = Script(device)
+    a, b = s.input(A), s.input(B)
+    y = s.g.matmul(s.g.matmul(a, b), s.input(torch.eye(24)[None]))
+    s.run(y)
+    assert s.g.get_workspace_size() > 0
+    for workspace in (None, s.workspace()[:1]):
+        s.pack[y].zero_()
+        s.g.execute(s.pack, workspace)
+        close(s.pack[y], A @ B, **PRODUCT)
+
+
+def test_a_dropped_graph_does_not_wait_for_the_cycle_collector():
+    """That could run during a stream capture."""
+    s = Script("cpu")
+    s.run(s.g.mul(s.input(A), s.number(3)))
+    executable = weakref.ref(s.g.executable())
+    gc.disable()
+    try:
+        del s
+        assert executable() is None
+    finally:
+        gc.enable()
+
+
 def test_numpy_arrays():
     s, y = product("cpu")
     s.g.build(MODES)
@@ -497,6 +524,7 @@ def test_the_handles_stream_and_the_callers_capture():
     s, y = product("cuda")
     s.g.build(MODES)
     workspace, captured = s.workspace(), torch.cuda.CUDAGraph()
+    gc.collect()  # Earlier tests' executables must not end during the capture.
     with torch.cuda.graph(captured):
         cudnn.set_stream(s.handle, torch.cuda.current_stream().cuda_stream)
         s.g.execute(s.pack, workspace)

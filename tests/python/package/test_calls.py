@@ -248,6 +248,7 @@ def test_work_follows_the_current_stream_and_its_capture():
         x.copy_(late)
         assert_close(executable(x, w, 2)[0], Y)
     graph = torch.cuda.CUDAGraph()
+    gc.collect()  # Earlier tests' executables must not end during the capture.
     with torch.cuda.graph(graph):
         y, _ = executable(x, w, 2)
     x.zero_()
@@ -262,6 +263,7 @@ def test_cupy_captures_a_call():
     x, w = cupy.zeros((2, 3), "float32"), cupy.asarray(W)
     with cupy.cuda.Stream() as stream:
         executable(x, w, 2)  # Leaves memory in the pool, which a capture cannot grow.
+        gc.collect()
         stream.begin_capture()
         y, _ = executable(x, w, 2)
         graph = stream.end_capture()
