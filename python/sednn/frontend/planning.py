@@ -46,6 +46,7 @@ _KNOB_NUMBERS = (
     *range(33, 43),
 )
 _KNOBS = dict(zip(_KNOB_NUMBERS, list(knob_type)[1:], strict=True))
+_WIDE = {"f64", "f32", "i64", "i32"}
 _NO_WORK = {"constant", "reshape", "transpose", "slice", "broadcast"}
 
 
@@ -183,21 +184,43 @@ class Planner:
     def _fused(self, options: CompileOptions) -> Plans | None:
         """The plans of the graph in 16 bits throughout, if it then is one piece.
 
-        Scripts ask for FLOAT between 16-bit tensors, and engines fuse only ops of one
-        type. Both mean the same: a piece does not round in between.
+        Scripts ask for FLOAT between 16-bit tensors, and the vendor's engines fuse only
+        ops of one type. Both mean the same if the piece does not round in between.
         """
         graph = self.translated.graph
         halves = {port.dtype for port in (*graph.inputs, *graph.outputs)} & HALVES
         if len(halves) != 1:
             return None
-        narrow = Translation(self.description, halves.pop()).finish().graph
+        half = halves.pop()
+        narrow = Translation(self.description, half).finish().graph
         if narrow.fingerprint() == graph.fingerprint():
+            return None
+        if _inner_roundings(narrow, half) > _inner_roundings(graph, half):
             return None
         try:
             plans = Plans(narrow, self.device, **options)
         except UnsupportedError:
             return None
-        return plans if len(plans) and _is_one_piece(narrow, plans) else None
+        # Generated loops take any mix of types, and may store a value between passes.
+        if not len(plans) or plans[0].engine == "fusion":
+            return None
+        return plans if _is_one_piece(narrow, plans) else None
+
+
+def _inner_roundings(graph: Graph, half: str) -> int:
+    """The conversions to `half` that lose something, and that do not give an output."""
+
+    def dtype(value: int) -> str:
+        return graph.type_of(value).partition("[")[0]
+
+    outputs = {port.value for port in graph.outputs}
+    return sum(
+        node.op == "convert"
+        and dtype(node.operands[0]) in _WIDE
+        and dtype(node.results[0]) == half
+        and node.results[0] not in outputs
+        for node in graph.nodes
+    )
 
 
 def _is_one_piece(graph: Graph, plans: Plans) -> bool:

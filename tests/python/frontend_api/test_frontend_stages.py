@@ -452,7 +452,7 @@ def test_a_later_kernel_cache_is_refused():
         cudnn.create_kernel_cache().deserialize('{"version": 2, "executables": {}}')
 
 
-def convolution_for(gpu, bias_type=torch.float16):
+def convolution_for(gpu):
     try:
         properties = cudnn.create_device_properties(gpu)
     except sednn.Error as error:
@@ -460,12 +460,8 @@ def convolution_for(gpu, bias_type=torch.float16):
     properties = cudnn.create_device_properties(properties.serialize())
     g = cudnn.pygraph("ahead", torch.float16, FLOAT, FLOAT, device_property=properties)
     arrays = [
-        channels_last(randn(*dims)).to(dtype)
-        for dims, dtype in (
-            ((8, 64, 16, 16), torch.float16),
-            ((64, 64, 1, 1), torch.float16),
-            ((1, 64, 1, 1), bias_type),
-        )
+        channels_last(randn(*dims)).half()
+        for dims in ((8, 64, 16, 16), (64, 64, 1, 1), (1, 64, 1, 1))
     ]
     x, w, bias = tensors = [g.tensor(a.shape, a.stride(), a.dtype) for a in arrays]
     y = g.relu(g.bias(g.conv_fprop(x, w, [0, 0], [1, 1], [1, 1]), bias)).set_output(
@@ -487,6 +483,15 @@ def test_float_intermediates_stay_float_between_pieces():
     ).set_output(True)
     g.build(MODES)
     assert "type=f32" in str(g.executable().graph)
+
+
+def test_a_float_intermediate_is_not_rounded_to_half_for_a_gpu(h200):
+    properties = cudnn.create_device_properties(h200.to_json())
+    g = cudnn.pygraph("mixed", torch.float16, FLOAT, FLOAT, device_property=properties)
+    g.sqrt(g.mul(g.tensor([8], [1]), g.tensor([8], [1], FLOAT))).set_output(True)
+    g.build(MODES)
+    x = torch.full([8], 300.0)  # Its square is no f16.
+    assert sednn.compile(g.executable().graph, "cpu")(x.half(), x).equal(x.half())
 
 
 def test_cudnns_engines_keep_their_numbers_and_knobs():
