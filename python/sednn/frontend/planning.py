@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -145,6 +146,9 @@ class Planner:
             raise UsageError(f"engine {engine} has no knob {kind}")
         numbered = {n: knobs[kind] for n, kind in _KNOBS.items() if kind in knobs}
         plans = self._hand_picked()
+        if family.plan.engine != "cudnn":  # Scripts cannot name its knobs.
+            wanted = (family.plan.engine, family.plan.id)
+            numbered = next((p.knobs for p in plans if (p.engine, p.id) == wanted), {})
         index = plans.add(Plan(family.plan.engine, family.plan.id, numbered))
         return Candidate(plans, index, plans[index])
 
@@ -228,6 +232,14 @@ def _is_one_piece(graph: Graph, plans: Plans) -> bool:
     return collections.Counter(work.split("_")) <= collections.Counter(
         plans.tag(0).split("_")
     )
+
+
+def build_together(candidates: Sequence[Candidate]) -> None:
+    """Builds, in parallel, each list whose plans are all among the candidates."""
+    for plans, count in collections.Counter(c.plans for c in candidates).items():
+        if count == len(plans):
+            with contextlib.suppress(UnsupportedError):
+                plans.build_all()
 
 
 def first_that_builds(candidates: Sequence[Candidate]) -> int:

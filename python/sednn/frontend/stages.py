@@ -26,6 +26,7 @@ from sednn.frontend.packs import VariantPack
 from sednn.frontend.planning import (
     Candidate,
     Planner,
+    build_together,
     first_that_builds,
     knob,
     most_workspace,
@@ -134,6 +135,7 @@ class pygraph(
         """Makes the first plan that builds the current one."""
         candidates = self._listed()
         if enums.build_plan_policy(policy) is enums.build_plan_policy.ALL:
+            build_together(candidates)
             for index in range(len(candidates)):
                 with contextlib.suppress(UnsupportedError):
                     self.build_plan_at_index(index)

@@ -1,5 +1,6 @@
 """Handles, tensors, the staged build, execution and saved graphs."""
 
+import contextlib
 import ctypes
 import gc
 import inspect
@@ -492,6 +493,23 @@ def test_a_float_intermediate_is_not_rounded_to_half_for_a_gpu(h200):
     g.build(MODES)
     x = torch.full([8], 300.0)  # Its square is no f16.
     assert sednn.compile(g.executable().graph, "cpu")(x.half(), x).equal(x.half())
+
+
+def test_the_number_of_an_engine_of_sednn_gives_a_plan_that_it_lists(h200):
+    properties = cudnn.create_device_properties(h200.to_json())
+    g = cudnn.pygraph("norm", FLOAT, FLOAT, FLOAT, device_property=properties)
+    x, scale = g.tensor([64, 1024], [1024, 1]), g.tensor([1, 1024], [1024, 1])
+    epsilon = g.tensor_scalar(1e-5, cudnn.scalar_type.COMPILE_TIME_CONST)
+    y, _ = g.rmsnorm(cudnn.norm_forward_phase.INFERENCE, x, scale, None, epsilon)
+    y.set_output(True)
+    g.create_execution_plans(MODES)
+    listed = g.get_execution_plan_count()
+    for engine in range(g.get_engine_count()):
+        with contextlib.suppress(cudnn.UsageError):
+            g.create_execution_plan(engine, {})
+    names = list(map(g.get_plan_name_at_index, range(g.get_execution_plan_count())))
+    ours = {name for name in names[listed:] if ":" in name}
+    assert any("_k" in name for name in ours) and ours <= set(names[:listed])
 
 
 def test_cudnns_engines_keep_their_numbers_and_knobs():
