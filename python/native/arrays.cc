@@ -63,9 +63,14 @@ ArrayType TypeOf(nb::handle object) {
 nb::object Export(nb::handle object, std::optional<uintptr_t> stream) {
   constexpr uintptr_t kDefaultStream = 1;  // DLPack forbids 0.
   nb::dict keywords;
-  if (stream &&
-      nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0])) != kDLCPU)
-    keywords["stream"] = std::max(*stream, kDefaultStream);
+  const nb::object device = object.attr("__dlpack_device__")();
+  const int type = nb::cast<int>(nb::int_(device[0]));
+  if (type == kDLCUDA || type == kDLCUDAManaged) {
+    // Without one, the default stream would wait, which ends a capture.
+    if (!stream)
+      stream = CurrentStreamOf(object, nb::cast<int>(nb::int_(device[1])));
+    if (stream) keywords["stream"] = std::max(*stream, kDefaultStream);
+  }
   const nb::object method = object.attr("__dlpack__");
   try {
     return method("max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, 1),
@@ -114,9 +119,11 @@ absl::StatusOr<Array> Array::Of(nb::handle object,
   if (PyCapsule_IsValid(capsule, "dltensor_versioned") != 0) {
     const auto* managed = static_cast<const DLManagedTensorVersioned*>(
         PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    // It would end with this view, before the work that uses it.
+    if ((managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
+      return Invalid("DLPack gives only a copy of it");
     array.tensor_ = managed->dl_tensor;
-    array.read_only_ = (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY |
-                                          DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+    array.read_only_ = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
     return array;
   }
   const auto* managed = static_cast<const DLManagedTensor*>(
@@ -182,7 +189,11 @@ absl::StatusOr<DeviceAddressBase> Array::memory() const {
 
 std::optional<uintptr_t> CurrentStreamOf(nb::handle object, int ordinal) {
   const DLPackExchangeAPI* api = TypeOf(object).api;
-  if (api == nullptr || api->current_work_stream == nullptr) return {};
+  if (api == nullptr || api->current_work_stream == nullptr) {
+    return nb::cast<std::optional<uintptr_t>>(
+        nb::module_::import_("sednn.arrays")
+            .attr("current_stream")(object, ordinal));
+  }
   void* stream = nullptr;
   if (api->current_work_stream(kDLCUDA, ordinal, &stream) != 0)
     throw nb::python_error();

@@ -17,7 +17,8 @@ namespace sednn::python {
 class Array {
  public:
   // With `stream`, a `cudaStream_t`, that stream waits for work that another of
-  // the framework's still has to do on the array.
+  // the framework's still has to do on the array, unless its type has DLPack's
+  // table of C functions, as PyTorch's has.
   static absl::StatusOr<Array> Of(nb::handle object,
                                   std::optional<uintptr_t> stream = {});
 
@@ -45,8 +46,7 @@ class Array {
   nb::object capsule_;
 };
 
-// The current stream of the array's framework, if its type has DLPack's table
-// of C functions.
+// The current stream of the array's framework on that GPU, if it has one.
 std::optional<uintptr_t> CurrentStreamOf(nb::handle object, int ordinal);
 
 }  // namespace sednn::python

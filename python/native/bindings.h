@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "dnn/graph/graph.h"
 
 namespace sednn::python {
 
@@ -48,6 +49,11 @@ inline nb::bytes ToBytes(std::string_view text) {
 // Python holds addresses and CUDA's handles as integers.
 inline void* ToPointer(uintptr_t address) {
   return std::bit_cast<void*>(address);
+}
+
+inline std::string_view RoleName(Role role) {
+  constexpr std::string_view kNames[] = {"input", "weight", "scalar", "output"};
+  return kNames[static_cast<int>(role)];
 }
 
 using IntTuple = nb::typed<nb::tuple, int, nb::ellipsis>;

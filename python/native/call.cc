@@ -12,15 +12,12 @@ bool IsNumber(nb::handle object) {
   return PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
 }
 
-uintptr_t CurrentStream(const std::shared_ptr<Device>& device,
-                        const Signature& signature, const nb::tuple& operands) {
+uintptr_t CurrentStream(int ordinal, const Signature& signature,
+                        const nb::tuple& operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const nb::handle operand = operands[i];
     if (signature.ports[i].role == Role::kScalar || IsNumber(operand)) continue;
-    const int ordinal = device->dnn->target().executor->device_ordinal();
-    if (const auto stream = CurrentStreamOf(operand, ordinal)) return *stream;
-    return nb::cast<uintptr_t>(nb::module_::import_("sednn.arrays")
-                                   .attr("current_stream")(operand, device));
+    return CurrentStreamOf(operand, ordinal).value_or(0);
   }
   return 0;
 }
@@ -49,11 +46,6 @@ absl::Status CheckLayout(const Array& array, const Port& port) {
     }
   }
   return absl::OkStatus();
-}
-
-std::string Label(const Port& port) {
-  constexpr std::string_view kRoles[] = {"input", "weight", "scalar", "output"};
-  return Describe(kRoles[static_cast<int>(port.role)], port.name);
 }
 
 }  // namespace
@@ -109,7 +101,9 @@ Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
                   signature.ports.size(), given.size()));
   }
   if (target.device.compute_capability > 0) {
-    native_stream_ = stream ? *stream : CurrentStream(device, signature, given);
+    native_stream_ = stream ? *stream
+                            : CurrentStream(target.executor->device_ordinal(),
+                                            signature, given);
     wrapped_ = Unwrap(target.executor->WrapStream(ToPointer(*native_stream_)));
   } else if (stream.value_or(0) != 0) {
     Raise(Invalid("the host has no CUDA streams"));
@@ -124,7 +118,10 @@ Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
         port.role == Role::kScalar
             ? Scalar(port, given[i], scalars_[i])
             : Memory(&port, signature.bytes[i], given[i]);
-    if (!address.ok()) Raise(WithContext(Label(port), address.status()));
+    if (!address.ok()) {
+      Raise(WithContext(Describe(RoleName(port.role), port.name),
+                        address.status()));
+    }
     operands_.push_back(*address);
   }
 }

@@ -43,7 +43,7 @@ ExecutableHandle Bind(const ExecutableHandle& self, nb::handle weights,
           })};
 }
 
-// A command buffer, and all that its addresses point into.
+// A command buffer, and the operands and workspace that it addresses.
 struct Commands {
   std::shared_ptr<Device> device;
   nb::tuple arrays;
@@ -139,8 +139,11 @@ void DefineExecutables(nb::module_& module) {
       .def("explain", [](Self s) { return s.executable.Explain(); })
       .def("serialize",
            [](Self s) { return ToBytes(s.executable.Serialize()); })
-      .def("bind", Bind, "weights"_a, "allocator"_a.none())
-      .def("record", Record, "operands"_a, "workspace"_a.none())
+      // The result borrows the weights, and a recording of it does too.
+      .def("bind", Bind, "weights"_a, "allocator"_a.none(),
+           nb::keep_alive<0, 2>())
+      .def("record", Record, "operands"_a, "workspace"_a.none(),
+           nb::keep_alive<0, 1>())
       .def("run", Run, "operands"_a, "workspace"_a = nb::none(),
            "stream"_a = nb::none(), "raw"_a = false,
            R"(Runs on the caller's memory, and allocates nothing on a GPU.

@@ -11,8 +11,6 @@
 namespace sednn::python {
 namespace {
 
-constexpr std::string_view kRoles[] = {"input", "weight", "scalar", "output"};
-
 // A port that can name the input that it aliases.
 struct NamedPort : Port {
   std::optional<std::string> aliased;
@@ -51,7 +49,7 @@ void DefinePort(nb::module_& module) {
       .def_ro("value", &NamedPort::value, "Its number among the graph's.")
       .def_ro("aliases", &NamedPort::aliased, "The input that it overwrites.")
       .def_prop_ro(
-          "role", [](Self s) { return kRoles[static_cast<int>(s.role)]; },
+          "role", [](Self s) { return RoleName(s.role); },
           R"("input", "weight", "scalar" or "output".)")
       .def_prop_ro("dtype", [](Self s) { return NameOf(s.type.dtype); })
       .def_prop_ro("dims", [](Self s) { return ToTuple(s.type.dims); })
@@ -65,9 +63,8 @@ void DefinePort(nb::module_& module) {
           "is_row_major",
           [](Self s) { return s.strides == RowMajorStrides(s.type.dims); })
       .def("__repr__", [](Self s) {
-        return absl::StrFormat("<sednn.Port %s %s: %v>",
-                               kRoles[static_cast<int>(s.role)], s.name,
-                               s.type);
+        return absl::StrFormat("<sednn.Port %s %s: %v>", RoleName(s.role),
+                               s.name, s.type);
       });
 }
 

@@ -20,7 +20,7 @@ class Framework:
     def __init__(self) -> None:
         self.module: Any = importlib.import_module(self.name)
 
-    def stream(self, device: Device) -> int:
+    def stream(self, ordinal: int) -> int:
         return 0
 
     def bytes(self, device: Device, count: int) -> Any:
@@ -50,8 +50,8 @@ class Framework:
 class _CuPy(Framework):
     name = "cupy"
 
-    def stream(self, device: Device) -> int:
-        return int(self.module.cuda.get_current_stream(device.ordinal).ptr)
+    def stream(self, ordinal: int) -> int:
+        return int(self.module.cuda.get_current_stream(ordinal).ptr)
 
     def bytes(self, device: Device, count: int) -> Any:
         with self.module.cuda.Device(device.ordinal):
@@ -64,8 +64,8 @@ class _CuPy(Framework):
 class _Torch(Framework):
     name = "torch"
 
-    def stream(self, device: Device) -> int:
-        return int(self.module.cuda.current_stream(device.ordinal).cuda_stream)
+    def stream(self, ordinal: int) -> int:
+        return int(self.module.cuda.current_stream(ordinal).cuda_stream)
 
     def bytes(self, device: Device, count: int) -> Any:
         return self.module.empty(count, dtype=self.module.uint8, device=device.name)
@@ -129,7 +129,9 @@ def first_framework(candidates: Iterable[object]) -> Framework | None:
     return next(filter(None, map(framework_of, candidates)), None)
 
 
-def current_stream(array: Any, device: Device) -> int:
-    """Of the array's framework. 0 is CUDA's default stream."""
+def current_stream(array: Any, ordinal: int) -> int | None:
+    """Of the array's framework on that GPU, if it has one. 0 is CUDA's default stream."""
     framework = framework_of(array)
-    return framework.stream(device) if framework else 0
+    return (
+        None if framework is None or framework.immutable else framework.stream(ordinal)
+    )

@@ -184,7 +184,7 @@ class Executable:
             raise InvalidArgumentError(
                 "no array is of PyTorch, JAX or CuPy, so sednn cannot allocate; use `run`"
             )
-        if stream is not None and stream != framework.stream(self.device):
+        if stream is not None and stream != framework.stream(self.device.ordinal):
             raise InvalidArgumentError(
                 "memory would come from the current stream, which is not `stream`; "
                 "make it current, or use `run`"

@@ -207,7 +207,7 @@ class Launcher:
                     f"these buffers need a workspace of {size} bytes; give it as an array"
                 )
             own.append(framework.bytes(device, max(size, 2 * _bytes(own[-1]))))
-            if stream != framework.stream(device):
+            if stream != framework.stream(device.ordinal):
                 device.synchronize()  # Work on that stream may still use the memory.
         return own[-1]
 

@@ -1,6 +1,7 @@
 import concurrent.futures
 import gc
 import importlib
+import weakref
 
 import numpy as np
 import pytest
@@ -127,6 +128,16 @@ def test_given_outputs_are_filled(device):
     assert_close(top, X.max(1))
 
 
+class Copier:
+    """An array that exports copies of itself."""
+
+    def __dlpack__(self, **keywords):
+        return X.__dlpack__(copy=True, **keywords)
+
+    def __dlpack_device__(self):
+        return X.__dlpack_device__()
+
+
 READ_ONLY = np.empty((2, 4), np.float32)
 READ_ONLY.flags.writeable = False
 WRONG_CALLS = {
@@ -141,6 +152,7 @@ WRONG_CALLS = {
     'input "x": DLPack cannot carry it.*byte order': {"x": X.astype(">f4")},
     'input "x": DLPack cannot carry it': {"x": torch.empty(2, 3, device="meta")},
     'input "x": DLPack cannot carry': {"x": torch.ones(2, 3).to_sparse()},
+    'input "x": DLPack gives only a copy': {"x": Copier()},
     'input "x": needs an array, got list': {"x": X.tolist()},
     'input "x": needs an array, got int': {"x": X.ctypes.data},
     'input "x": needs an array, got NoneType': {"x": None},
@@ -211,6 +223,18 @@ def test_a_bound_executable_keeps_its_weights_and_uses_the_allocator(device):
         unbound.bind({"w": x}, lambda size: allocate(1))
 
 
+@pytest.mark.parametrize("part", [lambda e: e.record(X), lambda e: e.run])
+def test_what_comes_of_a_bound_executable_keeps_its_weights(part):
+    w = X.copy()
+    weight = weakref.ref(w)
+    unbound = compiled("weight w: f32[2,3]\ninput x: f32[2,3]\noutput y = mul(x, w)")
+    kept = part(unbound.bind({"w": w}))
+    del w
+    assert weight() is not None
+    del kept
+    assert weight() is None
+
+
 def test_a_recording_replays_on_what_its_inputs_hold(device):
     x, w = torch.zeros(2, 3, device=device), torch.tensor(W, device=device)
     replay = compiled(SCALED, device).record(x, w, 2)
@@ -265,6 +289,7 @@ def test_cupy_captures_a_call():
         executable(x, w, 2)  # Leaves memory in the pool, which a capture cannot grow.
         gc.collect()
         stream.begin_capture()
+        sednn.Builder().input_like("x", x)  # Reading an array queues nothing.
         y, _ = executable(x, w, 2)
         graph = stream.end_capture()
         x.set(X)
