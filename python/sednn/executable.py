@@ -16,7 +16,12 @@ from sednn.options import Allocator, CompileOptions, to_native
 Path = str | os.PathLike[str]
 
 # Room to round a workspace's address up.
-_SLACK = _native.WORKSPACE_ALIGNMENT - 1
+WORKSPACE_SLACK = _native.WORKSPACE_ALIGNMENT - 1
+
+
+def with_slack(size: int) -> int:
+    """The bytes that hold a workspace of that size at any address."""
+    return size and size + WORKSPACE_SLACK
 
 
 class Recording:
@@ -44,9 +49,7 @@ class Executable:
         self.device: Device = native.device
         self.graph: Graph = native.graph
         #: The bytes to give `run`, at any address. 0 if it needs none.
-        self.workspace_size: int = (
-            native.workspace_size and native.workspace_size + _SLACK
-        )
+        self.workspace_size: int = with_slack(native.workspace_size)
         #: The cheapest call: `run(operands, workspace=None, stream=None, raw=False)`.
         self.run = native.run
         self._inputs = [p for p in self.graph.inputs if p.role != "weight"]
@@ -145,15 +148,15 @@ class Executable:
     ) -> tuple[list[Any], Any, arrays.Framework | None]:
         """The operands and workspace of a call, and whose they are."""
         if named or len(inputs) != len(self._inputs):
-            inputs = _in_order("input", self._inputs, inputs, named, required=True)
+            inputs = in_order("input", self._inputs, inputs, named, required=True)
         if out is None:
             given: Sequence[Any] = [None] * len(self._outputs)
         elif isinstance(out, Mapping):
-            given = _in_order("output", self._outputs, (), out, required=False)
+            given = in_order("output", self._outputs, (), out, required=False)
         else:
             given = out if isinstance(out, list | tuple) else [out]
             if len(given) != len(self._outputs):
-                given = _in_order("output", self._outputs, given, {}, required=True)
+                given = in_order("output", self._outputs, given, {}, required=True)
         tensors = itertools.compress(inputs, self._is_tensor)
         framework = arrays.first_framework((*tensors, *given, *self._weights))
         operands = list(inputs)
@@ -196,13 +199,14 @@ class Executable:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _in_order(
+def in_order(
     role: str,
     ports: list[Port],
     first: Sequence[Any],
     named: Mapping[str, Any],
     required: bool,
 ) -> list[Any]:
+    """One for each port, from those given by position and by name."""
     names = [port.name for port in ports]
     takes = f"the graph's {role}s are: {', '.join(names) or 'none'}"
     if len(first) > len(names):

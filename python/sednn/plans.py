@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
-from sednn import _native
 from sednn._native import Graph, Plan, PlanFamily
 from sednn.device import DeviceLike, open_device
-from sednn.executable import Executable, parse
+from sednn.executable import Executable, parse, with_slack
 from sednn.options import CompileOptions, to_native
 
 
@@ -102,8 +101,7 @@ class Plans:
     @property
     def workspace_size(self) -> int:
         """The bytes that serve every built plan, at any address."""
-        size = self._native.largest_workspace_size()
-        return size and size + _native.WORKSPACE_ALIGNMENT - 1
+        return with_slack(self._native.largest_workspace_size())
 
     def autotune(
         self,

@@ -8,10 +8,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from sednn import _native
 from sednn._native import Device, Graph, Plan, PlanFamily
 from sednn.errors import UnsupportedError
-from sednn.executable import Executable
+from sednn.executable import WORKSPACE_SLACK, Executable
 from sednn.frontend.datatypes import HALVES
 from sednn.frontend.description import Description
 from sednn.frontend.enums import heur_mode, knob_type
@@ -257,4 +256,4 @@ def first_that_builds(candidates: Sequence[Candidate]) -> int:
 
 def most_workspace(limit: int) -> int:
     """What a plan may need for `get_workspace_size`, which adds slack, to keep to `limit`."""
-    return max(limit - (_native.WORKSPACE_ALIGNMENT - 1), 0)
+    return max(limit - WORKSPACE_SLACK, 0)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import sednn
-from sednn.executable import _in_order
+from sednn.executable import in_order
 from sednn.jax.kernel import Arrays, Kernel, dtype_of, state_of
 from sednn.jax.lowering import freeze, layout_of
 
@@ -38,7 +38,7 @@ def call(
         backward_text=None if backward is None else _for_xla(_text(backward)),
     )
     graph = kernel.graph()
-    given = _in_order("input", graph.inputs, inputs, named, required=True)
+    given = in_order("input", graph.inputs, inputs, named, required=True)
     arrays = {p.name: _array(p, x) for p, x in zip(graph.inputs, given, strict=True)}
     results = kernel(**arrays)
     ordered = tuple(results[port.name] for port in graph.outputs)
