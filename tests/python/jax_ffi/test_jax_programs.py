@@ -130,9 +130,9 @@ def export(function, *arguments, platforms=None):
     )(*arguments)
 
 
-def test_an_exported_program_needs_no_compilation(monkeypatch, on_device):
+def test_an_exported_program_needs_no_compilation(monkeypatch, device, on_device):
     (x,) = normal((5, 8))
-    exported = export(sednn.jax.layer_norm, x)
+    exported = export(sednn.jax.layer_norm, x, platforms=[device])
     monkeypatch.delattr(sednn, "compile")
     assert_close(exported.call(x), jax.jit(plain_norm)(x))
 
