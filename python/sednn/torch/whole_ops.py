@@ -1,5 +1,6 @@
-"""Keeps attention, RMS norm and global pooling whole, before autograd can take them apart."""
+"""Keeps attention, RMS norm, global pooling and resizing whole, before autograd parts them."""
 
+import inspect
 import itertools
 import operator
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from sednn.torch import functional, layouts
+from sednn.torch import functional, layouts, private_ops
 
 F = torch.nn.functional
 
@@ -19,6 +20,7 @@ _POOLED_AXES = {
     F.adaptive_avg_pool2d: [-2, -1],
     F.adaptive_avg_pool3d: [-3, -2, -1],
 }
+_LINEAR_MODES = ("linear", "bilinear", "trilinear")
 
 
 def keep_whole(module: GraphModule) -> None:
@@ -35,6 +37,8 @@ def keep_whole(module: GraphModule) -> None:
             # For channels-last, PyTorch would follow its mean with an `as_strided`.
             axes = _POOLED_AXES[node.target]
             _call_instead(node, torch.mean, (node.args[0], axes, True), {})
+        elif node.target is F.interpolate and (arguments := _resizing(node)):
+            _call_instead(node, _resize, arguments, {})
         elif found := _spelled_rms_norm(node):
             x, weight, epsilon, steps = found
             _call_instead(
@@ -78,11 +82,35 @@ def _is_global_pool(node: Node) -> bool:
     return all(isinstance(size, int) and size == 1 for size in sizes)
 
 
+def _resizing(node: Node) -> tuple[Any, ...] | None:
+    """The arguments of `_resize`, if that samples where this `interpolate` does."""
+    call = inspect.signature(F.interpolate).bind(*node.args, **node.kwargs)
+    call.apply_defaults()
+    x, size, factor, mode, aligned, _, antialias = call.args
+    if mode not in ("nearest", *_LINEAR_MODES) or antialias:
+        return None
+    rank = _traced(x).dim() - 2
+    sizes, factors = (
+        [v] * rank if isinstance(v, Node | int | float) else v for v in (size, factor)
+    )
+    # With any other factor, PyTorch's samples lie elsewhere than the sizes imply.
+    whole = all(not isinstance(f, Node) and f == int(f) for f in factors or ())
+    numbers = not any(isinstance(_traced(n), Tensor) for n in sizes or ())
+    options = mode in _LINEAR_MODES, bool(aligned)
+    return (x, sizes, factors, *options) if whole and numbers else None
+
+
+def _resize(x: Tensor, sizes: Any, factors: Any, *options: bool) -> Any:
+    sizes = sizes or [n * int(f) for n, f in zip(x.shape[2:], factors, strict=True)]
+    return private_ops.resize(x, sizes, *options)
+
+
 def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -> None:
     dtype, order = _traced(node).dtype, layouts.order_of(_traced(node))
 
-    # Later nodes were traced for this type and layout.
+    # Later nodes were traced for this type and layout. Autocast may have chosen the type.
     def sednn_op(*args: Any, **kwargs: Any) -> Tensor:
+        args = (args[0].to(dtype), *args[1:]) if args else args
         return layouts.laid_out(function(*args, **kwargs).to(dtype), order)
 
     node.op, node.target = "call_function", sednn_op

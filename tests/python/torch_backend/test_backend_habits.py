@@ -146,6 +146,36 @@ def test_global_pooling_of_channels_last(device, rank):
     assert_matches_eager(getattr(nn, f"AdaptiveAvgPool{rank}d")(1), x)
 
 
+@pytest.mark.parametrize(
+    ("dims", "keywords"),
+    [
+        ([5], {"size": 8}),
+        ([5], {"size": 3, "mode": "linear", "align_corners": True}),
+        ([4, 5], {"scale_factor": 2}),
+        ([4, 5], {"scale_factor": (2.0, 3.0), "mode": "bilinear"}),
+        ([4, 5], {"size": (7, 3), "mode": "bilinear"}),
+        ([2, 3, 4], {"scale_factor": 2, "mode": "trilinear", "align_corners": True}),
+    ],
+)
+def test_resizing_stays_whole(device, dims, keywords):
+    x = torch.randn(2, *dims, 3, device=device).movedim(-1, 1).requires_grad_()
+    got, want = assert_matches_eager(nn.Upsample(**keywords), x)
+    assert got["output 0"].stride() == want["output 0"].stride()
+
+
+def test_resizing_follows_changing_sizes():
+    model = Function(lambda x: F.interpolate(x, (x.shape[2] + 1, 5), mode="bilinear"))
+    call = compiled(model, dynamic=True)
+    for height in (4, 7):
+        x = torch.randn(2, 3, height, 6, requires_grad=True)
+        assert_near(step(call, model, x), step(model, model, x), 1e-5)
+
+
+def test_a_factor_that_is_not_whole_keeps_pytorchs_samples():
+    model = nn.Upsample(scale_factor=1.7, mode="linear")
+    assert_matches_eager(model, torch.randn(2, 3, 5), options={"strict": False})
+
+
 def test_batch_sizes_change_and_buffers_advance(device):
     model, _ = block(device)
     twin, call = copy.deepcopy(model), compiled(model)

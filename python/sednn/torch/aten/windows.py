@@ -9,7 +9,7 @@ import torch
 from sednn.builder import Value
 from sednn.torch import private_ops
 from sednn.torch.aten.products import per_axis
-from sednn.torch.translator import Dims, Translator, is_float, require, translates
+from sednn.torch.translator import Dims, Translator, require, translates
 
 aten = torch.ops.aten
 
@@ -176,32 +176,13 @@ _adaptive_pooling(
 )
 
 
-def _resizing(name: str, linear: bool) -> None:
-    def options_of(x: Value, *options: Any) -> dict[str, bool]:
-        require(is_float(x.dtype), "resizes integers")
-        aligned, *scales = options if linear else (False, *options)
-        # With any other scale, PyTorch's samples lie elsewhere than the sizes imply.
-        whole = all(scale is None or float(scale).is_integer() for scale in scales)
-        require(aligned or whole, "has a scale factor that is not whole")
-        return {"linear": linear, "align_corners": aligned}
-
-    @translates(getattr(aten, name).default)
-    def resize(t: Translator, x: Value, size: Dims, *options: Any) -> Value:
-        return t.resize(x, size=size, **options_of(x, *options))
-
-    @translates(getattr(aten, f"{name}_backward").default)
-    def gradient(
-        t: Translator, dy: Value, size: Dims, dims: Dims, *options: Any
-    ) -> Value:
-        return t.resize_backward(dy, size=dims[2:], **options_of(dy, *options))
+@translates(private_ops.resize)
+def resize(t: Translator, x: Value, size: Dims, linear: bool, aligned: bool) -> Value:
+    return t.resize(x, size=size, linear=linear, align_corners=aligned)
 
 
-for _name in (
-    "nearest1d",
-    "nearest2d",
-    "nearest3d",
-    "linear1d",
-    "bilinear2d",
-    "trilinear3d",
-):
-    _resizing(f"upsample_{_name}", linear="linear" in _name)
+@translates(private_ops.resize_backward)
+def resize_backward(
+    t: Translator, dy: Value, size: Dims, linear: bool, aligned: bool
+) -> Value:
+    return t.resize_backward(dy, size=size, linear=linear, align_corners=aligned)
