@@ -45,8 +45,16 @@ def compile_for(
     refuse_capture(device)
     executable = sednn.compile(graph, device, **options)
     if device.type == "cuda":
-        when_dropped(executable, executable.device.synchronize)
+        when_dropped(executable, _retire, executable.run, executable.device, device)
     return executable
+
+
+def _retire(kernels: object, opened: sednn.Device, device: torch.device) -> None:
+    """The garbage collector may call it inside a capture, which a wait would spoil."""
+    if is_capturing(device):
+        _captured.add(kernels)
+    else:
+        opened.synchronize()
 
 
 def scratch(device: torch.device, count: int) -> torch.Tensor:

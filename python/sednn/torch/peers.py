@@ -167,7 +167,7 @@ class _GpuMailboxes:
     def _map(self, handle: bytes) -> int:
         remote = remote_data(self._device)
         address = remote.open(handle, 0)
-        weakref.finalize(self, remote.close, handle).atexit = False  # type: ignore[misc]
+        eager.when_dropped(self, remote.close, handle)
         return address
 
 

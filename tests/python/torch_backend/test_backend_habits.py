@@ -1,6 +1,7 @@
 """What users of `torch.compile` take for granted."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 
 import sednn
 import sednn.torch
+from sednn.torch import eager
 from sednn.torch.decompositions import ATTENTION
 
 F = nn.functional
@@ -302,3 +304,36 @@ def test_a_cuda_graph_captures_a_compiled_model():
     x.normal_()
     graph.replay()
     assert_near({"y": y}, {"y": model(x)}, 1e-5)
+
+
+@pytest.mark.gpu
+def test_a_capture_survives_the_end_of_another_executable():
+    x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    other = eager.compile_for(x.device, "input x: f32[4]\noutput y = exp(x)")
+    with torch.cuda.graph(graph):
+        y = x * 2
+        del other
+        gc.collect()
+    graph.replay()
+    assert y.tolist() == [2] * 4
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_captures_both_passes():
+    model, x = block("cuda")
+    call, graph = compiled(model), torch.cuda.CUDAGraph()
+
+    def gradients(call):
+        weights = [model[0].weight, *model[1].parameters()]
+        found = torch.autograd.grad(call(x).square().sum(), weights)
+        return dict(zip("abc", found, strict=True))
+
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        gradients(call)
+    with torch.cuda.graph(graph, stream=stream):
+        got = gradients(call)
+    x.normal_()
+    graph.replay()
+    assert_near(got, gradients(model), 1e-4)
