@@ -19,7 +19,11 @@ def idle_allocator(device: torch.device) -> Allocator:
     """PyTorch's memory, for sednn to use on a stream of its own."""
 
     def allocate(count: int) -> torch.Tensor:
-        memory = eager.scratch(device, count)
+        try:
+            memory = eager.scratch(device, count)
+        except torch.OutOfMemoryError as error:
+            # Tuning then goes on without the plan that asked.
+            raise MemoryError(str(error)) from None
         if device.type == "cuda":
             torch.cuda.current_stream(device).synchronize()
         return memory

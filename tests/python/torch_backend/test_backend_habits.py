@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ import sednn
 import sednn.torch
 from sednn.torch import eager
 from sednn.torch.decompositions import ATTENTION
+from sednn.torch.frozen import idle_allocator
 
 F = nn.functional
 aten = torch.ops.aten
@@ -77,6 +79,12 @@ def test_strict_refuses_a_fallback_of_the_backward():
 def test_unknown_settings_are_refused(keywords, message):
     with pytest.raises(Exception, match=message):
         torch.compile(lambda x: x + 1, backend="sednn", **keywords)(torch.ones(2))
+
+
+def test_tuning_hears_of_a_full_device_as_it_expects(monkeypatch):
+    monkeypatch.setattr(torch, "empty", mock.Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(MemoryError):
+        idle_allocator(torch.device("cpu"))(16)
 
 
 def optimize(model, **keywords):
