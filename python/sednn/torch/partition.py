@@ -139,7 +139,8 @@ class _Partition:
         return Stitched(GraphModule(self._module, graph), regions, fallbacks)
 
     def _place(self, node: Node) -> None:
-        if node.op == "output":
+        # An event or a wait must follow the work that comes before it.
+        if node.op == "output" or getattr(node.target, "namespace", "") == "streams":
             self._close()
         sources = self._bases(node.all_input_nodes)
         if node.op != "call_function":

@@ -217,7 +217,7 @@ class _Masks:
             )
             if visible.all():
                 return "none"
-            past = torch.ones(visible.shape[-2:], dtype=torch.bool)
+            past = visible.new_ones(visible.shape[-2:])
             if past.dim() == 2 and torch.where(past.tril(), visible, hidden).all():
                 return "causal"
         return None

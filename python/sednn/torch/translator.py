@@ -249,6 +249,7 @@ def why_declined(node: Node) -> str | None:
     try:
         device = (results or operands)[0].device
         require(device.type in ("cpu", "cuda"), f"runs on {device}")
+        require(not node.kwargs.get("pin_memory"), "gives pinned memory")
         for x in (*results, *operands):
             type_name(x.dtype)
             require(x.layout == torch.strided, f"has a tensor of {x.layout}")

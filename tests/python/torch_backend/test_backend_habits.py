@@ -8,12 +8,14 @@ import pytest
 import torch
 from eager_comparison import Function, assert_matches_eager, assert_near, compiled, step
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 import sednn
 import sednn.torch
 from sednn.torch import eager
 from sednn.torch.decompositions import ATTENTION
 from sednn.torch.frozen import idle_allocator
+from sednn.torch.partition import stitch
 
 F = nn.functional
 aten = torch.ops.aten
@@ -233,6 +235,34 @@ def test_inputs_are_written_and_views_stay_views(device):
     torch.testing.assert_close((got, mine), (want, theirs))
     assert got[1].data_ptr() == got[0][1:].data_ptr()
     assert got[2].data_ptr() == mine.data_ptr()
+
+
+def traced_by_hand(*calls):
+    """What each step calls, for a graph of these ops. `...` stands for the last tensor."""
+    graph, value = torch.fx.Graph(), FakeTensorMode().from_tensor(torch.ones(3))
+    last = graph.placeholder("x")
+    last.meta["val"] = value
+    for op, arguments, keywords in calls:
+        arguments = tuple(last if a is ... else a for a in arguments)
+        node = graph.call_function(op, arguments, keywords)
+        if op._schema.returns:
+            last, node.meta["val"] = node, value
+    graph.output(last)
+    nodes = stitch(torch.fx.GraphModule({}, graph), {}).module.graph.nodes
+    return [n.target.__name__ for n in nodes if n.op == "call_function"]
+
+
+def test_an_event_is_recorded_between_the_ops_around_it():
+    exp = (aten.exp.default, [...], {})
+    steps = traced_by_hand(
+        exp, (torch.ops.streams.record_event.default, [0, 1], {}), exp
+    )
+    assert steps == ["run", "getitem", "record_event.default", "run", "getitem"]
+
+
+def test_pinned_memory_is_left_to_pytorch():
+    zeros = (aten.zeros.default, [[3]], {"pin_memory": True})
+    assert traced_by_hand(zeros) == ["zeros.default"]
 
 
 def test_attention_and_norms_stay_whole():
