@@ -39,6 +39,8 @@ CALLERS = {
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.bfloat16: 2e-2}
 # The samples that each type takes of an `OpInfo`, evenly spaced.
 SAMPLES = {torch.float32: 60, torch.bfloat16: 4, torch.int64: 6, torch.bool: 4}
+# Each call compiles kernels for a GPU, so it takes only these of an op's calls.
+GPU_TURNS = (4, 16, 64)
 
 
 def through_sednn(op, args, kwargs):
@@ -98,6 +100,9 @@ def check(op, args, kwargs):
     if op is aten.native_layer_norm_backward.default and args[1].numel() == 1:
         # dx is 0, but PyTorch's f32 gives its rounding error over sqrt(epsilon).
         want = leaves_of(op(*tree_map_only(torch.Tensor, torch.Tensor.double, args)))
+    if op is aten.nll_loss2d_forward.default and args[0].is_cuda and args[3] == 0:
+        # Without a reduction, PyTorch's kernel never writes the total weight.
+        want[1].zero_()
     assert_near(got, want)
     return True
 
@@ -151,11 +156,13 @@ def describe(x):
 
 
 class Replay(TorchDispatchMode):
-    def __init__(self):
+    def __init__(self, turns=None):
+        """With `turns`, an op that has passed is tried again only at those calls."""
         super().__init__()
+        self._turns = turns
         self.passed = collections.Counter()
         self.failures = collections.defaultdict(list)
-        self._seen = set()
+        self._seen = collections.defaultdict(set)
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         call = (op, args, kwargs or {})
@@ -165,9 +172,11 @@ class Replay(TorchDispatchMode):
         return result
 
     def _replay(self, op, args, kwargs):
-        call = str(tree_map(describe, (args, kwargs)))
-        if op in RULES and op not in UNSAMPLED and (op, call) not in self._seen:
-            self._seen.add((op, call))
+        call, seen = str(tree_map(describe, (args, kwargs))), self._seen[op]
+        if op not in RULES or op in UNSAMPLED or call in seen:
+            return
+        seen.add(call)
+        if not (self._turns and self.passed[op]) or len(seen) in self._turns:
             try:
                 self.passed[op] += check(op, args, kwargs)
             except Exception as error:
@@ -195,7 +204,7 @@ def both_passes(function, sample):
 
 
 def replay_samples(infos, device):
-    replay = Replay()
+    replay = Replay(GPU_TURNS if device == "cuda" else None)
     for info, (dtype, count) in itertools.product(infos, SAMPLES.items()):
         if dtype in info.supported_dtypes(device):
             for sample in samples_of(info, device, dtype, count):
