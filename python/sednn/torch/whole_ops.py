@@ -89,20 +89,23 @@ def _resizing(node: Node) -> tuple[Any, ...] | None:
     x, size, factor, mode, aligned, _, antialias = call.args
     if mode not in ("nearest", *_LINEAR_MODES) or antialias:
         return None
-    rank = _traced(x).dim() - 2
-    sizes, factors = (
-        [v] * rank if isinstance(v, Node | int | float) else v for v in (size, factor)
-    )
     # With any other factor, PyTorch's samples lie elsewhere than the sizes imply.
-    whole = all(not isinstance(f, Node) and f == int(f) for f in factors or ())
-    numbers = not any(isinstance(_traced(n), Tensor) for n in sizes or ())
-    options = mode in _LINEAR_MODES, bool(aligned)
-    return (x, sizes, factors, *options) if whole and numbers else None
+    factors = _per_axis(factor or 1, _traced(x))
+    whole = all(not isinstance(f, Node) and f == int(f) for f in factors)
+    others = (_traced(n) for n in node.all_input_nodes if n is not x)
+    if not whole or any(isinstance(other, Tensor) for other in others):
+        return None
+    return x, size, factors, mode in _LINEAR_MODES, bool(aligned)
 
 
-def _resize(x: Tensor, sizes: Any, factors: Any, *options: bool) -> Any:
-    sizes = sizes or [n * int(f) for n, f in zip(x.shape[2:], factors, strict=True)]
-    return private_ops.resize(x, sizes, *options)
+def _per_axis(value: Any, x: Tensor) -> Sequence[Any]:
+    return value if isinstance(value, Sequence) else [value] * (x.dim() - 2)
+
+
+def _resize(x: Tensor, size: Any, factors: Sequence[float], *options: bool) -> Any:
+    if size is None:
+        size = [n * int(f) for n, f in zip(x.shape[2:], factors, strict=True)]
+    return private_ops.resize(x, _per_axis(size, x), *options)
 
 
 def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -> None:

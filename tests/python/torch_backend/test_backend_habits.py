@@ -176,7 +176,7 @@ def test_resizing_stays_whole(device, dims, keywords):
 
 
 def test_resizing_follows_changing_sizes():
-    model = Function(lambda x: F.interpolate(x, (x.shape[2] + 1, 5), mode="bilinear"))
+    model = Function(lambda x: F.interpolate(x, x.mT.shape[2:], mode="bilinear"))
     call = compiled(model, dynamic=True)
     for height in (4, 7):
         x = torch.randn(2, 3, height, 6, requires_grad=True)
