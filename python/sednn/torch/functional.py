@@ -32,6 +32,8 @@ def attention(
     rank = max(x.ndim for x in (query, key, value))
     batch = torch.broadcast_shapes(*(x.shape[:-3] for x in (query, key, value)))
     q, k, v = (_with_one_batch_axis(x, batch) for x in (query, key, value))
+    if q.shape[1] == 1 and (k.shape[1] != 1 or v.shape[1] != 1):
+        q = q.expand(-1, (v if k.shape[1] == 1 else k).shape[1], -1, -1)
     for name, x in (("key", k), ("value", v)):
         if not enable_gqa and x.shape[1] != q.shape[1] and x.shape[1] != 1:
             raise sednn.InvalidArgumentError(

@@ -35,6 +35,8 @@ def assert_same(ours, theirs, *arguments, **keywords):
         ((3, 2, 4, 5, 8), (3, 2, 4, 7, 8), (3, 1, 1, 5, 7), {}),
         ((4, 5, 8), (4, 7, 8), (5, 7), {}),
         ((5, 8), (7, 8), None, {}),
+        ((5, 8), (3, 7, 8), None, {}),
+        ((2, 1, 5, 8), (2, 3, 7, 8), (5, 7), {}),
     ],
 )
 def test_attention_matches_pytorch(normal, q, kv, bias, keywords):
