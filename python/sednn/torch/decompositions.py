@@ -1,16 +1,17 @@
 """Ops that AOTAutograd replaces as it traces.
 
 Each of PyTorch's fused attention kernels becomes `torch.ops.sednn.attention`. A kernel's
-random seed carries sednn's state to its backward.
+random seed carries sednn's state to its backward. Its RMS norm for CUDA becomes ours too.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from sednn.torch import custom_ops, layouts
+from sednn.torch import custom_ops, functional, layouts
 
 aten = torch.ops.aten
 
@@ -166,6 +167,25 @@ ATTENTION = {
     aten._scaled_dot_product_cudnn_attention_backward.default: _cudnn_backward,
 }
 
+
+def _rms_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    dims: Sequence[int],
+    inv_std: Tensor,
+    weight: Tensor | None,
+    wanted: Sequence[bool],
+) -> Any:
+    scale = x.new_ones(dims) if weight is None else weight
+    found = custom_ops.rms_norm_backward(dy, x, scale, inv_std, wanted)
+    return tuple(g if want else None for g, want in zip(found, wanted, strict=True))
+
+
+RMS_NORM = {
+    aten._fused_rms_norm.default: functional.rms_norm_with_statistic,
+    aten._fused_rms_norm_backward.default: _rms_norm_backward,
+}
+
 # PyTorch's own, for ops that sednn has only in parts.
 _COMPOSITES = get_decompositions(
     [
@@ -184,4 +204,4 @@ _COMPOSITES = get_decompositions(
     ]
 )
 
-DECOMPOSITIONS = {**_COMPOSITES, **ATTENTION}
+DECOMPOSITIONS = {**_COMPOSITES, **ATTENTION, **RMS_NORM}

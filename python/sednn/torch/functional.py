@@ -75,9 +75,16 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """`torch.nn.functional.rms_norm`. The weight may be a float of any type."""
-    scale = _scale("rms_norm", input, normalized_shape, weight)
-    eps = torch.finfo(custom_ops.wide_type(input)).eps if eps is None else eps
-    return custom_ops.rms_norm(input, scale, eps)[0]
+    return rms_norm_with_statistic(input, normalized_shape, weight, eps)[0]
+
+
+def rms_norm_with_statistic(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None
+) -> tuple[Tensor, Tensor]:
+    scale = _scale("rms_norm", x, shape, weight)
+    eps = torch.finfo(custom_ops.wide_type(x)).eps if eps is None else eps
+    y, inv_std = custom_ops.rms_norm(x, scale, eps)
+    return y, inv_std
 
 
 def _autocast(x: Tensor) -> Tensor:

@@ -9,11 +9,12 @@ import torch
 from eager_comparison import Function, assert_matches_eager, assert_near, compiled, step
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.utils.checkpoint import checkpoint
 
 import sednn
 import sednn.torch
 from sednn.torch import eager
-from sednn.torch.decompositions import ATTENTION
+from sednn.torch.decompositions import ATTENTION, RMS_NORM
 from sednn.torch.frozen import idle_allocator
 from sednn.torch.partition import stitch
 
@@ -315,6 +316,42 @@ def test_the_gpus_attention_kernels_become_ours(arguments):
     want = F.scaled_dot_product_attention(*qkv, is_causal=True)
     torch.testing.assert_close(found[0], want)
     torch.testing.assert_close(gradients[:3], torch.autograd.grad(want, qkv, do))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_gpus_rms_norm_becomes_ours(weighted):
+    x, dy = (torch.randn(2, 3, 8, requires_grad=True) for _ in "ab")
+    weight = torch.randn(3, 8, requires_grad=True) if weighted else None
+    with torch.no_grad():
+        y, inv_std = RMS_NORM[aten._fused_rms_norm.default](x, [3, 8], weight, 0.1)
+        gradients = RMS_NORM[aten._fused_rms_norm_backward.default](
+            dy, x, [3, 8], inv_std, weight, [True, weighted]
+        )
+    want = F.rms_norm(x, [3, 8], weight, 0.1)
+    slopes = torch.autograd.grad(want, [x, weight][: 1 + weighted], dy)
+    torch.testing.assert_close((y, *gradients), (want, *slopes, None)[:3])
+
+
+def test_a_checkpoint_is_compiled_too(device):
+    """Its calls are in a graph of their own, so they arrive as PyTorch's kernels."""
+
+    def layer(x):
+        return F.scaled_dot_product_attention(F.rms_norm(x, [8]), x, x, is_causal=True)
+
+    x = torch.randn(2, 3, 5, 8, device=device, requires_grad=True)
+    assert_matches_eager(
+        Function(lambda x: checkpoint(layer, x, use_reentrant=False)), x
+    )
+
+
+def test_a_checkpoint_draws_the_same_mask_again(device):
+    def layer(x):
+        return F.dropout(x.sin(), 0.5).exp()
+
+    x = torch.rand(100, device=device).add(0.1).requires_grad_()
+    y = compiled(lambda x: checkpoint(layer, x, use_reentrant=False), strict=False)(x)
+    want = torch.where(y == 1, 0, y * 2 * x.cos())
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], want)
 
 
 def test_a_graph_can_be_planned_for_a_gpu(h200):
