@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from sednn.torch import custom_ops, functional, layouts
+from sednn.torch import custom_ops, eager, functional, layouts
 
 aten = torch.ops.aten
 
@@ -29,7 +29,7 @@ def _attend(
     scale: float | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives o, lse and the random state."""
-    draw = torch.randint(1 << 62, (2,), device=q.device) if dropout else None
+    draw = eager.random_state(q.device) if dropout else None
     o, lse = custom_ops.attention(
         q, k, v, bias, None, None, None, draw, scale, causal, None, dropout
     )
@@ -65,9 +65,8 @@ def _for_cpu(
     scale: float | None = None,
 ) -> Any:
     o, lse, _ = _attend(q, k, v, attn_mask, dropout, causal, scale)
-    return o, lse.masked_fill(
-        lse.isinf(), 0
-    )  # As PyTorch marks a row that sees no key.
+    # PyTorch marks a row that sees no key with 0.
+    return o, lse.masked_fill(lse.isinf(), 0)
 
 
 def _for_cpu_backward(
@@ -150,10 +149,8 @@ def _cudnn(
 def _cudnn_backward(*arguments: Any, scale: float | None = None) -> Any:
     *tensors, lse, seed, offset, bias = arguments[:9]
     dropout, causal = arguments[13:]
-    state = torch.stack([seed, offset])
-    return _gradients((*tensors, lse.squeeze(3)), bias, state, dropout, causal, scale)[
-        :3
-    ]
+    saved, state = (*tensors, lse.squeeze(3)), torch.stack([seed, offset])
+    return _gradients(saved, bias, state, dropout, causal, scale)[:3]
 
 
 ATTENTION = {

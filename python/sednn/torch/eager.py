@@ -61,6 +61,18 @@ def scratch(device: torch.device, count: int) -> torch.Tensor:
     return torch.empty(count, dtype=torch.uint8, device=device)
 
 
+def random_state(device: torch.device) -> torch.Tensor:
+    """A seed and an offset from PyTorch's generator. A CUDA graph's replay draws anew."""
+    return torch.randint(1 << 62, (2,), device=device)
+
+
+def is_deterministic() -> bool:
+    return bool(
+        torch.are_deterministic_algorithms_enabled()
+        or torch.backends.cudnn.deterministic
+    )
+
+
 def run(
     build: Build,
     inputs: Mapping[str, torch.Tensor],
@@ -87,7 +99,7 @@ def run(
         device,
         alignment=addresses & -addresses,
         tuning="default" if torch.backends.cudnn.benchmark else "off",
-        deterministic=torch.are_deterministic_algorithms_enabled(),
+        deterministic=is_deterministic(),
         allow_tf32=torch.backends.cuda.matmul.fp32_precision == "tf32",
     )
     keep_if_captured(executable, device)

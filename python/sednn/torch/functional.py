@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import sednn
-from sednn.torch import custom_ops
+from sednn.torch import custom_ops, eager
 
 
 def attention(
@@ -49,7 +49,7 @@ def attention(
         else:
             bias = _autocast(attn_mask)
     if dropout_p:
-        state = torch.randint(1 << 62, (2,), device=q.device)
+        state = eager.random_state(q.device)
     optional = (bias, mask, q_lengths, kv_lengths, state)
     o, _ = custom_ops.attention(q, k, v, *optional, scale, is_causal, window, dropout_p)
     return o if rank == 4 else o.reshape(*batch, *o.shape[-min(rank, 3) :])

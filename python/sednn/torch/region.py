@@ -68,7 +68,7 @@ class _Program:
             self._bindings.bound(arguments) if self._bindings else self._executable
         )
         if self._is_random:
-            arguments = (*arguments, torch.randint(1 << 62, (2,), device=device))
+            arguments = (*arguments, eager.random_state(device))
         operands = [arguments[i] for i in self._picks]
         for i in self._scalars:
             operands[i] = operands[i].item()
@@ -161,8 +161,7 @@ class Region:
         options: sednn.CompileOptions = {
             "alignment": _ALIGNMENT,
             "allocator": idle_allocator(self._device),
-            "deterministic": torch.are_deterministic_algorithms_enabled()
-            or torch.backends.cudnn.deterministic,
+            "deterministic": eager.is_deterministic(),
         }
         if len(self._programs) >= _TUNED_SIZES:
             options |= {"tuning": "off", "dynamic_shapes": True}
