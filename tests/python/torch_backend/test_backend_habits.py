@@ -171,7 +171,8 @@ def test_global_pooling_of_channels_last(device, rank):
     ],
 )
 def test_resizing_stays_whole(device, dims, keywords):
-    x = torch.randn(2, *dims, 3, device=device).movedim(-1, 1).requires_grad_()
+    # With fewer channels, PyTorch's own trace for CUDA loses eager's layout.
+    x = torch.randn(2, *dims, 16, device=device).movedim(-1, 1).requires_grad_()
     got, want = assert_matches_eager(nn.Upsample(**keywords), x)
     assert got["output 0"].stride() == want["output 0"].stride()
 
