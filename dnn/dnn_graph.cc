@@ -34,7 +34,7 @@ std::string DnnGraph::Key() const {
 absl::StatusOr<Port> DnnGraph::FindPort(int64_t uid) const {
   if (!ports_.contains(uid))
     return Invalid("no input or output has uid %d", uid);
-  return graph_.ports()[ports_.at(uid)];
+  return graph_.port(ports_.at(uid));
 }
 
 absl::StatusOr<Graph> DnnGraph::WithoutWeights() const {
@@ -248,7 +248,7 @@ absl::StatusOr<std::vector<DeviceAddressBase>> DnnGraph::ByPort(
   for (const auto& [uid, port] : ports_) {
     if (!operands.contains(uid))
       return Invalid("no address is given for uid %d, \"%s\"", uid,
-                     graph_.ports()[port].name);
+                     graph_.port(port).name);
     by_port[port] = operands.at(uid);
   }
   for (const auto& [uid, address] : operands) {
@@ -285,13 +285,9 @@ absl::Status DnnGraph::AddDropoutState(
   if (dropout_ports_.empty()) return absl::OkStatus();
   if (dropout_ == nullptr)
     return absl::FailedPreconditionError("call InitDropoutState first");
-  const int64_t inputs = std::ssize(graph_.inputs());
   for (const int port : dropout_ports_) {
-    ASSIGN_OR_RETURN(
-        by_port[port],
-        dropout_->AddressOf(port < inputs ? graph_.inputs()[port]
-                                          : graph_.outputs()[port - inputs],
-                            ordinal));
+    ASSIGN_OR_RETURN(by_port[port],
+                     dropout_->AddressOf(graph_.port(port), ordinal));
   }
   return absl::OkStatus();
 }

@@ -58,12 +58,6 @@ std::vector<std::string> Piece::OpNames() const {
   return names;
 }
 
-const Port& Piece::port(int operand) const {
-  const size_t inputs = graph.inputs().size();
-  return operand < inputs ? graph.inputs()[operand]
-                          : graph.outputs()[operand - inputs];
-}
-
 int Piece::OperandOf(ValueId id) const {
   for (int operand = 0; operand < port_count(); ++operand) {
     if (port(operand).value == id) return operand;

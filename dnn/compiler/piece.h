@@ -36,7 +36,7 @@ struct Piece {
   // The position of a value among the ports, which is its position among a
   // step's operands, or kNone for a constant or an inner value.
   int OperandOf(ValueId id) const;
-  const Port& port(int operand) const;
+  const Port& port(int operand) const { return graph.port(operand); }
   int port_count() const { return static_cast<int>(alignments.size()); }
 
   // The least time that the device could take, by its bytes or its products.

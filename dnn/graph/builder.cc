@@ -33,12 +33,12 @@ std::string Describe(std::string_view kind, std::string_view name) {
 
 const TensorType& Value::type() const {
   static const auto* const placeholder = new TensorType;
-  return id_ == kNone ? *placeholder : builder_->graph_.values[id_].type;
+  return id_ == kNone ? *placeholder : builder_->graph_->values[id_].type;
 }
 
 GraphBuilder::GraphBuilder(std::string name, DType number_type)
     : status_(CheckName(name)), number_type_(number_type) {
-  graph_.name = std::move(name);
+  graph_->name = std::move(name);
 }
 
 absl::Status GraphBuilder::CheckOwned(Value value) const {
@@ -67,7 +67,7 @@ absl::Status GraphBuilder::AddPort(Port port,
   port.strides = strides ? NormalizeStrides(port.type.dims, *strides)
                          : RowMajorStrides(port.type.dims);
   if (port.aliases != kNone) {
-    const Port& input = graph_.inputs[port.aliases];
+    const Port& input = graph_->inputs[port.aliases];
     if (port.strides != input.strides) {
       return Invalid("must have the strides of \"%s\", which it aliases",
                      input.name);
@@ -78,13 +78,13 @@ absl::Status GraphBuilder::AddPort(Port port,
   if (uid) uids_.insert(*uid);
   if (output) {
     output_names_.insert(port.name);
-    ValueInfo& info = graph_.values[port.value];
+    ValueInfo& info = graph_->values[port.value];
     info.is_output = true;
     if (info.name.empty()) info.name = port.name;
   } else {
-    input_positions_.emplace(port.name, graph_.inputs.size());
+    input_positions_.emplace(port.name, graph_->inputs.size());
   }
-  (output ? graph_.outputs : graph_.inputs).push_back(std::move(port));
+  (output ? graph_->outputs : graph_->inputs).push_back(std::move(port));
   return absl::OkStatus();
 }
 
@@ -92,12 +92,12 @@ Value GraphBuilder::AddInput(Role role, std::string name, TensorType type,
                              const InputOptions& options) {
   if (role == Role::kOutput) Fail(Invalid("an input cannot be an output"));
   if (!status_.ok()) return {this, kNone};
-  const auto id = static_cast<ValueId>(graph_.values.size());
+  const auto id = static_cast<ValueId>(graph_->values.size());
   Fail(WithContext(
       Describe("input", name),
       AddPort({role, name, id, type}, options.strides, options.uid)));
   if (!status_.ok()) return {this, kNone};
-  graph_.values.push_back({std::move(type), std::move(name)});
+  graph_->values.push_back({std::move(type), std::move(name)});
   return {this, id};
 }
 
@@ -114,7 +114,7 @@ absl::Status GraphBuilder::AddOutput(std::string name, Value value,
     return Invalid("aliases \"%s\", which is not an input", options.aliases);
   }
   port.aliases = position->second;
-  const Port& input = graph_.inputs[port.aliases];
+  const Port& input = graph_->inputs[port.aliases];
   if (input.role != Role::kInput) {
     return Invalid("cannot alias \"%s\": weights and scalars do not change",
                    input.name);
@@ -140,6 +140,7 @@ void GraphBuilder::Output(std::string name, Value value,
 absl::StatusOr<Node> GraphBuilder::MakeNode(
     const Op& op, const std::vector<Value>& operands) {
   Types operand_types;
+  operand_types.reserve(operands.size());
   for (const Value operand : operands) {
     RETURN_IF_ERROR(CheckOwned(operand));
     operand_types.push_back(operand.type());
@@ -147,16 +148,17 @@ absl::StatusOr<Node> GraphBuilder::MakeNode(
   Types result_types;
   ASSIGN_OR_RETURN(Op resolved, op.Resolve(operand_types, result_types));
 
-  const auto id = static_cast<NodeId>(graph_.nodes.size());
+  const auto id = static_cast<NodeId>(graph_->nodes.size());
   Node node{std::move(resolved)};
+  node.operands.reserve(operands.size());
   for (const Value operand : operands) {
     node.operands.push_back(operand.id());
-    std::vector<NodeId>& users = graph_.values[operand.id()].users;
+    std::vector<NodeId>& users = graph_->values[operand.id()].users;
     if (users.empty() || users.back() != id) users.push_back(id);
   }
   for (TensorType& type : result_types) {
-    node.results.push_back(static_cast<ValueId>(graph_.values.size()));
-    graph_.values.push_back({.type = std::move(type), .producer = id});
+    node.results.push_back(static_cast<ValueId>(graph_->values.size()));
+    graph_->values.push_back({.type = std::move(type), .producer = id});
   }
   return node;
 }
@@ -173,24 +175,24 @@ std::vector<Value> GraphBuilder::AddNode(const Op& op,
   }
   results.resize(node->results.size());
   for (size_t i = 0; i < results.size(); ++i) results[i].id_ = node->results[i];
-  graph_.nodes.push_back(*std::move(node));
+  graph_->nodes.push_back(*std::move(node));
   return results;
 }
 
 Value GraphBuilder::Name(Value value, std::string name) {
   Fail(CheckOwned(value));
   Fail(CheckName(name));
-  if (status_.ok() && graph_.values[value.id()].producer != kNone) {
-    graph_.values[value.id()].name = std::move(name);
+  if (status_.ok() && graph_->values[value.id()].producer != kNone) {
+    graph_->values[value.id()].name = std::move(name);
   }
   return value;
 }
 
 absl::StatusOr<Graph> GraphBuilder::Build() && {
   RETURN_IF_ERROR(status_);
-  if (graph_.outputs.empty()) return Invalid("the graph has no output");
+  if (graph_->outputs.empty()) return Invalid("the graph has no output");
   int64_t next_uid = 1;
-  for (std::vector<Port>* ports : {&graph_.inputs, &graph_.outputs}) {
+  for (std::vector<Port>* ports : {&graph_->inputs, &graph_->outputs}) {
     for (Port& port : *ports) {
       if (port.uid != kUnsetUid) continue;
       while (uids_.contains(next_uid)) ++next_uid;
@@ -198,9 +200,8 @@ absl::StatusOr<Graph> GraphBuilder::Build() && {
     }
   }
   status_ = absl::FailedPreconditionError("the graph was already built");
-  // Values go on reading their types here.
-  return Graph({std::move(graph_.name), graph_.values, std::move(graph_.nodes),
-                std::move(graph_.inputs), std::move(graph_.outputs)});
+  built_ = true;
+  return Graph(graph_);
 }
 
 }  // namespace sednn

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <map>
+#include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -66,8 +67,11 @@ class GraphBuilder {
   void Fail(const absl::Status& error) { status_.Update(error); }
   const absl::Status& status() const { return status_; }
   // Gives the error and forgets it. The call that failed added no input or
-  // output, and its placeholders must not be used.
-  absl::Status TakeStatus() { return std::exchange(status_, absl::OkStatus()); }
+  // output, and its placeholders must not be used. After `Build` the error
+  // stays, so that nothing changes the graph.
+  absl::Status TakeStatus() {
+    return built_ ? status_ : std::exchange(status_, absl::OkStatus());
+  }
   DType number_type() const { return number_type_; }
 
   absl::StatusOr<Graph> Build() &&;
@@ -85,11 +89,13 @@ class GraphBuilder {
 
   absl::Status status_;
   DType number_type_;
-  Graph::Data graph_;
-  std::map<std::string, int> input_positions_;
-  std::set<std::string> output_names_;
-  std::set<int> aliased_inputs_;
-  std::set<int64_t> uids_;
+  bool built_ = false;
+  // Shared with the built graph, so that values go on reading their types.
+  std::shared_ptr<Graph::Data> graph_ = std::make_shared<Graph::Data>();
+  std::unordered_map<std::string, int> input_positions_;
+  std::unordered_set<std::string> output_names_;
+  std::unordered_set<int> aliased_inputs_;
+  std::unordered_set<int64_t> uids_;
 };
 
 // As `matmul "fc"`, or `matmul` for a node without a name.

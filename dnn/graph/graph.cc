@@ -22,6 +22,12 @@ std::vector<Port> Graph::ports() const {
   return ports;
 }
 
+const Port& Graph::port(int position) const {
+  return position < std::ssize(inputs())
+             ? inputs()[position]
+             : outputs()[position - inputs().size()];
+}
+
 Types Graph::types(const std::vector<ValueId>& ids) const {
   Types types;
   types.reserve(ids.size());
@@ -55,7 +61,8 @@ std::string Graph::Fingerprint(bool with_shapes) const {
     for (const ValueId result : node.results) number[result] = count++;
     absl::StrAppend(&text, NodeKey(node.op, operands), "\n");
   }
-  for (const Port& port : ports()) {
+  for (int i = 0; i < std::ssize(inputs()) + std::ssize(outputs()); ++i) {
+    const Port& port = this->port(i);
     absl::StrAppend(
         &text, static_cast<int>(port.role), " ", number[port.value], " ",
         with_shapes

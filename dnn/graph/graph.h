@@ -62,6 +62,7 @@ class Graph {
   const std::vector<Port>& outputs() const { return data_->outputs; }
   // Inputs, then outputs.
   std::vector<Port> ports() const;
+  const Port& port(int position) const;
 
   const ValueInfo& value(ValueId id) const { return values()[id]; }
   const TensorType& type(ValueId id) const { return value(id).type; }
@@ -88,7 +89,7 @@ class Graph {
     std::vector<Port> outputs;
   };
 
-  explicit Graph(Data data) : data_(std::make_shared<Data>(std::move(data))) {}
+  explicit Graph(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
   std::shared_ptr<const Data> data_;
 };

@@ -98,15 +98,10 @@ class Builder {
     return {NameOf(values_.at(value).dtype()), values_.at(value).dims()};
   }
 
-  Graph Build() {
-    const Graph graph = Unwrap(std::move(builder_).Build());
-    built_ = true;
-    return graph;
-  }
+  Graph Build() { return Unwrap(std::move(builder_).Build()); }
 
  private:
-  // A finished builder keeps the error that makes it refuse all calls.
-  void Check() { Unwrap(built_ ? builder_.status() : builder_.TakeStatus()); }
+  void Check() { Unwrap(builder_.TakeStatus()); }
 
   Handle Keep(Value value) {
     Check();
@@ -122,7 +117,6 @@ class Builder {
 
   GraphBuilder builder_;
   std::vector<Value> values_;
-  bool built_ = false;
 };
 
 }  // namespace

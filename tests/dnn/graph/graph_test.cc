@@ -28,6 +28,18 @@ TEST(BuilderTest, RefusesValuesOfOtherBuildersAndUnsetOnes) {
   }
 }
 
+TEST(BuilderTest, NeverChangesTheGraphThatItBuilt) {
+  GraphBuilder b;
+  const Value x = b.Input("x", kF32, {2});
+  b.Output("y", x + x);
+  ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(b).Build());
+  EXPECT_ERROR(x.builder()->TakeStatus(), kFailedPrecondition, "already built");
+  x.builder()->Output("z", x * x);
+  EXPECT_EQ(graph.nodes().size(), 1);
+  EXPECT_EQ(graph.outputs().size(), 1);
+  EXPECT_EQ(x.dims(), Dims{2});
+}
+
 TEST(GraphTest, UnsetUidsTakeTheFreeNumbersFromOne) {
   std::vector<int64_t> uids;
   for (const Port& port :
