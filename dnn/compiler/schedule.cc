@@ -1,127 +1,53 @@
 #include "dnn/compiler/schedule.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
 
+#include "dnn/compiler/arena.h"
 #include "dnn/compiler/branches.h"
 #include "dnn/compiler/cover.h"
 #include "dnn/graph/strides.h"
-#include "support/math.h"
 
 namespace sednn {
 namespace {
 
-// Hands out offsets, first fit.
-class Arena {
+bool AtBind(const Layout& layout, const Match& match) {
+  return layout.at_bind[match.region.back()];
+}
+
+// Where the values and the scratch memory of a cover's steps lie.
+class MemoryPlan {
  public:
-  int64_t Take(int64_t bytes) {
-    if (bytes == 0) return 0;
-    bytes = RoundUp(bytes, kWorkspaceAlignment);
-    // The last gap has no end, so one always fits.
-    const auto gap = std::ranges::find_if(
-        gaps_, [&](const auto& g) { return g.second - g.first >= bytes; });
-    const auto [start, end] = *gap;
-    gaps_.erase(gap);
-    if (start + bytes < end) gaps_[start + bytes] = end;
-    taken_[start] = start + bytes;
-    size_ = std::max(size_, start + bytes);
-    return start;
-  }
-
-  // A second release of one offset does nothing.
-  void Release(int64_t offset) {
-    const auto block = taken_.extract(offset);
-    if (block.empty()) return;
-    if (block.mapped() - offset > most_resting_)
-      return Free(offset, block.mapped());
-    resting_.emplace_back(offset, block.mapped());
-    resting_bytes_ += block.mapped() - offset;
-    while (resting_bytes_ > most_resting_ || resting_.size() > kRestingBlocks) {
-      const auto [start, end] = resting_.front();
-      resting_.pop_front();
-      resting_bytes_ -= end - start;
-      Free(start, end);
-    }
-  }
-
-  // From now on, the blocks that were released last are not used again at once.
-  // That would keep the steps that use them from running side by side.
-  void RestBlocks() { most_resting_ = kRestingBytes; }
-
-  int64_t size() const { return size_; }
-
- private:
-  static constexpr int64_t kRestingBytes = 8 << 20;
-  static constexpr size_t kRestingBlocks = 8;
-
-  void Free(int64_t start, int64_t end) {
-    if (const auto above = gaps_.extract(end)) end = above.mapped();
-    const auto next = gaps_.lower_bound(start);
-    if (next != gaps_.begin() && std::prev(next)->second == start) {
-      std::prev(next)->second = end;
-    } else {
-      gaps_[start] = end;
-    }
-  }
-
-  int64_t most_resting_ = 0;
-  int64_t resting_bytes_ = 0;
-  // From start to end.
-  std::deque<std::pair<int64_t, int64_t>> resting_;
-  std::map<int64_t, int64_t> taken_;
-  std::map<int64_t, int64_t> gaps_ = {{0, INT64_MAX}};
-  int64_t size_ = 0;
-};
-
-class Scheduler {
- public:
-  Scheduler(const Layout& layout, const Matches& matches,
-            const std::vector<const Match*>& cover)
-      : layout_(layout), matches_(matches) {
-    for (const auto& [base, port] : layout.ports) {
-      homes_[base] = {Location::kPort, port};
-    }
+  MemoryPlan(const Layout& layout, const std::vector<const Match*>& cover,
+             bool rest_blocks)
+      : layout_(layout), homes_(layout.placements.size()) {
+    if (rest_blocks) workspace.RestBlocks();
+    for (const auto& [base, port] : layout.ports) homes_[base].port = port;
     for (const Match* match : cover) {
       for (const ValueId id : match->inputs) {
         // A reader in every run outlasts any reader at bind time.
-        const Match*& last = last_readers_[layout.placements[id].base];
-        if (last == nullptr || AtBind(*last) || !AtBind(*match)) last = match;
+        const Match*& last = homes_[layout.placements[id].base].last_reader;
+        if (last == nullptr || AtBind(layout, *last) || !AtBind(layout, *match))
+          last = match;
       }
     }
+    for (const Match* match : cover) Add(*match);
+    for (Arena* arena : {&workspace, &bind_workspace, &folded}) arena->Pack();
   }
 
-  Instruction Add(const Match& match, int position) {
-    Instruction instruction{Built(*match.offer), NameOf(layout_, match.region),
-                            AtBind(match)};
-    Arena& arena = instruction.at_bind ? bind_workspace : workspace;
-    for (const ValueId id : match.outputs) {
-      if (homes_.contains(id)) continue;
-      const int64_t bytes =
-          SpanBytes(layout_.graph.type(id), layout_.placements[id].strides);
-      homes_[id] = instruction.at_bind && !AtBind(*last_readers_.at(id))
-                       ? Location{Location::kFolded, 0, folded.Take(bytes)}
-                       : Location{Location::kWorkspace, 0, arena.Take(bytes)};
-    }
-    if (const int64_t bytes = instruction.built->step->workspace_size()) {
-      instruction.workspace_offset = arena.Take(bytes);
-      arena.Release(instruction.workspace_offset);
-    }
-    for (const ValueId id : match.inputs) {
-      instruction.operands.push_back(Locate(id));
-      const ValueId base = layout_.placements[id].base;
-      if (writers_.contains(base)) instruction.reads.push_back(writers_[base]);
-      if (last_readers_.at(base) == &match &&
-          homes_.at(base).space == Location::kWorkspace) {
-        arena.Release(homes_.at(base).offset);
-      }
-    }
-    for (const ValueId id : match.outputs) {
-      instruction.operands.push_back(Locate(id));
-      writers_[id] = position;
-    }
-    instruction.declined = DeclinesOf(match);
-    return instruction;
+  Location Locate(ValueId id) const {
+    const Placement& place = layout_.placements[id];
+    const Home& home = homes_[place.base];
+    const int64_t offset =
+        place.offset * ByteWidth(layout_.graph.type(id).dtype);
+    if (home.arena == nullptr) return {Location::kPort, home.port, offset};
+    return {home.arena == &folded ? Location::kFolded : Location::kWorkspace, 0,
+            home.arena->OffsetOf(home.block) + offset};
+  }
+
+  int64_t ScratchOffset(int step) const {
+    const Home& home = scratch_[step];
+    return home.arena == nullptr ? 0 : home.arena->OffsetOf(home.block);
   }
 
   Arena workspace;
@@ -129,17 +55,75 @@ class Scheduler {
   Arena folded;
 
  private:
-  bool AtBind(const Match& match) const {
-    return layout_.at_bind[match.region.back()];
+  // A port, or a block of an arena.
+  struct Home {
+    void Take(Arena& from, int64_t bytes) {
+      arena = &from;
+      block = from.Take(bytes);
+    }
+
+    int port = kNone;
+    Arena::BlockId block = kNone;
+    Arena* arena = nullptr;
+    const Match* last_reader = nullptr;
+  };
+
+  void Add(const Match& match) {
+    const bool at_bind = AtBind(layout_, match);
+    Arena& arena = at_bind ? bind_workspace : workspace;
+    for (const ValueId id : match.outputs) {
+      Home& home = homes_[id];
+      if (home.port != kNone) continue;
+      home.Take(
+          at_bind && !AtBind(layout_, *home.last_reader) ? folded : arena,
+          SpanBytes(layout_.graph.type(id), layout_.placements[id].strides));
+    }
+    Home& scratch = scratch_.emplace_back();
+    if (const int64_t bytes =
+            match.offer->candidates[0].step->workspace_size()) {
+      scratch.Take(arena, bytes);
+      arena.Release(scratch.block);
+    }
+    for (const ValueId id : match.inputs) {
+      const Home& home = homes_[layout_.placements[id].base];
+      if (home.last_reader == &match && home.arena == &arena)
+        arena.Release(home.block);
+    }
   }
 
-  Location Locate(ValueId id) const {
-    const Placement& place = layout_.placements[id];
-    Location location = homes_.at(place.base);
-    location.offset += place.offset * ByteWidth(layout_.graph.type(id).dtype);
-    return location;
+  const Layout& layout_;
+  std::vector<Home> homes_;    // By base.
+  std::vector<Home> scratch_;  // By step.
+};
+
+class Scheduler {
+ public:
+  Scheduler(const Layout& layout, const Matches& matches,
+            const MemoryPlan& memory)
+      : layout_(layout),
+        matches_(matches),
+        memory_(memory),
+        writers_(layout.placements.size(), kNone) {}
+
+  Instruction Add(const Match& match, int position) {
+    Instruction instruction{Built(*match.offer), NameOf(layout_, match.region),
+                            AtBind(layout_, match)};
+    instruction.workspace_offset = memory_.ScratchOffset(position);
+    instruction.operands.reserve(match.inputs.size() + match.outputs.size());
+    for (const ValueId id : match.inputs) {
+      instruction.operands.push_back(memory_.Locate(id));
+      const int writer = writers_[layout_.placements[id].base];
+      if (writer != kNone) instruction.reads.push_back(writer);
+    }
+    for (const ValueId id : match.outputs) {
+      instruction.operands.push_back(memory_.Locate(id));
+      writers_[id] = position;
+    }
+    instruction.declined = DeclinesOf(match);
+    return instruction;
   }
 
+ private:
   std::shared_ptr<const BuiltPiece> Built(const Offer& offer) {
     std::shared_ptr<const BuiltPiece>& built = built_[&offer];
     if (built == nullptr) {
@@ -165,9 +149,8 @@ class Scheduler {
 
   const Layout& layout_;
   const Matches& matches_;
-  std::map<ValueId, Location> homes_;             // By base.
-  std::map<ValueId, const Match*> last_readers_;  // By base.
-  std::map<ValueId, int> writers_;                // By base.
+  const MemoryPlan& memory_;
+  std::vector<int> writers_;  // By base.
   std::map<const Offer*, std::shared_ptr<const BuiltPiece>> built_;
 };
 
@@ -175,16 +158,17 @@ class Scheduler {
 
 void Schedule(const Layout& layout, const Matches& matches,
               const std::vector<const Match*>& cover, Program& program) {
-  Scheduler scheduler(layout, matches, cover);
-  if (program.device.compute_capability > 0 &&
-      program.options.workspace_limit < 0)
-    scheduler.workspace.RestBlocks();
+  const MemoryPlan memory(layout, cover,
+                          program.device.compute_capability > 0 &&
+                              program.options.workspace_limit < 0);
+  Scheduler scheduler(layout, matches, memory);
+  program.instructions.reserve(cover.size());
   for (int i = 0; i < std::ssize(cover); ++i) {
     program.instructions.push_back(scheduler.Add(*cover[i], i));
   }
-  program.workspace_size = scheduler.workspace.size();
-  program.bind_workspace_size = scheduler.bind_workspace.size();
-  program.folded_size = scheduler.folded.size();
+  program.workspace_size = memory.workspace.size();
+  program.bind_workspace_size = memory.bind_workspace.size();
+  program.folded_size = memory.folded.size();
   FindBranches(program);
 }
 
