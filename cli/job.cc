@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 
@@ -19,6 +20,16 @@ void ShowProgress(int done, int total) {
   std::cerr << "\r\x1b[K";
   if (done < total)
     std::cerr << "Tuning: " << done << " of " << total << " pieces";
+}
+
+// Neither need exist yet.
+bool IsSamePath(const std::string& a, const std::string& b) {
+  const auto resolved = [](const std::string& path) {
+    std::error_code unreadable;
+    return std::filesystem::weakly_canonical(
+        std::filesystem::absolute(path, unreadable), unreadable);
+  };
+  return !a.empty() && !resolved(a).empty() && resolved(a) == resolved(b);
 }
 
 }  // namespace
@@ -45,6 +56,13 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
     if (std::error_code absent;
         std::filesystem::equivalent(flags.graph, output, absent))
       return Invalid("the output %s would overwrite the graph", output);
+  }
+  if (IsSamePath(flags.trace, flags.output) ||
+      std::ranges::any_of(flags.inputs, [&](const std::string& input) {
+        return IsSamePath(flags.trace, input);
+      })) {
+    return Invalid("the trace %s would overwrite a file of tensors",
+                   flags.trace);
   }
   const bool compiled = LooksLikeExecutable(contents);
   if (!compiled) {

@@ -164,6 +164,9 @@ def test_no_output_is_lost_or_destroys_the_graph(sednn):
     assert (
         "overwrite the graph" in sednn("compile", graph, "-o", graph, status=2).stderr
     )
+    for flag in ("--outputs", "--inputs"):
+        both = (flag, sednn.folder / "t", "--trace", f"{sednn.folder}/./t")
+        assert "a file of tensors" in sednn("run", graph, *both, status=2).stderr
     with open("/dev/full", "w") as full:
         assert subprocess.run([os.environ["SEDNN"], "ops"], stdout=full).returncode == 1
     reserved = sednn.graph("input x: f32\noutput __metadata__ = neg(x)")
