@@ -39,15 +39,9 @@ PlansHandle Prepare(Self self, const Graph& graph, const Options& options) {
   return plans;
 }
 
-StreamExecutor& ExecutorOf(Self self) {
-  StreamExecutor* const executor = self->dnn->target().executor;
-  if (executor == nullptr) Raise(Invalid("%s is not present", self->label));
-  return *executor;
-}
-
 PlansHandle DeserializePlans(Self self, const nb::bytes& data) {
   const std::string_view bytes = ViewOf(data);
-  const auto stream = Unwrap(ExecutorOf(self).CreateStream());
+  const auto stream = Unwrap(ExecutorOf(*self).CreateStream());
   return {self, Unwrap(WithoutGil([&] {
             return self->dnn->DeserializeGraph(*stream, bytes);
           })),
@@ -55,12 +49,18 @@ PlansHandle DeserializePlans(Self self, const nb::bytes& data) {
 }
 
 void Synchronize(Self self) {
-  StreamExecutor& executor = ExecutorOf(self);
+  StreamExecutor& executor = ExecutorOf(*self);
   if (!WithoutGil([&] { return executor.SynchronizeAllActivity(); }))
     Raise(absl::InternalError(absl::StrCat("work on ", self->name, " failed")));
 }
 
 }  // namespace
+
+StreamExecutor& ExecutorOf(const Device& device) {
+  StreamExecutor* const executor = device.dnn->target().executor;
+  if (executor == nullptr) Raise(Invalid("%s is not present", device.label));
+  return *executor;
+}
 
 void DefineDevices(nb::module_& module) {
   nb::class_<Device>(module, "Device", "The host, a GPU, or a described GPU.")

@@ -21,12 +21,6 @@ namespace {
 using dnn::NhwcBatchNorm;
 using dnn::PeerGroup;
 
-StreamExecutor& ExecutorOf(const Device& device) {
-  StreamExecutor* const executor = device.dnn->target().executor;
-  if (executor == nullptr) Raise(Invalid("%s is not present", device.label));
-  return *executor;
-}
-
 bool IsGpu(const StreamExecutor& executor) {
   return executor.GetDeviceDescription().compute_capability > 0;
 }

@@ -13,6 +13,9 @@ class Callbacks;
 
 using cli::Device;
 
+// Raises for a described device.
+StreamExecutor& ExecutorOf(const Device& device);
+
 // Ports in the order in which a call takes them.
 struct Signature {
   explicit Signature(std::vector<Port> ports);
