@@ -42,7 +42,8 @@ absl::Status CudnnSupport::Init() {
   target.engines.push_back(MakeFusionEngine(build));
   target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
-  target.rewrites = {SplitBatches, WidenChannels, SuitAttention};
+  target.rewrites = {SplitBatches, WidenChannels, SuitAttention,
+                     HoistReductions};
   target.rnn_reserve_size = CudnnReserveSize(context);
   target.rewrites.emplace_back(
       [size_of = target.rnn_reserve_size](const Graph& graph,

@@ -23,8 +23,8 @@ class Lowering {
   absl::StatusOr<LtProblem> Run(const Chain& chain, bool tf32) {
     const DType dtype = problem_.dtype =
         piece_.graph.type(chain.result()).dtype;
-    problem_.operands = {.a = piece_.OperandOf(chain.head->operands[1]),
-                         .b = piece_.OperandOf(chain.head->operands[0]),
+    problem_.operands = {.a = piece_.OperandOf(view_.b_value),
+                         .b = piece_.OperandOf(view_.a_value),
                          .d = piece_.OperandOf(chain.result())};
     ASSIGN_OR_RETURN(const uint32_t epilogue, ReadEpilogue(chain));
     const GemmView::Strides& d = view_.epilogue.at(chain.result());
@@ -151,8 +151,9 @@ absl::StatusOr<LtProblem> LtProblem::Of(const CublasApi& api,
   if (!chain) return Decline("takes only products");
   ASSIGN_OR_RETURN(const GemmView view, GemmView::Of(piece, *chain));
   const DType dtype = piece.graph.type(chain->result()).dtype;
-  if (piece.graph.type(chain->head->operands[0]).dtype != dtype ||
-      !IsFloat(dtype) || IsMinifloat(dtype)) {
+  if (piece.graph.type(view.a_value).dtype != dtype ||
+      piece.graph.type(view.b_value).dtype != dtype || !IsFloat(dtype) ||
+      IsMinifloat(dtype)) {
     return Decline("takes one float type of 16 bits or more throughout");
   }
   if (std::ranges::min(piece.alignments) < kFullAlignment) {

@@ -50,8 +50,11 @@ absl::StatusOr<GemmView> ViewMatmul(const Piece& piece, const Chain& chain,
   const ValueId b = chain.head->operands[1];
   const Dims& c = piece.graph.type(chain.result()).dims;
   const Dims order = RowMajorOrder(static_cast<int>(c.size()));
-  GemmView view = {
-      .m = c.end()[-2], .n = c.back(), .k = piece.graph.type(a).dims.back()};
+  GemmView view = {.m = c.end()[-2],
+                   .n = c.back(),
+                   .k = piece.graph.type(a).dims.back(),
+                   .a_value = a,
+                   .b_value = b};
   const int64_t batch = Product(c) / view.m / view.n;
   (merge_batch ? view.m : view.batch) *= batch;
 
@@ -67,25 +70,40 @@ absl::StatusOr<GemmView> ViewMatmul(const Piece& piece, const Chain& chain,
   return view;
 }
 
+// Channels-last, each tensor is a matrix with a column per channel. Then y is
+// x w', dx is dy w, and dw is dy' x.
 absl::StatusOr<GemmView> ViewConv(const Piece& piece, const Chain& chain,
                                   const ConvOp& op) {
-  const Dims& x = piece.graph.type(chain.head->operands[0]).dims;
-  const Dims& w = piece.graph.type(chain.head->operands[1]).dims;
+  const Node& node = *chain.head;
+  const auto [x, w, y] =
+      op.Roles(node.operands[0], node.operands[1], node.results[0]);
+  const Dims& filter = piece.graph.type(w).dims;
   const Dims zeros(op.padding.size());
-  if (op.pass != ConvOp::kForward || Product(Spatial(w)) != 1 ||
-      op.stride != Dims(zeros.size(), 1) || op.padding != zeros ||
-      op.padding_after != zeros || op.groups != 1) {
+  if (Product(Spatial(filter)) != 1 || op.stride != Dims(zeros.size(), 1) ||
+      op.padding != zeros || op.padding_after != zeros || op.groups != 1) {
     return Decline(
-        "takes only convolutions that are products: forward, 1x1, stride 1, no "
-        "padding");
+        "takes only convolutions that are products: 1x1, stride 1, no padding");
   }
-  const Dims order = ChannelsLastOrder(static_cast<int>(x.size()));
-  GemmView view = {.m = Product(x) / x[1], .n = w[0], .k = w[1]};
-  ASSIGN_OR_RETURN(view.a, Fold(piece, chain.head->operands[0], x, order,
-                                {1, view.m, view.k}));
-  ASSIGN_OR_RETURN(view.b, Fold(piece, chain.head->operands[1], w, order,
-                                {1, view.n, view.k}));
-  std::swap(view.b.row, view.b.column);
+  const Dims order = ChannelsLastOrder(static_cast<int>(filter.size()));
+  const auto matrix =
+      [&](ValueId id, bool transposed) -> absl::StatusOr<GemmView::Strides> {
+    const Dims& dims = piece.graph.type(id).dims;
+    ASSIGN_OR_RETURN(
+        GemmView::Strides strides,
+        Fold(piece, id, dims, order, {1, Product(dims) / dims[1], dims[1]}));
+    if (transposed) std::swap(strides.row, strides.column);
+    return strides;
+  };
+  const bool forward = op.pass == ConvOp::kForward;
+  const bool wgrad = op.pass == ConvOp::kWgrad;
+  const TensorType& result = piece.graph.type(node.results[0]);
+  GemmView view = {.m = result.elements() / result.dims[1],
+                   .n = result.dims[1],
+                   .a_value = forward ? x : y,
+                   .b_value = wgrad ? x : w};
+  view.k = piece.graph.type(view.a_value).elements() / view.m;
+  ASSIGN_OR_RETURN(view.a, matrix(view.a_value, wgrad));
+  ASSIGN_OR_RETURN(view.b, matrix(view.b_value, forward));
   RETURN_IF_ERROR(FoldEpilogue(piece, chain, order, view));
   return view;
 }

@@ -8,8 +8,8 @@
 
 namespace sednn {
 
-// A matmul, or a convolution with a 1x1 filter, as BLAS sees it: `batch`
-// products of [m, k] by [k, n]. Batch axes fold into m where they can.
+// A matmul, or any pass of a convolution with a 1x1 filter, as BLAS sees it:
+// `batch` products of [m, k] by [k, n]. Batch axes fold into m where they can.
 struct GemmView {
   // In elements; 0 along an axis that is broadcast or has size 1.
   struct Strides {
@@ -25,6 +25,8 @@ struct GemmView {
   int64_t m = 1;
   int64_t n = 1;
   int64_t k = 1;
+  ValueId a_value = kNone;
+  ValueId b_value = kNone;
   Strides a = {};
   Strides b = {};
   // As [batch, m, n]: the chain's result, and each link's other operand.

@@ -222,10 +222,11 @@ class Placer {
     std::vector<Value> operands = rewriter_.Operands(node);
     std::vector<Dims> strides;
     for (int i = 0; i < std::ssize(operands); ++i) {
-      if (IsPickyAbout(op, i)) {
-        operands[i] = Prepare(op, op.SlotOf(i), operands[i]);
-      }
-      strides.push_back(PlacementOf(operands[i]).strides);
+      Value& x = operands[i];
+      if (WantsRowMajor(graph_, node, node.operands[i], PlacementOf(x).strides))
+        x = Repack(x, RowMajorStrides(x.dims()));
+      if (IsPickyAbout(op, i)) x = Prepare(op, op.SlotOf(i), x);
+      strides.push_back(PlacementOf(x).strides);
     }
     rewriter_.Replace(node, rewriter_.builder().AddNode(op, operands));
 
@@ -236,6 +237,7 @@ class Placer {
         PlacementOf(rewriter_[id]).strides = Dims(type.rank());
       } else if (pin != pins_.end() &&
                  Suits(op, kNone, type, pin->second.strides) &&
+                 !WantsRowMajor(graph_, node, id, pin->second.strides) &&
                  (!anchor || layout_.port_alignment >= kFullAlignment)) {
         Own(rewriter_[id], pin->second.strides, pin->second.port);
       } else {

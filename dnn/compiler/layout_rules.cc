@@ -77,6 +77,29 @@ bool SuitsAttention(const AttentionOp& op, int slot, const TensorType& type,
          (slot != kNone && (type.dims[1] == 1 || strides[1] == type.dims[3]));
 }
 
+// Samples that share b are one tall product if their rows are evenly spaced.
+// Otherwise each is a product of its own, and a short one fills no large tile.
+bool SplitsIntoShortProducts(const TensorType& a, const Dims& strides,
+                             const TensorType& b) {
+  constexpr int64_t kShortRows = 512;
+  constexpr int64_t kWideColumns = 256;  // Below, memory bounds the product.
+  if (a.rank() < 3 || b.rank() < 2) return false;
+  const Dims rows(a.dims.begin(), a.dims.end() - 1);
+  return b.elements() == b.dims.end()[-2] * b.dims.back() &&
+         b.dims.back() >= kWideColumns && rows.back() < kShortRows &&
+         !ReshapeStrides(rows, strides, {Product(rows)});
+}
+
+// Only kernels for dense rows sum over rows and across them in one pass.
+bool SumsBothWays(const Graph& graph, const Node& node) {
+  const auto* op = node.op.As<NormBackwardOp>();
+  return op != nullptr &&
+         (op->norm == Norm::kLayer || op->norm == Norm::kRms) &&
+         graph.IsUsed(node.results[0]) &&
+         std::any_of(node.results.begin() + 1, node.results.end(),
+                     [&](ValueId id) { return graph.IsUsed(id); });
+}
+
 Dims OrderAfterReduction(const ReduceOp& op, Dims order) {
   if (op.keep_dims) return order;
   std::erase_if(order, [&](int64_t axis) { return op.Reduces(axis); });
@@ -119,6 +142,17 @@ Dims RepackedStrides(const Op& op, int slot, const TensorType& type) {
   return DenseStrides(type.dims, order);
 }
 
+bool WantsRowMajor(const Graph& graph, const Node& node, ValueId value,
+                   const Dims& strides) {
+  const TensorType& type = graph.type(value);
+  if (node.op.As<MatmulOp>()) {
+    return value == node.operands[0] &&
+           SplitsIntoShortProducts(type, strides, graph.type(node.operands[1]));
+  }
+  return SumsBothWays(graph, node) && !ConstantValue(graph, value) &&
+         strides != RowMajorStrides(type.dims);
+}
+
 Dims ResultStrides(const Op& op, const TensorType& result,
                    const Types& operands,
                    const std::vector<Dims>& operand_strides) {
@@ -149,9 +183,13 @@ Dims ResultStrides(const Op& op, const TensorType& result,
     const bool whole = op.kind() == OpKind::kPointwise
                            ? operands[i].dims == dims
                            : operands[i].dims.size() == dims.size();
-    if (whole && operand_strides[i] != Dims(dims.size())) {
-      return DenseStrides(dims, order_of(i));
+    if (!whole || operand_strides[i] == Dims(dims.size())) continue;
+    // A loop takes whole rows in any order, but most kernels after it do not.
+    if (op.kind() == OpKind::kPointwise && operand_strides[i].back() == 1 &&
+        std::ranges::count(operand_strides, RowMajorStrides(dims)) > 0) {
+      break;
     }
+    return DenseStrides(dims, order_of(i));
   }
   return RowMajorStrides(dims);
 }

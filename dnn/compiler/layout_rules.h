@@ -28,6 +28,11 @@ bool Suits(const Op& op, int slot, const TensorType& type, const Dims& strides);
 // Dense strides that do.
 Dims RepackedStrides(const Op& op, int slot, const TensorType& type);
 
+// Whether the node would run so much slower on a `value` with these strides,
+// one of its operands or results, that a row-major copy pays.
+bool WantsRowMajor(const Graph& graph, const Node& node, ValueId value,
+                   const Dims& strides);
+
 // Dense strides for a result. They follow the operands' order where they can.
 Dims ResultStrides(const Op& op, const TensorType& result,
                    const Types& operands,

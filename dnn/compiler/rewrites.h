@@ -9,7 +9,8 @@ namespace sednn {
 
 // Tensor cores read a pixel's channels in 16-byte words, so a convolution over
 // fewer, such as an image's three, wastes most of each. This moves the phases
-// of such a convolution's stride into its channels and fills up the last word.
+// of such a convolution's stride into its channels and fills up the last word,
+// in the forward pass and in the filter's gradient.
 //
 // A filter that the stride does not divide gains taps of zero, through which an
 // infinity or NaN in x reaches the outputs next to those that it should. Strict
@@ -26,6 +27,12 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
 // convolution that is past either limit along its batch.
 absl::StatusOr<Graph> SplitBatches(const Graph& graph,
                                    const CompileOptions& options);
+
+// Moves a reduction of a pointwise op's result, or of a view of that, from
+// behind an anchor to just after that op, so that one loop can do both. A bias
+// gradient then takes no pass of its own.
+absl::StatusOr<Graph> HoistReductions(const Graph& graph,
+                                      const CompileOptions& options);
 
 // Where a graph has a network and its backward, this passes a reserve from one
 // to the other, which saves the backward a forward pass.

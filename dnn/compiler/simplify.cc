@@ -1,7 +1,6 @@
 #include "dnn/compiler/simplify.h"
 
 #include <algorithm>
-#include <map>
 #include <ranges>
 #include <unordered_map>
 
@@ -96,11 +95,9 @@ double EmptyResult(const Op& op) {
 }
 
 bool HasNoEffect(const Op& op, const TensorType& in, const TensorType& out) {
-  if (const auto* transpose = op.As<TransposeOp>()) {
-    return transpose->order == RowMajorOrder(in.rank());
-  }
-  return in == out && (op.kind() == OpKind::kView || op.name() == "identity" ||
-                       op.As<ConvertOp>() || op.As<PadOp>());
+  return in == out && !op.As<TransposeOp>() &&
+         (op.kind() == OpKind::kView || op.name() == "identity" ||
+          op.As<ConvertOp>() || op.As<PadOp>());
 }
 
 class Folder {
@@ -110,11 +107,17 @@ class Folder {
   absl::StatusOr<Graph> Run() && {
     for (const Node& node : rewriter_.source().nodes()) {
       rewriter_.Replace(node, Fold(node));
+      RETURN_IF_ERROR(rewriter_.builder().status());
     }
     return std::move(rewriter_).Finish();
   }
 
  private:
+  struct Source {
+    Op op;
+    Value operand;
+  };
+
   // Adds the node, unless an equal one exists.
   std::vector<Value> Add(const Op& op, const std::vector<Value>& operands) {
     std::vector<ValueId> ids;
@@ -122,10 +125,48 @@ class Folder {
     for (const Value operand : operands) ids.push_back(operand.id());
     const auto [known, fresh] = nodes_.try_emplace(NodeKey(op, ids));
     if (fresh) known->second = rewriter_.builder().AddNode(op, operands);
-    if (const auto* constant = op.As<ConstantOp>()) {
-      constants_[known->second[0].id()] = constant->value;
+    if (fresh &&
+        (op.kind() == OpKind::kConstant || op.kind() == OpKind::kView)) {
+      sources_.try_emplace(
+          known->second[0].id(),
+          Source{op, operands.empty() ? Value() : operands[0]});
     }
     return known->second;
+  }
+
+  // The constant or view that gives x, if it is a `T`, with its operand.
+  template <typename T>
+  std::pair<const T*, Value> SourceOf(Value x) const {
+    const auto found = sources_.find(x.id());
+    if (found == sources_.end()) return {};
+    return {found->second.op.As<T>(), found->second.operand};
+  }
+
+  Value Transposed(Value x, const Dims& order) {
+    if (const auto [first, y] = SourceOf<TransposeOp>(x); first != nullptr)
+      return Transposed(y, Permute(first->order, order));
+    if (std::ranges::is_sorted(order)) return x;
+    return Add(TransposeOp{order}, {x})[0];
+  }
+
+  // Axes that are merged, transposed and split again need not be merged at all.
+  // A merge may cost a copy, as that of the batch and heads of a packed QKV.
+  Value Reshaped(Value x, const Dims& dims) {
+    if (x.dims() == dims) return x;
+    if (const auto [first, y] = SourceOf<ReshapeOp>(x); first != nullptr)
+      return Reshaped(y, dims);
+    const auto [transpose, y] = SourceOf<TransposeOp>(x);
+    if (transpose != nullptr && !dims.empty() && SourceOf<ReshapeOp>(y).first) {
+      if (const std::optional<Dims> owners = SplitAxes(x.dims(), dims)) {
+        const Dims places = Permute(transpose->order, *owners);
+        Dims order = RowMajorOrder(static_cast<int>(dims.size()));
+        std::ranges::stable_sort(order, {},
+                                 [&](int64_t axis) { return places[axis]; });
+        return Transposed(Reshaped(y, Permute(dims, order)),
+                          InversePermutation(order));
+      }
+    }
+    return Add(ReshapeOp{dims}, {x})[0];
   }
 
   std::vector<Value> Fold(const Node& node) {
@@ -153,19 +194,22 @@ class Folder {
     }
     if (in.size() == 1) {
       if (HasNoEffect(op, in[0].type(), type)) return in;
-      const auto constant = constants_.find(in[0].id());
-      if (constant != constants_.end() &&
+      const ConstantOp* constant = SourceOf<ConstantOp>(in[0]).first;
+      if (constant != nullptr &&
           (op.kind() == OpKind::kView ||
            (op.As<ConvertOp>() && IsFloat(type.dtype)))) {
-        return filled(constant->second);
+        return filled(constant->value);
       }
+      if (op.As<ReshapeOp>()) return {Reshaped(in[0], type.dims)};
+      if (const auto* transpose = op.As<TransposeOp>())
+        return {Transposed(in[0], transpose->order)};
     }
     return Add(op, in);
   }
 
   Rewriter rewriter_;
   std::unordered_map<std::string, std::vector<Value>> nodes_;
-  std::map<ValueId, double> constants_;
+  std::unordered_map<ValueId, Source> sources_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace sednn {
 //  - a batch norm of weights is folded into the filter before it;
 //  - no shorthand op is left, and no slice or indexing op of a packed type;
 //  - only constants are empty, and no other node uses one that is;
+//  - reshapes and transposes in a row are joined, where that leaves fewer;
 //  - no node is dead, repeated, or without effect.
 absl::StatusOr<Graph> Simplify(const Graph& graph);
 

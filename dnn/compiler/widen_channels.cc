@@ -49,16 +49,45 @@ Value SpaceToDepth(Value x, const Dims& before, const Dims& blocks,
   return Pad(Reshape(Transpose(blocked, order), dims), {.after = fill});
 }
 
-Value WideConv(const ConvOp& op, Value x, Value w, const Dims& result) {
-  Dims taps = Spatial(w.dims());
-  Dims blocks = Spatial(result);
+// The inverse, for a filter of these dims.
+Value DepthToSpace(Value w, const Dims& dims, const Dims& stride) {
+  const int axes = static_cast<int>(stride.size());
+  const Dims taps = Spatial(w.dims());
+  SliceOp unfill = {.end = w.dims()};
+  unfill.end[1] = dims[1] * Product(stride);
+  Dims split = stride;
+  split.insert(split.begin(), dims[0]);
+  split.push_back(dims[1]);
+  split.insert(split.end(), taps.begin(), taps.end());
+  Dims order = {0, axes + 1};
+  Dims whole = {dims[0], dims[1]};
+  for (int i = 0; i < axes; ++i) {
+    order.insert(order.end(), {axes + 2 + i, 1 + i});
+    whole.push_back(taps[i] * stride[i]);
+  }
+  const Value blocked = Transpose(Reshape(Slice(w, unfill), split), order);
+  return Slice(Reshape(blocked, whole), {.end = dims});
+}
+
+// `second` is w, or for the filter's gradient dy.
+Value Widened(const ConvOp& op, Value x, Value second, const Dims& w,
+              const Dims& y) {
+  Dims taps = Spatial(w);
+  Dims blocks = Spatial(y);
   for (size_t i = 0; i < taps.size(); ++i) {
     taps[i] = CeilDiv(taps[i], op.stride[i]);
     blocks[i] += taps[i] - 1;
   }
-  const Value filter = SpaceToDepth(w, Dims(taps.size()), taps, op.stride);
-  return Conv(SpaceToDepth(x, op.padding, blocks, op.stride), filter,
-              {.type = op.type});
+  if (op.pass == ConvOp::kForward) {
+    const Value filter =
+        SpaceToDepth(second, Dims(taps.size()), taps, op.stride);
+    return Conv(SpaceToDepth(x, op.padding, blocks, op.stride), filter,
+                {.type = op.type});
+  }
+  const Value wide = SpaceToDepth(x, op.padding, blocks, op.stride);
+  taps.insert(taps.begin(), {w[0], wide.dims()[1]});
+  return DepthToSpace(ConvWgrad(wide, second, taps, {.type = op.type}), w,
+                      op.stride);
 }
 
 }  // namespace
@@ -68,17 +97,15 @@ absl::StatusOr<Graph> WidenChannels(const Graph& graph,
   return RewriteNodes(
       graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
         const auto* conv = node.op.As<ConvOp>();
-        if (conv == nullptr || conv->pass != ConvOp::kForward ||
-            !IsNarrow(*conv, in[0].type(), in[1].type())) {
-          return {};
-        }
+        if (conv == nullptr || conv->pass == ConvOp::kDgrad) return {};
+        const auto [x, w, y] = conv->Roles(in[0].type(), in[1].type(),
+                                           graph.type(node.results[0]));
+        if (!IsNarrow(*conv, x, w)) return {};
         for (size_t i = 0; i < conv->stride.size(); ++i) {
-          if (options.strict_numerics &&
-              in[1].dims()[2 + i] % conv->stride[i] != 0)
+          if (options.strict_numerics && w.dims[2 + i] % conv->stride[i] != 0)
             return {};
         }
-        return {
-            WideConv(*conv, in[0], in[1], graph.type(node.results[0]).dims)};
+        return {Widened(*conv, in[0], in[1], w.dims, y.dims)};
       });
 }
 

@@ -122,6 +122,19 @@ std::optional<Dims> ReshapeStrides(const Dims& dims, const Dims& strides,
   return result;
 }
 
+std::optional<Dims> SplitAxes(const Dims& dims, const Dims& to) {
+  Dims owners;
+  int64_t axis = 0;
+  int64_t left = dims[0];
+  for (const int64_t size : to) {
+    while (left == 1 && size > 1) left = dims[++axis];
+    if (left % size != 0) return std::nullopt;
+    left /= size;
+    owners.push_back(axis);
+  }
+  return owners;
+}
+
 Dims BroadcastStrides(const Dims& dims, const Dims& strides, int rank) {
   Dims result = NormalizeStrides(dims, strides);
   result.insert(result.begin(), rank - dims.size(), 0);

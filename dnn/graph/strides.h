@@ -35,6 +35,10 @@ absl::Status ValidateStrides(const TensorType& type, const Dims& strides,
 std::optional<Dims> ReshapeStrides(const Dims& dims, const Dims& strides,
                                    const Dims& to);
 
+// For each axis of `to`, the axis of `dims` that it is part of, if the reshape
+// merges no axes. Neither may be empty or have rank 0.
+std::optional<Dims> SplitAxes(const Dims& dims, const Dims& to);
+
 // The strides that broadcast the same memory to `rank` axes, as NumPy does.
 Dims BroadcastStrides(const Dims& dims, const Dims& strides, int rank);
 

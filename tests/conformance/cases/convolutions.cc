@@ -29,6 +29,8 @@ void AddGradients(Cases& c) {
             {{2, 16, 9, 9}, {32, 16, 3, 3}, {2, 32, 9, 9}}, "padding=1");
   AddPasses(c, "_strided", {"bf16"}, "cudnn",
             {{2, 8, 6, 7}, {8, 8, 1, 1}, {2, 8, 3, 4}}, "stride=2");
+  AddPasses(c, "_1x1", {"bf16", "f32"}, "cudnn cublas",
+            {{2, 16, 6, 8}, {32, 16, 1, 1}, {2, 32, 6, 8}}, "stride=1");
   AddPasses(c, "_stem", {"f16"}, "cudnn",
             {{2, 3, 8, 8}, {4, 3, 7, 7}, {2, 4, 4, 4}}, "stride=2, padding=3");
   AddPasses(c, "_uneven", {"f32"}, "",
@@ -130,6 +132,11 @@ void AddConvolutions(Cases& c) {
             "input w: $T[32,64,1,1]; input b: $T[32,1,1]; "
             "output y = relu(add(add(conv(x, w), b), z))" +
             out);
+  c.Add(
+      "conv_dgrad_1x1_add", {"bf16"}, "cublas",
+      Image("dy", {2, 64, 9, 9}) + Image("z", y) +
+          "input w: $T[64,32,1,1]; output y = add(z, conv_dgrad(dy, w, input=" +
+          ToString(y) + "))" + out);
   c.Add("conv_batch_norm", {"f32", "bf16"}, "cudnn",
         Image("x", {2, 16, 9, 9}) +
             "weight w: $T[32,16,3,3]; weight s: f32[32]; weight b: f32[32]; "

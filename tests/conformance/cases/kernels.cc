@@ -35,6 +35,11 @@ void AddRowNorms(Cases& c) {
       Inputs("x z", "$T[9,264]") + "input s: f32[264]; input r: f32[9,1]; ";
   c.Add("row_norm_rms_backward", {"f16"}, "kernel_row_norm",
         in + "dx, ds = rms_norm_backward(z, x, s, r); " + Outputs("dx ds"));
+  c.Add("row_norm_backward_transposed", {"bf16"}, "kernel_row_norm",
+        "input x: $T[3,5,64]; input z: $T[3,5,64] strides[64,192,1]; "
+        "input s: f32[64]; input r: f32[3,5,1] strides[1,3,1]; "
+        "dx, ds = rms_norm_backward(z, x, s, r); output ds; "
+        "output dx strides[64,192,1]");
   c.Add("row_norm_parameters_alone", {"bf16"}, "kernel_row_norm",
         in + "dx, ds, db = rms_norm_backward(z, x, s, r); output db");
   c.Add("row_norm_cast", {"f32"}, "kernel_row_norm",

@@ -1,9 +1,14 @@
 // Simplification, layouts, regions and the cover.
+#include <random>
+
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/cover.h"
+#include "dnn/compiler/gemm_view.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/simplify.h"
+#include "dnn/graph/strides.h"
 #include "dnn/io/text.h"
+#include "dnn/ops/ops.h"
 #include "dnn/reference/compare.h"
 #include "dnn/reference/random_inputs.h"
 #include "dnn/reference/reference.h"
@@ -70,6 +75,129 @@ absl::Status KeepsResults(const Graph& before, const Graph& after) {
   return Difference(EvaluateInF64(after, inputs)->at(0),
                     EvaluateInF64(before, inputs)->at(0))
       .Check({1e-13});
+}
+
+TEST(WidenChannelsTest, KeepsTheFiltersGradient) {
+  for (const ConvOptions& options :
+       {ConvOptions{.stride = {2}, .padding = {3}},
+        {.stride = {3, 1}, .padding = {0, 2}, .padding_after = {4, 0}},
+        {.stride = {4}},
+        {.padding = {1}}}) {
+    GraphBuilder b;
+    const Value x = b.Input("x", kF16, {2, 3, 15, 14});
+    const Value w = b.Input("w", kF16, {4, 3, 7, 4});
+    const Value dy = b.Input("dy", kF16, Conv(x, w, options).dims());
+    b.Output("dw", ConvWgrad(x, dy, w.dims(), options));
+    ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(b).Build());
+    ASSERT_OK_AND_ASSIGN(const Graph wide, WidenChannels(graph, {}));
+    for (const Node& node : wide.nodes()) {
+      if (node.op.As<ConvOp>()) {
+        EXPECT_EQ(wide.type(node.operands[0]).dims[1] % 8, 0);
+      }
+    }
+    EXPECT_OK(KeepsResults(graph, wide)) << ToText(graph);
+  }
+}
+
+// Some transposes and reshapes of x, which has 360 elements.
+Value RandomViews(Value x, std::mt19937& random) {
+  for (int i = 1 + static_cast<int>(random() % 5); i > 0; --i) {
+    Dims list = RowMajorOrder(x.type().rank());
+    if (random() % 2 == 0) {
+      std::ranges::shuffle(list, random);
+      x = Transpose(x, list);
+      continue;
+    }
+    list.assign(1 + random() % 5, 1);
+    for (const int factor : {2, 2, 2, 3, 3, 5})
+      list[random() % list.size()] *= factor;
+    x = Reshape(x, list);
+  }
+  return x;
+}
+
+TEST(SimplifyTest, JoinsViewsAndKeepsEachElementsPlace) {
+  int joined = 0;
+  for (int seed = 0; seed < 3000; ++seed) {
+    std::mt19937 random(seed);
+    GraphBuilder b;
+    b.Output("y", RandomViews(b.Input("x", kF64, {6, 1, 12, 5}), random));
+    ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(b).Build());
+    ASSERT_OK_AND_ASSIGN(const Graph simple, Simplify(graph));
+    ASSERT_OK(KeepsResults(graph, simple)) << ToText(graph);
+    joined += simple.nodes().size() < graph.nodes().size();
+  }
+  EXPECT_GT(joined, 1000);
+}
+
+TEST(HoistReductionsTest, KeepsTheResultThroughAnyViews) {
+  int hoisted = 0;
+  for (int seed = 0; seed < 1000; ++seed) {
+    std::mt19937 random(seed);
+    GraphBuilder b;
+    const Value x = b.Input("x", kF64, {6, 1, 12, 5});
+    const Value squares = x * x;
+    const Value product = Matmul(squares, b.Input("w", kF64, {5, 2}));
+    const Value view = RandomViews(squares, random);
+    Dims axes = RowMajorOrder(view.type().rank());
+    std::ranges::shuffle(axes, random);
+    axes.resize(1 + random() % axes.size());
+    b.Output("mean", ReduceMean(view, {axes, random() % 2 == 0}));
+    b.Output("product", product);
+    ASSERT_OK_AND_ASSIGN(const Graph graph, std::move(b).Build());
+    ASSERT_OK_AND_ASSIGN(const Graph moved, HoistReductions(graph, {}));
+    ASSERT_OK(KeepsResults(graph, moved)) << ToText(graph);
+    hoisted += Ops(moved).starts_with("mul reduce_mean");
+  }
+  EXPECT_GT(hoisted, 100);
+}
+
+// Multiplies as BLAS would, and compares with the reference's convolution.
+TEST(GemmViewTest, EachPassOfAPointwiseConvolutionIsAProduct) {
+  for (const std::string_view pass :
+       {"conv(x, w) strides[84,1,28,7]",
+        "conv_dgrad(y, w, input=[2,5,3,4]) strides[60,1,20,5]",
+        "conv_wgrad(x, y, filter=[7,5,1,1])"}) {
+    const Graph graph = Parse(absl::StrCat(R"(
+      input x: f64[2,5,3,4] strides[60,1,20,5]
+      input y: f64[2,7,3,4] strides[84,1,28,7]
+      input w: f64[7,5,1,1]
+      output z = )",
+                                           pass));
+    const Piece piece = {graph, std::vector(4, kFullAlignment)};
+    const Chain chain = {&piece.Head()};
+    ASSERT_OK_AND_ASSIGN(const GemmView view, GemmView::Of(piece, chain));
+    std::vector<Tensor> tensors = RandomInputs(graph).MakeAll();
+    tensors.push_back(EvaluateInF64(graph, tensors)->at(0));
+    // The element that lies at this place of the port's memory.
+    const auto at = [&](ValueId id, GemmView::Strides s, int64_t row,
+                        int64_t column) {
+      const int operand = piece.OperandOf(id);
+      const Port& port = piece.port(operand);
+      const int64_t offset = row * s.row + column * s.column;
+      int64_t index = 0;
+      for (int axis = 0; axis < 4; ++axis) {
+        const int64_t size = port.type.dims[axis];
+        index =
+            index * size + (size > 1 ? offset / port.strides[axis] % size : 0);
+      }
+      return tensors[operand].ToDoubles()[index];
+    };
+    EXPECT_EQ(view.m * view.n, graph.outputs()[0].type.elements());
+    for (int64_t i = 0; i < view.m * view.n; ++i) {
+      const auto [row, column] = std::div(i, view.n);
+      double sum = 0;
+      for (int64_t k = 0; k < view.k; ++k) {
+        sum += at(view.a_value, view.a, row, k) *
+               at(view.b_value, view.b, k, column);
+      }
+      ASSERT_NEAR(
+          sum,
+          at(chain.result(), view.epilogue.at(chain.result()), row, column),
+          1e-12)
+          << pass;
+    }
+  }
 }
 
 TEST(SplitBatchesTest, KeepsEachPassWithinTheLimits) {
@@ -144,6 +272,38 @@ TEST(LayoutTest, TransformersNeedNoCopies) {
     EXPECT_THAT(Ops(LaidOut(Example(name)).graph),
                 testing::Not(testing::HasSubstr("identity")));
   }
+}
+
+TEST(LayoutTest, HeadsOfAPackedProjectionNeedNoCopy) {
+  EXPECT_EQ(Ops(LaidOut(Parse(R"(
+    input qkv: f16[10,4,192]
+    by_sample = reshape(slice(qkv, end=[10,4,64]), dims=[10,16,16])
+    q = reshape(transpose(by_sample, order=[1,0,2]), dims=[4,4,10,16])
+    output o = attention(q, q, q))"))
+                    .graph),
+            "slice reshape transpose constant attention");
+}
+
+TEST(LayoutTest, CopiesShortSamplesIntoOneTallProduct) {
+  const auto ops = [](int rows, int columns) {
+    return Ops(LaidOut(Parse(absl::StrFormat(
+                           "input x: f16[%d,8,64]\ninput w: f16[64,%d]\n"
+                           "output y = matmul(transpose(x, order=[1,0,2]), w)",
+                           rows, columns)))
+                   .graph);
+  };
+  EXPECT_EQ(ops(64, 256), "transpose identity matmul");
+  EXPECT_EQ(ops(4096, 256), "transpose matmul");
+  EXPECT_EQ(ops(64, 16), "transpose matmul");
+}
+
+TEST(LayoutTest, AResidualStaysRowMajorBesideATransposedTerm) {
+  const Layout layout = LaidOut(Parse(R"(
+    input a: f16[3,5,8]
+    input x: f16[5,3,8]
+    output y = neg(add(transpose(a, order=[1,0,2]), x)))"));
+  EXPECT_THAT(layout.placements[layout.graph.nodes()[1].results[0]].strides,
+              ElementsAre(24, 8, 1));
 }
 
 // Takes every piece, or only those that have a price.
@@ -226,6 +386,17 @@ TEST(CoverTest, NeverFusesAroundAPieceInBetween) {
       Covered(Parse("input x: f32[4,4]\nh = exp(x)\n"
                     "output y = softmax(add(h, softmax(matmul(h, h))))"))[0],
       "exp");
+}
+
+TEST(CoverTest, ABiasGradientJoinsTheLoopThatGivesItsTerms) {
+  const Graph graph = Parse(R"(
+    input x: f32[2,3,4]
+    input w: f32[4,4]
+    g = reshape(gelu_backward(x, x), dims=[6,4])
+    output dx = matmul(g, w)
+    output dbias = reduce_sum(g, axes=[0]))");
+  EXPECT_THAT(Covered(HoistReductions(graph, {}).value()),
+              ElementsAre("gelu_backward+reduce_sum", "matmul"));
 }
 
 TEST(CoverTest, OrdersRandomGraphsSoundly) {
