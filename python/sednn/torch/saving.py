@@ -43,12 +43,26 @@ def _steer(graph: torch.fx.Graph) -> None:
         )
         if is_view(node) or node in constants or is_log_probability:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+        elif _adds_bias(node) and "recompute" not in node.meta:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     # An input that the forward overwrites is gone by the time of the backward.
     for node in filter(mutates, graph.nodes):
         for alias in views_of(node.args[0]):
             for user in alias.users:
                 if not is_view(user) and not mutates(user) and user.op != "output":
                     user.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _adds_bias(node: Node) -> bool:
+    """To a product, which then gives the sum for nothing. `linear` may trace like this."""
+    if node.target is not aten.add.Tensor or not isinstance(node.args[0], Node):
+        return False
+    source, bias = node.args[:2]
+    while is_view(source) and len(source.users) == 1:
+        source = source.args[0]
+    is_product = source.target is aten.mm.default and len(source.users) == 1
+    ranks = [x.dim() for x in tensors_of(bias)] if isinstance(bias, Node) else []
+    return is_product and ranks == [1]
 
 
 def _around_convolutions(graph: torch.fx.Graph) -> set[Node]:
