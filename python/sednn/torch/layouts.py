@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from sednn import strides
+
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -17,32 +19,16 @@ def hints(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(map(hint, values))
 
 
-def channels_last(rank: int) -> list[int]:
-    """An order of axes: from the outermost in memory to the innermost."""
-    return [0, *range(2, rank), 1]
+def channels_last_strides(dims: Sequence[Any]) -> tuple[Any, ...]:
+    return strides.dense_strides(dims, strides.channels_last_order(len(dims)))
 
 
 def order_of(x: torch.Tensor) -> list[int]:
-    strides, dims = hints(x.stride()), hints(x.shape)
-    return sorted(range(x.dim()), key=lambda axis: (-strides[axis], dims[axis] == 1))
-
-
-def dense_strides(dims: Sequence[Any], order: Sequence[int]) -> list[Any]:
-    strides, step = [0] * len(dims), 1
-    for axis in reversed(order):
-        strides[axis] = step
-        step = step * (
-            max(dims[axis], 1) if isinstance(dims[axis], int) else dims[axis]
-        )
-    return strides
+    return strides.order_of(hints(x.shape), hints(x.stride()))
 
 
 def is_packed(x: torch.Tensor) -> bool:
-    """Whether x has no gap or overlap."""
-    dims = hints(x.shape)
-    dense = dense_strides(dims, order_of(x))
-    pairs = zip(dims, hints(x.stride()), dense, strict=True)
-    return 0 in dims or all(size == 1 or a == b for size, a, b in pairs)
+    return strides.is_packed(hints(x.shape), hints(x.stride()))
 
 
 def is_dense(x: torch.Tensor) -> bool:
@@ -54,5 +40,4 @@ def laid_out(x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
     """x itself, or a copy, that is dense in this order."""
     if x.permute(order).is_contiguous():
         return x
-    inverse = sorted(range(len(order)), key=order.__getitem__)
-    return x.permute(order).contiguous().permute(inverse)
+    return x.permute(order).contiguous().permute(strides.inverse(order))

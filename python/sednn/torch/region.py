@@ -12,6 +12,7 @@ from torch.fx import Node
 
 import sednn
 from sednn.builder import Value
+from sednn.strides import dense_strides
 from sednn.torch import eager, layouts
 from sednn.torch.frozen import Bindings, idle_allocator
 from sednn.torch.nodes import mutates
@@ -205,11 +206,11 @@ class Region:
         """Makes it an output, and says how to allocate that."""
         traced, dims = node.meta["val"], value.dims
         if self._exports[node] or value.dtype == "b1":
-            strides = layouts.dense_strides(dims, layouts.channels_last(len(dims)))
+            strides = layouts.channels_last_strides(dims)
         elif all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
-            strides = list(traced.stride())
+            strides = traced.stride()
         else:
-            strides = layouts.dense_strides(dims, layouts.order_of(traced))
+            strides = dense_strides(dims, layouts.order_of(traced))
         t.output(node.name, value, strides)
         if value.dtype == "b1":
             return [(math.prod(dims) + 7) // 8], [1], torch.uint8
@@ -230,6 +231,4 @@ def _as_traced(node: Node) -> Any:
         return x
     dims = layouts.hints(x.shape)
     with x.fake_mode:
-        return x.new_empty_strided(
-            dims, layouts.dense_strides(dims, layouts.channels_last(len(dims)))
-        )
+        return x.new_empty_strided(dims, layouts.channels_last_strides(dims))

@@ -130,7 +130,7 @@ class Translator(Builder):
         """A channels-last tensor of bits, which PyTorch holds as a row of bytes."""
         if node not in self.values:
             self.sources[node.name] = node
-            strides = layouts.dense_strides(dims, layouts.channels_last(len(dims)))
+            strides = layouts.channels_last_strides(dims)
             self.values[node] = self.input(node.name, "b1", dims, strides)
         bits: Value = self.values[node]
         return bits
