@@ -3,13 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import sednn
 from benchmarks import frontend
-from benchmarks.workload import Peer, Tensors, Workload, bytes_of, declare, normal
+from benchmarks.timing import capture_stream
+from benchmarks.workload import (
+    Peer,
+    Tensors,
+    Workload,
+    bytes_of,
+    declare,
+    normal,
+    widened,
+)
+
+# As a workload's name ends: the forward, the backward, or both.
+Passes = Literal["", "_backward", "_training"]
 
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -46,16 +60,30 @@ class Shape:
     dtype: torch.dtype = torch.bfloat16
 
 
-def run(t: Tensors, backend: SDPBackend, causal: bool) -> tuple[torch.Tensor, ...]:
-    if "do" not in t:
-        return (attend(t["q"], t["k"], t["v"], backend, causal),)
-    with torch.enable_grad():
-        q, k, v = (t[name].detach().requires_grad_() for name in "qkv")
-        o = attend(q, k, v, backend, causal)
-        return o.detach(), *torch.autograd.grad(o, (q, k, v), t["do"])
+def on_torch(t: Tensors, backend: SDPBackend, causal: bool, passes: Passes) -> Peer:
+    if passes == "":
+        return lambda: (attend(t["q"], t["k"], t["v"], backend, causal),)
+
+    def forward() -> tuple[torch.Tensor, ...]:
+        with torch.enable_grad():
+            q, k, v = (t[name].detach().requires_grad_() for name in "qkv")
+            return attend(q, k, v, backend, causal), q, k, v
+
+    def both() -> tuple[torch.Tensor, ...]:
+        o, *leaves = forward()
+        return o.detach(), *torch.autograd.grad(o, leaves, t["do"])
+
+    if passes == "_training":
+        return both
+    # A backward runs on its forward's stream.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(capture_stream()):
+        o, *leaves = forward()
+    torch.cuda.synchronize()
+    return lambda: tuple(torch.autograd.grad(o, leaves, t["do"], retain_graph=True))
 
 
-def on_frontend(t: Tensors, causal: bool) -> Peer:
+def on_frontend(t: Tensors, causal: bool, passes: Passes) -> Peer:
     options = {"attn_scale": t["q"].shape[-1] ** -0.5, "use_causal_mask": causal}
     o = torch.empty_like(t["q"])
     forward = frontend.Graph(o.dtype)
@@ -74,36 +102,44 @@ def on_frontend(t: Tensors, causal: bool) -> Peer:
         backward.nodes.sdpa_backward(*operands, **options), gradients, strict=True
     ):
         backward.output(value, x)
-    return frontend.peer([forward, backward], o, *gradients)
+    if passes == "_training":
+        return frontend.peer([forward, backward], o, *gradients)
+    forward.untuned()()
+    return frontend.peer([backward], *gradients)
 
 
-def attention(shape: Shape, training: bool) -> Workload:
-    sides = {"q": 0, "k": 1, "v": 1} | ({"do": 0} if training else {})
+def attention(shape: Shape, passes: Passes = "") -> Workload:
+    sides = {"q": 0, "k": 1, "v": 1} | ({"do": 0} if passes else {})
     t = {
         name: normal(shape.batch, shape.heads[i], shape.lengths[i], shape.head_size).to(
             shape.dtype
         )
         for name, i in sides.items()
     }
-    outputs = ["o", "dq", "dk", "dv"] if training else ["o"]
-    lines = [declare(t)]
-    lines.append(f"o, lse = attention(q, k, v, causal={shape.causal})")
-    if training:
-        call = f"attention_backward(do, q, k, v, o, lse, causal={shape.causal})"
-        lines.append(f"dq, dk, dv = {call}")
-    wide = {name: x.float() for name, x in t.items()}
-    expected = run(wide, BACKENDS["efficient"], shape.causal)
-    peers: dict[str, Peer] = {
-        name: functools.partial(run, t, BACKENDS[name], shape.causal)
-        for name in shape.backends
-    }
-    if "cuDNN" in peers:
-        peers["cudnn-frontend"] = on_frontend(t, shape.causal)
+    forward = f"o, lse = attention(q, k, v, causal={shape.causal})\n"
+    backward = (
+        f"dq, dk, dv = attention_backward(do, q, k, v, o, lse, causal={shape.causal})\n"
+    )
+    given, calls, outputs = t, forward, ["o"]
+    if passes == "_training":
+        calls, outputs = forward + backward, ["o", "dq", "dk", "dv"]
+    elif passes == "_backward":
+        graph = f"{declare(t)}{forward}output o\noutput lse"
+        o, lse = sednn.compile(graph, t["q"].device, tuning="off", allow_tf32=False)(
+            **t
+        )
+        given, calls, outputs = t | {"o": o, "lse": lse}, backward, ["dq", "dk", "dv"]
+    expected = on_torch(widened(t), BACKENDS["efficient"], shape.causal, passes)()
+    theirs = functools.partial(on_frontend, t, shape.causal, passes)
     return Workload(
-        graph="\n".join(lines + [f"output {name}" for name in outputs]),
-        inputs=t,
+        graph=declare(given) + calls + "".join(f"output {x}\n" for x in outputs),
+        inputs=given,
         expected=dict(zip(outputs, expected, strict=True)),
-        peers=peers,
+        peers={
+            name: on_torch(t, BACKENDS[name], shape.causal, passes)
+            for name in shape.backends
+        },
+        frontend=theirs if "cuDNN" in shape.backends else None,
         dtype=shape.dtype,
         least_bytes=bytes_of(*t.values()) if shape.lengths[0] == 1 else 0,
         allow_tf32=False,  # PyTorch's backends keep f32's precision too.
@@ -122,13 +158,13 @@ SHAPES = {
 }
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
-    f"{name}{suffix}": functools.partial(attention, shape, bool(suffix))
+    f"{name}{passes}": functools.partial(attention, shape, passes)
     for name, shape in SHAPES.items()
-    for suffix in ("", "_training")
+    for passes in get_args(Passes)
 }
 WORKLOADS["decode"] = functools.partial(
-    attention, Shape(32, (32, 8), (1, 8192), 128, False), False
+    attention, Shape(32, (32, 8), (1, 8192), 128, False)
 )
 WORKLOADS["decode_long"] = functools.partial(
-    attention, Shape(1, (32, 8), (1, 32768), 128, False), False
+    attention, Shape(1, (32, 8), (1, 32768), 128, False)
 )

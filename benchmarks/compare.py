@@ -1,13 +1,16 @@
-"""Times workloads beside PyTorch, each as a replay of one CUDA graph."""
+"""Times workloads beside the peers that are installed, each as a replay of one CUDA graph."""
 
 import argparse
+import contextlib
 import json
 import pathlib
 import statistics
 import time
 import traceback
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy
 import torch
 
 from benchmarks import (
@@ -21,8 +24,10 @@ from benchmarks import (
     serving,
 )
 from benchmarks.recorded import Recorded
-from benchmarks.timing import capture, copy_roof, peak_bytes, time_interleaved
-from benchmarks.workload import Workload, bytes_of, relative_error
+from benchmarks.timing import capture, copy_roof, peak_bytes, time_interleaved, time_jax
+from benchmarks.workload import Peer, Workload, bytes_of, relative_error
+
+NOT_INSTALLED = "not installed"
 
 WORKLOADS = (
     models.WORKLOADS
@@ -52,35 +57,73 @@ def record(graph: str, workload: Workload) -> tuple[Recorded, tuple[torch.Tensor
     return ours, tuple(outputs.values())
 
 
+@contextlib.contextmanager
+def unless_it_fails(peer: str, left_out: dict[str, str]) -> Iterator[None]:
+    """The other contenders still get their figures, beside the reason."""
+    try:
+        yield
+    except ImportError:
+        left_out[peer] = NOT_INSTALLED
+    except Exception as error:
+        traceback.print_exc()
+        left_out[peer] = f"failed: {error!r}"[:200]
+
+
 def measure(workload: Workload) -> dict[str, Any]:
-    contenders = {name: capture(peer) for name, peer in workload.peers.items()}
-    memory = {name: peak_bytes(peer) for name, peer in workload.peers.items()}
+    replays, memory, errors = {}, {}, {}
+    left_out: dict[str, str] = {}
+
+    def check(name: str, results: Iterable[torch.Tensor]) -> None:
+        error = relative_error(results, workload.expected.values())
+        if not error < workload.tolerance:
+            raise RuntimeError(f"{name} is wrong: relative error {error:.2g}")
+        errors[name] = error
+
+    def enter(name: str, peer: Peer) -> None:
+        replay, results = capture(peer)
+        replay()
+        check(name, results)
+        replays[name], memory[name] = replay, peak_bytes(peer)
+        kept.append((peer, results))
+
+    kept: list[object] = []  # A replay holds only the addresses of what it uses.
+    for name, peer in workload.peers.items():
+        with unless_it_fails(name, left_out):
+            enter(name, peer)
+    if workload.frontend:
+        with unless_it_fails("cudnn-frontend", left_out):
+            enter("cudnn-frontend", workload.frontend())
     began, pieces = time.monotonic(), ""
     if isinstance(workload.graph, str):
-        ours, outputs = contenders["sednn"] = record(workload.graph, workload)
+        ours, outputs = record(workload.graph, workload)
+        ours()
+        check("sednn", outputs)
+        replays["sednn"] = ours
         memory["sednn"] = ours.executable.workspace_size + bytes_of(*outputs)
         pieces = ours.executable.explain()
     else:
-        contenders["sednn"] = capture(workload.graph)
-        memory["sednn"] = peak_bytes(workload.graph)
+        enter("sednn", workload.graph)
     compile_seconds = time.monotonic() - began
 
-    errors = {}
-    for name, (run, results) in contenders.items():
-        run()
-        errors[name] = relative_error(results, workload.expected.values())
-        if not errors[name] < workload.tolerance:
-            raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
-
-    samples = time_interleaved({name: run for name, (run, _) in contenders.items()})
+    samples = time_interleaved(replays)
+    if workload.jax:
+        with unless_it_fails("JAX", left_out):
+            call = workload.jax()
+            result = torch.as_tensor(numpy.array(call()).astype("float32"))
+            check("JAX", [result.to("cuda")])
+            samples["JAX"] = time_jax(call)
     medians = {name: statistics.median(times) for name, times in samples.items()}
+    theirs = [median for name, median in medians.items() if name != "sednn"]
+    if not theirs:
+        raise RuntimeError(f"no peer ran: {left_out}")
     return {
-        "ratio": min(medians[name] for name in workload.peers) / medians["sednn"],
+        "ratio": min(theirs) / medians["sednn"],
         "share_of_roof": workload.least_bytes / medians["sednn"] / copy_roof(),
         "microseconds": medians,
         "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
         "relative_error": errors,
         "peak_bytes": memory,
+        "left_out": left_out,
         "compile_seconds": compile_seconds,
         "pieces": pieces.splitlines(),
     }
@@ -121,10 +164,16 @@ def main() -> None:
             f"{name:28} {result['ratio']:.3f} of the fastest peer{roof}; us: {times}",
             flush=True,
         )
+        for peer, reason in result["left_out"].items():
+            print(f"  without {peer}: {reason}", flush=True)
+        if set(result["left_out"].values()) - {NOT_INSTALLED}:
+            failed.append(name)
         if flags.json:
             flags.json.write_text(json.dumps({**setup, "results": results}, indent=1))
     if failed:
-        raise SystemExit(f"These workloads failed: {' '.join(failed)}")
+        raise SystemExit(
+            f"These workloads, or a peer of theirs, failed: {' '.join(failed)}"
+        )
 
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 
-from benchmarks import models
+from benchmarks import jax_resnet, models
 from benchmarks.recorded import Recorded
 from examples.resnet import resnet
 
@@ -24,50 +25,8 @@ First = Callable[[], Any]  # Gives the logits on the host.
 
 
 def on_jax(model: torch.nn.Module, image: torch.Tensor) -> First:
-    import jax
-    from jax import lax, nn
-    from jax import numpy as jnp
-
-    def load(x: torch.Tensor) -> Any:
-        x = x.permute(0, 2, 3, 1) if x.dim() == 4 else x
-        return jax.device_put(x.float().cpu().numpy().astype(jnp.bfloat16))
-
-    folded = models.for_inference(model)
-    layers = dict(folded.named_modules())
-
-    def forward(w: dict[str, Any], x: Any) -> Any:
-        def conv(name: str, x: Any) -> Any:
-            padding = [(p, p) for p in layers[name].padding]
-            y = lax.conv_general_dilated(
-                x,
-                w[f"{name}.weight"],
-                layers[name].stride,
-                padding,
-                dimension_numbers=("NHWC", "OHWI", "NHWC"),
-            )
-            return y + w[f"{name}.bias"]
-
-        x = lax.reduce_window(
-            nn.relu(conv("conv1", x)),
-            -jnp.inf,
-            lax.max,
-            (1, 3, 3, 1),
-            (1, 2, 2, 1),
-            ((0, 0), (1, 1), (1, 1), (0, 0)),
-        )
-        for block in (name[:-6] for name in layers if name.endswith(".conv3")):
-            y = nn.relu(conv(f"{block}.conv2", nn.relu(conv(f"{block}.conv1", x))))
-            shortcut = f"{block}.downsample.0"
-            x = nn.relu(
-                conv(f"{block}.conv3", y)
-                + (conv(shortcut, x) if shortcut in layers else x)
-            )
-        return x.mean((1, 2)) @ w["fc.weight"].T + w["fc.bias"]
-
-    arguments = jax.block_until_ready(
-        ({name: load(x) for name, x in folded.state_dict().items()}, load(image))
-    )
-    return lambda: jax.device_get(jax.jit(forward)(*arguments)).astype("float32")
+    call = jax_resnet.prepare(models.for_inference(model), image)
+    return lambda: numpy.array(call()).astype("float32")
 
 
 def on_torch(model: torch.nn.Module, image: torch.Tensor) -> First:

@@ -1,37 +1,46 @@
 """cudnn-frontend as a peer, with the fastest of all the plans that it lists."""
 
 import functools
+import importlib
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cudnn
 import torch
 
 from benchmarks.timing import capture, time_interleaved
 
 TYPES = {
-    torch.float32: cudnn.data_type.FLOAT,
-    torch.bfloat16: cudnn.data_type.BFLOAT16,
-    torch.float16: cudnn.data_type.HALF,
-    torch.uint8: cudnn.data_type.BOOLEAN,  # A mask, of a bit per element.
-    torch.float8_e4m3fn: cudnn.data_type.FP8_E4M3,
-    torch.int32: cudnn.data_type.INT32,
+    torch.float32: "FLOAT",
+    torch.bfloat16: "BFLOAT16",
+    torch.float16: "HALF",
+    torch.uint8: "BOOLEAN",  # A mask, of a bit per element.
+    torch.float8_e4m3fn: "FP8_E4M3",
+    torch.int32: "INT32",
 }
+
+
+def cudnn() -> Any:
+    """Imported on first use, so that the other peers run without it."""
+    return importlib.import_module("cudnn")
+
+
+def data_type(dtype: torch.dtype) -> Any:
+    return getattr(cudnn().data_type, TYPES[dtype])
 
 
 @functools.cache
 def handle() -> int:
-    return int(cudnn.create_handle())
+    return int(cudnn().create_handle())
 
 
 class Graph:
     """A `pygraph` with the tensors that it runs on."""
 
     def __init__(self, dtype: torch.dtype) -> None:
-        wide = cudnn.data_type.FLOAT
-        self.nodes = cudnn.pygraph(
-            io_data_type=TYPES[dtype],
+        wide = data_type(torch.float32)
+        self.nodes = cudnn().pygraph(
+            io_data_type=data_type(dtype),
             intermediate_data_type=wide,
             compute_data_type=wide,
             handle=handle(),
@@ -41,7 +50,7 @@ class Graph:
     def input(self, x: torch.Tensor, dims: Sequence[int] = (), **options: Any) -> Any:
         """`dims` are those of a ragged tensor, whose strides x gives."""
         value = self.nodes.tensor(
-            list(dims or x.shape), list(x.stride()), TYPES[x.dtype], **options
+            list(dims or x.shape), list(x.stride()), data_type(x.dtype), **options
         )
         self._tensors[value] = x
         return value
@@ -50,7 +59,7 @@ class Graph:
         return self.input(torch.full([1] * rank, x), is_pass_by_value=True)
 
     def output(self, value: Any, x: torch.Tensor, dims: Sequence[int] = ()) -> Any:
-        value.set_output(True).set_data_type(TYPES[x.dtype])
+        value.set_output(True).set_data_type(data_type(x.dtype))
         value.set_dim(list(dims or x.shape)).set_stride(list(x.stride()))
         self._tensors[value] = x
         return value
@@ -59,7 +68,7 @@ class Graph:
         graph = self.nodes
         graph.validate()
         graph.build_operation_graph()
-        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        graph.create_execution_plans([cudnn().heur_mode.A, cudnn().heur_mode.FALLBACK])
         graph.check_support()
 
     def untuned(self) -> Callable[[], tuple[()]]:
@@ -74,7 +83,7 @@ class Graph:
         for index in range(graph.get_execution_plan_count()):
             try:
                 graph.build_plan_at_index(index)
-            except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
+            except (cudnn().cudnnGraphNotSupportedError, RuntimeError):
                 continue
             plans[str(index)] = self._runner(index)
         times = time_interleaved(
@@ -88,7 +97,7 @@ class Graph:
         return functools.partial(self._execute, index, workspace)
 
     def _execute(self, index: int, workspace: torch.Tensor) -> tuple[()]:
-        cudnn.set_stream(
+        cudnn().set_stream(
             handle=handle(), stream=torch.cuda.current_stream().cuda_stream
         )
         self.nodes.execute_plan_at_index(self._tensors, workspace, index, handle())

@@ -9,6 +9,7 @@ import torchvision
 from torch.fx.experimental.optimization import fuse
 from torch.nn.attention import SDPBackend
 
+from benchmarks import jax_resnet
 from benchmarks.attention import attend
 from benchmarks.workload import Tensors, Workload, normal, widened
 from examples import llama
@@ -92,6 +93,7 @@ def resnet50(batch: int) -> Workload:
             "eager": lambda: folded(image),
             "torch.compile": lambda: compiled(image),
         },
+        jax=lambda: jax_resnet.prepare(folded, image),
     )
 
 

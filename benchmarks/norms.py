@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 
-import cudnn
 import torch
 import torch.nn.functional as F
 
 from benchmarks import frontend
 from benchmarks.workload import (
+    Peer,
     Tensors,
     Workload,
     bytes_of,
@@ -36,7 +36,7 @@ def row_norm_on_frontend(t: Tensors, y: torch.Tensor) -> frontend.Graph:
     peer = frontend.Graph(y.dtype)
     norm = peer.nodes.layernorm if "bias" in t else peer.nodes.rmsnorm
     results = norm(
-        cudnn.norm_forward_phase.TRAINING,
+        frontend.cudnn().norm_forward_phase.TRAINING,
         *(peer.input(images(x)) for x in t.values()),
         epsilon=peer.number(EPSILON),
     )
@@ -68,8 +68,8 @@ def row_norm(rows: int, length: int, centered: bool) -> Workload:
         graph=row_norm_graph(t),
         inputs=t | statistics,
         expected={"y": forward(widened(t))},
-        peers=eager_and_compiled(forward, t)
-        | {"cudnn-frontend": frontend.peer([row_norm_on_frontend(t, y)], y)},
+        peers=eager_and_compiled(forward, t),
+        frontend=lambda: frontend.peer([row_norm_on_frontend(t, y)], y),
         tuning="off",  # Nothing is compiled.
         least_bytes=bytes_of(y, y),
     )
@@ -98,24 +98,27 @@ def row_norm_backward(rows: int, length: int, centered: bool) -> Workload:
     t["inv_std"] = (x.square().mean(1, keepdim=True) + EPSILON).rsqrt()
     expected = dict(zip(("dx", "dscale", "dbias"), backward(widened(t)), strict=False))
 
-    peer = frontend.Graph(torch.bfloat16)
-    operands = [peer.input(images(x)) for x in t.values()]
-    values = (
-        peer.nodes.layernorm_backward(*operands)
-        if centered
-        else peer.nodes.rmsnorm_backward(*operands, has_dbias=False)
-    )
-    results = [x.bfloat16().zero_() for x in expected.values()]
-    for value, x in zip(values, results, strict=False):
-        peer.output(value, images(x))
+    def on_frontend() -> Peer:
+        peer = frontend.Graph(torch.bfloat16)
+        operands = [peer.input(images(x)) for x in t.values()]
+        values = (
+            peer.nodes.layernorm_backward(*operands)
+            if centered
+            else peer.nodes.rmsnorm_backward(*operands, has_dbias=False)
+        )
+        results = [x.bfloat16().zero_() for x in expected.values()]
+        for value, x in zip(values, results, strict=False):
+            peer.output(value, images(x))
+        return frontend.peer([peer], *results)
+
     call = f"{'layer' if centered else 'rms'}_norm_backward({', '.join(t)})"
     outputs = "".join(f"\noutput {name}" for name in expected)
     return Workload(
         graph=f"{declare(t)}{', '.join(expected)} = {call}{outputs}",
         inputs=t,
         expected=expected,
-        peers=eager_and_compiled(backward, t)
-        | {"cudnn-frontend": frontend.peer([peer], *results)},
+        peers=eager_and_compiled(backward, t),
+        frontend=on_frontend,
         tuning="off",
         least_bytes=3 * t["x"].nbytes,
     )
@@ -153,22 +156,26 @@ def batch_norm(channels: int, side: int) -> Workload:
         "running_var": statistic(),
     }
     y = torch.empty_like(t["x"])
-    peer = frontend.Graph(y.dtype)
-    normalized, *statistics = peer.nodes.batchnorm(
-        peer.input(t["x"]),
-        *(
-            peer.input(per_channel(t[name]))
-            for name in ("scale", "bias", "running_mean", "running_var")
-        ),
-        peer.number(EPSILON),
-        peer.number(0.1),
-    )
-    for value in statistics:
-        peer.output(value, per_channel(statistic()))
-    result = peer.output(
-        peer.nodes.relu(peer.nodes.add(normalized, peer.input(t["z"]))), y
-    )
-    peer.output(peer.nodes.cmp_gt(result, peer.number(0.0)), bits_like(y))
+
+    def on_frontend() -> Peer:
+        peer = frontend.Graph(y.dtype)
+        normalized, *statistics = peer.nodes.batchnorm(
+            peer.input(t["x"]),
+            *(
+                peer.input(per_channel(t[name]))
+                for name in ("scale", "bias", "running_mean", "running_var")
+            ),
+            peer.number(EPSILON),
+            peer.number(0.1),
+        )
+        for value in statistics:
+            peer.output(value, per_channel(statistic()))
+        result = peer.output(
+            peer.nodes.relu(peer.nodes.add(normalized, peer.input(t["z"]))), y
+        )
+        peer.output(peer.nodes.cmp_gt(result, peer.number(0.0)), bits_like(y))
+        return frontend.peer([peer], y)
+
     strides = f"strides{list(y.stride())}"
     return Workload(
         graph=f"""{declare(t)}
@@ -189,8 +196,8 @@ def batch_norm(channels: int, side: int) -> Workload:
         }
         | {"next_mean": t["running_mean"], "next_var": t["running_var"]},
         expected={"y": forward(widened(t))},
-        peers=eager_and_compiled(forward, t)
-        | {"cudnn-frontend": frontend.peer([peer], y)},
+        peers=eager_and_compiled(forward, t),
+        frontend=on_frontend,
         least_bytes=3 * y.nbytes + y.numel() // 8,
     )
 
@@ -224,19 +231,25 @@ def batch_norm_backward(channels: int, side: int) -> Workload:
         like = {"dz": x, "dx": x, "dscale": mean, "dbias": mean}
         return {name: torch.empty_like(model) for name, model in like.items()}
 
-    theirs = results()
-    peer = frontend.Graph(x.dtype)
-    dz = peer.output(
-        peer.nodes.mul(peer.input(t["dy"]), peer.input(mask)), theirs["dz"]
-    )
-    dx, dscale, dbias = peer.nodes.batchnorm_backward(
-        dz,
-        peer.input(x),
-        *(peer.input(per_channel(t[name])) for name in ("scale", "mean", "inv_std")),
-    )
-    peer.output(dx, theirs["dx"])
-    peer.output(dscale, per_channel(theirs["dscale"]))
-    peer.output(dbias, per_channel(theirs["dbias"]))
+    def on_frontend() -> Peer:
+        theirs = results()
+        peer = frontend.Graph(x.dtype)
+        dz = peer.output(
+            peer.nodes.mul(peer.input(t["dy"]), peer.input(mask)), theirs["dz"]
+        )
+        dx, dscale, dbias = peer.nodes.batchnorm_backward(
+            dz,
+            peer.input(x),
+            *(
+                peer.input(per_channel(t[name]))
+                for name in ("scale", "mean", "inv_std")
+            ),
+        )
+        peer.output(dx, theirs["dx"])
+        peer.output(dscale, per_channel(theirs["dscale"]))
+        peer.output(dbias, per_channel(theirs["dbias"]))
+        return frontend.peer([peer], *theirs.values())
+
     strides = f"strides{list(x.stride())}"
     return Workload(
         graph=f"""{declare(t)}
@@ -247,9 +260,9 @@ def batch_norm_backward(channels: int, side: int) -> Workload:
             output dscale
             output dbias""",
         inputs=t | {"mask": mask} | results(),
-        expected=dict(zip(theirs, backward(widened(t | {"y": y})), strict=True)),
-        peers=eager_and_compiled(backward, t | {"y": y})
-        | {"cudnn-frontend": frontend.peer([peer], *theirs.values())},
+        expected=dict(zip(results(), backward(widened(t | {"y": y})), strict=True)),
+        peers=eager_and_compiled(backward, t | {"y": y}),
+        frontend=on_frontend,
         least_bytes=4 * x.nbytes + x.numel() // 8,
     )
 

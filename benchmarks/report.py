@@ -31,12 +31,13 @@ def cells(name: str, result: dict[str, Any]) -> tuple[str, ...]:
     low, _, high = result["quartiles"]["sednn"]
     # A peer with buffers of its own allocates nothing in a call.
     least = min(filter(None, memory.values()), default=0)
+    times = [f"{p} {peers[p]:,.1f}" for p in sorted(peers, key=peers.__getitem__)]
     return (
         f"`{name}`",
         result["gpu"],
         f"{ours:,.1f}",
         f"{(high - low) / ours:.1%}",
-        "; ".join(f"{p} {peers[p]:,.1f}" for p in sorted(peers, key=peers.__getitem__)),
+        "; ".join(times + [f"{p} did not run" for p in result.get("left_out", {})]),
         f"{result['ratio']:.2f}",
         f"{result['share_of_roof']:.0%}" if result["share_of_roof"] else "",
         f"{our_bytes / least:.2f}" if least else "",

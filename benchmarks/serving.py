@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import frontend
 from benchmarks.attention import BACKENDS, attend
-from benchmarks.workload import Workload, declare, normal
+from benchmarks.workload import Peer, Workload, declare, normal
 
 SCALE = 128**-0.5
 
@@ -42,14 +42,22 @@ def fp8() -> Workload:
     amaxes = {
         name: torch.empty(1, 1, 1, 1, device="cuda") for name in ("amax_s", "amax_o")
     }
-    peer = frontend.Graph(dtype)
-    operands = (peer.input(x if x.dim() else x.view(1, 1, 1, 1)) for x in t.values())
-    results = peer.nodes.sdpa_fp8(
-        *operands, generate_stats=False, attn_scale=SCALE, use_causal_mask=True
-    )
-    o = torch.empty_like(t["q"])
-    for value, x in zip((results[0], *results[2:]), (o, *amaxes.values()), strict=True):
-        peer.output(value, x)
+
+    def on_frontend() -> Peer:
+        peer = frontend.Graph(dtype)
+        operands = (
+            peer.input(x if x.dim() else x.view(1, 1, 1, 1)) for x in t.values()
+        )
+        results = peer.nodes.sdpa_fp8(
+            *operands, generate_stats=False, attn_scale=SCALE, use_causal_mask=True
+        )
+        o = torch.empty_like(t["q"])
+        for value, x in zip(
+            (results[0], *results[2:]), (o, *amaxes.values()), strict=True
+        ):
+            peer.output(value, x)
+        return frontend.peer([peer], o)
+
     options = ", ".join(f"{name}={name}" for name in scales)
     return Workload(
         graph=f"""{declare(t)}
@@ -59,7 +67,7 @@ def fp8() -> Workload:
             output amax_o""",
         inputs=t | amaxes,
         expected={"o": expected},
-        peers={"cudnn-frontend": frontend.peer([peer], o)},
+        frontend=on_frontend,
         dtype=dtype,
         tolerance=9e-2,
     )
@@ -76,25 +84,29 @@ def paged() -> Workload:
         "lengths": integers([8192] * 32),
     }
     k, v = (t[name][pages].transpose(1, 2).flatten(2, 3) for name in "kv")
-    peer = frontend.Graph(torch.bfloat16)
-    results = peer.nodes.sdpa(
-        *(peer.input(t[name]) for name in "qkv"),
-        generate_stats=False,
-        attn_scale=SCALE,
-        use_padding_mask=True,
-        seq_len_q=peer.input(integers([1] * 32).view(-1, 1, 1, 1)),
-        seq_len_kv=peer.input(t["lengths"].view(-1, 1, 1, 1)),
-        paged_attention_k_table=peer.input(pages.view(32, 1, 128, 1)),
-        paged_attention_v_table=peer.input(pages.view(32, 1, 128, 1)),
-        paged_attention_max_seq_len_kv=8192,
-    )
-    o = torch.empty_like(t["q"])
-    peer.output(results[0], o)
+
+    def on_frontend() -> Peer:
+        peer = frontend.Graph(torch.bfloat16)
+        results = peer.nodes.sdpa(
+            *(peer.input(t[name]) for name in "qkv"),
+            generate_stats=False,
+            attn_scale=SCALE,
+            use_padding_mask=True,
+            seq_len_q=peer.input(integers([1] * 32).view(-1, 1, 1, 1)),
+            seq_len_kv=peer.input(t["lengths"].view(-1, 1, 1, 1)),
+            paged_attention_k_table=peer.input(pages.view(32, 1, 128, 1)),
+            paged_attention_v_table=peer.input(pages.view(32, 1, 128, 1)),
+            paged_attention_max_seq_len_kv=8192,
+        )
+        o = torch.empty_like(t["q"])
+        peer.output(results[0], o)
+        return frontend.peer([peer], o)
+
     return Workload(
         graph=f"{declare(t)}output o = attention(q, k, v, k_pages=pages, v_pages=pages, kv_lengths=lengths)",
         inputs=t,
         expected={"o": exactly(t["q"], k, v, causal=False)},
-        peers={"cudnn-frontend": frontend.peer([peer], o)},
+        frontend=on_frontend,
     )
 
 
@@ -109,42 +121,49 @@ def packed() -> Workload:
     samples = zip(*(x.split(lengths, 2) for x in t.values()), strict=True)
     expected = torch.cat([exactly(q, k, v, causal=True) for q, k, v in samples], 2)
 
-    peer = frontend.Graph(torch.bfloat16)
+    def on_frontend() -> Peer:
+        peer = frontend.Graph(torch.bfloat16)
 
-    def per_sample(values: list[int]) -> object:
-        return peer.input(integers(values).view(-1, 1, 1, 1))
+        def per_sample(values: list[int]) -> object:
+            return peer.input(integers(values).view(-1, 1, 1, 1))
 
-    def offsets(x: torch.Tensor) -> object:
-        return per_sample([start * x.stride(2) for start in starts])
+        def offsets(x: torch.Tensor) -> object:
+            return per_sample([start * x.stride(2) for start in starts])
 
-    def first(x: torch.Tensor) -> torch.Tensor:
-        return x.as_strided(
-            (1, x.shape[1], 4096, 128), (4096 * x.stride(2), *x.stride()[1:])
+        def first(x: torch.Tensor) -> torch.Tensor:
+            return x.as_strided(
+                (1, x.shape[1], 4096, 128), (4096 * x.stride(2), *x.stride()[1:])
+            )
+
+        results = peer.nodes.sdpa(
+            *(
+                peer.input(
+                    first(x), (16, *first(x).shape[1:]), ragged_offset=offsets(x)
+                )
+                for x in t.values()
+            ),
+            generate_stats=False,
+            attn_scale=SCALE,
+            use_causal_mask=True,
+            use_padding_mask=True,
+            seq_len_q=per_sample(lengths),
+            seq_len_kv=per_sample(lengths),
         )
+        o = torch.empty_like(t["q"])
+        peer.output(results[0], first(o), (16, 32, 4096, 128)).set_ragged_offset(
+            offsets(o)
+        )
+        return frontend.peer([peer], o.transpose(1, 2))
 
-    results = peer.nodes.sdpa(
-        *(
-            peer.input(first(x), (16, *first(x).shape[1:]), ragged_offset=offsets(x))
-            for x in t.values()
-        ),
-        generate_stats=False,
-        attn_scale=SCALE,
-        use_causal_mask=True,
-        use_padding_mask=True,
-        seq_len_q=per_sample(lengths),
-        seq_len_kv=per_sample(lengths),
-    )
-    o = torch.empty_like(t["q"])
-    peer.output(results[0], first(o), (16, 32, 4096, 128)).set_ragged_offset(offsets(o))
-    t["starts"] = integers(starts)
+    given = t | {"starts": integers(starts)}
     return Workload(
-        graph=f"""{declare(t)}
+        graph=f"""{declare(given)}
             o = attention(q, k, v, causal=true, q_offsets=starts, kv_offsets=starts,
                           max_queries=4096, max_keys=4096)
             output tokens = transpose(o, order=[0,2,1,3])""",
-        inputs=t,
+        inputs=given,
         expected={"tokens": expected.transpose(1, 2)},
-        peers={"cudnn-frontend": frontend.peer([peer], o.transpose(1, 2))},
+        frontend=on_frontend,
     )
 
 

@@ -2,7 +2,9 @@
 
 import functools
 import statistics
+import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
@@ -11,11 +13,16 @@ from benchmarks.workload import Peer
 ROUNDS = 60
 
 
+@functools.cache
+def capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
 def capture(peer: Peer) -> tuple[Callable[[], None], tuple[torch.Tensor, ...]]:
     for _ in range(3):  # Compiles and tunes.
         peer()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=capture_stream()):
         output = peer()
     return graph.replay, output if isinstance(output, tuple) else (output,)
 
@@ -47,6 +54,18 @@ def time_interleaved(
             stop.record()
             stop.synchronize()
             samples[name].append(start.elapsed_time(stop) * 1000)
+    return samples
+
+
+def time_jax(call: Callable[[], Any], burst: int = 10) -> list[float]:
+    """Microseconds per call. PyTorch's events do not see JAX's stream."""
+    samples = []
+    for _ in range(ROUNDS):
+        began = time.perf_counter()
+        for _ in range(burst):
+            result = call()
+        result.block_until_ready()
+        samples.append((time.perf_counter() - began) * 1e6 / burst)
     return samples
 
 

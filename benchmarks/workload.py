@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 
@@ -25,7 +26,10 @@ class Workload:
     graph: str | Peer  # Its text, or a call that runs it.
     inputs: Tensors  # And any outputs that are not row-major, or not of `dtype`.
     expected: Tensors  # By output, in the order that peers give them, and in f32.
-    peers: Mapping[str, Peer]
+    peers: Mapping[str, Peer] = dataclasses.field(default_factory=dict)
+    # These build peers that may not be installed. JAX's gives one array, and does not wait.
+    frontend: Callable[[], Peer] | None = None
+    jax: Callable[[], Callable[[], Any]] | None = None
     dtype: torch.dtype = torch.bfloat16  # Of the outputs.
     tolerance: float = 3e-2  # Relative L2 error of bf16, through a whole model.
     allow_tf32: bool = True
