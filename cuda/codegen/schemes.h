@@ -31,6 +31,10 @@ absl::StatusOr<KernelSource> EmitTiles(const Piece& piece, int lanes);
 Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides);
 LaunchDimensions ThreadsFor(int64_t threads);
 
+// The kernels that scatter into a result which holds x.
+absl::StatusOr<std::vector<KernelSource>> EmitScatter(const Piece& piece,
+                                                      const ScatterOp& op);
+
 // A scatter or a slice update, as kernels to launch in order. The first copies
 // x, in `lanes`.
 absl::StatusOr<std::vector<KernelSource>> EmitUpdate(const Piece& piece,

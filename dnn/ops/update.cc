@@ -23,10 +23,10 @@ const OpInfo& ScatterOp::Info() const {
       UpdateInfo("scatter", kIndices,
                  "Puts `updates` where `gather(x, indices, axis)` reads. Of "
                  "equal indices, the last wins.");
-  static const OpInfo add =
-      UpdateInfo("scatter_add", kIndices,
-                 "Adds them there instead, in the order of the indices, and "
-                 "rounds once. Into zeros, this is the gradient of `gather`.");
+  static const OpInfo add = UpdateInfo(
+      "scatter_add", kIndices,
+      "Adds them there instead, in an order that the indices fix, and "
+      "rounds once. Into zeros, this is the gradient of `gather`.");
   return adds ? add : set;
 }
 

@@ -57,6 +57,17 @@ void AddShapes(Cases& c) {
     c.Add(op + "_of_itself", {"f64"}, "fusion",
           absl::StrCat("input x: $T[300]; input i: i64[300]; output y = ", op,
                        "(x, i, x) aliases x"));
+    // Groups of equal indices that span, fill and end at windows of 128 terms.
+    std::vector<double> crowded(770, 3);
+    std::fill_n(crowded.begin() + 7, 128, -1);
+    std::fill_n(crowded.begin() + 300, 128, 0);
+    crowded[1] = crowded[769] = 1;
+    crowded[200] = 4;
+    c.Add(op + "_crowded", {"f64", "bf16"}, "fusion",
+          absl::StrCat("input x: $T[2,6,3]; input i: i64[10,77]; "
+                       "input u: $T[2,10,77,3]; output y = ",
+                       op, "(x, i, u, axis=1)"),
+          {{"i", crowded}});
     c.AddSample(op, absl::StrCat("input i: i32[5]; input u: $T[$N,5,$H,$W]; ",
                                  op, "(x, i, u, axis=1)"));
   }
