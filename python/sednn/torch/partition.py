@@ -18,7 +18,7 @@ from sednn.torch import layouts
 from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
 from sednn.torch.nodes import is_view, mutates, tensors_of, views_of
 from sednn.torch.region import Region
-from sednn.torch.saving import CHANNELS_LAST
+from sednn.torch.saving import SAVED_ORDER
 from sednn.torch.translator import RULES, why_declined
 
 aten = torch.ops.aten
@@ -113,7 +113,7 @@ class _Partition:
                 return shown[node]
             if node not in raw:
                 shown[node] = graph.node_copy(node, show)
-            elif node.op == "placeholder" and CHANNELS_LAST in node.meta:
+            elif node.op == "placeholder" and SAVED_ORDER in node.meta:
                 order = layouts.order_of(node.meta["val"])
                 shown[node] = graph.call_function(layouts.laid_out, (raw[node], order))
             else:
@@ -272,7 +272,7 @@ class _Partition:
             alone = node not in passed and len(shown) == 1
             if alone and self._can_stand_for(shown[0], node):
                 node = shown[0]
-            is_saved = CHANNELS_LAST in node.meta and shown == [node]
+            is_saved = SAVED_ORDER in node.meta and shown == [node]
             is_hidden = all(u.op == "output" or u not in theirs for u in node.users)
             exports[group][node] = is_saved and is_hidden
         return exports

@@ -16,7 +16,7 @@ from sednn.strides import dense_strides
 from sednn.torch import eager, layouts
 from sednn.torch.frozen import Bindings, idle_allocator
 from sednn.torch.nodes import mutates
-from sednn.torch.saving import CHANNELS_LAST
+from sednn.torch.saving import SAVED_ORDER
 from sednn.torch.translator import Declined, Translator
 
 _ALIGNMENT = 16
@@ -86,7 +86,7 @@ class _Program:
 
 
 class Region:
-    """Computes `nodes` from `inputs`. `exports` says which results may be channels-last."""
+    """Computes `nodes` from `inputs`. `exports` says which results may take their `SAVED_ORDER`."""
 
     def __init__(
         self,
@@ -205,8 +205,10 @@ class Region:
     ) -> tuple[Sequence[int], Sequence[int], torch.dtype]:
         """Makes it an output, and says how to allocate that."""
         traced, dims = node.meta["val"], value.dims
-        if self._exports[node] or value.dtype == "b1":
+        if value.dtype == "b1":
             strides = layouts.channels_last_strides(dims)
+        elif self._exports[node]:
+            strides = dense_strides(dims, node.meta[SAVED_ORDER])
         elif all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
             strides = traced.stride()
         else:
@@ -227,8 +229,8 @@ def _is_misaligned(x: Any) -> bool:
 
 def _as_traced(node: Node) -> Any:
     x = node.meta["val"]
-    if CHANNELS_LAST not in node.meta:
+    if SAVED_ORDER not in node.meta:
         return x
     dims = layouts.hints(x.shape)
     with x.fake_mode:
-        return x.new_empty_strided(dims, layouts.channels_last_strides(dims))
+        return x.new_empty_strided(dims, dense_strides(dims, node.meta[SAVED_ORDER]))

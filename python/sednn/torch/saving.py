@@ -7,13 +7,21 @@ from functorch.compile import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from sednn.strides import channels_last_order
+from sednn.torch import custom_ops  # noqa: F401 (It defines the norms.)
 from sednn.torch.nodes import constant_nodes, is_view, mutates, tensors_of, views_of
 
 aten = torch.ops.aten
 
-# Marks a forward's result, and the backward's input, that no user sees and that may be
-# channels-last whatever its traced strides.
-CHANNELS_LAST = "sednn_channels_last"
+# Marks a forward's result, and the backward's input, that no user sees. It holds the
+# order of axes that sednn would like, whatever the traced strides.
+SAVED_ORDER = "sednn_saved_order"
+
+_ROW_NORMS = (
+    aten.native_layer_norm.default,
+    torch.ops.sednn.layer_norm.default,
+    torch.ops.sednn.rms_norm.default,
+)
 
 
 def split_passes(
@@ -25,10 +33,17 @@ def split_passes(
     )
     results = forward.graph.output_node().args[0]
     hidden = set(results[num_fwd_outputs:]) - set(results[:num_fwd_outputs])
-    names = {node.name for node in hidden & _around_convolutions(forward.graph)}
+    orders = {
+        node.name: order_of_rank(tensors_of(node)[0].dim())
+        for nodes, order_of_rank in (
+            (_before_row_norms(forward.graph), range),
+            (_around_convolutions(forward.graph), channels_last_order),
+        )
+        for node in hidden & nodes
+    }
     for node in (*results, *backward.graph.find_nodes(op="placeholder")):
-        if isinstance(node, Node) and node.name in names:
-            node.meta[CHANNELS_LAST] = True
+        if isinstance(node, Node) and node.name in orders:
+            node.meta[SAVED_ORDER] = list(orders[node.name])
     return forward, backward
 
 
@@ -63,6 +78,12 @@ def _adds_bias(node: Node) -> bool:
     is_product = source.target is aten.mm.default and len(source.users) == 1
     ranks = [x.dim() for x in tensors_of(bias)] if isinstance(bias, Node) else []
     return is_product and ranks == [1]
+
+
+def _before_row_norms(graph: torch.fx.Graph) -> set[Node]:
+    """Their kernels take only row-major tensors."""
+    operands = (node.args[0] for node in graph.nodes if node.target in _ROW_NORMS)
+    return {x for x in operands if x.op == "call_function" and not is_view(x)}
 
 
 def _around_convolutions(graph: torch.fx.Graph) -> set[Node]:

@@ -361,6 +361,25 @@ def test_a_graph_can_be_planned_for_a_gpu(h200):
     assert "cudnn" in str(sednn.explain(found.forward[0], h200))
 
 
+def test_an_encoder_layer_saves_what_its_kernels_want(device):
+    """PyTorch's attention turns the batch inside, and adds its bias apart."""
+    layer = torch.nn.TransformerEncoderLayer(
+        32, 4, 64, dropout=0, activation="gelu", batch_first=True, norm_first=False
+    ).to(device)
+    x = torch.randn(5, 3, 32, device=device).transpose(0, 1).requires_grad_()
+    assert_matches_eager(layer, x)
+    backward = sednn.torch.explain(layer, x).backward[0]
+    saved = [p for p in backward.inputs if p.name.startswith("add")]
+    assert [p.strides for p in saved if p.dims == (3, 5, 32)] == [(160, 32, 1)] * 2
+
+
+def test_a_bias_is_not_added_again_in_the_backward():
+    linear = torch.nn.Linear(8, 16)
+    model = torch.nn.Sequential(linear, torch.nn.GELU())
+    x = torch.randn(5, 3, 8).transpose(0, 1)
+    assert "add(" not in str(sednn.torch.explain(model, x).backward[0])
+
+
 def test_16_bit_statistics_are_not_converted_there_and_back(h200):
     norm, x = nn.BatchNorm2d(2).half(), torch.randn(4, 2, 3, 3).half()
     graph = sednn.torch.explain(norm, x).forward[0]
