@@ -5,7 +5,7 @@ import statistics
 
 from benchmarks import command
 
-ROUNDS = 7
+ROUNDS = 15
 
 # Layer {j} on x{i}, with one node to a line. Lines that make a g go backward.
 LAYERS = {
@@ -52,10 +52,7 @@ def model(layer: str, nodes: int) -> str:
 
 def seconds(graph: str, device: str) -> float:
     flags = ["--tune=off", "--cache", "", f"--device={device}"]
-    return statistics.median(
-        float(command.report("explain", graph, *flags)["compile_seconds"])
-        for _ in range(ROUNDS)
-    )
+    return float(command.report("explain", graph, *flags)["compile_seconds"])
 
 
 def main() -> None:
@@ -63,7 +60,10 @@ def main() -> None:
     parser.add_argument("devices", nargs="*", default=["auto"])
     for device in parser.parse_args().devices:
         for name, layer in LAYERS.items():
-            small, large = (seconds(model(layer, n), device) for n in (1000, 10_000))
+            graphs = [model(layer, nodes) for nodes in (1000, 10_000)]
+            # Interleaved, since a machine's speed drifts.
+            rounds = [[seconds(g, device) for g in graphs] for _ in range(ROUNDS)]
+            small, large = map(statistics.median, zip(*rounds, strict=True))
             print(
                 f"{device:6} {name:12} {small:.3f} s, {large:.3f} s:",
                 f"{large / small:.1f} times as long",
