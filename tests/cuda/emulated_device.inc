@@ -64,9 +64,10 @@ static Thread* threads;
 static int thread_count;
 static const unsigned long* arguments;
 
-// Unlike swapcontext, these make no system call.
-[[gnu::noinline]] static void Jump(void** to) { __builtin_longjmp(to, 1); }
-[[gnu::noinline]] static void Switch(void** from, void** to) {
+// Unlike swapcontext, these make no system call. The compiler must take it that
+// they change any memory.
+[[gnu::noipa]] static void Jump(void** to) { __builtin_longjmp(to, 1); }
+[[gnu::noipa]] static void Switch(void** from, void** to) {
   if (!__builtin_setjmp(from)) Jump(to);
 }
 
@@ -105,7 +106,7 @@ static void ThreadMain() {
   }
 }
 
-[[gnu::noinline]] static void Start(Thread& thread) {
+[[gnu::noipa]] static void Start(Thread& thread) {
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {thread.stack, 0, kStackSize};

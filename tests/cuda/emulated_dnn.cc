@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cuda/codegen/engines.h"
@@ -52,7 +53,8 @@ class EmulatedDnn final : public dnn::DnnSupport {
     Target target = {parent_->GetDeviceDescription(), parent_, "emulator"};
     target.engines.push_back(MakeFusionEngine(build));
     target.engines.push_back(MakePlainEngine(build));
-    target.rewrites = {SplitBatches, WidenChannels, SuitAttention};
+    target.rewrites = {SplitBatches, WidenChannels, SuitAttention,
+                       HoistReductions};
     set_target(std::move(target));
     return absl::OkStatus();
   }
@@ -65,7 +67,8 @@ class EmulatedDnn final : public dnn::DnnSupport {
   using Launch = void(int64_t blocks, int threads, const uint64_t* args,
                       void* memory);
 
-  absl::StatusOr<Launch*> CompileAndLoad(const std::string& text) {
+  absl::StatusOr<Launch*> CompileAndLoad(const std::string& text,
+                                         bool optimize) {
     const std::scoped_lock lock(mutex_);
     const std::string path = absl::StrCat(directory_, "/", StableHash(text));
     if (!std::filesystem::exists(path)) {
@@ -73,10 +76,10 @@ class EmulatedDnn final : public dnn::DnnSupport {
       const std::string command = absl::StrFormat(
           "\"$CC\" -w -std=c++20 -I. -shared -fPIC -fno-gnu-unique "
           "-fcf-protection=none "
-          "-Wl,-Bsymbolic "
+          "-Wl,-Bsymbolic -nostartfiles -fno-use-linker-plugin -O%2$d "
           "-fsanitize=alignment -fsanitize-undefined-trap-on-error '%1$s.cc' "
           "-o '%1$s' -lm",
-          path);
+          path, optimize);
       // NOLINTNEXTLINE(bugprone-command-processor): all of it is our own.
       if (std::system(command.c_str()) != 0)
         return absl::InternalError(command);
@@ -88,11 +91,17 @@ class EmulatedDnn final : public dnn::DnnSupport {
 
   absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
                                               const KernelSource& source) {
+    // Most kernels take longer to compile than to run.
+    const bool optimize =
+        absl::StrContains(source.text, kTensorCores) ||
+        source.dimensions.blocks * source.dimensions.threads_per_block > 16384;
     ASSIGN_OR_RETURN(
         Launch* const launch,
-        CompileAndLoad(ToHostSource(
-            source, piece.port_count() + (source.workspace_size > 0) +
-                        static_cast<int>(source.sizes.size()))));
+        CompileAndLoad(
+            ToHostSource(source, piece.port_count() +
+                                     (source.workspace_size > 0) +
+                                     static_cast<int>(source.sizes.size())),
+            optimize));
     const HostCode whole_grid = [this, launch, grid = source.dimensions](
                                     int64_t, const KernelArgs& args) {
       const std::scoped_lock lock(mutex_);

@@ -11,6 +11,7 @@ dependencies:
   - safetensors=0.8.0
   - torchvision=0.28.0=cpu*
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - pip
   - pip:
       - expecttest==0.3.0
