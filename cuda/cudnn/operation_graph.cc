@@ -35,8 +35,9 @@ TensorDesc OperationGraph::Tensor(cudnnDataType_t type, const Dims& dims,
   }
   absl::StrAppend(&trace_, type, ToString(dims), ToString(strides),
                   static_cast<int>(place), ";");
-  absl::StrAppend(&topology_, type, ToString(order), static_cast<int>(place),
-                  ";");
+  absl::StrAppend(&topology_, type, ToString(order), static_cast<int>(place));
+  for (const int64_t size : dims) topology_ += size == 1 ? '1' : 'n';
+  topology_ += ';';
   return TensorDesc()
       .Set(kTensorType, type)
       .SetAll(kTensorDims, dims)
@@ -167,7 +168,17 @@ absl::StatusOr<GraphDesc> OperationGraph::Finish(cudnnHandle_t handle,
 std::string OperationGraph::Fingerprint() const { return StableHash(trace_); }
 
 std::string OperationGraph::Topology() const {
-  return absl::StrJoin(piece_.OpNames(), "+") + topology_;
+  std::string topology = topology_;
+  for (const Node* node : piece_.Work()) {
+    absl::StrAppend(&topology, node->op.name(), "(",
+                    absl::StrJoin(node->operands, ","), ")");
+    // The attributes of these are sizes.
+    const OpKind kind = node->op.kind();
+    if (kind == OpKind::kView || kind == OpKind::kIndexing) continue;
+    for (const auto& [name, value] : node->op.attributes())
+      absl::StrAppend(&topology, name, "=", ToString(value), ";");
+  }
+  return topology;
 }
 
 }  // namespace sednn::gpu::cudnn

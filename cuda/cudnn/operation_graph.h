@@ -87,7 +87,7 @@ class OperationGraph {
   int64_t scratch_size() const { return scratch_size_; }
   // Differs between two lowerings of one piece if their tensors do.
   std::string Fingerprint() const;
-  // Equal for lowerings that differ only in sizes.
+  // Equal for lowerings that differ only in sizes above 1.
   std::string Topology() const;
 
  private:

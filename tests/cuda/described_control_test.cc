@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "cuda/codegen/engines.h"
 #include "cuda/cuda_dnn.h"
+#include "cuda/cudnn/lowering.h"
 #include "cuda/runtime/gpu_descriptions.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/serialization.h"
@@ -27,6 +28,35 @@ class DescribedControlTest : public testing::Test {
   CudnnGraph graph_{Parse(kConv)};
   CompileOptions options_ = ByRule({"cudnn"});
 };
+
+TEST_F(DescribedControlTest, OnlyOtherSizesShareCudnnsKernelCache) {
+  const auto topology = [](std::string_view text, std::string_view first,
+                           std::string_view second) {
+    const Piece piece = {
+        Parse(absl::StrReplaceAll(text, {{"$0", first}, {"$1", second}})),
+        std::vector(4, kFullAlignment)};
+    cudnn::OperationGraph lowered(piece, {});
+    EXPECT_OK(cudnn::Lower(lowered));
+    return lowered.Topology();
+  };
+  constexpr std::string_view kProduct = R"(
+    input x: bf16[$0,64]
+    input w: bf16[64,64]
+    input b: bf16[$1,64]
+    output y = add(matmul(x, w), b))";
+  EXPECT_EQ(topology(kProduct, "128", "1"), topology(kProduct, "200", "1"));
+  EXPECT_NE(topology(kProduct, "128", "1"), topology(kProduct, "128", "128"));
+
+  constexpr std::string_view kFiltered = R"(
+    input x: f16[$0,16,8,8] strides[1024,1,128,16]
+    input w: f16[16,16,3,3] strides[144,1,48,16]
+    input b: f16[16,1,1]
+    output y = add(conv(x, w, padding=1, flip=$1), b) strides[1024,1,128,16])";
+  EXPECT_EQ(topology(kFiltered, "8", "false"),
+            topology(kFiltered, "24", "false"));
+  EXPECT_NE(topology(kFiltered, "8", "false"),
+            topology(kFiltered, "8", "true"));
+}
 
 TEST_F(DescribedControlTest, ListsAreJoinedInTheOrderAsked) {
   const auto plans = [&](std::vector<Heuristic> lists) {
