@@ -3,7 +3,7 @@
 #include <bit>
 #include <ranges>
 
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_cat.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/compiler/program.h"
 #include "dnn/graph/strides.h"
@@ -169,15 +169,8 @@ std::string OperationGraph::Fingerprint() const { return StableHash(trace_); }
 
 std::string OperationGraph::Topology() const {
   std::string topology = topology_;
-  for (const Node* node : piece_.Work()) {
-    absl::StrAppend(&topology, node->op.name(), "(",
-                    absl::StrJoin(node->operands, ","), ")");
-    // The attributes of these are sizes.
-    const OpKind kind = node->op.kind();
-    if (kind == OpKind::kView || kind == OpKind::kIndexing) continue;
-    for (const auto& [name, value] : node->op.attributes())
-      absl::StrAppend(&topology, name, "=", ToString(value), ";");
-  }
+  for (const Node* node : piece_.Work())
+    absl::StrAppend(&topology, NodeKey(node->op, node->operands), "\n");
   return topology;
 }
 
