@@ -1,5 +1,6 @@
 """cudnn-frontend as a peer, with the fastest of all the plans that it lists."""
 
+import contextlib
 import functools
 import importlib
 import statistics
@@ -76,16 +77,18 @@ class Graph:
         self.nodes.build_plan_at_index(0)
         return self._runner(0)
 
-    def tuned(self) -> Callable[[], tuple[()]]:
+    def _build_all(self) -> list[int]:
+        """Gives the indices of the plans that build."""
         self._list_plans()
-        graph = self.nodes
-        plans = {}
-        for index in range(graph.get_execution_plan_count()):
-            try:
-                graph.build_plan_at_index(index)
-            except (cudnn().cudnnGraphNotSupportedError, RuntimeError):
-                continue
-            plans[str(index)] = self._runner(index)
+        built = []
+        for index in range(self.nodes.get_execution_plan_count()):
+            with contextlib.suppress(cudnn().cudnnGraphNotSupportedError, RuntimeError):
+                self.nodes.build_plan_at_index(index)
+                built.append(index)
+        return built
+
+    def tuned(self) -> Callable[[], tuple[()]]:
+        plans = {str(index): self._runner(index) for index in self._build_all()}
         times = time_interleaved(
             {name: capture(plan)[0] for name, plan in plans.items()}, rounds=7
         )

@@ -29,21 +29,29 @@ pip_library() {
 # One reads the device's free memory, and the others need many of its queues.
 alone='StressTest.MemoryStaysLevel*:*.PeersMatch*'
 
-# $1 names the run, and $2 is an optional filter.
-test_once() {
-  local folder=$reports/$1 shards status=0 pids=()
+# Runs the tests that match $2 on every core, under the program in $3 and on, if any.
+# Their results go to the folder $1.
+in_shards() {
+  local folder=$1 shards status=0 pids=()
   shards=$(nproc)
   rm -rf "$folder" && mkdir -p "$folder"
-  bin/sednn devices | grep ^cuda || { echo "There is no GPU." && return 1; }
+  bin/sednn devices | grep ^cuda || { echo "There is no GPU." && exit 1; }
   for ((shard = 0; shard < shards; ++shard)); do
-    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard bin/gpu_test \
-      --gtest_filter="${2:--$alone}" --gtest_output="xml:$folder/$shard.xml" &>"$folder.$shard.log" &
+    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard "${@:3}" bin/gpu_test \
+      --gtest_filter="$2" --gtest_output="xml:$folder/$shard.xml" &>"$folder.$shard.log" &
     pids+=($!)
   done
   for shard in "${!pids[@]}"; do
     wait "${pids[shard]}" || { status=1 && echo "Shard $shard failed; see $folder.log"; }
   done
   cat "$folder".*.log >"$folder.log" && rm "$folder".*.log
+  return $status
+}
+
+# $1 names the run, and $2 is an optional filter.
+test_once() {
+  local folder=$reports/$1 status=0
+  in_shards "$folder" "${2:--$alone}" || status=1
   if [[ -z ${2:-} ]]; then
     CUDA_DEVICE_MAX_CONNECTIONS=32 bin/gpu_test --gtest_filter="$alone" \
       --gtest_output="xml:$folder/alone.xml" &>>"$folder.log" || status=1
@@ -69,12 +77,14 @@ layers() {
 }
 
 sanitize() {
-  local tool cases='*EveryPlanMatches*' kernels
+  local tool cases='*EveryPlanMatches*' kernels graphs status=0
   kernels="$cases/row_norm_*:$cases/nhwc_*:$cases/decode_*:$cases/columns*:$cases/tiles_*"
-  compute-sanitizer --error-exitcode 1 bin/gpu_test --gtest_filter='*RandomGraphTest*/?' || return
   for tool in memcheck racecheck initcheck; do
-    compute-sanitizer --tool $tool --error-exitcode 1 bin/gpu_test --gtest_filter="$kernels" || return
+    [[ $tool == memcheck ]] && graphs=':*RandomGraphTest*/?' || graphs=
+    in_shards "$reports/$tool" "$kernels$graphs" compute-sanitizer --tool $tool --error-exitcode 1 || status=1
+    python3 tools/count_tests.py "$reports/$tool"
   done
+  return $status
 }
 
 benchmarks() {
