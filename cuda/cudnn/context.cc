@@ -1,5 +1,6 @@
 #include "cuda/cudnn/context.h"
 
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
 #include "cuda/runtime/stream_kernels.h"
@@ -55,14 +56,11 @@ absl::Status LoadGraphLibraries() {
   return absl::OkStatus();
 }
 
-// Allocates, which a stream capture forbids unless it is relaxed.
 absl::StatusOr<cudnnHandle_t> NewHandle() {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  cudaThreadExchangeStreamCaptureMode(&mode);
+  const RelaxedCapture relaxed;
   cudnnHandle_t handle = nullptr;
   const absl::Status status =
       ToStatus(Api().cudnnCreate(&handle), "cudnnCreate");
-  cudaThreadExchangeStreamCaptureMode(&mode);
   if (!status.ok()) return absl::InternalError(status.message());
   return handle;
 }

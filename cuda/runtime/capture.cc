@@ -40,6 +40,10 @@ absl::Status CaptureOnNewStream(StreamExecutor& executor,
 
 }  // namespace
 
+void RelaxedCapture::Exchange() {
+  CUDA_CALL(cudaThreadExchangeStreamCaptureMode, &mode_).IgnoreError();
+}
+
 absl::Status CaptureInto(cudaGraph_t graph, StreamExecutor& executor,
                          const StreamWork& work) {
   return CaptureOnNewStream(executor, work, graph);

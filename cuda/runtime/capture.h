@@ -13,6 +13,21 @@ namespace sednn::gpu {
 using OwnedCudaGraph =
     std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)>;
 
+// While it lives, this thread may allocate, free and unload, which otherwise
+// ends any capture of the caller's.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { Exchange(); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { Exchange(); }
+
+ private:
+  void Exchange();
+
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 // Adds what `work` queues to `graph`. Nothing runs. It may be called during
 // another capture.
 absl::Status CaptureInto(cudaGraph_t graph, StreamExecutor& executor,

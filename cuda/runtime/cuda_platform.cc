@@ -1,5 +1,6 @@
 #include "cuda/runtime/cuda_platform.h"
 
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_command_buffer.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
@@ -62,6 +63,7 @@ class CudaExecutor final : public StreamExecutor {
 
   DeviceAddressBase Allocate(uint64_t size) override {
     const ScopedDevice active(*this);
+    const RelaxedCapture relaxed;
     void* memory = nullptr;
     if (!CUDA_CALL(cudaMalloc, &memory, size).ok()) return {};
     return DeviceAddressBase(memory, size);
@@ -69,6 +71,7 @@ class CudaExecutor final : public StreamExecutor {
 
   void Deallocate(DeviceAddressBase* memory) override {
     const ScopedDevice active(*this);
+    const RelaxedCapture relaxed;
     CUDA_CALL(cudaFree, memory->opaque()).IgnoreError();
     *memory = {};
   }

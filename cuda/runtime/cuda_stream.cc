@@ -92,6 +92,7 @@ absl::StatusOr<std::shared_ptr<const Kernel>> CudaKernel::Load(
 }
 
 CudaKernel::~CudaKernel() {
+  const RelaxedCapture relaxed;
   if (library_ != nullptr) cudaLibraryUnload(library_);
 }
 

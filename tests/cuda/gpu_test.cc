@@ -61,6 +61,34 @@ TEST_F(GpuTest, TheFirstRunWorksInsideTheCallersCapture) {
   ASSERT_CUDA(cudaStreamDestroy(native));
 }
 
+// A garbage collector may do this at any time.
+TEST_F(GpuTest, MemoryAndExecutablesComeAndGoDuringTheCallersCapture) {
+  const Graph graph = Parse(kMixed);
+  cudaStream_t native = nullptr;
+  ASSERT_CUDA(cudaStreamCreate(&native));
+  const auto expect_no_harm = [&](const char* what, const auto& action) {
+    cudaGraph_t captured = nullptr;
+    ASSERT_CUDA(cudaStreamBeginCapture(native, cudaStreamCaptureModeGlobal));
+    action();
+    EXPECT_EQ(cudaStreamEndCapture(native, &captured), cudaSuccess) << what;
+    cudaGraphDestroy(captured);
+  };
+  absl::StatusOr<DeviceBuffer> memory;
+  expect_no_harm("allocating",
+                 [&] { memory = ExecutorAllocator(*executor_)(1 << 26); });
+  ASSERT_OK(memory);
+  expect_no_harm("freeing", [&] { memory = DeviceBuffer(); });
+  absl::StatusOr<Executable> executable;
+  expect_no_harm("compiling",
+                 [&] { executable = dnn_->Compile(graph, ByRule()); });
+  ASSERT_OK(executable);
+  const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
+  EXPECT_OK(CheckExecutable(*executable, *stream_, inputs,
+                            EvaluateInF64(graph, inputs).value()));
+  expect_no_harm("unloading", [&] { executable = absl::CancelledError(); });
+  ASSERT_CUDA(cudaStreamDestroy(native));
+}
+
 TEST_F(GpuTest, VendorStepsUpdateToNewAddresses) {
   const Graph graph = Parse(kMixed);
   ASSERT_OK_AND_ASSIGN(const Executable executable,

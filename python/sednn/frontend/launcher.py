@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sednn import _native, arrays
+from sednn import _native
 from sednn.errors import InvalidArgumentError, UnsupportedError
 from sednn.executable import Executable
 from sednn.frontend import ragged
@@ -39,7 +39,7 @@ class Launcher:
         self._built = _Variant(candidate)
         self._variants: dict[Changes, _Variant] = {}
         # By stream, where the script's is too small. CUDA graphs may hold the old ones.
-        self._workspaces: dict[int, list[Any]] = {}
+        self._workspaces: dict[int, list[_native.Memory]] = {}
         self.executable = self._built.executable
         translated = planner.translated
         # Pickers refer to this and not to the launcher: the cycle collector could free
@@ -101,9 +101,7 @@ class Launcher:
 
         def attempt(changes: Changes) -> tuple[_Variant, Changes]:
             variant = self._variant(changes)
-            action(
-                variant, operands, self._workspace(variant, workspace, operands, stream)
-            )
+            action(variant, operands, self._workspace(variant, workspace, stream))
             return variant, changes
 
         try:
@@ -184,9 +182,7 @@ class Launcher:
             self._planner.build_like(description, self._built.candidate.plan)
         )
 
-    def _workspace(
-        self, variant: _Variant, given: Any, operands: Sequence[Any], stream: int
-    ) -> Any:
+    def _workspace(self, variant: _Variant, given: Any, stream: int) -> Any:
         """The script's, which was sized for cuDNN or for the graph as built, if it will do."""
         size, device = variant.executable.workspace_size, self._planner.device
         room = (
@@ -196,20 +192,11 @@ class Launcher:
             return given
         if not device.is_gpu:
             return None  # The run brings its own.
-        own = self._workspaces.setdefault(stream, [None])
-        if size > _bytes(own[-1]):
-            tensors = (
-                x for i, x in enumerate(operands) if i not in self._graph.scalars
-            )
-            framework = arrays.first_framework((*tensors, given))
-            if framework is None:
-                raise UnsupportedError(
-                    f"these buffers need a workspace of {size} bytes; give it as an array"
-                )
-            own.append(framework.bytes(device, max(size, 2 * _bytes(own[-1]))))
-            if stream != framework.stream(device.ordinal):
-                device.synchronize()  # Work on that stream may still use the memory.
-        return own[-1]
+        own = self._workspaces.setdefault(stream, [])
+        most = own[-1].size if own else 0
+        if size > most:
+            own.append(device.allocate(max(size, 2 * most)))
+        return own[-1].address
 
 
 def _bytes(array: Any) -> int:
