@@ -63,11 +63,15 @@ class knob:
         return f"knob({self.type}, {self.max_value}, {self.min_value}, {self.stride})"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Candidate:
     plans: Plans
     index: int | None  # None where `plans` lists none, and has only its executable.
     plan: Plan | None
+
+    @property
+    def engine(self) -> str | None:
+        return self.plan.engine if self.plan else None
 
     @property
     def name(self) -> str:
@@ -112,7 +116,7 @@ class Planner:
                 raise
             plans = self._prepare({"heuristics": heuristics + others})
         listed = [Candidate(plans, i, plan) for i, plan in enumerate(plans)]
-        return listed or [Candidate(plans, None, None)]
+        return _cudnn_before_cublas(listed) or [Candidate(plans, None, None)]
 
     def filter(self, **filters: Any) -> None:
         self._filters.append(filters)
@@ -208,6 +212,13 @@ class Planner:
         if not len(plans) or plans[0].engine == "fusion":
             return None
         return plans if _is_one_piece(narrow, plans) else None
+
+
+def _cudnn_before_cublas(candidates: list[Candidate]) -> list[Candidate]:
+    """cuDNN's heuristics rank cuBLASLt too, and scripts rely on what they put first."""
+    vendors = [c for c in candidates if c.engine in ("cudnn", "cublas")]
+    ordered = iter(sorted(vendors, key=lambda c: c.engine == "cublas"))
+    return [next(ordered) if c in vendors else c for c in candidates]
 
 
 def _inner_roundings(graph: Graph, half: str) -> int:

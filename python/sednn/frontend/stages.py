@@ -10,7 +10,7 @@ from typing import Any
 from sednn._native import Plan
 from sednn.errors import InvalidArgumentError, UnsupportedError
 from sednn.executable import Executable
-from sednn.frontend import enums, handles
+from sednn.frontend import enums, handles, log
 from sednn.frontend.datatypes import DataTypeLike, to_data_type
 from sednn.frontend.description import Description
 from sednn.frontend.errors import UsageError
@@ -112,6 +112,7 @@ class pygraph(
     def build_operation_graph(self) -> None:
         """Assigns the uids that are unset."""
         description = self._described()
+        log.write(lambda: log.line_of(description))
         planner = Planner(description.copy(), self._device, self._options)
         shapes = {s.uid: shape for s, shape in planner.translated.shapes.items()}
         for spec, uid in description.uids().items():
@@ -147,6 +148,7 @@ class pygraph(
         executable = candidate.build()
         if index not in self._launchers:
             self._launchers[index] = Launcher(self._planned(), candidate)
+            log.write(executable.explain)
         if self._kernel_cache:
             self._kernel_cache._keep(candidate.plans.key, executable)
         self._current, self._launcher = index, self._launchers[index]

@@ -269,6 +269,39 @@ def test_a_workspace_that_is_too_small_is_replaced(device):
         close(s.pack[y], A @ B, **PRODUCT)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("on_the_captured_stream", [True, False])
+def test_a_first_launch_without_a_workspace_spares_a_capture(on_the_captured_stream):
+    s = Script("cuda")
+    a, b = s.input(A), s.input(B)
+    y = s.g.matmul(s.g.matmul(a, b), s.input(torch.eye(24)[None]))
+    s.run(y)
+    s.pack[y].zero_()
+    captured, other = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(captured):
+        stream = torch.cuda.current_stream() if on_the_captured_stream else other
+        cudnn.set_stream(s.handle, stream.cuda_stream)
+        s.g.execute({t: x.data_ptr() for t, x in s.pack.items()}, None)
+        s.pack[a].add_(0)  # PyTorch warns of an empty graph.
+    captured.replay()
+    torch.cuda.synchronize()
+    close(s.pack[y], A @ B, **PRODUCT)
+
+
+def test_the_log_has_the_graph_and_its_plan(monkeypatch, tmp_path):
+    path = tmp_path / "log"
+    monkeypatch.setenv("CUDNN_FRONTEND_LOG_FILE", str(path))
+    for level in "01":
+        assert not path.exists()
+        monkeypatch.setenv("CUDNN_FRONTEND_LOG_INFO", level)
+        s, _ = product("cpu")
+        s.g.build(MODES)
+    graph, plan = path.read_text().split("\n", 1)
+    assert json.loads(graph)["context"]["name"] == "script"
+    assert [n["tag"] for n in json.loads(graph)["nodes"]] == ["MATMUL", "POINTWISE"]
+    assert s.g.executable().explain() in plan
+
+
 def test_a_dropped_graph_does_not_wait_for_the_cycle_collector():
     """That could run during a stream capture."""
     s = Script("cpu")
@@ -510,6 +543,17 @@ def test_the_number_of_an_engine_of_sednn_gives_a_plan_that_it_lists(h200):
     names = list(map(g.get_plan_name_at_index, range(g.get_execution_plan_count())))
     ours = {name for name in names[listed:] if ":" in name}
     assert any("_k" in name for name in ours) and ours <= set(names[:listed])
+
+
+@pytest.mark.gpu
+def test_a_product_gets_cudnns_choice_first():
+    g = Script("cuda", torch.float16).g
+    x, w, bias = (g.tensor([1, m, 256], [m * 256, 256, 1]) for m in (64, 256, 1))
+    g.bias(g.matmul(x, w), bias).set_output(True)
+    g.build(MODES)
+    assert cudnn.behavior_note.RUNTIME_COMPILATION in g.get_behavior_notes()
+    names = map(g.get_plan_name_at_index, range(g.get_execution_plan_count()))
+    assert any(name.startswith("cublas") for name in names)
 
 
 def test_cudnns_engines_keep_their_numbers_and_knobs():
