@@ -75,9 +75,10 @@ def test_conv_has_second_derivatives():
     def penalty(f, x, w):
         return jax.grad(lambda x: jnp.sum(f(x, w, **NHWC) ** 2))(x)
 
-    assert_same_with_gradients(
-        partial(penalty, conv), partial(penalty, conv_general_dilated), *normal(X, W)
-    )
+    got = with_gradients(partial(penalty, conv))(*normal(X, W))
+    with jax.default_device(jax.devices("cpu")[0]):  # XLA fails on it for a GPU.
+        want = with_gradients(partial(penalty, conv_general_dilated))(*normal(X, W))
+    assert_close(got, want)
 
 
 def test_conv_can_keep_its_f32_sums():

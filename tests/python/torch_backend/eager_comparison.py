@@ -52,8 +52,8 @@ def assert_near(got, want, bound):
         assert error <= bound * scale, f"{name} is off by {error:.3g} in {scale:.3g}"
 
 
-def assert_matches_eager(model, *inputs, bound=1e-4, options=None, **named):
-    twin = copy.deepcopy(model)
+def assert_matches_eager(model, *inputs, bound=1e-4, options=None, twin=None, **named):
+    twin = twin or copy.deepcopy(model)
     got = step(compiled(model, **(options or {})), model, *inputs, **named)
     want = step(twin, twin, *inputs, **named)
     assert [x.dtype for x in got.values()] == [x.dtype for x in want.values()]

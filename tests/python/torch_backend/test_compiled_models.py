@@ -104,20 +104,34 @@ def test_small_models_match_eager(make, training):
     assert any(name.startswith("gradient") for name in got) == training
 
 
+def assert_trains_like_eager_in_f64(model, x):
+    """PyTorch's hard activations round 1/6 to f32, so its copy spells them out."""
+    twin = copy.deepcopy(model.double().train())
+    for module in twin.modules():
+        if isinstance(module, torch.nn.Hardsigmoid):
+            module.forward = lambda x: F.relu6(x + 3) / 6
+        elif isinstance(module, torch.nn.Hardswish):
+            module.forward = lambda x: x * F.relu6(x + 3) / 6
+    assert_matches_eager(model, x.double(), bound=1e-9, twin=twin)
+
+
+def test_hard_activations_keep_the_precision_of_f64():
+    model, inputs = mobilenet_v3(full=False)
+    assert_trains_like_eager_in_f64(model, **inputs)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
 @pytest.mark.parametrize("make", MODELS)
 def test_full_models_match_eager(make, training):
     with torch.device("cuda"):
         model, inputs = make(full=True)
-    # In f32, rounding flips ReLUs, and eager's own gradients are off by several percent.
-    exact = training and "x" in inputs
-    if exact:
-        model, inputs = model.double(), {"x": inputs["x"].double()}
     with torch.set_grad_enabled(training):
-        assert_matches_eager(
-            model.train(training), bound=1e-7 if exact else 1e-3, **inputs
-        )
+        # In f32, rounding flips ReLUs, and eager's own gradients are off by several percent.
+        if training and "x" in inputs:
+            assert_trains_like_eager_in_f64(model, **inputs)
+        else:
+            assert_matches_eager(model.train(training), bound=1e-3, **inputs)
 
 
 def test_gpt2_generates_the_same_tokens():

@@ -204,12 +204,15 @@ def both_passes(function, sample):
 
 
 def replay_samples(infos, device):
-    replay = Replay(GPU_TURNS if device == "cuda" else None)
+    replay = Replay(GPU_TURNS if device != "cpu" else None)
     for info, (dtype, count) in itertools.product(infos, SAMPLES.items()):
         if dtype in info.supported_dtypes(device):
             for sample in samples_of(info, device, dtype, count):
-                with replay:
-                    both_passes(info.op, sample)
+                try:
+                    with replay:
+                        both_passes(info.op, sample)
+                except RuntimeError as error:  # The other samples still count.
+                    replay.failures["eager"].append(f"{info.name}: {error}")
     return replay
 
 
@@ -225,7 +228,12 @@ def replay(request):
         warnings.catch_warnings(action="ignore"),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
     ):
-        return replay_samples(infos, request.param)
+        # As PyTorch's tests name it. Plain "cuda" gets samples that eager refuses.
+        return replay_samples(infos, request.param.replace("cuda", "cuda:0"))
+
+
+def test_pytorch_runs_every_sample(replay):
+    assert not replay.failures["eager"]
 
 
 @pytest.mark.parametrize("op", OPS, ids=str)
