@@ -1,4 +1,6 @@
 // The emitter's part for ops that slide a window.
+#include <cmath>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cuda/codegen/emitter.h"
@@ -54,24 +56,28 @@ std::string Emitter::Divisor(const Pooling& op, const Dims& x,
 // Gives y, and remembers the indices.
 Lanes Emitter::Pool(const Node& node, const PoolOp& op, const Index& index) {
   const TensorType& x = graph().type(node.operands[0]);
-  const Lanes total = Accumulator(x.dtype, Varies(index), 0);
+  const Lanes total =
+      Accumulator(x.dtype, Varies(index), op.average ? 0 : -INFINITY);
   const Lanes chosen = {NewName("v"), total.varies};
   Line("Int ", chosen.name, chosen.varies ? "[kLanes];" : ";");
   Assign(chosen, "-1");
   const Affine tap = OpenLoop(Product(op.window));
   const auto [source, inside] =
       Tap(op.motion(), x.dims, index, Split(tap, op.window));
-  Open(absl::StrCat("if (", inside, ")"));
-  const std::string term = Evaluate(node.operands[0], source).at_lane();
+  const std::string term =
+      EvaluateWhere(inside, node.operands[0], source).at_lane();
   if (op.average) {
-    Assign(total, absl::StrCat(total.at_lane(), " + ", term));
+    Assign(total,
+           absl::StrCat(total.at_lane(), " + (", inside, " ? ", term, " : 0)"));
   } else {
-    Line(total.varies ? "EACH_LANE " : "",
-         absl::StrFormat("if (%3$s < 0 || !(%1$s <= %2$s || %2$s != %2$s)) "
-                         "%2$s = %1$s, %3$s = %4$s;",
-                         term, total.at_lane(), chosen.at_lane(), Text(tap)));
+    // y does not depend on the indices, which often have no use.
+    const std::string wins =
+        absl::StrFormat("(%1$s) & !(%2$s <= %3$s) & %3$s == %3$s", inside, term,
+                        total.at_lane());
+    Assign(chosen, absl::StrFormat("%1$s | (%2$s) & %3$s < 0 ? %4$s : %3$s",
+                                   wins, inside, chosen.at_lane(), Text(tap)));
+    Assign(total, absl::StrCat(wins, " ? ", term, " : ", total.at_lane()));
   }
-  Close();
   Close();
   if (op.average) {
     Assign(total,
@@ -84,22 +90,39 @@ Lanes Emitter::Pool(const Node& node, const PoolOp& op, const Index& index) {
   return total;
 }
 
+// Visits only the windows that may reach the element, the earliest first.
 Lanes Emitter::PoolBackward(const Node& node, const PoolBackwardOp& op,
                             const Index& index) {
   const TensorType& dy = graph().type(node.operands[0]);
   const Lanes total = Accumulator(dy.dtype, Varies(index), 0);
-  const Affine tap = OpenLoop(Product(op.window));
-  const auto [window, inside] =
-      TapBack(op.motion(), dy.dims, index, Split(tap, op.window));
-  Open(absl::StrCat("if (", inside, ")"));
-  const Index source = Broadcasted(window, dy.dims);
-  std::string term = Evaluate(node.operands[0], source).at_lane();
-  term = op.average
-             ? absl::StrCat(term, " / ", Divisor(op, op.input, source))
-             : absl::StrCat("(", Evaluate(node.operands[1], source).at_lane(),
-                            " == ", Text(tap), " ? ", term, " : 0)");
-  Assign(total, absl::StrCat(total.at_lane(), " + ", term));
-  Close();
+  Dims counts;
+  for (size_t i = 0; i < op.window.size(); ++i)
+    counts.push_back(CeilDiv(op.window[i], op.stride[i]));
+  const Index turn = Split(OpenLoop(Product(counts)), counts);
+  Index source = index;
+  Affine tap;
+  std::vector<std::string> conditions;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const auto [last, rest] =
+        DivMod(index[i + 2] + op.padding[i], op.stride[i]);
+    const Affine step = rest + Reversed(turn[i], counts[i]) * op.stride[i];
+    source[i + 2] = last + turn[i] + (1 - counts[i]);
+    conditions.push_back(Within(source[i + 2], 0, dy.dims[i + 2]));
+    conditions.push_back(Within(step, 0, op.window[i]));
+    tap = tap * op.window[i] + step;
+  }
+  source = Broadcasted(source, dy.dims);
+  std::string counted = absl::StrJoin(conditions, " && ");
+  std::string term = EvaluateWhere(counted, node.operands[0], source).at_lane();
+  if (op.average) {
+    absl::StrAppend(&term, " / ", Divisor(op, op.input, source));
+  } else {
+    const Lanes chosen = EvaluateWhere(counted, node.operands[1], source);
+    counted =
+        absl::StrCat("(", counted, ") & ", chosen.at_lane(), " == ", Text(tap));
+  }
+  Assign(total,
+         absl::StrCat(total.at_lane(), " + (", counted, " ? ", term, " : 0)"));
   Close();
   return total;
 }

@@ -97,7 +97,24 @@ std::string Emitter::WideAddress(int operand, const Affine& offset) const {
       piece_.alignments[operand] < word || !IsMultiple(offset, word / width)) {
     return "";
   }
-  return absl::StrCat("p", operand, " + (", Text(offset + lane() * -1), ")");
+  return absl::StrCat("p", operand, " + (", Masked(offset + lane() * -1), ")");
+}
+
+std::string Emitter::Masked(const Affine& offset) const {
+  return mask_.empty() ? Text(offset)
+                       : absl::StrCat(mask_, " ? ", Text(offset), " : 0");
+}
+
+Lanes Emitter::EvaluateWhere(std::string_view condition, ValueId id,
+                             const Index& index) {
+  const Lanes result = Define(graph().type(id).dtype, Varies(index), "");
+  const std::string outer = mask_;
+  absl::StrAppend(&mask_, outer.empty() ? "" : " && ", condition);
+  Open("");  // So that the garbage is forgotten.
+  Assign(result, Evaluate(id, index).at_lane());
+  Close();
+  mask_ = outer;
+  return result;
 }
 
 Lanes Emitter::Load(int operand, const Index& index) {
@@ -114,7 +131,7 @@ Lanes Emitter::Load(int operand, const Index& index) {
     return lanes;
   }
   return Define(port.type.dtype, LaneFactor(offset) != 0,
-                absl::StrCat("Get(p", operand, ", ", Text(offset), ")"));
+                absl::StrCat("Get(p", operand, ", ", Masked(offset), ")"));
 }
 
 Lanes Emitter::EvaluateEachLane(ValueId id, const Index& index) {
@@ -165,7 +182,7 @@ std::string Emitter::InWorkspace(DType dtype, const Stash& stash,
   const std::string word = Size(stash.word);
   return absl::StrCat("reinterpret_cast<", ComputeType(dtype),
                       "*>(reinterpret_cast<U*>(scratch) + ", word, ")[",
-                      Text(Offset(index, stash.strides)), "]");
+                      Masked(Offset(index, stash.strides)), "]");
 }
 
 Index Emitter::Reshaped(const Index& index, const Dims& from, const Dims& to) {
@@ -215,14 +232,25 @@ Lanes Emitter::View(const Node& node, Index index) {
 Lanes Emitter::Concatenate(const Node& node, int64_t axis, const Index& index) {
   const Lanes result =
       Accumulator(graph().type(node.results[0]).dtype, Varies(index), 0);
+  // A warp takes both halves of a row anyway, so a branch would save nothing.
+  const bool branches =
+      node.operands.size() != 2 || LaneFactor(index[axis]) == 0;
   int64_t start = 0;
   for (const ValueId part : node.operands) {
     const Dims& dims = graph().type(part).dims;
     Index inner = index;
     inner[axis] = index[axis] + -start;
-    Open(absl::StrCat("if (", Within(inner[axis], 0, dims[axis]), ")"));
-    Assign(result, Evaluate(part, Broadcasted(inner, dims)).at_lane());
-    Close();
+    const std::string inside = Within(inner[axis], 0, dims[axis]);
+    inner = Broadcasted(inner, dims);
+    if (branches) {
+      Open(absl::StrCat("if (", inside, ")"));
+      Assign(result, Evaluate(part, inner).at_lane());
+      Close();
+    } else {
+      const Lanes value = EvaluateWhere(inside, part, inner);
+      Assign(result, absl::StrCat(inside, " ? ", value.at_lane(), " : ",
+                                  result.at_lane()));
+    }
     start += dims[axis];
   }
   return result;
@@ -366,10 +394,10 @@ absl::StatusOr<KernelSource> Emitter::Finish(LaunchDimensions dimensions,
     parameters.push_back(absl::StrCat("const Int size", i));
   const std::string entry = absl::StrCat(
       "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
-  absl::StrAppend(&text, definitions,
-                  "\nextern \"C\" __global__ void __launch_bounds__(",
-                  dimensions.threads_per_block, ") ", entry, "(",
-                  absl::StrJoin(parameters, ", "), ") {\n", code(), "}\n");
+  absl::StrAppend(
+      &text, definitions, "\nextern \"C\" __global__ void __launch_bounds__(",
+      dimensions.threads_per_block, spends_registers_ ? ", 1) " : ") ", entry,
+      "(", absl::StrJoin(parameters, ", "), ") {\n", code(), "}\n");
   return KernelSource{entry, std::move(text), dimensions, workspace_size,
                       sizes()};
 }

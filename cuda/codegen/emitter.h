@@ -78,6 +78,9 @@ class Emitter : public CodeWriter {
   Reached TapBack(const Window& window, const Dims& y, Index input,
                   const Index& tap);
 
+  // Otherwise the compiler delays loads, to stay within few registers.
+  void SpendRegisters() { spends_registers_ = true; }
+
   // `definitions` go before the kernel. Declines if lanes diverged or an op
   // could not be emitted.
   absl::StatusOr<KernelSource> Finish(LaunchDimensions dimensions,
@@ -89,6 +92,12 @@ class Emitter : public CodeWriter {
   Lanes EvaluateEachLane(ValueId id, const Index& index);
   Lanes Load(int operand, const Index& index);
   Lanes Define(DType dtype, bool varies, std::string_view expression);
+  // The value where `condition` holds. Elsewhere it is garbage, made of first
+  // elements. Unlike a branch, that lets loads start together.
+  Lanes EvaluateWhere(std::string_view condition, ValueId id,
+                      const Index& index);
+  // The offset, or 0 where `mask_` does not hold.
+  std::string Masked(const Affine& offset) const;
   // The lane-0 address if one wide access reaches all lanes, else nothing.
   std::string WideAddress(int operand, const Affine& offset) const;
 
@@ -108,6 +117,9 @@ class Emitter : public CodeWriter {
   const Piece& piece_;
   std::map<std::string_view, std::string> functions_;  // By formula text.
   std::map<ValueId, Stash> stashes_;
+  // If not empty, the condition under which indices are valid.
+  std::string mask_;
+  bool spends_registers_ = false;
   absl::Status status_;
 };
 

@@ -22,12 +22,13 @@ enum Scheme : uint8_t {
   kTiles = 6,
   kSplitRows = 7
 };
-enum Knob : uint8_t { kLanes = 0, kThreads = 1, kBlocks = 2 };
+enum Knob : uint8_t { kLanes = 0, kThreads = 1, kBlocks = 2, kSlabs = 3 };
 
 constexpr int kMaxLanes = 16;
 constexpr double kPlainSlowdown = 30;
 // Below this many elements, a launch costs more than any way to read them.
 constexpr int64_t kLarge = 1 << 16;
+constexpr int64_t kFillsTheGpu = 1 << 22;
 constexpr int64_t kLongRow = 1 << 14;
 constexpr int64_t kBlocksToFill = 256;
 
@@ -69,7 +70,12 @@ absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
 
   const int lanes = static_cast<int>(plan.knobs.at(kLanes));
   if (plan.id == kTiles) return EmitTiles(piece, lanes);
-  if (plan.id != kRows) return EmitLoop(piece, lanes, plan.id == kLaneByLane);
+  if (plan.id != kRows) {
+    const int64_t slabs =
+        plan.knobs.contains(kSlabs) ? plan.knobs.at(kSlabs) : 1;
+    return EmitLoop(piece, lanes, static_cast<int>(slabs),
+                    plan.id == kLaneByLane);
+  }
   return EmitRows(piece, lanes, static_cast<int>(plan.knobs.at(kThreads)));
 }
 
@@ -118,6 +124,17 @@ void AddWidest(const Piece& piece, int lanes, absl::FunctionRef<Plan(int)> make,
     if (!refusal.ok()) continue;
     if (std::ranges::count(plans, plan) == 0) plans.push_back(plan);
     return;
+  }
+}
+
+// Adds forms of the last plan, if that is a loop.
+void AddSlabs(const Piece& piece, std::vector<Plan>& plans) {
+  if (plans.empty() || plans.back().id != kLoop) return;
+  Plan plan = plans.back();
+  const int64_t outputs = piece.graph.outputs().back().type.elements();
+  for (int slabs = 2; slabs <= (outputs < kFillsTheGpu ? 2 : 4); slabs *= 2) {
+    plan.knobs[kSlabs] = slabs;
+    if (Emit(piece, plan).ok()) plans.push_back(plan);
   }
 }
 
@@ -181,7 +198,9 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
       AddWidest(piece, std::min(2 * widest, kMaxLanes), make, plans, refusal);
     }
     AddWidest(piece, widest, LoopPlan, plans, refusal);
-    AddWidest(piece, std::max(widest / 4, 1), LoopPlan, plans, refusal);
+    if (row == 0 && outputs >= kLarge) AddSlabs(piece, plans);
+    if (row > 0 || outputs < kFillsTheGpu)
+      AddWidest(piece, std::max(widest / 4, 1), LoopPlan, plans, refusal);
   }
   if (row > 0 && !rows_first) add_rows();
   if (plans.empty()) return refusal;
@@ -262,6 +281,8 @@ class GeneratingEngine final : public Engine {
       return plan.knobs.size() == 2 && in_range(kThreads, 32, 1024);
     if (plan.id == kSplitRows)
       return plan.knobs.size() == 2 && in_range(kBlocks, 1, 4096);
+    if (plan.id == kLoop && plan.knobs.size() == 2)
+      return in_range(kSlabs, 2, 4);
     return plan.knobs.size() == 1 && plan.id >= kLoop && plan.id <= kTiles;
   }
 

@@ -1,5 +1,8 @@
 // A thread takes consecutive elements of the outputs, and computes all that
-// they need.
+// they need. With several slabs it has more loads in flight, and reads once
+// what they share by broadcasting.
+#include <algorithm>
+
 #include "cuda/codegen/rows.h"
 #include "cuda/codegen/schemes.h"
 #include "dnn/compiler/engine.h"
@@ -27,7 +30,7 @@ Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides) {
                  OrderOf(dims, strides));
 }
 
-absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
                                       bool lane_by_lane) {
   const Port& last = piece.graph.outputs().back();
   const Dims& dims = last.type.dims;
@@ -40,13 +43,29 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
       return Decline("every element would repeat a reduction");
     }
   }
-  Emitter e(piece, lanes);
-  const Index index = ThreadPerElement(e, dims, last.strides);
   for (const Port& output : piece.graph.outputs()) {
     if (output.type.dims != dims) return Decline("the outputs differ in shape");
-    e.Store(output, index, lane_by_lane);
   }
-  return e.Finish(ThreadsFor(elements / lanes));
+  Emitter e(piece, lanes);
+  Dims slab = dims;
+  int64_t cut = 0;
+  if (slabs > 1) {
+    const Dims order = OrderOf(dims, last.strides);
+    const auto outermost = std::ranges::find_if(
+        order, [&](int64_t axis) { return dims[axis] % slabs == 0; });
+    if (outermost == order.end()) return Decline("no axis has %d slabs", slabs);
+    cut = *outermost;
+    slab[cut] /= slabs;
+    e.SpendRegisters();
+  }
+  std::vector<Index> indices(slabs, ThreadPerElement(e, slab, last.strides));
+  for (int i = 1; i < slabs; ++i)
+    indices[i][cut] = indices[i][cut] + i * slab[cut];
+  for (const Index& index : indices) {
+    for (const Port& output : piece.graph.outputs())
+      e.Store(output, index, lane_by_lane);
+  }
+  return e.Finish(ThreadsFor(elements / slabs / lanes));
 }
 
 }  // namespace sednn::gpu

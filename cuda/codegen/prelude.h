@@ -111,6 +111,27 @@ template <class S, class T> DEVICE auto Round(T x) {
   return Widen(y);
 }
 
+// The helpers of dnn/ops/formula.h. In f32 they are good to a few ulps of 1.
+DEVICE f64 Inverse(f64 x) { return 1 / x; }
+DEVICE f64 NormalPdf(f64 x) { return exp(-x * x / 2) * 0.3989422804014327; }
+DEVICE f64 NormalCdf(f64 x) { return (1 + erf(x * 0.7071067811865476)) / 2; }
+DEVICE f32 Inverse(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE f32 NormalPdf(f32 x) {
+  x = x * x * -0.72134752f - 1.32574806f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// Abramowitz and Stegun, 26.2.17.
+DEVICE f32 NormalCdf(f32 x) {
+  const f32 t = Inverse(1 + 0.2316419f * fabs(x));
+  const f32 tail = NormalPdf(x) * t *
+      (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+  return x > 0 ? 1 - tail : tail;
+}
+
 // How much of [start, start + length) lies in [0, size).
 DEVICE Int Overlap(Int start, Int length, Int size) {
   return (start + length < size ? start + length : size) - (start > 0 ? start : 0);

@@ -9,8 +9,9 @@ namespace sednn::gpu {
 
 // These four take pieces of primitives.
 
-// A thread per `lanes` consecutive elements of the outputs.
-absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
+// A thread per `lanes` consecutive elements in each of `slabs` equal parts of
+// the outputs.
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
                                       bool lane_by_lane);
 
 // `threads` per row, where a row is what one result of a reduction depends on.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 #include <tuple>
@@ -62,8 +63,23 @@ class Formula {
       rows_;
 };
 
-// Besides `T`, a formula may use the C math functions and `U`, an unsigned
-// 64-bit integer for arithmetic that wraps.
+// For x >= 1. This and the next two have forms without branches in the GPU's
+// prelude, which let a kernel start all its loads at once.
+template <typename T>
+T Inverse(T x) {
+  return 1 / x;
+}
+template <typename T>
+T NormalCdf(T x) {
+  return (1 + std::erf(x * T(0.7071067811865476))) / 2;
+}
+template <typename T>
+T NormalPdf(T x) {
+  return std::exp(-x * x / 2) * T(0.3989422804014327);
+}
+
+// Besides `T`, a formula may use those, the C math functions and `U`, an
+// unsigned 64-bit integer for arithmetic that wraps.
 #define SEDNN_FORMULA(expression, ...)                                    \
   Formula::Of<__VA_ARGS__>(#expression,                                   \
                            []<typename T>(T a, T b, T c, T p, T q, T r) { \

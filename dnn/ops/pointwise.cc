@@ -99,33 +99,30 @@ std::vector<PointwiseMode> MakeModes() {
        REAL(b > q ? 0 : b > p ? a : b != b ? b : r == 0 ? 0 : r * a), {}, clips, kJumps},
       {Unary("tanh", "The hyperbolic tangent."), kArithmetic, REAL(tanh(a))},
       {Gradient("tanh_backward"), kArithmetic,
-       REAL(4 * a / ((1 + exp(-2 * b)) * (1 + exp(2 * b))))},
-      {Unary("sigmoid", "σ(x) = 1 / (1 + exp(-x))."), kArithmetic, REAL(1 / (1 + exp(-a)))},
-      {Gradient("sigmoid_backward"), kArithmetic, REAL(a / ((1 + exp(-b)) * (1 + exp(b))))},
+       REAL(4 * a * Inverse((1 + exp(-2 * b)) * (1 + exp(2 * b))))},
+      {Unary("sigmoid", "σ(x) = 1 / (1 + exp(-x))."), kArithmetic, REAL(Inverse(1 + exp(-a)))},
+      {Gradient("sigmoid_backward"), kArithmetic, REAL(a * Inverse((1 + exp(-b)) * (1 + exp(b))))},
       {Unary("swish", "x σ(beta x), also called SiLU."), kArithmetic,
-       REAL(a * (1 / (1 + exp(-p * a)))), {}, beta},
+       REAL(a * Inverse(1 + exp(-p * a))), {}, beta},
       // With the σ of swish, so that a kernel which has both computes it once.
       {Gradient("swish_backward"), kArithmetic,
-       REAL(a * (1 / (1 + exp(-p * b))) * (1 + p * b * (1 - 1 / (1 + exp(-p * b))))), {}, beta},
+       REAL(a * Inverse(1 + exp(-p * b)) * (1 + p * b * (1 - Inverse(1 + exp(-p * b))))), {}, beta},
       {Unary("elu", "x above 0, else alpha (exp(x) - 1)."), kArithmetic,
        REAL(a > 0 ? a : p * expm1(a)), {}, alpha},
       {Gradient("elu_backward"), kArithmetic, REAL(b > 0 ? a : a * p * exp(b)), {}, alpha, kJumps},
       {Unary("softplus", "log(1 + exp(beta x)) / beta."), kArithmetic,
        REAL(((p * a > 0 ? p * a : 0) + log1p(exp(-fabs(p * a)))) / p), {}, beta},
-      {Gradient("softplus_backward"), kArithmetic, REAL(a / (1 + exp(-p * b))), {}, beta},
-      {Unary("gelu", "x (1 + erf(x / √2)) / 2."), kArithmetic,
-       REAL(a / 2 * (1 + erf(a * T(0.7071067811865476))))},
-      {Gradient("gelu_backward"), kArithmetic,
-       REAL(a * ((1 + erf(b * T(0.7071067811865476))) / 2 +
-                 b * exp(-b * b / 2) * T(0.3989422804014327)))},
+      {Gradient("softplus_backward"), kArithmetic, REAL(a * Inverse(1 + exp(-p * b))), {}, beta},
+      {Unary("gelu", "x (1 + erf(x / √2)) / 2."), kArithmetic, REAL(a * NormalCdf(a))},
+      {Gradient("gelu_backward"), kArithmetic, REAL(a * (NormalCdf(b) + b * NormalPdf(b)))},
       // (1 + tanh u) / 2 is the sigmoid of 2u.
       {Unary("gelu_approx_tanh", "x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2."), kArithmetic,
-       REAL(a / (1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))},
+       REAL(a * Inverse(1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))},
       {Gradient("gelu_approx_tanh_backward"), kArithmetic, REAL([=] {
          const T x = b > 100 ? 100 : b < -100 ? -100 : b;
          const T k = T(1.5957691216057308), u = k * (x + T(0.044715) * x * x * x);
          const T slope = k * (1 + T(0.134145) * x * x);
-         return a / (1 + exp(-u)) * (1 + x * (slope / (1 + exp(u))));
+         return a * Inverse(1 + exp(-u)) * (1 + x * slope * Inverse(1 + exp(u)));
        }())},
 
       {{"philox", OpKind::kPointwise, {{"seed"}, {"offset"}, {"position"}},

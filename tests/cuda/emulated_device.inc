@@ -5,7 +5,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
 #define UNARY(name)                                           \
@@ -37,7 +37,7 @@ inline long long __double2ll_rn(double x) {
 }
 inline long long __float2ll_rn(float x) { return __double2ll_rn(x); }
 
-// These stand for the prelude's three lines of PTX.
+// These stand for the prelude's conversions in PTX.
 inline float FromHalf(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short ToHalf(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 inline unsigned short ToBfloat(float x) {

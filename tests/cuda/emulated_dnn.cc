@@ -32,6 +32,9 @@ std::string ToHostSource(const KernelSource& source, int parameters) {
       absl::StrReplaceAll(
           source.text,
           {{kTensorCores, ""},
+           {R"(asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)))", "x = 1 / x"},
+           {R"(asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)))",
+            "x = pow(2.0f, x)"},
            {R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)))",
             "y = FromHalf(x.bits)"},
            {R"(asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(f32(x))))",

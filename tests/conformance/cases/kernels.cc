@@ -188,6 +188,14 @@ void AddLargeFusions(Cases& c) {
         Inputs("x dy", "$T[1031,72]") +
             "output dx = gelu_backward(dy, x); output db = reduce_sum(dx, "
             "axes=[0])");
+  c.Add("slabs_of_a_rotation", {"bf16"}, "fusion",
+        "input x: $T[3,2,171,64]; " + Inputs("c s", "$T[171,64]") +
+            "output y = add(mul(x, c), mul(s, concatenate(neg(slice(x, "
+            "start=[0,0,0,32])), slice(x, end=[3,2,171,32]), axis=-1)))");
+  c.Add("slabs_of_a_row", {"f16"}, "fusion",
+        Inputs("x z", "$T[65552]") +
+            "output y = gelu(add(x, z)); output m = convert(cmp_gt(x, z), "
+            "to=b1)");
   c.Add("siblings", {"bf16"}, "fusion",
         Inputs("dy gate up", "$T[9,64]") +
             "output dup = mul(dy, swish(gate)); output dgate = "
