@@ -25,7 +25,12 @@ def bert(batch: int) -> Example:
     # Contenders would draw different masks, and could not be checked.
     config = BertConfig(attention_probs_dropout_prob=0.0, hidden_dropout_prob=0.0)
     tokens = torch.randint(config.vocab_size, (batch, 512), device="cuda")
-    return BertModel(config, add_pooling_layer=False), tokens
+
+    # Its own forward, when traced, makes a mask that costs the peers their fused attention.
+    def forward(model: Any, tokens: torch.Tensor) -> Any:
+        return model.encoder(model.embeddings(tokens))[0]
+
+    return _Model(forward, BertModel(config, add_pooling_layer=False)), tokens
 
 
 def unet3d(batch: int) -> Example:
@@ -87,7 +92,6 @@ def passes(call: Any, model: nn.Module, x: torch.Tensor) -> tuple[torch.Tensor, 
     """
     with torch.set_grad_enabled(model.training):
         y = call(x)
-    y = y if isinstance(y, torch.Tensor) else y[0]
     if not model.training:
         return (y,)
     # Unlike y itself, it does not vanish in a last norm's backward.

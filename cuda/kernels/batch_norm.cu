@@ -2,7 +2,8 @@
 // multiprocessor. A team of blocks takes a tile of channels, and a thread the
 // same channels of many pixels. The first pass sums them, the grid meets, and
 // the sums may go round a group. The second pass runs backward, so it finds the
-// last pixels still in the ring, and those before them in the L2 cache.
+// last pixels still in the L2 cache, and the first have stayed in shared
+// memory.
 #include <cooperative_groups.h>
 
 #include "cuda/kernels/batch_norm.h"
@@ -16,16 +17,17 @@ using Arguments = BatchNormArguments;
 
 using Stream = Pipeline<Arguments::kDepth>;
 
-// A place in a ring. Each step gives the place that it leaves.
+// A place among slots, of which those from `first` to `end` are a ring. Each
+// step gives the place that it leaves.
 struct Cursor {
-  DEVICE int Next(int size) {
+  DEVICE int Next(int first, int end) {
     const int left = at;
-    at = at + 1 == size ? 0 : at + 1;
+    at = at + 1 == end ? first : at + 1;
     return left;
   }
-  DEVICE int Previous(int size) {
+  DEVICE int Previous(int first, int end, int item) {
     const int left = at;
-    at = (at == 0 ? size : at) - 1;
+    at = (at == first && item > first ? end : at) - 1;
     return left;
   }
 
@@ -78,7 +80,7 @@ DEVICE Terms FinishForward(const Arguments& a, int channel, Totals totals,
     Put(a.next_mean, channel, blend(Get(a.running_mean, channel), mean));
     Put(a.next_variance, channel,
         blend(Get(a.running_variance, channel),
-              variance * count / fmax(count - 1, 1.0)));
+              float(variance) * (float(count) / fmaxf(count - 1, 1))));
   }
   return {float(mean), Get(a.scale, channel) * inv_std, Get(a.bias, channel)};
 }
@@ -87,13 +89,13 @@ DEVICE Terms FinishBackward(const Arguments& a, int channel, Totals totals,
                             bool writes) {
   const auto [dbias, products, count] = totals;
   const float inv_std = Get(a.inv_std, channel);
-  const double dscale = products * inv_std;
+  const double share = 1 / count, dscale = products * inv_std;
   if (writes) {
     Put(a.dscale, channel, dscale * a.gradient_share);
     Put(a.dbias, channel, dbias * a.gradient_share);
   }
   return {Get(a.mean, channel), Get(a.scale, channel) * inv_std,
-          float(dbias / count), float(dscale * inv_std / count)};
+          float(dbias * share), float(dscale * inv_std * share)};
 }
 
 // A thread's part in one tile.
@@ -105,33 +107,38 @@ class Tile {
   DEVICE Tile(const Arguments& a, int tile) : a_(a), tile_(tile) {}
 
   DEVICE void Run(const GroupRound* round) {
-    if (Backward) LoadGate();
     const bool sums = a_.given_sums.data == nullptr;
     if (sums) LeaveShare();
     const int items =
         a_.y.data != nullptr || a_.dz.data != nullptr ? a_.items : 0;
-    const int kept = sums ? a_.slots : 0;
+    const int ring = a_.slots - a_.pinned;
 
     // The second pass starts to fetch before the grid meets.
-    Cursor fetched = {(a_.items - 1) % a_.slots}, used = fetched;
+    Cursor fetched = {a_.pinned + (a_.items - 1 - a_.pinned) % ring},
+           used = fetched;
     Cursor fetched_addend, used_addend;
     const auto fetch = [&](int i) {
-      const int item = items - 1 - i, slot = fetched.Previous(a_.slots);
-      if (i >= kept) FetchItem(item, slot);
+      const int item = items - 1 - i,
+                slot = fetched.Previous(a_.pinned, a_.slots, item);
+      if (!sums || (i >= ring && item >= a_.pinned))
+        FetchItem(item, slot, a_.early_dz);
       if (!Backward && a_.other.data != nullptr)
         FetchVector(a_.other, item,
-                    other(fetched_addend.Next(Arguments::kDepth)));
+                    other(fetched_addend.Next(0, Arguments::kDepth)));
     };
     Stream::Start(items, fetch);
+    if (Backward && !sums) LoadGate();
+    if (!Backward) PrefetchParameters();
     if (sums) cooperative_groups::this_grid().sync();
     Terms terms[N];
     Finish(sums, round, terms);
     Stream::Run(items, fetch, [&](int i) {
-      const int item = items - 1 - i, slot = used.Previous(a_.slots);
+      const int item = items - 1 - i,
+                slot = used.Previous(a_.pinned, a_.slots, item);
       if constexpr (Backward) {
         ApplyBackward(item, slot, terms);
       } else {
-        ApplyForward(item, slot, used_addend.Next(Arguments::kDepth), terms);
+        ApplyForward(item, slot, used_addend.Next(0, Arguments::kDepth), terms);
       }
     });
   }
@@ -160,12 +167,16 @@ class Tile {
     Fetch<Wide, N>(to, DataOf<T>(from) + offset(item), count(item));
   }
 
-  DEVICE void FetchItem(int item, int slot) const {
+  DEVICE void FetchItem(int item, int slot, bool from_dz) const {
     FetchVector(a_.x, item, x(slot));
     if (!Backward) return;
-    FetchVector(a_.other, item, other(slot));
+    FetchVector(from_dz ? a_.dz : a_.other, item, other(slot));
     const auto* const bytes = DataOf<uint8_t>(a_.mask);
     if (bytes == nullptr) return;
+    if (from_dz) {
+      mask(slot).template As<unsigned>() = ~0U;
+      return;
+    }
     if constexpr (Wide) {
       const uint64_t word = offset(item) >> 5 << 2;
       CopyAsync<4>(mask(slot), bytes + word,
@@ -198,6 +209,16 @@ class Tile {
         bits >> l & 1 ? atomicOr(word, own) : atomicAnd(word, ~own);
       }
     }
+  }
+
+  // `FinishForward` would wait for them one by one.
+  DEVICE void PrefetchParameters() const {
+    const int c = tile_ * tile_size() + threadIdx.x;
+    if (threadIdx.x >= tile_size() || c >= a_.channels) return;
+    Prefetch(a_.scale, c);
+    Prefetch(a_.bias, c);
+    Prefetch(a_.running_mean, c);
+    Prefetch(a_.running_variance, c);
   }
 
   // The forward's terms, for a backward.
@@ -233,20 +254,25 @@ class Tile {
     float pivot[N] = {}, first[N] = {}, second[N] = {};
     Cursor fetched, used;
     const auto fetch = [&](int item) {
-      FetchItem(item, fetched.Next(a_.slots));
+      FetchItem(item, fetched.Next(a_.pinned, a_.slots), false);
     };
-    Stream::Start(a_.items, fetch);
-    if (!Backward) {
-      Stream::AwaitOldest();
+    using Summing =
+        Pipeline<Backward ? Arguments::kDepth : Arguments::kSummingDepth>;
+    Summing::Start(a_.items, fetch);
+    if (Backward) {
+      LoadGate();
+    } else {
+      Summing::AwaitOldest();
       Read(x(0), pivot);
       UNROLL for (float& p : pivot) p = isfinite(p) ? p : 0;
     }
-    Stream::Run(a_.items, fetch, [&](int item) {
-      const int slot = used.Next(a_.slots);
+    Summing::Run(a_.items, fetch, [&](int item) {
+      const int slot = used.Next(a_.pinned, a_.slots);
       if (item >= own_items_) return;
       float term[N], factor[N];
       if constexpr (Backward) {
         LoadGradient(item, slot, factor, term);
+        if (a_.early_dz) Write(a_.dz, item, term);
       } else {
         Read(x(slot), term);
         UNROLL for (int l = 0; l < N; ++l) factor[l] = term[l] -= pivot[l];
@@ -360,7 +386,7 @@ class Tile {
   DEVICE void ApplyBackward(int item, int slot, const Terms (&terms)[N]) const {
     float centered[N], d[N];
     LoadGradient(item, slot, centered, d);
-    if (a_.dz.data != nullptr) Write(a_.dz, item, d);
+    if (a_.dz.data != nullptr && !a_.early_dz) Write(a_.dz, item, d);
     if (a_.y.data == nullptr) return;
     UNROLL for (int l = 0; l < N; ++l) d[l] =
         (d[l] - terms[l].shift - centered[l] * terms[l].slope) *

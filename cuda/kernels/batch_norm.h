@@ -9,6 +9,8 @@ struct BatchNormArguments {
   static constexpr int kWarps = kThreads / 32;
   // The pixels that a thread has under way.
   static constexpr int kDepth = 3;
+  // And in a forward's first pass, which reads only x.
+  static constexpr int kSummingDepth = 6;
   // Of a slot of the ring.
   static constexpr int kSlotBytes = kThreads * kVectorBytes;
   static constexpr int kMaskSlotBytes = kThreads * 4;
@@ -39,7 +41,8 @@ struct BatchNormArguments {
   int64_t pixels = 0;
   uint64_t mask_bytes = 0;
   int channels = 0;
-  bool relu = false;  // A backward without a mask computes its input again.
+  bool relu = false;      // A backward without a mask computes its input again.
+  bool early_dz = false;  // The first pass writes it, and the second reads it.
   double gradient_share = 1;
 
   int width = 0;    // Threads across a tile of channels: a power of two.
@@ -50,6 +53,8 @@ struct BatchNormArguments {
   // Shared memory holds `slots` of x, then those of `other`, then of the mask,
   // and from `scratch` on, double[kWarps][2][tile].
   int slots = 0;
+  // So many keep the first items, and the rest are a ring.
+  int pinned = 0;
   int scratch = 0;
 };
 

@@ -18,7 +18,8 @@ constexpr int kWarp = 32;
 // Per thread, before a team gets another block.
 constexpr int kLeastPixels = 2;
 
-// Knobs: the threads across a tile, and the tiles at a time.
+// Knobs: the threads across a tile, the tiles at a time, and 2 if the first
+// pass writes dz.
 class BatchNormScheme {
  public:
   static constexpr std::string_view kName = "kernel_batch_norm";
@@ -92,11 +93,12 @@ class BatchNormScheme {
     r.Require(!norm || !sums || (wanted == total && Agree(*sums, *norm)),
               "sums only what it normalizes");
     r.BindTensor(arguments.sums, r.Output(total), {1}, {kF64});
+    may_write_dz_early_ = writes_dz_ && summed_ && norm != nullptr;
     if (!summed_) r.BindTensor(arguments.given_sums, wanted, {1}, {kF64});
   }
 
   std::vector<Plan> Plans(const DeviceDescription& device) const {
-    if (lanes_ == 0) return {PlanWith({1, 1})};
+    if (lanes_ == 0) return {PlanWith(1, 1)};
     std::vector<Plan> plans;
     // Wide tiles suit the memory, and narrow ones have less to add up.
     for (const int bytes :
@@ -107,9 +109,12 @@ class BatchNormScheme {
       const int64_t tiles = CeilDiv(arguments.channels, width * lanes_);
       const int teams =
           static_cast<int>(CeilDiv(tiles, CeilDiv(tiles, device.core_count)));
-      Plan& plan = plans.emplace_back(PlanWith({width, teams}));
+      Plan& plan = plans.emplace_back(PlanWith(width, teams));
       plan.settles = wide_;
       plan.slowdown = wide_ ? kAtTheRoof : kElementByElement;
+      if (!may_write_dz_early_) continue;
+      plans.push_back(Plan(plan));
+      plans.back().knobs[2] = 2;
     }
     return plans;
   }
@@ -117,17 +122,19 @@ class BatchNormScheme {
   absl::StatusOr<Launches> Configure(const Knobs& knobs,
                                      const DeviceDescription& device) {
     if (lanes_ == 0) {
-      if (knobs != Knobs{1, 1}) return Decline("has no such plan");
+      if (knobs != Knobs{1, 1, 1}) return Decline("has no such plan");
       return Launches{{{GroupSumKernel(), 1, Arguments::kThreads}}};
     }
-    const auto [width, teams] = knobs;
-    if (width > kWarp || kWarp % width != 0 || teams > device.core_count ||
+    const auto [width, teams, early] = knobs;
+    if (early > 1 + may_write_dz_early_ || width > kWarp ||
+        kWarp % width != 0 || teams > device.core_count ||
         (wide_ && writes_mask_ && width * lanes_ < 8)) {
       return Decline("has no such plan");
     }
     Arguments& a = arguments;
     const int64_t tile = width * lanes_;
     const int64_t height = Arguments::kThreads / width;
+    a.early_dz = early > 1;
     a.width = width;
     a.teams = teams;
     a.members = static_cast<int>(std::min<int64_t>(
@@ -145,8 +152,9 @@ class BatchNormScheme {
         backward_ ? 2 * Arguments::kSlotBytes + Arguments::kMaskSlotBytes
                   : Arguments::kSlotBytes;
     const int64_t room = (SharedBytesFor(1, device) - scratch - addends) / slot;
-    a.slots = static_cast<int>(
-        std::max<int64_t>(std::min(room, items), Arguments::kDepth));
+    const int ring = backward_ ? Arguments::kDepth : Arguments::kSummingDepth;
+    a.slots = static_cast<int>(std::max<int64_t>(std::min(room, items), ring));
+    a.pinned = summed_ ? a.slots - ring : 0;
     a.scratch = static_cast<int>(a.slots * slot + addends);
     const int64_t tiles = RoundUp(CeilDiv(a.channels, tile), teams);
     return Launches{
@@ -262,7 +270,8 @@ class BatchNormScheme {
       dy = relu->operands[0];
     }
     BindImage(r, a.other, dy, image_.dtype);
-    if (dy != dz) BindImage(r, a.dz, r.Output(dz), image_.dtype);
+    writes_dz_ = dy != dz && r.Output(dz) != kNone;
+    if (writes_dz_) BindImage(r, a.dz, r.Output(dz), image_.dtype);
     r.BindFloats(a.mean, main.operand("mean"));
   }
 
@@ -283,6 +292,8 @@ class BatchNormScheme {
   bool summed_ = false;
   bool adds_ = false;
   bool writes_mask_ = false;
+  bool writes_dz_ = false;
+  bool may_write_dz_early_ = false;
   bool wide_ = false;
 };
 

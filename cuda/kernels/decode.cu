@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
                 kOfValue = Size / N / 8;  // Vectors, in a lane.
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
   const int rows = a.group * a.queries, row_tiles = (rows + kTile - 1) / kTile;
-  int64_t task = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
+  unsigned task = blockIdx.x * (blockDim.x / kWarp) + threadIdx.x / kWarp;
   const auto take = [&](int count) {
     const int digit = task % count;
     task /= count;
@@ -246,43 +246,62 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   }
 }
 
+// Over some keys: the largest score, and relative to it the sum of the
+// exponentials and of a column's weighted values.
+struct Part {
+  // Adds `get(i)` for every `step`th i from `first` up to `end`.
+  template <class GetPart>
+  DEVICE void Add(int first, int step, int end, GetPart get) {
+#pragma unroll 1
+    for (; first < end; first += Arguments::kMergeBatch * step) {
+      Part parts[Arguments::kMergeBatch];
+      UNROLL for (int i = 0; i < Arguments::kMergeBatch; ++i) parts[i] =
+          first + i * step < end ? get(first + i * step) : Part{-INFINITY};
+      float top = largest;
+      UNROLL for (const Part& part : parts) top = fmaxf(top, part.largest);
+      const float fade = __expf(largest - Base(top));
+      *this = {top, sum * fade, value * fade};
+      UNROLL for (const Part& part : parts) {
+        const float weight = __expf(part.largest - Base(top));
+        sum += part.sum * weight;
+        value += part.value * weight;
+      }
+    }
+  }
+
+  float largest;
+  float sum;
+  float value;
+};
+
 // A block takes 32 columns of a row, and each of its warps some of the parts.
 __global__ void __launch_bounds__(Arguments::kMergeThreads)
     Merge(const __grid_constant__ Arguments a) {
-  __shared__ float3 of_warps[Arguments::kMergeThreads];
+  __shared__ Part of_warps[Arguments::kMergeThreads];
   const int slices = (a.values.size + kWarp - 1) / kWarp,
             row = blockIdx.x / slices;
   const int column = blockIdx.x % slices * kWarp + threadIdx.x % kWarp;
   const int query = row % a.queries, head = row / a.queries % a.heads,
             sample = row / a.queries / a.heads;
-  float largest = -INFINITY, sum = 0, value = 0;
-  const auto add = [&](float3 part) {
-    const float top = fmaxf(largest, part.x);
-    const float fade = __expf(largest - Base(top)),
-                weight = __expf(part.x - Base(top));
-    largest = top;
-    sum = sum * fade + part.y * weight;
-    value = value * fade + part.z * weight;
-  };
-  AwaitPreviousKernel();
-#pragma unroll 8
-  for (int i = threadIdx.x / kWarp; i < a.parts; i += blockDim.x / kWarp) {
-    const float* const part = PartOf(a, row, i);
-    add({part[0], part[1],
-         part[Arguments::kHeader + min(column, a.values.size - 1)]});
-  }
-  of_warps[threadIdx.x] = {largest, sum, value};
-  __syncthreads();
-  if (threadIdx.x >= kWarp || column >= a.values.size) return;
-  for (int i = threadIdx.x + kWarp; i < blockDim.x; i += kWarp)
-    add(of_warps[i]);
-  add({Get(a.sink, head * a.sink_stride), 1, 0});
-
   const auto at = [&](const Arguments::Rows& strides) {
     return sample * strides.sample + head * strides.head + query * strides.row;
   };
-  Put(a.o, at(a.o_strides) + column, sum == 0 ? 0 : value / sum);
-  if (column == 0) Put(a.lse, at(a.lse_strides), Base(largest) + logf(sum));
+  const int64_t o = at(a.o_strides) + column, lse = at(a.lse_strides);
+  Part total = {-INFINITY};
+  if (threadIdx.x < kWarp) total = {Get(a.sink, head * a.sink_stride), 1};
+  AwaitPreviousKernel();
+  total.Add(threadIdx.x / kWarp, blockDim.x / kWarp, a.parts, [&](int i) {
+    const float* const part = PartOf(a, row, i);
+    return Part{part[0], part[1],
+                part[Arguments::kHeader + min(column, a.values.size - 1)]};
+  });
+  of_warps[threadIdx.x] = total;
+  __syncthreads();
+  if (threadIdx.x >= kWarp || column >= a.values.size) return;
+  total.Add(threadIdx.x + kWarp, kWarp, blockDim.x,
+            [&](int i) { return of_warps[i]; });
+  Put(a.o, o, total.sum == 0 ? 0 : __fdividef(total.value, total.sum));
+  if (column == 0) Put(a.lse, lse, Base(total.largest) + logf(total.sum));
 }
 
 template <class T, class Stored>

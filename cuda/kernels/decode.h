@@ -10,9 +10,11 @@ struct DecodeArguments {
   // A warp takes this many keys at a time, for this many queries of any heads.
   static constexpr int kTile = 16;
   // The tiles that it has under way.
-  static constexpr int kDepth = 2;
+  static constexpr int kDepth = 3;
   static constexpr int kMaxThreads = 128;
   static constexpr int kMergeThreads = 512;
+  // The parts that a merging thread loads at a time.
+  static constexpr int kMergeBatch = 8;
   // A part's results for a row, in the workspace, are its largest score, its
   // sum of exponentials, and from this float on its weighted values.
   static constexpr int kHeader = 4;

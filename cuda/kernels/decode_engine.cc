@@ -13,6 +13,7 @@ using Arguments = DecodeArguments;
 
 constexpr int kWarp = 32;
 constexpr int kMaxWarps = Arguments::kMaxThreads / kWarp;
+constexpr int kUsualWarps = 2;
 constexpr int64_t kMaxQueries = 16;
 constexpr int64_t kMaxSize = 256;
 constexpr int kLanes = 8;
@@ -79,10 +80,12 @@ class DecodeScheme {
         CeilDiv(std::min(a.max_keys, a.window + a.queries), Arguments::kTile);
     std::vector<Plan> plans;
     for (const int per_core : {4, 8, 16}) {
-      const int parts = static_cast<int>(
+      const int64_t most =
           std::clamp<int64_t>(int64_t{device.core_count} * per_core / Tasks(),
-                              1, CeilDiv(tiles, Arguments::kDepth)));
-      Plan& plan = plans.emplace_back(PlanWith({kMaxWarps, parts}));
+                              1, CeilDiv(tiles, Arguments::kDepth));
+      // The fewest that need no more turns.
+      const int parts = static_cast<int>(CeilDiv(tiles, CeilDiv(tiles, most)));
+      Plan& plan = plans.emplace_back(PlanWith(kUsualWarps, parts));
       plan.notes = {"TENSOR_CORE"};
       // cuDNN is as good with a head for every multiprocessor, or few keys.
       plan.slowdown =
@@ -95,10 +98,12 @@ class DecodeScheme {
 
   absl::StatusOr<Launches> Configure(const Knobs& knobs,
                                      const DeviceDescription& device) {
-    const auto [warps, parts] = knobs;
+    const auto [warps, parts, unused] = knobs;
     const int mergers = static_cast<int>(
-        std::min<int64_t>(CeilDiv(parts, 4), Arguments::kMergeThreads / kWarp));
-    if (warps > kMaxWarps) return Decline("has no such plan");
+        std::min<int64_t>(CeilDiv(parts, Arguments::kMergeBatch),
+                          Arguments::kMergeThreads / kWarp));
+    if (warps > kMaxWarps || unused > 1 || Tasks() * parts > INT32_MAX)
+      return Decline("has no such plan");
     Arguments& a = arguments;
 
     a.parts = parts;

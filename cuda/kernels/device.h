@@ -239,6 +239,14 @@ DEVICE void Prefetch(const void* from, int bytes) {
 #endif
 }
 
+// Asks it for one element of a float of 16 or 32 bits.
+DEVICE void Prefetch(const Array& from, int i) {
+  if (from.data == nullptr) return;
+  const int width = from.element == Element::kF32 ? 4 : 2;
+  asm volatile(
+      "prefetch.global.L2 [%0];" ::"l"(DataOf<char>(from) + i * width));
+}
+
 // The sum over the lanes of a warp that differ only in the bits from `low` up
 // to `high`, which are powers of two. All of them get it.
 template <class T>

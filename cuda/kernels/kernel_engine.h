@@ -29,24 +29,23 @@ struct Launches {
   int64_t workspace_size = 0;
 };
 
-// The values of a plan's knobs, whose keys count from 0.
-using Knobs = std::array<int, 2>;
+// The values of a plan's knobs, whose keys count from 0. The last is 1 where it
+// is left out.
+using Knobs = std::array<int, 3>;
 
-inline Plan PlanWith(const Knobs& knobs) {
-  Plan plan = {.notes = {"STRICT_NAN_PROP"}};
-  for (size_t i = 0; i < knobs.size(); ++i) plan.knobs[i] = knobs[i];
-  return plan;
+inline Plan PlanWith(int first, int second) {
+  return {.knobs = {{0, first}, {1, second}}, .notes = {"STRICT_NAN_PROP"}};
 }
 
 inline absl::StatusOr<Knobs> KnobsOf(const Plan& plan) {
   constexpr int64_t kMost = 1 << 16;
-  Knobs knobs = {};
+  Knobs knobs = {0, 0, 1};
   for (const auto& [key, value] : plan.knobs) {
-    if (key >= 0 && key < std::ssize(knobs) && value > 0 && value <= kMost)
-      knobs[key] = static_cast<int>(value);
+    if (key < 0 || key >= std::ssize(knobs) || value <= 0 || value > kMost)
+      return Decline("has no such plan");
+    knobs[key] = static_cast<int>(value);
   }
-  if (plan.id != 0 || plan.knobs.size() != knobs.size() ||
-      std::ranges::min(knobs) == 0)
+  if (plan.id != 0 || std::ranges::min(knobs) == 0)
     return Decline("has no such plan");
   return knobs;
 }

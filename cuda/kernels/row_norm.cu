@@ -19,7 +19,7 @@ using Arguments = RowNormArguments;
 constexpr int kVectors = Arguments::kVectors;
 
 // A thread's part in its team, which is a row of its block's threads.
-template <class T, bool Wide>
+template <class T, bool Wide, int Vectors = kVectors>
 class Team {
  public:
   static constexpr int N = kLanes<T>;
@@ -28,8 +28,7 @@ class Team {
     const unsigned set = blockIdx.x >> __ffs(a.cluster) - 1;
     first_row = set * blockDim.y + threadIdx.y;
     first_column =
-        ((blockIdx.x & a.cluster - 1) * kVectors * blockDim.x + threadIdx.x) *
-        N;
+        ((blockIdx.x & a.cluster - 1) * Vectors * blockDim.x + threadIdx.x) * N;
   }
 
   // From its first column to that of a vector.
@@ -142,6 +141,24 @@ DEVICE float SumOfAll(const float (&x)[kVectors][N], Add add) {
   return sums[0] + sums[1];
 }
 
+// One warp stores those of all the block's rows, since a store of a few bytes
+// costs as much as hundreds of bytes of x.
+DEVICE void StoreStatistics(const Arguments& a, int row, bool leads,
+                            float2 own) {
+  if (blockDim.y > 1 && blockDim.x >= kWarp) {
+    __shared__ float2 of_teams[Arguments::kMaxThreads / kWarp];
+    if (threadIdx.x == 0) of_teams[threadIdx.y] = own;
+    __syncthreads();
+    if (threadIdx.y > 0 || threadIdx.x >= blockDim.y) return;
+    own = of_teams[threadIdx.x];
+    row += threadIdx.x;
+    leads = (blockIdx.x & a.cluster - 1) == 0;
+  }
+  if (!leads || row >= a.rows) return;
+  if (a.mean.data != nullptr) DataOf<float>(a.mean)[row] = own.x;
+  if (a.inv_std.data != nullptr) DataOf<float>(a.inv_std)[row] = own.y;
+}
+
 // Instructions, as much as memory, bound a forward. So the usual norms have
 // kernels that know their form: parameters of type `P` in memory, a bias only
 // if `Centered`, and nothing fused. A `P` of void takes every form.
@@ -211,22 +228,20 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, Wide ? 2 : 1)
       StoreCast<Wide>(a.cast, start + team.step(v), y, count);
     }
   }
-  if (exists && team.first_column == 0) {
-    if (a.mean.data != nullptr) DataOf<float>(a.mean)[team.first_row] = mean[0];
-    if (a.inv_std.data != nullptr)
-      DataOf<float>(a.inv_std)[team.first_row] = inv_std;
-  }
+  if (a.mean.data != nullptr || a.inv_std.data != nullptr)
+    StoreStatistics(a, team.first_row, team.first_column == 0,
+                    {mean[0], inv_std});
   if (a.cluster > 1) team.Synchronize();
 }
 
 // Adds up what the block's teams have, in the ring's memory, and leaves it in
 // the workspace.
-template <class T, bool Wide, int N>
-DEVICE void LeaveShare(const Arguments& a, const Team<T, Wide>& team, int which,
-                       const float (&own)[kVectors][N]) {
-  const int width = team.step(kVectors), first = blockIdx.x % a.cluster * width;
+template <class T, bool Wide, int Vectors, int N>
+DEVICE void LeaveShare(const Arguments& a, const Team<T, Wide, Vectors>& team,
+                       int which, const float (&own)[Vectors][N]) {
+  const int width = team.step(Vectors), first = blockIdx.x % a.cluster * width;
   __syncthreads();
-  UNROLL for (int v = 0; v < kVectors; ++v) Store<true>(
+  UNROLL for (int v = 0; v < Vectors; ++v) Store<true>(
       Shared<float>() + threadIdx.y * width + threadIdx.x * N + team.step(v),
       own[v], N);
   __syncthreads();
@@ -237,11 +252,11 @@ DEVICE void LeaveShare(const Arguments& a, const Team<T, Wide>& team, int which,
     share[i] = SumOfTerms(Shared<float>() + i, width, blockDim.y);
 }
 
-template <class T, bool Wide>
+template <class T, bool Wide, int Vectors = kVectors>
 __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     Backward(const __grid_constant__ Arguments a) {
-  constexpr int N = kLanes<T>, kDepth = Arguments::kDepth;
-  const Team<T, Wide> team(a);
+  constexpr int N = kLanes<T>, kDepth = Arguments::kDepth<Vectors>;
+  const Team<T, Wide, Vectors> team(a);
   const auto row_of = [&](int turn) {
     return team.first_row + turn * a.row_step;
   };
@@ -250,27 +265,27 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   };
 
   // A warp's slots lie together: by turn, then x before dy, then by vector.
-  constexpr int kSlot = kWarp * kVectorBytes, kStage = 2 * kVectors * kSlot;
+  constexpr int kSlot = kWarp * kVectorBytes, kStage = 2 * Vectors * kSlot;
   const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
   const Slot ring = Slot::At(thread / kWarp * kDepth * kStage +
                              thread % kWarp * kVectorBytes);
   const auto slot = [&](unsigned turn, int tensor, int v) {
-    return ring + turn % kDepth * kStage + (tensor * kVectors + v) * kSlot;
+    return ring + turn % kDepth * kStage + (tensor * Vectors + v) * kSlot;
   };
 
   const auto fetch = [&](int turn) {
     const T* const from[] = {DataOf<T>(a.x) + start_of(turn),
                              DataOf<T>(a.other) + start_of(turn)};
     UNROLL for (int tensor = 0; tensor < 2; ++tensor) {
-      UNROLL for (int v = 0; v < kVectors; ++v)
+      UNROLL for (int v = 0; v < Vectors; ++v)
           Fetch<Wide, N>(slot(turn, tensor, v), from[tensor] + team.step(v),
                          team.count(v, row_of(turn) < a.rows));
     }
   };
   Pipeline<kDepth>::Start(a.turns, fetch);
   ReleaseNextKernel();
-  float scale[kVectors][N], dscale[kVectors][N] = {}, dbias[kVectors][N] = {};
-  UNROLL for (int v = 0; v < kVectors; ++v)
+  float scale[Vectors][N], dscale[Vectors][N] = {}, dbias[Vectors][N] = {};
+  UNROLL for (int v = 0; v < Vectors; ++v)
       team.LoadParameter(a.scale, v, scale[v]);
 
   float mean, inv_std;
@@ -290,7 +305,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
       UNROLL for (float& element : x) element = fmaf(element, factor, shift);
     };
     float means[2] = {};  // Of dy scale, and of that times the normalized x.
-    UNROLL for (int v = 0; v < kVectors; ++v) {
+    UNROLL for (int v = 0; v < Vectors; ++v) {
       load(v);
       UNROLL for (int l = 0; l < N; ++l) {
         const float product = dy[l] * x[l];
@@ -305,7 +320,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     if (!a.centered) means[0] = 0;
     asm volatile("" ::: "memory");  // There are no registers to keep x and dy.
     T* const dx = DataOf<T>(a.y) + start_of(turn);
-    UNROLL for (int v = 0; v < kVectors; ++v) {
+    UNROLL for (int v = 0; v < Vectors; ++v) {
       load(v);
       UNROLL for (int l = 0; l < N; ++l) dy[l] =
           fmaf(dy[l], scale[v][l], fmaf(x[l], -means[1], -means[0])) * factor;
@@ -361,6 +376,13 @@ const void* RowNormBackwardKernel(Element element, bool wide) {
   return WithFloat(element, [&]<class T>() {
     return reinterpret_cast<const void*>(wide ? Backward<T, true>
                                               : Backward<T, false>);
+  });
+}
+
+const void* ShortRowNormBackwardKernel(Element element) {
+  return WithFloat(element, [&]<class T>() {
+    return reinterpret_cast<const void*>(
+        Backward<T, true, Arguments::kFewVectors>);
   });
 }
 

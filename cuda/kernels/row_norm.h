@@ -8,8 +8,11 @@ struct RowNormArguments {
   static constexpr int kMaxThreads = 512;
   // Of a row, in one thread.
   static constexpr int kVectors = 4;
-  // The rows that a backward's team has under way.
-  static constexpr int kDepth = 2;
+  // Or in a backward whose team is large enough.
+  static constexpr int kFewVectors = 2;
+  // The rows that a backward's team has under way, by its vectors.
+  template <int Vectors>
+  static constexpr int kDepth = Vectors == kVectors ? 2 : 3;
   // Of the kernel that adds up the parameters' gradients.
   static constexpr int kSumColumns = 32;
   static constexpr int kSumThreads = 512;
@@ -47,6 +50,8 @@ const void* RowNormKernel(Element element, bool wide);
 const void* UsualRowNormKernel(Element element, Element parameters,
                                bool centered);
 const void* RowNormBackwardKernel(Element element, bool wide);
+// Wide, with `kFewVectors`.
+const void* ShortRowNormBackwardKernel(Element element);
 const void* RowNormSumKernel();
 
 }  // namespace sednn::gpu

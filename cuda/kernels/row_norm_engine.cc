@@ -13,6 +13,8 @@ constexpr int kWarp = 32;
 constexpr int64_t kMaxLength = 1 << 17;
 constexpr int64_t kMaxRows = 1 << 30;
 constexpr int kMaxThreads = RowNormArguments::kMaxThreads;
+constexpr int kFew = RowNormArguments::kFewVectors;
+constexpr int kMany = RowNormArguments::kVectors;
 
 // Knobs: a block's threads per row, and its rows at a time.
 class RowNormScheme {
@@ -113,12 +115,17 @@ class RowNormScheme {
     const bool large = has_shares_ && int64_t{arguments.rows} * team >=
                                           device.core_count * kMaxThreads;
     std::vector<Plan> plans;
+    // Two blocks on a multiprocessor, with a row each, seldom wait together.
+    if (const int64_t spread =
+            RoundUp(CeilDiv(arguments.length, kFew * lanes_), kWarp);
+        large && wide_ && spread > kMaxThreads / 3 && spread <= kMaxThreads / 2)
+      plans.push_back(PlanWith(static_cast<int>(spread), 1));
     for (const int threads : {large          ? 512
                               : team < kWarp ? 64
                                              : 128,
-                              128, 256, 512}) {
-      Plan& plan =
-          plans.emplace_back(PlanWith({team, std::max(threads / team, 1)}));
+                              128, 256, 512})
+      plans.push_back(PlanWith(team, std::max(threads / team, 1)));
+    for (Plan& plan : plans) {
       plan.settles = wide_;
       plan.slowdown = wide_ ? kAtTheRoof : kElementByElement;
     }
@@ -127,15 +134,16 @@ class RowNormScheme {
 
   absl::StatusOr<Launches> Configure(const Knobs& knobs,
                                      const DeviceDescription& device) {
-    const auto [team, teams] = knobs;
+    const auto [team, teams, unused] = knobs;
     RowNormArguments& a = arguments;
 
     a.cluster = Cluster();
     if (a.cluster > 1 && device.compute_capability < 90)
       return Decline("needs clusters, from sm_90 on, for a row this long");
-    if (int64_t{team} * teams > kMaxThreads || team * teams % kWarp != 0 ||
+    if (unused > 1 || int64_t{team} * teams > kMaxThreads ||
+        team * teams % kWarp != 0 ||
         (team < kWarp ? kWarp % team : team % kWarp) != 0 ||
-        team * RowNormArguments::kVectors * lanes_ * a.cluster < a.length) {
+        team * kMany * lanes_ * a.cluster < a.length) {
       return Decline("has no such plan");
     }
     Launch main = {.blocks = CeilDiv(a.rows, teams) * a.cluster,
@@ -151,9 +159,12 @@ class RowNormScheme {
       a.ahead = device.core_count * kMaxThreads / main.threads * teams;
       return Launches{{main}};
     }
-    main.kernel = RowNormBackwardKernel(a.x.element, wide_);
-    main.shared_bytes = main.threads * RowNormArguments::kDepth * 2 *
-                        RowNormArguments::kVectors * kVectorBytes;
+    const bool few = wide_ && team > kWarp && team * kFew * lanes_ >= a.length;
+    main.kernel = few ? ShortRowNormBackwardKernel(a.x.element)
+                      : RowNormBackwardKernel(a.x.element, wide_);
+    main.shared_bytes = main.threads * 2 * kVectorBytes *
+                        (few ? kFew * RowNormArguments::kDepth<kFew>
+                             : kMany * RowNormArguments::kDepth<kMany>);
     int resident = kMaxThreads / main.threads;  // By their registers.
     while (resident > 1 && main.shared_bytes > SharedBytesFor(resident, device))
       --resident;
@@ -202,13 +213,13 @@ class RowNormScheme {
   }
 
   int Cluster() const {
-    return static_cast<int>(std::bit_ceil<uint64_t>(CeilDiv(
-        arguments.length, kMaxThreads * RowNormArguments::kVectors * lanes_)));
+    return static_cast<int>(std::bit_ceil<uint64_t>(
+        CeilDiv(arguments.length, kMaxThreads * kMany * lanes_)));
   }
 
   int Team() const {
-    const int64_t threads = CeilDiv(
-        arguments.length, RowNormArguments::kVectors * lanes_ * Cluster());
+    const int64_t threads =
+        CeilDiv(arguments.length, kMany * lanes_ * Cluster());
     return static_cast<int>(threads < kWarp ? std::bit_ceil<uint64_t>(threads)
                                             : RoundUp(threads, kWarp));
   }

@@ -26,6 +26,7 @@ void AddRowNorms(Cases& c) {
   add("many_short", "bf16", 3001, 32, "kernel_row_norm");
   add("odd", "f16", 37, 77, "kernel_row_norm");
   add("three_warps", "f32", 70, 1100, "kernel_row_norm");
+  add("two_vectors", "bf16", 61, 3000, "kernel_row_norm");
   add("whole_block", "bf16", 3, 16384, "kernel_row_norm");
   add("two_blocks_odd", "f32", 2, 16387, "kernel_row_norm:sm90");
   add("longest", "bf16", 2, 131072, "kernel_row_norm:sm90");
@@ -85,6 +86,8 @@ void AddBatchNorms(Cases& c) {
   add("odd", "f16", {3, 5, 7, 3});
   add("half_bytes", "f32", {3, 12, 5});
   add("part_of_a_tile", "bf16", {5, 72, 9, 7});
+  add("past_the_ring", "f16", {2, 64, 45, 47});
+  add("past_the_ring_odd", "bf16", {3, 5, 4711});
   add("many_tiles", "f16", {6, 8456});
   add("one_pixel", "f32", {1, 16});
   add("far_from_zero", "f32", {2, 8, 4, 4},
