@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "dnn/compiler/arena.h"
 #include "dnn/compiler/branches.h"
@@ -68,15 +69,57 @@ class MemoryPlan {
     const Match* last_reader = nullptr;
   };
 
+  // An input that ends with the step, and that its output may replace element
+  // by element.
+  Home* Replaced(const Match& match, const Arena& arena) {
+    const Graph& graph = layout_.graph;
+    const auto is_elementwise = [&](NodeId id) {
+      return graph.nodes()[id].op.kind() == OpKind::kPointwise;
+    };
+    if (match.outputs.size() != 1 ||
+        !std::ranges::all_of(match.region, is_elementwise))
+      return nullptr;
+    const ValueId output = match.outputs[0];
+    const auto base_of = [&](ValueId id) {
+      return layout_.placements[id].base;
+    };
+    for (const ValueId id : match.inputs) {
+      Home& home = homes_[base_of(id)];
+      if (home.last_reader == &match && home.arena == &arena &&
+          std::ranges::count(match.inputs, base_of(id), base_of) == 1 &&
+          FormOf(id) == FormOf(output) &&
+          BytesOf(base_of(id)) == BytesOf(output) &&
+          !IsPacked(graph.type(id).dtype)) {
+        return &home;
+      }
+    }
+    return nullptr;
+  }
+
+  std::tuple<int, const Dims&, const Dims&> FormOf(ValueId id) const {
+    const TensorType& type = layout_.graph.type(id);
+    return {BitWidth(type.dtype), type.dims, layout_.placements[id].strides};
+  }
+
+  int64_t BytesOf(ValueId id) const {
+    return SpanBytes(layout_.graph.type(id), layout_.placements[id].strides);
+  }
+
   void Add(const Match& match) {
     const bool at_bind = AtBind(layout_, match);
     Arena& arena = at_bind ? bind_workspace : workspace;
     for (const ValueId id : match.outputs) {
       Home& home = homes_[id];
       if (home.port != kNone) continue;
-      home.Take(
-          at_bind && !AtBind(layout_, *home.last_reader) ? folded : arena,
-          SpanBytes(layout_.graph.type(id), layout_.placements[id].strides));
+      Arena& own =
+          at_bind && !AtBind(layout_, *home.last_reader) ? folded : arena;
+      if (Home* const old = &own == &arena ? Replaced(match, arena) : nullptr) {
+        home.arena = &arena;
+        home.block = old->block;
+        old->last_reader = nullptr;  // So that the block is not released.
+      } else {
+        home.Take(own, BytesOf(id));
+      }
     }
     Home& scratch = scratch_.emplace_back();
     if (const int64_t bytes =

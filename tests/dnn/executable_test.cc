@@ -121,6 +121,24 @@ TEST_F(ExecutableTest, TheWorkspaceIsReused) {
   EXPECT_OK(CheckAgainstReference(chain, *stream_));
 }
 
+TEST_F(ExecutableTest, APointwiseStepWritesOverAnInputThatEnds) {
+  constexpr int64_t kMatrix = 64 * 64 * 8;
+  CompileOptions options = ByRule();
+  options.workspace_limit = 0;
+  for (const auto& [pointwise, matrices] :
+       {std::pair("tanh(mul(p, p))", 1),
+        {"add(p, transpose(p, order=[1,0]))", 2},
+        {"add(w, slice(p, end=[1,64]))", 2}}) {
+    const Graph graph = Parse(absl::StrCat(
+        "input x: f64[64,64]\ninput w: f64[64,64]\np = matmul(x, w)\n"
+        "output y = matmul(",
+        pointwise, ", w)"));
+    ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
+    EXPECT_EQ(e.workspace_size(), matrices * kMatrix) << pointwise;
+    EXPECT_OK(CheckAgainstReference(e, *stream_)) << pointwise;
+  }
+}
+
 TEST_F(ExecutableTest, RefusesBadOperandsBeforeAnyLaunch) {
   const Executable e = Compile(R"(
     input x: f32[4,4]
