@@ -64,6 +64,7 @@ absl::Status Check(const AttentionOp& op, const AttentionTensors& t,
     return Decline("takes a mask only as a bias");
   if (op.score_mod && !SoftCapOf(*op.score_mod))
     return Decline("takes no score_mod but soft-capping");
+  if (op.score_slope) return Decline("takes no score_slope");
   if (op.has("state") && op.generator != "cudnn")
     return Decline("draws dropout only with generator=cudnn");
   if (op.window && s.queries + s.keys > 1 << 24)

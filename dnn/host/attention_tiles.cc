@@ -11,14 +11,17 @@
 namespace sednn::host {
 namespace {
 
-Graph WithSlope(const Subgraph& mod) {
+Graph WithSlope(const Subgraph& mod, const std::optional<Subgraph>& given) {
   GraphBuilder builder;
   ByName<Value> inputs = {{"score", builder.Input("score", kF64, {})}};
-  for (const Port& port : mod.graph().inputs()) {
-    if (port.name != "score" && mod.graph().IsUsed(port.value))
-      inputs[port.name] = builder.Input(port.name, kF64, {});
+  for (const auto names :
+       {absl::MakeSpan(kScoreAxes), absl::MakeSpan(kAuxOperands)}) {
+    for (const std::string_view name : names) {
+      if (Reads(mod, name) || Reads(given, name))
+        inputs[name] = builder.Input(std::string(name), kF64, {});
+    }
   }
-  const auto [score, slope] = ApplyScoreMod(mod, inputs);
+  const auto [score, slope] = ApplyScoreMod(mod, given, inputs);
   builder.Output("score", score);
   builder.Output("slope", slope);
   return std::move(builder).Build().value();
@@ -63,7 +66,7 @@ AttentionTiles<T>::AttentionTiles(const AttentionOp& op, const Call& call)
   for (const OperandSpec& spec : op.Info().operands) {
     if (op.has(spec.name)) in_.emplace(spec.name, call.in[in_.size()]);
   }
-  if (op.score_mod) score_mod_ = WithSlope(*op.score_mod);
+  if (op.score_mod) score_mod_ = WithSlope(*op.score_mod, op.score_slope);
 }
 
 template <typename T>

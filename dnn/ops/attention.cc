@@ -97,17 +97,19 @@ const OpInfo& AttentionOp::Info() const {
 }
 
 std::vector<Field> AttentionOp::Fields() {
-  return {{"causal", &causal},
-          {"bottom_right", &bottom_right},
-          {"window", &window, "none"},
-          {"lookahead", &lookahead, "none"},
-          {"alibi", &alibi},
-          {"score_mod", &score_mod, "none"},
-          {"dropout", &dropout},
-          {"generator", &generator},
-          {"max_queries", &max_queries, "auto"},
-          {"max_keys", &max_keys, "auto"},
-          {"type", &type, "auto"}};
+  std::vector<Field> fields = {{"causal", &causal},
+                               {"bottom_right", &bottom_right},
+                               {"window", &window, "none"},
+                               {"lookahead", &lookahead, "none"},
+                               {"alibi", &alibi},
+                               {"score_mod", &score_mod, "none"},
+                               {"dropout", &dropout},
+                               {"generator", &generator},
+                               {"max_queries", &max_queries, "auto"},
+                               {"max_keys", &max_keys, "auto"},
+                               {"type", &type, "auto"}};
+  if (backward) fields.push_back({"score_slope", &score_slope, "none"});
+  return fields;
 }
 
 bool AttentionOp::HasRowPerKey(std::string_view tensor) {

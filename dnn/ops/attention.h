@@ -36,6 +36,8 @@ struct AttentionOp {
   std::optional<int64_t> lookahead;
   bool alibi = false;
   std::optional<Subgraph> score_mod;
+  // For a backward: what stands for the derivative of `score_mod`.
+  std::optional<Subgraph> score_slope;
   double dropout = 0;
   std::string generator = "philox";
   std::optional<int64_t> max_queries;

@@ -234,8 +234,16 @@ absl::Status ResolveScoreMod(AttentionOp& op) {
     ASSIGN_OR_RETURN(op.score_mod,
                      WithContext("score_mod", CheckScoreMod(*op.score_mod)));
   }
+  if (op.score_slope) {
+    if (!op.score_mod) return Invalid("score_slope needs score_mod");
+    ASSIGN_OR_RETURN(
+        op.score_slope,
+        WithContext("score_slope",
+                    CheckScoreMod(*op.score_slope, /*is_slope=*/true)));
+  }
   for (const std::string_view aux : kAuxOperands) {
-    if (op.has(aux) != (op.score_mod && Reads(*op.score_mod, aux))) {
+    if (op.has(aux) !=
+        (Reads(op.score_mod, aux) || Reads(op.score_slope, aux))) {
       return op.has(aux)
                  ? Invalid("%s is given, but no score_mod reads it", aux)
                  : Invalid("score_mod reads %s, which is not given", aux);

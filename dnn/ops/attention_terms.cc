@@ -69,7 +69,7 @@ ModifiedScore AttentionTerms::Scores(Value product) const {
     for (int axis = 0; axis < 4; ++axis)
       inputs[kScoreAxes[axis]] = Position(axis, wide());
     for (const std::string_view aux : kAuxOperands) inputs[aux] = Number(aux);
-    modified = ApplyScoreMod(*op_.score_mod, inputs);
+    modified = ApplyScoreMod(*op_.score_mod, op_.score_slope, inputs);
   }
   Value& score = modified.score;
   if (op_.has("bias")) score = score + Number("bias");

@@ -69,6 +69,34 @@ Value Slope(const Op& op, const std::vector<Value>& x, Value y,
   return sum;
 }
 
+ModifiedScore Apply(const Subgraph& mod, const ByName<Value>& inputs,
+                    bool derives) {
+  const Graph& graph = mod.graph();
+  GraphBuilder& builder = *inputs.at("score").builder();
+  const DType dtype = inputs.at("score").dtype();
+  std::vector<Value> values(graph.values().size());
+  std::vector<Value> slopes(values.size());
+  for (const Port& input : graph.inputs()) {
+    if (graph.IsUsed(input.value)) values[input.value] = inputs.at(input.name);
+    if (derives && input.name == "score")
+      slopes[input.value] = Constant(builder, 1, dtype);
+  }
+  for (const Node& node : graph.nodes()) {
+    const ValueId y = node.results[0];
+    if (const auto* constant = node.op.As<ConstantOp>()) {
+      values[y] = Constant(builder, constant->value, dtype);
+      continue;
+    }
+    const Dims operands(node.operands.begin(), node.operands.end());
+    const std::vector<Value> x = Permute(values, operands);
+    values[y] = builder.AddNode(node.op, x)[0];
+    slopes[y] = Slope(node.op, x, values[y], Permute(slopes, operands));
+  }
+  const ValueId result = graph.outputs()[0].value;
+  return {values[result],
+          slopes[result] ? slopes[result] : Constant(builder, 0, dtype)};
+}
+
 }  // namespace
 
 absl::StatusOr<Subgraph> MakeScoreMod(
@@ -105,7 +133,7 @@ std::optional<double> SoftCapOf(const Subgraph& mod) {
   return std::nullopt;
 }
 
-absl::StatusOr<Subgraph> CheckScoreMod(const Subgraph& mod) {
+absl::StatusOr<Subgraph> CheckScoreMod(const Subgraph& mod, bool is_slope) {
   const Graph& graph = mod.graph();
   const TensorType number = {kF64, {}};
   if (graph.nodes().size() > kMaxNodes) {
@@ -125,10 +153,11 @@ absl::StatusOr<Subgraph> CheckScoreMod(const Subgraph& mod) {
       return Invalid("%s must be f64[], got %v", input.name, input.type);
   }
   for (const Node& node : graph.nodes()) {
-    const bool allowed = node.op.As<ConstantOp>()
-                             ? graph.type(node.results[0]) == number
-                             : node.op.As<PointwiseOp>() &&
-                                   !node.op.name().ends_with("_backward");
+    const bool allowed =
+        node.op.As<ConstantOp>()
+            ? graph.type(node.results[0]) == number
+            : node.op.As<PointwiseOp>() &&
+                  (is_slope || !node.op.name().ends_with("_backward"));
     if (!allowed) {
       return Invalid(
           "may hold only numbers and pointwise modes that are not gradients, "
@@ -143,37 +172,18 @@ absl::StatusOr<Subgraph> CheckScoreMod(const Subgraph& mod) {
   return Subgraph(live);
 }
 
-bool Reads(const Subgraph& mod, std::string_view input) {
-  return std::ranges::any_of(mod.graph().inputs(), [&](const Port& port) {
-    return port.name == input && mod.graph().IsUsed(port.value);
-  });
+bool Reads(const std::optional<Subgraph>& mod, std::string_view input) {
+  return mod &&
+         std::ranges::any_of(mod->graph().inputs(), [&](const Port& port) {
+           return port.name == input && mod->graph().IsUsed(port.value);
+         });
 }
 
-ModifiedScore ApplyScoreMod(const Subgraph& mod, const ByName<Value>& inputs) {
-  const Graph& graph = mod.graph();
-  GraphBuilder& builder = *inputs.at("score").builder();
-  const DType dtype = inputs.at("score").dtype();
-  std::vector<Value> values(graph.values().size());
-  std::vector<Value> slopes(values.size());
-  for (const Port& input : graph.inputs()) {
-    if (graph.IsUsed(input.value)) values[input.value] = inputs.at(input.name);
-    if (input.name == "score")
-      slopes[input.value] = Constant(builder, 1, dtype);
-  }
-  for (const Node& node : graph.nodes()) {
-    const ValueId y = node.results[0];
-    if (const auto* constant = node.op.As<ConstantOp>()) {
-      values[y] = Constant(builder, constant->value, dtype);
-      continue;
-    }
-    const Dims operands(node.operands.begin(), node.operands.end());
-    const std::vector<Value> x = Permute(values, operands);
-    values[y] = builder.AddNode(node.op, x)[0];
-    slopes[y] = Slope(node.op, x, values[y], Permute(slopes, operands));
-  }
-  const ValueId result = graph.outputs()[0].value;
-  return {values[result],
-          slopes[result] ? slopes[result] : Constant(builder, 0, dtype)};
+ModifiedScore ApplyScoreMod(const Subgraph& mod,
+                            const std::optional<Subgraph>& slope,
+                            const ByName<Value>& inputs) {
+  if (!slope) return Apply(mod, inputs, true);
+  return {Apply(mod, inputs, false).score, Apply(*slope, inputs, false).score};
 }
 
 }  // namespace sednn

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "dnn/graph/builder.h"
@@ -32,15 +33,20 @@ Subgraph SoftCap(double cap);
 // The cap, if that is what `mod` computes.
 std::optional<double> SoftCapOf(const Subgraph& mod);
 
-// Gives `mod` without dead nodes, if it is one.
-absl::StatusOr<Subgraph> CheckScoreMod(const Subgraph& mod);
-bool Reads(const Subgraph& mod, std::string_view input);
+// Gives `mod` without dead nodes, if it is one. A slope needs no derivative, so
+// it may hold gradient modes.
+absl::StatusOr<Subgraph> CheckScoreMod(const Subgraph& mod,
+                                       bool is_slope = false);
+bool Reads(const std::optional<Subgraph>& mod, std::string_view input);
 
 struct ModifiedScore {
   Value score;
   Value slope;  // Its derivative by the original score.
 };
 // Adds a checked function's nodes where `inputs` lie, in the type of "score".
-ModifiedScore ApplyScoreMod(const Subgraph& mod, const ByName<Value>& inputs);
+// Without `slope`, that is derived.
+ModifiedScore ApplyScoreMod(const Subgraph& mod,
+                            const std::optional<Subgraph>& slope,
+                            const ByName<Value>& inputs);
 
 }  // namespace sednn

@@ -62,6 +62,7 @@ class Node:
     outputs: dict[str, Spec]
     attributes: dict[str, Any]  # As JSON would give them.
     # A score modification. Its first node gives the score, and its last the result.
+    # Its bprop may follow, in the same form.
     body: list[Node] = dataclasses.field(default_factory=list)
 
     @property

@@ -190,6 +190,13 @@ void AddHazards(Cases& c) {
             "input t: i32[1,2]; output o = attention(q, k, v, k_pages=t, "
             "v_pages=t, kv_lengths=17)",
         {{"k", pool}, {"v", pool}, {"t", {0, 1}}});
+  c.Add(
+      "attention_score_slope", {"f16"}, "",
+      Inputs("q k v do", "$T[1,2,16,64]") +
+          "o, lse = attention(q, k, v, score_mod={tanh(score)}); dq, dk, dv = "
+          "attention_backward(do, q, k, v, o, lse, score_mod={tanh(score)}, "
+          "score_slope={sigmoid_backward(key, score)}); " +
+          Outputs("dq dk dv"));
   c.Add("attention_lengths_out_of_range", {"f16"}, "cudnn",
         Inputs("q k v", "$T[3,1,9,8]") +
             "input n: i64[3]; output o = attention(q, k, v, kv_lengths=n, "

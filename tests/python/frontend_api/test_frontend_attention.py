@@ -210,6 +210,32 @@ def test_soft_capping(device, cap):
     check(device, options, modify=lambda x: 0.7 * (x / 0.7).tanh())
 
 
+def test_a_bprop_gives_the_slope(device):
+    """It may use the forward callback's tensors, and need not be their derivative."""
+    seen = {}
+
+    def forward(g, x):
+        seen["x"] = x
+        return g.tanh(x)
+
+    def backward(s):
+        def bprop(g, dy):
+            shown = g.cmp_gt(g.gen_index(dy, 3), s.number(1))
+            scaled = g.mul(s.number(3), g.sigmoid_backward(dy, seen["x"]))
+            return g.binary_select(scaled, s.number(0), shown)
+
+        return {"score_mod_bprop": bprop}
+
+    def modify(x):
+        surrogate = 3 * x.sigmoid() * (KEY > 1)
+        return surrogate + (x.tanh() - surrogate).detach()
+
+    check(device, lambda s: {"score_mod": forward}, backward, modify=modify)
+    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="must be linear"):
+        squares = lambda s: {"score_mod_bprop": lambda g, dy: g.mul(dy, dy)}  # noqa: E731
+        check(device, lambda s: {"score_mod": forward}, squares, modify=torch.tanh)
+
+
 @pytest.mark.parametrize("hidden_keys", [[3], [1, 3, 4, 8, 10]])
 def test_a_score_mod_of_positions_and_tensors(device, hidden_keys):
     """Five tensors are more than attention's function takes."""
@@ -300,7 +326,12 @@ def test_ragged_tensors(device, ragged):
 
     for method, inputs, outputs, options in (
         ("sdpa", "q k v", "o lse", {"generate_stats": True}),
-        ("sdpa_backward", "q k v o do lse", "dq dk dv", {"max_total_seq_len_q": 15}),
+        (
+            "sdpa_backward",
+            "q k v o do lse",
+            "dq dk dv",
+            {"max_total_seq_len_q": 15, "max_total_seq_len_kv": 32},
+        ),
     ):
         s = Script(device)
         tensors = [describe(s, name) for name in inputs.split()]
@@ -378,6 +409,26 @@ def test_fp8_and_its_gradients(device):
         assert relative_error(gradient, scale * reference) < 0.09
         assert amax.item() == pytest.approx(reference.abs().max().item(), rel=0.09)
     assert 0 < amax_dp.item() < 448 / 64
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"left_bound": 3, "right_bound": 0},
+        {"sliding_window": 3, "use_causal_mask": True},
+    ],
+)
+def test_fp8_takes_a_band(device, options):
+    qkv = [x.detach().to(FP8) for x in operands()]
+    want, _ = attend(
+        *(x.float() for x in qkv), visible=(KEY <= QUERY) & (KEY > QUERY - 3)
+    )
+    s = Script(device, io=FP8)
+    factors = [
+        s.input(torch.full([1] * 4, v)) for v in (1.0, 1.0, 1.0, 1 / 256, 256.0, 1.0)
+    ]
+    o, *_ = s.g.sdpa_fp8(*map(s.input, qkv), *factors, generate_stats=False, **options)
+    assert relative_error(s.run(o), want) < 0.06
 
 
 def test_mxfp8_and_its_gradients(device):

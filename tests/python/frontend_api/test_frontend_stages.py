@@ -556,6 +556,23 @@ def test_a_product_gets_cudnns_choice_first():
     assert any(name.startswith("cublas") for name in names)
 
 
+@pytest.mark.parametrize(
+    ("kind", "note"),
+    [
+        ("numeric", cudnn.numerical_note.STRICT_NAN_PROP),
+        ("behavior", cudnn.behavior_note.RUNTIME_COMPILATION),
+    ],
+)
+def test_deselected_notes_bar_the_plans_that_have_them(h200, kind, note):
+    properties = cudnn.create_device_properties(h200.to_json())
+    g = cudnn.pygraph("loop", FLOAT, FLOAT, FLOAT, device_property=properties)
+    g.neg(g.tensor([8], [1])).set_output(True)
+    g.build(MODES)
+    getattr(g, f"deselect_{kind}_notes")([note])
+    with pytest.raises(NotSupported, match=note.name):
+        g.build_plan_at_index(0)
+
+
 def test_cudnns_engines_keep_their_numbers_and_knobs():
     g, _, _ = convolution_for("h200")
     g.create_execution_plans([cudnn.heur_mode.A])

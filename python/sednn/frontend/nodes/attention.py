@@ -95,7 +95,7 @@ class AttentionNodes(Recorder):
         sink_token: Tensor | None = None,
         dSink_token: Tensor | None = None,
     ) -> Results:
-        """Gives dq, dk and dv. `score_mod`'s own derivative stands for its `bprop`."""
+        """Gives dq, dk and dv. Without `score_mod_bprop`, `score_mod` is differentiated."""
         return record("sdpa_backward", locals(), _GRADIENTS)
 
     def sdpa_fp8(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -95,8 +96,9 @@ def record(kind: str, arguments: Arguments, results: Sequence[str]) -> list[Any]
         if role == "lse" or role.startswith("amax"):
             spec.data_type = data_type.FLOAT
     node.outputs |= written
-    if callback := given.get("score_mod") or given.get("fn"):
-        graph._callbacks.append(lambda: _trace(graph, node, callback))
+    for name in ("score_mod", "fn", "score_mod_bprop"):
+        if name in given:
+            graph._callbacks.append(functools.partial(_trace, graph, node, given[name]))
     by_role = dict(zip(wanted, made, strict=True))
     return [by_role.get(role) for role in results]
 
@@ -205,4 +207,4 @@ def _trace(
         op="identity",
         options={},
     )
-    node.body = inner._description.nodes
+    node.body += inner._description.nodes

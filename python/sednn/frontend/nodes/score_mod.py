@@ -16,27 +16,39 @@ from sednn.strides import Dims
 
 _AXES = ("batch", "head", "query", "key")
 _MOST_OPERANDS = 4
+# The sets of operands, by position, in which an op is linear.
+_LINEAR_IN = {
+    "identity": [[0]],
+    "neg": [[0]],
+    "div": [[0]],
+    "mul": [[0], [1]],
+    "add": [[0, 1]],
+    "sub": [[0, 1]],
+    "select": [[1], [2], [1, 2]],
+}
 
 
 def translate(t: Translation, body: list[Node], scores: Dims) -> dict[str, Any]:
-    """The keywords `score_mod` and `aux0` to `aux3`.
+    """The keywords `score_mod`, `score_slope` and `aux0` to `aux3`.
 
     Nodes that need nothing of the score run before the attention. If the others then
     read too many tensors, so do those that need only its positions.
     """
-    score, *nodes = body
-    inner = _dependents(nodes, score.output, through_indices=True)
-    if len(_operands(inner, score.output)) > _MOST_OPERANDS:
-        inner = _dependents(nodes, score.output, through_indices=False)
-    operands = _operands(inner, score.output)
+    starts = [i for i, node in enumerate(body) if node.kind == "score"]
+    sources = [body[i].output for i in starts]  # The score, and then any gradient.
+    ends = [body[i - 1] for i in (*starts[1:], len(body))]
+    nodes = [node for node in body if node.kind != "score"]
+    inner = _dependents(nodes, sources, ends, through_indices=True)
+    if len(_operands(inner, sources)) > _MOST_OPERANDS:
+        inner = _dependents(nodes, sources, ends, through_indices=False)
+    operands = _operands(inner, sources)
     if len(operands) > _MOST_OPERANDS:
         raise UnsupportedError(
             f"score_mod combines the score with {len(operands)} tensors, and the limit "
             f"is {_MOST_OPERANDS}; a COMPILE_TIME_CONST scalar does not count"
         )
-    of_scores = {score.output} | {
-        n.output for n in _dependents(nodes, score.output, True)
-    }
+    _check_linear(inner, set(sources[1:]))
+    of_scores = {*sources, *(n.output for n in _dependents(nodes, sources, ends, True))}
     for node in nodes:
         if node in inner:
             continue
@@ -46,37 +58,55 @@ def translate(t: Translation, body: list[Node], scores: Dims) -> dict[str, Any]:
             t.keep(node.output, t.b.iota(dims=dims, axis=axis), layouts.row_major)
         else:
             t.translate(node)
-    function = _Function(t, score.output, operands)
-    for node in inner:
-        function.add(node)
-    function.b.output(
-        "result", function.convert(function.value(body[-1].output), "f64")
-    )
-    tensors = {
-        f"aux{i}": t.convert(
-            t.value(s), t.float_type(body[-1], "f32", t.value(s).dtype)
-        )
+    keywords: dict[str, Any] = {
+        f"aux{i}": t.convert(t.value(s), t.float_type(ends[0], "f32", t.value(s).dtype))
         for i, s in enumerate(operands)
     }
-    return {"score_mod": function.b.build(), **tensors}
+    for name, end in zip(("score_mod", "score_slope"), ends, strict=False):
+        function = _Function(t, sources, operands)
+        for node in _needed(inner, [end]):
+            function.add(node)
+        function.b.output("result", function.convert(function.value(end.output), "f64"))
+        keywords[name] = function.b.build()
+    return keywords
 
 
-def _dependents(nodes: list[Node], score: Spec, through_indices: bool) -> list[Node]:
-    """Those that the last node needs and that depend on the score, and the last."""
-    reached = {score}
+def _dependents(
+    nodes: list[Node], sources: list[Spec], ends: list[Node], through_indices: bool
+) -> list[Node]:
+    """Those that an end needs and that depend on a source, and the ends."""
+    reached = set(sources)
     for node in nodes:
         passes = through_indices or node.kind != "gen_index"
-        if node is nodes[-1] or (passes and reached & set(node.inputs.values())):
+        if node in ends or (passes and reached & set(node.inputs.values())):
             reached.add(node.output)
-    needed = {nodes[-1].output}
+    return [node for node in _needed(nodes, ends) if node.output in reached]
+
+
+def _needed(nodes: list[Node], ends: list[Node]) -> list[Node]:
+    needed = {end.output for end in ends}
     for node in reversed(nodes):
         if node.output in needed and node.kind != "gen_index":
             needed.update(node.inputs.values())
-    return [node for node in nodes if node.output in reached & needed]
+    return [node for node in nodes if node.output in needed]
 
 
-def _operands(nodes: list[Node], score: Spec) -> list[Spec]:
-    own = {score} | {node.output for node in nodes}
+def _check_linear(nodes: list[Node], gradients: set[Spec]) -> None:
+    """A bprop is taken at a gradient of 1, as a slope, so it must only scale that."""
+    for node in nodes:
+        places = [i for i, s in enumerate(node.inputs.values()) if s in gradients]
+        if not places or node.kind != "pointwise":
+            continue
+        op = node.attributes["op"]
+        if places not in _LINEAR_IN.get(op, [[0]] if op.endswith("_backward") else []):
+            raise UnsupportedError(
+                f"score_mod_bprop must be linear in its gradient, but {node} is not"
+            )
+        gradients.add(node.output)
+
+
+def _operands(nodes: list[Node], sources: list[Spec]) -> list[Spec]:
+    own = set(sources) | {node.output for node in nodes}
     read = (s for n in nodes if n.kind != "gen_index" for s in n.inputs.values())
     return [s for s in dict.fromkeys(read) if s not in own and not is_literal(s)]
 
@@ -91,12 +121,15 @@ def _axis(node: Node) -> int:
 class _Function:
     """sednn traces such a function in f64, and has only numbers and bools in it."""
 
-    def __init__(self, t: Translation, score: Spec, operands: list[Spec]) -> None:
+    def __init__(
+        self, t: Translation, sources: list[Spec], operands: list[Spec]
+    ) -> None:
+        score, *gradients = sources
         self.b = Builder(number_type="f64")
         self._t = t
         self._names = {score: "score"} | {s: f"aux{i}" for i, s in enumerate(operands)}
         self._inputs: dict[str, Value] = {}
-        self._results: dict[Spec, Value] = {}
+        self._results = {s: self.b.constant(value=1, type="f64") for s in gradients}
 
     def _input(self, name: str) -> Value:
         if name not in self._inputs:
