@@ -103,6 +103,9 @@ class CublasEngine final : public Engine {
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
+    const std::vector<std::string> ops = piece.OpNames();
+    if (options.strict_numerics && std::ranges::count(ops, "relu") > 0)
+      return Decline("its ReLU may drop a NaN, which strict numerics bar");
     const bool tf32 =
         options.allow_tf32 && piece.graph.outputs()[0].type.dtype == kF32;
     ASSIGN_OR_RETURN(LtProblem problem, LtProblem::Of(api_, piece, tf32));

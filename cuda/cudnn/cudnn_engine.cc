@@ -34,6 +34,13 @@ bool ReadsPadding(const Piece& piece) {
          (op->backward || op->sizes.queries > 1);
 }
 
+// Fused, the first two may drop a NaN, and the last keeps one that it masks.
+bool TreatsNanOtherwise(const Piece& piece) {
+  return std::ranges::any_of(piece.OpNames(), [](std::string_view name) {
+    return name == "reduce_amax" || name == "relu_backward" || name == "select";
+  });
+}
+
 class CudnnEngine final : public Engine {
  public:
   CudnnEngine(std::shared_ptr<Context> context, const DeviceDescription& device,
@@ -184,6 +191,8 @@ class CudnnEngine final : public Engine {
                                const CompileOptions& options) const {
     if (options.strict_numerics && ReadsPadding(piece))
       return Decline("reads padding, which strict numerics bar");
+    if (options.strict_numerics && TreatsNanOtherwise(piece))
+      return Decline("has its own rule for NaN, which strict numerics bar");
     // Only the ordered form repeats its bits or gives dbias.
     const Form form = {
         .pads = NeedsPaddingMask(installation_, piece),

@@ -79,6 +79,11 @@ constexpr Erratum kErrata[] = {
        return c.attention != nullptr && c.attention->is_fp8() && c.sm >= 100 &&
               c.attention->sizes.head_size > 128;
      }},
+    {"attention of a single query is reported wrong from sm_100 on", kUnfixed,
+     [](const Case& c) {
+       return c.attention != nullptr && !c.attention->backward && c.sm >= 100 &&
+              c.attention->sizes.queries == 1;
+     }},
     {"a window without a causal mask is wrong past 1,024 keys", 91401,
      [](const Case& c) {
        return c.attention != nullptr && c.attention->window &&

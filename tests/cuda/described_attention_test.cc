@@ -111,6 +111,12 @@ TEST_F(DescribedAttentionTest, SaysWhyCudnnDeclines) {
       "attention(q, k, k)");
   EXPECT_EQ(Engines(Plan(wide_fp8, "b200")), "kernel ");
   EXPECT_EQ(Engines(Plan(wide_fp8)), "cudnn ");
+  EXPECT_THAT(Plan(AttentionOn("f16[1,1,1,64]", false), "b200").Explain(),
+              HasSubstr("single query is reported wrong"));
+  const Graph packed =
+      AttentionOn("f16[1,1,32,64]", true, ", q_offsets=at, kv_offsets=at",
+                  "input at: i32[3]");
+  EXPECT_THAT(Plan(packed, "a100").Explain(), HasSubstr("packed lse as dense"));
   options_.strict_numerics = true;
   EXPECT_THAT(
       Plan(AttentionOn("f16[1,1,8,8]", false, ", kv_lengths=3")).Explain(),

@@ -214,6 +214,22 @@ TEST(DescribedGpuTest, CudnnFusesNoValueThatIsAlsoNeededElsewhere) {
   EXPECT_EQ(products_in_first_piece("output up"), 1);
 }
 
+TEST(DescribedGpuTest, StrictNumericsBarTheFusionsThatTreatNanOtherwise) {
+  const auto dnn = Described();
+  CompileOptions options = ByRule({"cudnn", "kernel"});
+  for (const std::string_view name : {"conv_amax_f8e4m3", "dgrad_relu_f16"}) {
+    const auto c = std::ranges::find(AllCases(), name, &Case::name);
+    ASSERT_NE(c, AllCases().end()) << name;
+    for (const bool strict : {false, true}) {
+      options.strict_numerics = strict;
+      ASSERT_OK_AND_ASSIGN(const Executable executable,
+                           dnn->Compile(Parse(c->text), options));
+      EXPECT_EQ(c->CheckRunsOn("cudnn", executable).ok(), !strict)
+          << executable.Explain();
+    }
+  }
+}
+
 TEST(DescribedGpuTest, SaysWhyAnUpdateIsNotGenerated) {
   const Graph graph = Parse(
       "input x: f32[2097152,1048576]\ninput at: i32[2]\ninput u: f32[1,4]\n"

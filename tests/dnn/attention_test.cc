@@ -167,14 +167,20 @@ TEST_F(AttentionTest, BatchesPast65535ReachTheLastSample) {
         Inputs("q do", type("1,8")) + Inputs("k v", type("2,8")) +
         Inputs("bias", type("1,2")) + BothWays(", bias=bias");
     for (Results& r : OnEachEngine(text, {{"q", {0}},
+                                          {"k", NumberedRows(2, 8)},
                                           {"v", NumberedRows(2, 8)},
                                           {"do", {1}},
                                           {"bias", bias}})) {
       double worst = 0;
       for (int64_t b = 0; b < batch; ++b) {
         const double want = 1 / (1 + std::exp(-bias[b % 7 * 2 + 1]));
-        for (const double got : {r["o"][b * 8 + 7], r["dv"][b * 16 + 15]})
-          worst = std::isnan(got) ? 1 : std::max(worst, std::abs(got - want));
+        // The second score's gradient is 8 p (1 - p), and the first's its
+        // negative.
+        const double dq = std::sqrt(8.0) * want * (1 - want);
+        for (const double error :
+             {r["o"][b * 8 + 7] - want, r["dv"][b * 16 + 15] - want,
+              r["dq"][b * 8 + 7] - dq, r["dk"][b * 16 + 15]})
+          worst = std::isnan(error) ? 1 : std::max(worst, std::abs(error));
       }
       EXPECT_LT(worst, 2e-3) << batch;
     }
@@ -221,6 +227,20 @@ TEST_F(AttentionTest, StrictNumericsKeepNanInPaddingOutOfEveryResult) {
   options.strict_numerics = true;
   EXPECT_OK(CheckExecutable(dnn_->Compile(graph, options).value(), *stream_,
                             inputs, want));
+}
+
+// Unlike a single query, two meet the kernels that multiply padding by 0.
+TEST_F(AttentionTest, StrictNumericsKeepNanInAPageOutOfThePrefill) {
+  const Graph graph = FromLines(
+      "input q: bf16[1,1,2,64]; input v: bf16[2,1,16,64]; input t: i32[1,2]; "
+      "output o = attention(q, v, v, k_pages=t, v_pages=t, kv_lengths=17)");
+  Values pool = NumberedRows(32, 64);
+  std::fill(pool.begin() + 17 * 64, pool.end(), NAN);
+  CompileOptions options = ByRule();
+  options.strict_numerics = true;
+  const Replay replay = Start(dnn_->Compile(graph, options).value(),
+                              {{"q", {0}}, {"v", pool}, {"t", {0, 1}}});
+  EXPECT_THAT(Submit(replay)["o"], Each(DoubleNear(8, 0.05)));
 }
 
 TEST_F(AttentionTest, OptionsThatDifferShareNoCacheEntry) {

@@ -166,6 +166,15 @@ void AddConvolutions(Cases& c) {
   c.Add("conv_3d", {"f16"}, "cudnn",
         "input x: $T[1,8,4,5,6]; input w: $T[8,8,3,3,3]; output y = conv(x, w, "
         "padding=1)");
+  c.Add("conv_3d", {"bf16"}, "cudnn:9.19",
+        "input x: $T[1,8,8,16,16]; input w: $T[8,8,3,3,3]; output y = conv(x, "
+        "w)");
+  c.Add("conv_relu_of_nan", {"bf16"}, "cudnn",
+        Image("x", {2, 16, 6, 6}) + Image("w", {16, 16, 3, 3}) +
+            "input b: $T[16,1,1]; output y = relu(add(conv(x, w, padding=1), "
+            "b))" +
+            ChannelsLast({2, 16, 6, 6}),
+        {{"b", {0.5, NAN, -1}}});
   c.Add("conv_odd_unit_strides", {"f32"}, "cudnn",
         "input x: $T[1,4,1,8] strides[999,1,7,4]; input w: $T[8,4,1,3]; output "
         "y = conv(x, w)");
