@@ -32,17 +32,20 @@ TEST_F(KernelsTest, EveryPlanHoldsOnFewMultiprocessors) {
       const std::vector<Tensor> inputs = c.Inputs(graph);
       const std::vector<Tensor> want = EvaluateInF64(graph, inputs).value();
       CompileOptions options = ByRule({engine, "kernel"});
-      options.sm_count = 1 + plans_run % 3;
-      ASSERT_OK_AND_ASSIGN(const auto plans,
-                           ListPlans(dnn_->target(), graph, options));
-      for (const Plan& plan : plans) {
-        if (plan.engine != engine) continue;
-        options.plan = plan;
-        ASSERT_OK_AND_ASSIGN(const Executable executable,
-                             dnn_->Compile(graph, options));
-        EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want))
-            << c.name << " " << plan.ToString();
-        ++plans_run;
+      for (const int count : {1, 3}) {
+        options.sm_count = count;
+        options.plan.reset();
+        ASSERT_OK_AND_ASSIGN(const auto plans,
+                             ListPlans(dnn_->target(), graph, options));
+        for (const Plan& plan : plans) {
+          if (plan.engine != engine) continue;
+          options.plan = plan;
+          ASSERT_OK_AND_ASSIGN(const Executable executable,
+                               dnn_->Compile(graph, options));
+          EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want))
+              << c.name << " " << plan.ToString();
+          ++plans_run;
+        }
       }
     }
   }

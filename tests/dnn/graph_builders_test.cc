@@ -116,6 +116,35 @@ TEST_F(BuildersTest, TakeABiasLengthsAWindowAndExtras) {
       {{"n", {8, 5}}, {"m", {7, 6}}}));
 }
 
+TEST_F(BuildersTest, AGraphsPlansAreBuiltAndTuned) {
+  ASSERT_OK_AND_ASSIGN(DnnGraph graph, Forward());
+  ASSERT_OK(graph.BuildAll(*dnn_));
+  const std::string text =
+      Text("o, lse = attention(q, k, v, $O); output o $V; output lse",
+           "causal=false");
+  EXPECT_OK(Check(text, [&](Ports& p) -> absl::Status {
+    DnnGraph::OperandsByUid operands;
+    int64_t uid = 0;
+    for (const DeviceAddressBase& operand : p.List("q k v o lse"))
+      operands[++uid] = operand;
+    const DeviceAddressBase workspace =
+        Allocate(graph.LargestWorkspaceSize() + 256);
+    ASSIGN_OR_RETURN(const std::vector<double> times,
+                     graph.Autotune(*stream_, operands, workspace));
+    EXPECT_GT(times.size(), OnGpu() ? 1 : 0);
+    return graph.ExecutePlan(*stream_, operands, workspace);
+  }));
+}
+
+TEST_F(BuildersTest, KeysAndValuesShareAType) {
+  const MatmulTensorDescriptor values = Operand(32, true);
+  type_ = DataType::kF8E4M3FN;
+  EXPECT_ERROR(GetCudnnFlashAttentionF8OperationGraph(
+                   *dnn_, Operand(16, false), Operand(16, false), values,
+                   Result(32), Stats(), 0.5, mask_),
+               kInvalidArgument, "f16");
+}
+
 TEST_F(BuildersTest, AlibiIsCausalWithSlopes) {
   mask_ = FMHAMaskKind::ALIBI;
   EXPECT_OK(Check(BothWays("", "causal=true, alibi=true"), [&](Ports& p) {

@@ -34,38 +34,63 @@ class RunnersTest : public CallTest {
         ASSERT_OK_AND_ASSIGN(const auto* rebuilt,
                              lazy.GetOrCreateRunner(config, stream_.get()));
         EXPECT_EQ(rebuilt->GetWorkspaceSize(), runner->GetWorkspaceSize());
+        const std::vector<Plan> plans = PlansOf(*runner);
+        EXPECT_EQ(PlansOf(*rebuilt), plans);
         const DeviceAddressBase scratch =
             Allocate(runner->executable().workspace_size());
-        const auto operands = [&](Ports& ports) {
-          ports.addresses["-"] = {};
-          return ports.List(order);
-        };
-        EXPECT_OK(Check(
-            text,
-            [&](Ports& p) {
-              return runner->Launch(stream_.get(), nullptr, scratch,
-                                    operands(p));
-            },
-            data))
-            << runner->ToString();
-        EXPECT_OK(Check(
-            text,
-            [&](Ports& p) { return Replay(*rebuilt, operands(p), scratch); },
-            data))
-            << runner->ToString();
+        std::string bytes[2];
+        for (const bool replays : {false, true}) {
+          const auto call = [&](Ports& p) {
+            p.addresses["-"] = {};
+            const std::vector<DeviceAddressBase> operands = p.List(order);
+            RETURN_IF_ERROR(replays ? Replay(*rebuilt, operands, scratch)
+                                    : runner->Launch(stream_.get(), nullptr,
+                                                     scratch, operands));
+            return AppendBytes(operands, bytes[replays]);
+          };
+          EXPECT_OK(Check(text, call, data)) << runner->ToString();
+        }
+        if (std::ranges::all_of(plans, &Plan::deterministic))
+          EXPECT_TRUE(bytes[0] == bytes[1]) << runner->ToString();
       }
     }
     EXPECT_GT(count, 0);
   }
 
+  static std::vector<Plan> PlansOf(const OpRunnerBase& runner) {
+    std::vector<Plan> plans;
+    for (const PieceReport& piece : runner.executable().pieces())
+      plans.push_back(piece.plan);
+    return plans;
+  }
+
+  absl::Status AppendBytes(Executable::Operands operands, std::string& bytes) {
+    for (const DeviceAddressBase& operand : operands) {
+      if (operand.size() == 0) continue;
+      std::string own(operand.size(), 0);
+      RETURN_IF_ERROR(stream_->Memcpy(own.data(), operand, own.size()));
+      RETURN_IF_ERROR(stream_->BlockHostUntilDone());
+      bytes += own;
+    }
+    return absl::OkStatus();
+  }
+
+  // Records with other memory, and then updates to the operands.
   absl::Status Replay(const OpRunnerBase& runner,
                       std::vector<DeviceAddressBase> operands,
                       DeviceAddressBase scratch) {
     operands.push_back(scratch);
+    std::vector<DeviceAddressBase> others = operands;
+    for (DeviceAddressBase& other : others) {
+      if (other.size() > 0) other = Allocate(other.size());
+    }
     const auto commands = NewCommands();
+    ASSIGN_OR_RETURN(const auto* command, commands->CreateDnnGraphCommand(
+                                              runner, *stream_, others, {}));
+    RETURN_IF_ERROR(commands->Finalize());
+    RETURN_IF_ERROR(commands->Update());
     RETURN_IF_ERROR(
-        commands->CreateDnnGraphCommand(runner, *stream_, operands, {})
-            .status());
+        commands->UpdateDnnGraphCommand(command, runner, *stream_, operands));
     RETURN_IF_ERROR(commands->Finalize());
     RETURN_IF_ERROR(commands->Submit(*stream_));
     return stream_->BlockHostUntilDone();

@@ -1,5 +1,7 @@
 #include "tests/harness/planted_dnn.h"
 
+#include <cstring>
+
 #include "absl/time/clock.h"
 #include "dnn/host/host_engine.h"
 #include "stream_executor/host/host_platform.h"
@@ -9,7 +11,8 @@ namespace {
 
 class PlantedStep final : public Step {
  public:
-  explicit PlantedStep(int64_t behavior) : behavior_(behavior) {}
+  PlantedStep(int64_t behavior, int64_t index_bytes)
+      : behavior_(behavior), index_bytes_(index_bytes) {}
 
   int64_t workspace_size() const override {
     return behavior_ == kGreedy ? 4096 : 0;
@@ -23,10 +26,15 @@ class PlantedStep final : public Step {
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
-    return stream.DoHostCallback([this, workspace,
+    return stream.DoHostCallback([this, workspace, indices = operands.back(),
                                   x = static_cast<float*>(operands[0]),
                                   y = static_cast<float*>(operands[1])] {
-      for (int i = 0; i < 64; ++i) y[i] = -x[i];
+      for (int i = 0; i < 64; ++i) {
+        const bool keeps_sign =
+            index_bytes_ > 0 || (behavior_ == kWrongBelowZero && x[i] < 0);
+        y[i] = keeps_sign ? x[i] : -x[i];
+      }
+      std::memset(indices, behavior_ == kWrongIndices, index_bytes_);
       if (behavior_ == kWrong) y[17] = 0.5F - y[17];
       if (behavior_ == kWritesItsInput) x[17] += 1;
       if (behavior_ == kOverruns) y[64] = 0;
@@ -44,6 +52,7 @@ class PlantedStep final : public Step {
   }
 
   int64_t behavior_;
+  int64_t index_bytes_;
   mutable std::atomic<int> calls_ = 0;
 };
 
@@ -58,12 +67,14 @@ class PlantedEngine final : public Engine {
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {
     if (piece.OpNames() != std::vector<std::string>{"neg"} &&
-        piece.Head().op.name() != "softmax")
+        piece.Head().op.name() != "softmax" &&
+        piece.Head().op.name() != "max_pool")
       return Decline("only negates");
     std::vector<Plan> plans;
     for (const Behavior b : behaviors_) {
       Plan& plan =
           plans.emplace_back(Plan{.id = b, .deterministic = b != kVaries});
+      plan.tf32 = b == kRoundsToTf32;
       if (b == kGreedy) plan.knobs[7] = 2;
       if (b == kCompiles) plan.notes = {"RUNTIME_COMPILATION"};
     }
@@ -71,10 +82,12 @@ class PlantedEngine final : public Engine {
   }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(
-      const Piece&, const Plan& plan, std::string_view binary) const override {
+      const Piece& piece, const Plan& plan,
+      std::string_view binary) const override {
     if (plan.id == kUnbuildable) return Decline("does not compile");
     if (binary.empty()) on_compile_();
-    return std::make_unique<PlantedStep>(plan.id);
+    return std::make_unique<PlantedStep>(
+        plan.id, piece.port_count() > 2 ? piece.port(2).bytes() : 0);
   }
 
  private:

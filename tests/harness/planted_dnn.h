@@ -11,7 +11,8 @@
 
 namespace sednn {
 
-// A planted plan's id says how it behaves. Each negates 64 floats.
+// A planted plan's id says how it behaves. Each negates 64 floats, or pools
+// them in windows of one.
 enum Behavior : uint8_t {
   kQuick,
   kSlow,
@@ -25,6 +26,9 @@ enum Behavior : uint8_t {
   kLucky,     // Slow, but for its first two runs.
   kUnlucky,   // Quick, but for its first two runs.
   kWritesItsInput,
+  kWrongBelowZero,
+  kWrongIndices,
+  kRoundsToTf32,  // Or so it says.
 };
 
 inline constexpr std::string_view kNegation =

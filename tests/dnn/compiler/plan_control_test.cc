@@ -31,6 +31,18 @@ class PlanControlTest : public DeviceTest {
   DnnGraph::OperandsByUid operands_;
 };
 
+TEST_F(PlanControlTest, XlasOptionsBarPlansThatDoNotExistYet) {
+  PlantedDnn dnn({kVaries, kRoundsToTf32});
+  for (const bool strict : {false, true}) {
+    EngineOptions options;
+    options.require_determinism = strict;
+    options.allow_tf32 = !strict;
+    ASSERT_OK(graph_.Prepare(dnn, options));
+    EXPECT_EQ(std::ranges::count(graph_.plans(), "planted", &Plan::engine),
+              strict ? 0 : 2);
+  }
+}
+
 TEST_F(PlanControlTest, BuildingAllLeavesTheFirstThatBuildsCurrent) {
   EXPECT_ERROR(graph_.executable(), kFailedPrecondition, "no plan is built");
   EXPECT_ERROR(graph_.Autotune(*stream_, operands_, {}), kFailedPrecondition,

@@ -53,6 +53,15 @@ TEST_F(TunerTest, FastButWrongPlansAreBarredForGood) {
   EXPECT_EQ(Winner({kWrong, kOverruns, kSlow}), kSlow);
 }
 
+TEST_F(TunerTest, TheCheckHasSignedInputsAndSeesEveryOutput) {
+  EXPECT_EQ(Winner({kWrongBelowZero, kSlow}), kSlow);
+  ASSERT_OK_AND_ASSIGN(const Executable e,
+                       Tune({kWrongIndices, kSlow},
+                            "input x: f32[1,1,64]\ny, i = max_pool(x, "
+                            "window=[1])\noutput y\noutput i"));
+  EXPECT_EQ(e.pieces()[0].plan.id, kSlow);
+}
+
 TEST_F(TunerTest, ACancelledCompilationStoresNoHalfResult) {
   for (const int allowed : {0, 3}) {  // While it builds, and while it times.
     std::atomic<int> asked = 0;

@@ -52,20 +52,25 @@ def four_devices(axis_type):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-def test_a_step_over_four_devices_matches_one(on_one_device, axis_type):
+def test_a_step_over_all_devices_matches_one(
+    on_one_device, axis_type, device, on_device
+):
+    """There are four CPU devices."""
     parameters, x, want = on_one_device
+    devices = jax.devices(device)[:8]
+    mesh = jax.make_mesh((len(devices),), ("batch",), (axis_type,), devices=devices)
 
     @jax.shard_map(
         in_specs=(PartitionSpec(), PartitionSpec("batch")), out_specs=PartitionSpec()
     )
     def sharded_loss(parameters, x):
-        assert len(x) == 2
+        assert len(x) == 8 // len(devices)
         return jax.lax.pmean(loss(OURS, parameters, x), "batch")
 
-    with jax.set_mesh(four_devices(axis_type)):
+    with jax.set_mesh(mesh):
         x = jax.device_put(x, PartitionSpec("batch"))
         got = jax.jit(partial(step, sharded_loss))(parameters, x)
-    assert len(got[0].devices()) == 4
+    assert len(got[0].devices()) == (4 if device == "cpu" else len(devices))
     assert_close(got, want, 2e-5)
 
 

@@ -12,6 +12,16 @@ import sednn
 PRODUCT = "input a: f32[64,32]\ninput b: f32[32,16]\noutput y = relu(matmul(a, b))"
 
 
+def test_the_progress_line_speaks_after_a_second_and_clears_itself(monkeypatch, capsys):
+    now = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    line = sednn.options._ProgressLine()
+    for now[0], done in ((0.5, 0), (2, 16), (3, 20)):
+        line(done, 20)
+    text = "sednn: tuned 16 of 20 pieces"
+    assert capsys.readouterr().err == f"\r{text}\r\r{' ' * len(text)}\r"
+
+
 def test_files_are_loaded_as_what_they_hold(tmp_path):
     (tmp_path / "a.graph").write_text("\ufeff" + PRODUCT, newline="\r\n")
     sednn.compile(sednn.load(tmp_path / "a.graph"), "cpu").save(tmp_path / "a.sednn")

@@ -85,6 +85,15 @@ def test_ctrl_c_ends_the_command_unless_it_is_ignored(inherited, status, tmp_pat
     assert command.returncode == status
 
 
+def test_pytorch_finds_the_backend_by_its_entry_point():
+    setting("SEDNN_WHEEL")  # A checkout has none.
+    script = """
+import torch
+assert torch.compile(lambda x: -x, backend="sednn")(torch.ones(1)).item() == -1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_it_works_when_it_comes_before_pytorch_and_jax(device):
     """All other tests import PyTorch first."""
     script = f"""

@@ -6,9 +6,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 
-def compiled(model, dynamic=None, **options):
+def compiled(model, dynamic=None, fullgraph=False, **options):
     options = {"strict": True, "tuning": "off", **options}
-    return torch.compile(model, backend="sednn", dynamic=dynamic, options=options)
+    return torch.compile(
+        model, backend="sednn", dynamic=dynamic, fullgraph=fullgraph, options=options
+    )
 
 
 def tensors_in(result):

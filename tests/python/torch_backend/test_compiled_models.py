@@ -10,6 +10,7 @@ from torchvision.models import mobilenetv3, resnet
 
 F = torch.nn.functional
 
+WHOLE = {"fullgraph": True}
 NO_DROPOUT = {
     "gpt2": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     "bert": {"attention_probs_dropout_prob": 0.0, "hidden_dropout_prob": 0.0},
@@ -59,7 +60,9 @@ def gpt2(full):
     from transformers import GPT2Config, GPT2LMHeadModel  # Slow to import.
 
     config = GPT2Config(**NO_DROPOUT["gpt2"], **({} if full else TINY_TEXT))
-    return GPT2LMHeadModel(config), tokens(full)
+    model = GPT2LMHeadModel(config)
+    model.loss_type = "ForCausalLM"  # Or a warning would break the graph.
+    return model, tokens(full)
 
 
 def bert(full):
@@ -100,7 +103,9 @@ MODELS = [resnet50, mobilenet_v3, gpt2, bert, vit, llama]
 def test_small_models_match_eager(make, training):
     model, inputs = make(full=False)
     with torch.set_grad_enabled(training):
-        got, _ = assert_matches_eager(model.train(training), bound=2e-4, **inputs)
+        got, _ = assert_matches_eager(
+            model.train(training), bound=2e-4, options=WHOLE, **inputs
+        )
     assert any(name.startswith("gradient") for name in got) == training
 
 
@@ -112,7 +117,7 @@ def assert_trains_like_eager_in_f64(model, x):
             module.forward = lambda x: F.relu6(x + 3) / 6
         elif isinstance(module, torch.nn.Hardswish):
             module.forward = lambda x: x * F.relu6(x + 3) / 6
-    assert_matches_eager(model, x.double(), bound=1e-9, twin=twin)
+    assert_matches_eager(model, x.double(), bound=1e-9, options=WHOLE, twin=twin)
 
 
 def test_hard_activations_keep_the_precision_of_f64():
@@ -131,7 +136,9 @@ def test_full_models_match_eager(make, training):
         if training and "x" in inputs:
             assert_trains_like_eager_in_f64(model, **inputs)
         else:
-            assert_matches_eager(model.train(training), bound=1e-3, **inputs)
+            assert_matches_eager(
+                model.train(training), bound=1e-3, options=WHOLE, **inputs
+            )
 
 
 def test_gpt2_generates_the_same_tokens():
@@ -143,6 +150,7 @@ def test_gpt2_generates_the_same_tokens():
     want = model.generate(prompt, **settings)
     # A static cache keeps the sizes, and so the graph, the same for every token.
     model.forward = compiled(model.forward, dynamic=False)
+    torch._dynamo.utils.counters.clear()
     got = model.generate(prompt, cache_implementation="static", **settings)
     assert want.shape == (1, 5 + 32)
     assert got.tolist() == want.tolist()
