@@ -34,10 +34,12 @@ bool ReadsPadding(const Piece& piece) {
          (op->backward || op->sizes.queries > 1);
 }
 
-// Fused, the first two may drop a NaN, and the last keeps one that it masks.
+// Fused, the first two may drop a NaN, a select keeps one that it masks, and a
+// ReLU's mask takes one for positive.
 bool TreatsNanOtherwise(const Piece& piece) {
   return std::ranges::any_of(piece.OpNames(), [](std::string_view name) {
-    return name == "reduce_amax" || name == "relu_backward" || name == "select";
+    return name == "reduce_amax" || name == "relu_backward" ||
+           name == "select" || name == "cmp_gt";
   });
 }
 

@@ -23,6 +23,7 @@ struct Case {
   // Values, repeated to fill the inputs of these names. The rest are random.
   Data data;
   bool deterministic = false;
+  bool strict_numerics = false;
 
   bool Requires(std::string_view engine, const DeviceDescription& device) const;
   // Fails unless the executable runs as `required` asks of `engine`.

@@ -30,6 +30,7 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
     CompileOptions options =
         ByRule({name, std::string(target.engines.back()->name())});
     options.deterministic = c.deterministic;
+    options.strict_numerics = c.strict_numerics;
     ASSERT_OK_AND_ASSIGN(const Executable by_rule,
                          Compile(target, graph, options));
     if (std::ranges::any_of(by_rule.pieces(),

@@ -217,7 +217,8 @@ TEST(DescribedGpuTest, CudnnFusesNoValueThatIsAlsoNeededElsewhere) {
 TEST(DescribedGpuTest, StrictNumericsBarTheFusionsThatTreatNanOtherwise) {
   const auto dnn = Described();
   CompileOptions options = ByRule({"cudnn", "kernel"});
-  for (const std::string_view name : {"conv_amax_f8e4m3", "dgrad_relu_f16"}) {
+  for (const std::string_view name :
+       {"conv_amax_f8e4m3", "dgrad_relu_f16", "batch_norm_add_relu_mask_f16"}) {
     const auto c = std::ranges::find(AllCases(), name, &Case::name);
     ASSERT_NE(c, AllCases().end()) << name;
     for (const bool strict : {false, true}) {

@@ -91,6 +91,7 @@ void AddBatchNorms(Cases& c) {
   add("many_tiles", "f16", {6, 8456});
   add("one_pixel", "f32", {1, 16});
   add("nan", "f16", {2, 8, 3}, {{"b", {1, NAN, -1}}, {"s", {1, 2, 1, 3, NAN}}});
+  c.cases.end()[-2].strict_numerics = true;  // cuDNN's mask is 1 for a NaN.
   add("far_from_zero", "f32", {2, 8, 4, 4},
       {{"x", {9999, 9999, 9999, 10001, 10001}}});
 
