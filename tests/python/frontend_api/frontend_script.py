@@ -1,7 +1,9 @@
 """A `pygraph` with its buffers, as a script for cudnn-frontend would keep them."""
 
+import pytest
 import torch
 
+import sednn
 import sednn.frontend as cudnn
 
 FLOAT = cudnn.data_type.FLOAT
@@ -83,3 +85,37 @@ class Script:
         dims, strides = tensor.get_dim(), tensor.get_stride()
         buffer = torch.empty_strided(dims, strides, dtype=dtype, device=self.device)
         return buffer.fill_(torch.nan) if dtype.is_floating_point else buffer
+
+
+A, B = randn(1, 8, 16), randn(1, 16, 24)
+
+
+def product(device, **options):
+    """A script for relu(A B) that is ready to build, and its result."""
+    s = Script(device, **options)
+    y = s.g.relu(s.g.matmul(s.input(A), s.input(B))).set_output(True).set_name("y")
+    s.pack[y] = torch.zeros(1, 8, 24, device=device)
+    return s, y
+
+
+def check_product(buffer):
+    close(buffer, (A @ B).relu(), **PRODUCT)
+    buffer.zero_()
+
+
+def convolution_for(gpu):
+    try:
+        properties = cudnn.create_device_properties(gpu)
+    except sednn.Error as error:
+        pytest.skip(f"there is no CUDA backend: {error}")
+    properties = cudnn.create_device_properties(properties.serialize())
+    g = cudnn.pygraph("ahead", torch.float16, FLOAT, FLOAT, device_property=properties)
+    arrays = [
+        channels_last(randn(*dims)).half()
+        for dims in ((8, 64, 16, 16), (64, 64, 1, 1), (1, 64, 1, 1))
+    ]
+    x, w, bias = tensors = [g.tensor(a.shape, a.stride(), a.dtype) for a in arrays]
+    y = g.relu(g.bias(g.conv_fprop(x, w, [0, 0], [1, 1], [1, 1]), bias)).set_output(
+        True
+    )
+    return g, dict(zip(tensors, arrays, strict=True)), y
