@@ -2,6 +2,7 @@
 // harmless sample in the place of one that cuDNN cannot take. The second clears
 // those samples and all padding, and computes those without labels, which cuDNN
 // gets wrong.
+#include <algorithm>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,9 @@ namespace {
 
 constexpr int64_t kMaxLabels = 255;
 constexpr int64_t kMaxBatch = 4096;  // Packing takes its square.
+// cuDNN sizes its shared memory by the room for labels, but writes a word for
+// each thread of a warp.
+constexpr int64_t kLeastRoom = 32;
 constexpr int kThreads = 256;
 
 // The workspace starts with these, each with an int per sample, and then the
@@ -89,10 +93,10 @@ class CtcStep final : public Step {
     ASSIGN_OR_RETURN(tensor_, RowMajorTensor(logits_));
     ASSIGN_OR_RETURN(ctc_, Create(Legacy().cudnnCreateCTCLossDescriptor,
                                   Legacy().cudnnDestroyCTCLossDescriptor));
-    RETURN_IF_ERROR(
-        CUDNN_CALL(Legacy(), cudnnSetCTCLossDescriptor_v9, ctc_.get(),
-                   CUDNN_DATA_FLOAT, CUDNN_LOSS_NORMALIZATION_SOFTMAX,
-                   CUDNN_CTC_ZERO_OOB_GRADIENTS, static_cast<int>(longest_)));
+    RETURN_IF_ERROR(CUDNN_CALL(
+        Legacy(), cudnnSetCTCLossDescriptor_v9, ctc_.get(), CUDNN_DATA_FLOAT,
+        CUDNN_LOSS_NORMALIZATION_SOFTMAX, CUDNN_CTC_ZERO_OOB_GRADIENTS,
+        static_cast<int>(std::max(longest_, kLeastRoom))));
     return CUDNN_CALL(Legacy(), cudnnGetCTCLossWorkspaceSize_v8, handle,
                       algorithm_, ctc_.get(), tensor_.get(), tensor_.get(),
                       &work_bytes_);

@@ -81,6 +81,7 @@ absl::Status Patch(cudaGraphExec_t instance, cudaGraph_t graph) {
 }  // namespace
 
 CudaCommandBuffer::~CudaCommandBuffer() {
+  const RelaxedCapture relaxed;
   for (const Version& version : versions_) {
     CUDA_CALL(cudaEventSynchronize, version.launched->handle()).IgnoreError();
   }
@@ -89,6 +90,7 @@ CudaCommandBuffer::~CudaCommandBuffer() {
 
 absl::Status CudaCommandBuffer::Instantiate(const Commands& commands) {
   const ScopedDevice active(*parent());
+  const RelaxedCapture relaxed;
   const auto capture_all = [&](Stream& stream) {
     return CaptureCommands(stream, commands);
   };

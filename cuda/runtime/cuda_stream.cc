@@ -102,6 +102,7 @@ CudaStream::~CudaStream() {
 }
 
 bool CudaStream::IsCapturing() const {
+  const ScopedDevice active(*parent());  // It has its own default stream.
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   return cudaStreamIsCapturing(handle_, &status) == cudaSuccess &&
          status != cudaStreamCaptureStatusNone;

@@ -88,7 +88,7 @@ class MemoryPlan {
       if (home.last_reader == &match && home.arena == &arena &&
           std::ranges::count(match.inputs, base_of(id), base_of) == 1 &&
           FormOf(id) == FormOf(output) &&
-          BytesOf(base_of(id)) == BytesOf(output) &&
+          SpanOf(base_of(id)) == SpanOf(output) &&
           !IsPacked(graph.type(id).dtype)) {
         return &home;
       }
@@ -101,7 +101,7 @@ class MemoryPlan {
     return {BitWidth(type.dtype), type.dims, layout_.placements[id].strides};
   }
 
-  int64_t BytesOf(ValueId id) const {
+  int64_t SpanOf(ValueId id) const {
     return SpanBytes(layout_.graph.type(id), layout_.placements[id].strides);
   }
 
@@ -118,7 +118,7 @@ class MemoryPlan {
         home.block = old->block;
         old->last_reader = nullptr;  // So that the block is not released.
       } else {
-        home.Take(own, BytesOf(id));
+        home.Take(own, SpanOf(id));
       }
     }
     Home& scratch = scratch_.emplace_back();

@@ -67,6 +67,7 @@ void DefineGraphs(nb::module_& module);
 void DefineBuilder(nb::module_& module);
 void DefineOptions(nb::module_& module);
 void DefineExecutables(nb::module_& module);
+void DefineRepeats(nb::module_& module);
 void DefinePlans(nb::module_& module);
 void DefineDevices(nb::module_& module);
 void DefineGroups(nb::module_& module);

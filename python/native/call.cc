@@ -184,6 +184,15 @@ void Call::SetWorkspace(nb::handle workspace, int64_t size) {
   workspace_ = own_workspace_.address();
 }
 
+absl::StatusOr<std::unique_ptr<CommandBuffer>> Call::Record(
+    const Executable& executable) const {
+  ASSIGN_OR_RETURN(auto commands, stream_->parent()->CreateCommandBuffer(
+                                      CommandBuffer::Mode::kPrimary));
+  RETURN_IF_ERROR(executable.Record(*commands, operands_, workspace_).status());
+  RETURN_IF_ERROR(commands->Finalize());
+  return commands;
+}
+
 absl::Status Call::Finish(const absl::Status& queued) const {
   absl::Status status = queued;
   if (!native_stream_) status.Update(stream_->BlockHostUntilDone());

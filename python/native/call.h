@@ -30,6 +30,10 @@ class Call {
   // Without the GIL. On the host it also waits, as nobody else can.
   absl::Status Finish(const absl::Status& queued) const;
 
+  // Without the GIL. A command buffer of this call alone, ready to submit.
+  absl::StatusOr<std::unique_ptr<CommandBuffer>> Record(
+      const Executable& executable) const;
+
   DeviceBuffer TakeWorkspace() { return std::move(own_workspace_); }
 
  private:

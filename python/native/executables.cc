@@ -59,14 +59,8 @@ Commands* Record(const ExecutableHandle& self,
                  nb::handle workspace) {
   Call call(self.device, self.operands, operands, {}, /*raw=*/false);
   call.SetWorkspace(workspace, self.executable.workspace_size());
-  auto buffer = Unwrap(call.stream().parent()->CreateCommandBuffer(
-      CommandBuffer::Mode::kPrimary));
-  Unwrap(WithoutGil([&] {
-    RETURN_IF_ERROR(
-        self.executable.Record(*buffer, call.operands(), call.workspace())
-            .status());
-    return buffer->Finalize();
-  }));
+  auto buffer =
+      Unwrap(WithoutGil([&] { return call.Record(self.executable); }));
   return new Commands{self.device,
                       nb::make_tuple(nb::tuple(operands), workspace),
                       Signature({self.operands.ports.back()}),

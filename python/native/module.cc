@@ -66,6 +66,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro takes it by value.
   DefinePlans(module);
   DefineOptions(module);
   DefineExecutables(module);
+  DefineRepeats(module);
   DefineDevices(module);
   DefineGroups(module);
   DefineXlaFfi(module);

@@ -6,6 +6,7 @@ them in. Buffers that differ from what was built get a variant of the graph, onc
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ Changes = tuple[tuple[int, str, Any], ...]
 
 _MOST_VARIANTS = 64
 _FULL_ALIGNMENT = 16
+# Longer work hides its own launch, and a replay takes the GPU a little longer.
+_MOST_MICROSECONDS_TO_REPLAY = 20
 _BYTES = {"f64": 8, "i64": 8, "f32": 4, "i32": 4, "f16": 2, "bf16": 2}
 
 
@@ -31,6 +34,14 @@ class _Variant:
     def __init__(self, candidate: Candidate) -> None:
         self.candidate = candidate
         self.executable: Executable = candidate.build()
+
+    @functools.cached_property
+    def run_again(self) -> Callable[..., None]:
+        executable = self.executable
+        floor = sum(piece.roofline_microseconds for piece in executable.pieces)
+        if executable.device.is_gpu and floor <= _MOST_MICROSECONDS_TO_REPLAY:
+            return _native.Repeats(executable._native).run
+        return executable.run
 
 
 class Launcher:
@@ -69,7 +80,7 @@ class Launcher:
         variant, changes = self._apply(run, pack, workspace, stream, overrides)
         # Such a variant refuses other buffers itself, and is no slower.
         if not self._measured and all(field == "aliases" for _, field, _ in changes):
-            self.run = variant.executable.run
+            self.run = variant.run_again
 
     def record_into(
         self,

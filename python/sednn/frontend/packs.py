@@ -50,7 +50,16 @@ class Operands:
             return lambda pack: [getter(pack)]
         if not self.scalars:
             return getter
-        return lambda pack: self._with_numbers(list(getter(pack)), self.scalars)
+        scalars = self.scalars
+
+        def pick(pack: VariantPack) -> Sequence[Any]:
+            operands: Sequence[Any] = getter(pack)
+            for i in scalars:
+                if type(operands[i]) is int:
+                    return self._with_numbers(list(operands), scalars)
+            return operands
+
+        return pick
 
     def _pick_with_defaults(self, pack: VariantPack) -> Sequence[Any]:
         buffers = {uid_of(key): buffer for key, buffer in pack.items()}

@@ -231,9 +231,32 @@ def test_a_bprop_gives_the_slope(device):
         return surrogate + (x.tanh() - surrogate).detach()
 
     check(device, lambda s: {"score_mod": forward}, backward, modify=modify)
+
+
+def instead_of_the_gradient(other):
+    def bprop(g, dy):
+        shown = g.cmp_gt(g.gen_index(dy, 3), g.tensor_scalar(1, CONSTANT))
+        return g.binary_select(dy, other(g, dy), shown)
+
+    return bprop
+
+
+@pytest.mark.parametrize(
+    "bprop",
+    [
+        lambda g, dy: g.mul(dy, dy),
+        instead_of_the_gradient(lambda g, dy: g.tensor_scalar(2.0, CONSTANT)),
+        instead_of_the_gradient(lambda g, dy: g.gen_index(dy, 2)),
+    ],
+)
+def test_a_bprop_must_be_linear(device, bprop):
     with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="must be linear"):
-        squares = lambda s: {"score_mod_bprop": lambda g, dy: g.mul(dy, dy)}  # noqa: E731
-        check(device, lambda s: {"score_mod": forward}, squares, modify=torch.tanh)
+        check(
+            device,
+            lambda s: {"score_mod": lambda g, x: g.tanh(x)},
+            lambda s: {"score_mod_bprop": bprop},
+            modify=torch.tanh,
+        )
 
 
 @pytest.mark.parametrize("hidden_keys", [[3], [1, 3, 4, 8, 10]])

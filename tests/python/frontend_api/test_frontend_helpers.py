@@ -1,7 +1,5 @@
 """`graph`, `jit`, `graph_cache` and the `Graph` wrapper."""
 
-import gc
-
 import pytest
 import torch
 from frontend_script import PRODUCT, close, randn
@@ -84,7 +82,6 @@ def test_an_automatic_handle_follows_the_current_stream():
     with cudnn.Graph(handle="auto", inputs=[x], outputs=["y"], **TYPES) as graph:
         graph.neg(x).set_output(True).set_name("y")
     captured = torch.cuda.CUDAGraph()
-    gc.collect()  # Earlier tests' executables must not end during the capture.
     with torch.cuda.graph(captured):
         y = graph(x)
     x.fill_(3)

@@ -166,7 +166,6 @@ def test_the_handles_stream_and_the_callers_capture():
     s, y = product("cuda")
     s.g.build(MODES)
     workspace, captured = s.workspace(), torch.cuda.CUDAGraph()
-    gc.collect()  # Earlier tests' executables must not end during the capture.
     with torch.cuda.graph(captured):
         cudnn.set_stream(s.handle, torch.cuda.current_stream().cuda_stream)
         s.g.execute(s.pack, workspace)

@@ -98,11 +98,18 @@ def _check_linear(nodes: list[Node], gradients: set[Spec]) -> None:
         if not places or node.kind != "pointwise":
             continue
         op = node.attributes["op"]
-        if places not in _LINEAR_IN.get(op, [[0]] if op.endswith("_backward") else []):
+        linear_in = _LINEAR_IN.get(op, [[0]] if op.endswith("_backward") else [])
+        if places not in linear_in or (op == "select" and _offsets(node, gradients)):
             raise UnsupportedError(
                 f"score_mod_bprop must be linear in its gradient, but {node} is not"
             )
         gradients.add(node.output)
+
+
+def _offsets(select: Node, gradients: set[Spec]) -> bool:
+    """Whether a branch is neither a gradient nor 0. An input is taken to hold 0."""
+    _, *branches = select.inputs.values()
+    return any(s.is_virtual or s.value for s in branches if s not in gradients)
 
 
 def _operands(nodes: list[Node], sources: list[Spec]) -> list[Spec]:

@@ -1,0 +1,107 @@
+// Launches that come again with the same buffers and scalars are replayed from
+// a command buffer, which costs the host less than a call into cuDNN.
+#include <atomic>
+#include <cstring>
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "python/native/call.h"
+#include "support/status.h"
+
+namespace sednn::python {
+namespace {
+
+// Recording costs about as much as this many launches.
+constexpr int kLaunchesBeforeRecording = 16;
+constexpr int kMostRecordings = 64;
+constexpr int kMostRemembered = 4 * kMostRecordings;
+
+// All that the checks and the work of a launch depend on.
+using Arguments = absl::InlinedVector<uint64_t, 32>;
+
+class Repeats {
+ public:
+  explicit Repeats(const ExecutableHandle& handle) : handle_(handle) {}
+
+  void Run(nb::handle operands, nb::handle workspace,
+           std::optional<uintptr_t> stream, bool raw) {
+    Call call(handle_.device, handle_.operands, operands, stream, raw);
+    call.SetWorkspace(workspace, handle_.executable.workspace_size());
+    Unwrap(WithoutGil([&] { return call.Finish(Launch(call)); }));
+  }
+
+  int recordings() const { return recordings_; }
+
+ private:
+  struct Entry {
+    int64_t launches = 0;
+    std::unique_ptr<CommandBuffer> commands;
+  };
+
+  absl::Status Launch(const Call& call) {
+    const std::scoped_lock lock(mutex_);
+    Arguments arguments = ArgumentsOf(call);
+    const auto known = entries_.find(arguments);
+    if (known != entries_.end() && !call.stream().IsCapturing()) {
+      Entry& entry = known->second;
+      if (++entry.launches == kLaunchesBeforeRecording &&
+          recordings_ < kMostRecordings) {
+        // What cannot be recorded goes on running directly.
+        entry.commands = call.Record(handle_.executable).value_or(nullptr);
+        recordings_ += entry.commands != nullptr;
+      }
+      if (entry.commands != nullptr)
+        return entry.commands->Submit(call.stream());
+    }
+    RETURN_IF_ERROR(handle_.executable.Run(call.stream(), call.operands(),
+                                           call.workspace()));
+    if (known == entries_.end()) Remember(std::move(arguments));
+    return absl::OkStatus();
+  }
+
+  Arguments ArgumentsOf(const Call& call) const {
+    const Signature& signature = handle_.operands;
+    Arguments arguments = {std::bit_cast<uint64_t>(call.workspace().opaque()),
+                           call.workspace().size()};
+    for (size_t i = 0; i < signature.ports.size(); ++i) {
+      const DeviceAddressBase& operand = call.operands()[i];
+      auto word = std::bit_cast<uint64_t>(operand.opaque());
+      if (signature.ports[i].role == Role::kScalar &&
+          operand.size() >= signature.bytes[i]) {
+        word = 0;
+        std::memcpy(&word, operand.opaque(), signature.bytes[i]);
+      }
+      arguments.push_back(word);
+      arguments.push_back(operand.size());
+    }
+    return arguments;
+  }
+
+  // Recordings stay, since dropping one waits for the device.
+  void Remember(Arguments arguments) {
+    if (entries_.size() >= kMostRemembered) {
+      absl::erase_if(entries_, [](const auto& pair) {
+        return pair.second.commands == nullptr;
+      });
+    }
+    entries_[std::move(arguments)].launches = 1;
+  }
+
+  const ExecutableHandle& handle_;
+  std::mutex mutex_;
+  absl::flat_hash_map<Arguments, Entry> entries_;
+  std::atomic<int> recordings_ = 0;
+};
+
+}  // namespace
+
+void DefineRepeats(nb::module_& module) {
+  nb::class_<Repeats>(module, "Repeats")
+      .def(nb::init<const ExecutableHandle&>(), "executable"_a,
+           nb::keep_alive<1, 2>())
+      .def_prop_ro("recordings", &Repeats::recordings)
+      .def("run", &Repeats::Run, "operands"_a, "workspace"_a.none(),
+           "stream"_a.none(), "raw"_a, "As `Executable.run`.");
+}
+
+}  // namespace sednn::python
