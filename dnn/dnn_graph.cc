@@ -58,6 +58,8 @@ absl::Status DnnGraph::PrepareWith(DnnSupport& dnn, CompileOptions options) {
   ASSIGN_OR_RETURN(const sednn::Graph graph, WithoutWeights());
   ASSIGN_OR_RETURN(const std::vector<Plan> plans,
                    ListPlans(dnn.target(), graph, options, &ops_));
+  if (executor_ != dnn.target().executor)
+    RETURN_IF_ERROR(SetDropoutState(nullptr));  // It lies on the other device.
   options_ = std::move(options);
   executor_ = dnn.target().executor;
   slots_.clear();
@@ -267,6 +269,11 @@ absl::Status DnnGraph::InitDropoutState(int64_t local_device_count,
   ASSIGN_OR_RETURN(
       auto state,
       DropoutState::Create(*executor_, local_device_count, seed, increment));
+  return SetDropoutState(std::move(state));
+}
+
+absl::Status DnnGraph::SetDropoutState(
+    std::shared_ptr<const DropoutState> state) {
   // Queued runs may still use the counters that this frees.
   if (dropout_ != nullptr && !executor_->SynchronizeAllActivity())
     return absl::InternalError("waiting for the device failed");

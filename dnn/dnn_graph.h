@@ -79,7 +79,7 @@ class DnnGraph : public Recordable {
 
   // For the attention builders' dropout: a counter per local device, to which
   // each run adds the increment first. Recordings keep the counters that they
-  // had.
+  // had. Preparing for another device drops them.
   absl::Status InitDropoutState(int64_t local_device_count, int64_t seed,
                                 int64_t increment);
   // Skips one run's mask. It waits for the device.
@@ -115,6 +115,7 @@ class DnnGraph : public Recordable {
   };
 
   absl::Status CheckPrepared() const;
+  absl::Status SetDropoutState(std::shared_ptr<const DropoutState> state);
   absl::StatusOr<sednn::Graph> WithoutWeights() const;
   absl::Status TryToBuild(DnnSupport& dnn, int64_t plan_id);
   absl::StatusOr<std::vector<DeviceAddressBase>> ByPort(

@@ -93,7 +93,7 @@ class BatchNormScheme {
     r.Require(!norm || !sums || (wanted == total && Agree(*sums, *norm)),
               "sums only what it normalizes");
     r.BindTensor(arguments.sums, r.Output(total), {1}, {kF64});
-    may_write_dz_early_ = writes_dz_ && summed_ && norm != nullptr;
+    may_write_dz_early_ &= summed_ && norm != nullptr;
     if (!summed_) r.BindTensor(arguments.given_sums, wanted, {1}, {kF64});
   }
 
@@ -270,8 +270,10 @@ class BatchNormScheme {
       dy = relu->operands[0];
     }
     BindImage(r, a.other, dy, image_.dtype);
-    writes_dz_ = dy != dz && r.Output(dz) != kNone;
-    if (writes_dz_) BindImage(r, a.dz, r.Output(dz), image_.dtype);
+    if (dy != dz && r.Output(dz) != kNone) {
+      BindImage(r, a.dz, r.Output(dz), image_.dtype);
+      may_write_dz_early_ = true;
+    }
     r.BindFloats(a.mean, main.operand("mean"));
   }
 
@@ -292,7 +294,6 @@ class BatchNormScheme {
   bool summed_ = false;
   bool adds_ = false;
   bool writes_mask_ = false;
-  bool writes_dz_ = false;
   bool may_write_dz_early_ = false;
   bool wide_ = false;
 };

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "dnn/ops/ops.h"
+#include "stream_executor/host/host_platform.h"
 #include "tests/harness/call_test.h"
 
 namespace sednn::dnn {
@@ -251,6 +252,20 @@ TEST_F(BuildersTest, DropoutAdvancesOnTheDeviceAndABackwardTakesItsSeed) {
         return stream_->BlockHostUntilDone();
       },
       {{"s", {7, 80}}}));
+}
+
+TEST_F(BuildersTest, DropoutCountersStayOnlyWithTheirDevice) {
+  dropout_ = 0.3;
+  ASSERT_OK_AND_ASSIGN(DnnGraph forward, Forward());
+  ASSERT_OK(forward.InitDropoutState(1, /*seed=*/7, 16));
+  ASSERT_OK(forward.Prepare(*dnn_, {}));
+  EXPECT_OK(forward.UpdateDropoutState(0));
+  DnnSupport* const host =
+      host::GetHostPlatform().ExecutorForDevice(0).value()->AsDnn();
+  if (host == dnn_) return;
+  ASSERT_OK(forward.Prepare(*host, {}));
+  EXPECT_ERROR(forward.UpdateDropoutState(0), kFailedPrecondition,
+               "InitDropoutState");
 }
 
 TEST_F(BuildersTest, Fp8TakesItsScalesInXlasOrder) {

@@ -91,7 +91,9 @@ void AddBatchNorms(Cases& c) {
   add("many_tiles", "f16", {6, 8456});
   add("one_pixel", "f32", {1, 16});
   add("nan", "f16", {2, 8, 3}, {{"b", {1, NAN, -1}}, {"s", {1, 2, 1, 3, NAN}}});
-  c.cases.end()[-2].strict_numerics = true;  // cuDNN's mask is 1 for a NaN.
+  // cuDNN's mask is 1 for a NaN.
+  std::ranges::find(c.cases, "nhwc_forward_nan_f16", &Case::name)
+      ->strict_numerics = true;
   add("far_from_zero", "f32", {2, 8, 4, 4},
       {{"x", {9999, 9999, 9999, 10001, 10001}}});
 
