@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <tuple>
 
 #include "dnn/compiler/arena.h"
@@ -69,17 +70,28 @@ class MemoryPlan {
     const Match* last_reader = nullptr;
   };
 
-  // An input that ends with the step, and that its output may replace element
-  // by element.
-  Home* Replaced(const Match& match, const Arena& arena) {
+  // What the step's other outputs are computed from. An engine may read these
+  // after it has written `output`.
+  std::vector<ValueId> NeededBeside(const Match& match, ValueId output) const {
+    std::vector<ValueId> needed = match.outputs;
+    std::erase(needed, output);
+    for (const NodeId id : std::views::reverse(match.region)) {
+      const Node& node = layout_.graph.nodes()[id];
+      if (std::ranges::count(needed, node.results[0]) > 0)
+        std::ranges::copy(node.operands, std::back_inserter(needed));
+    }
+    return needed;
+  }
+
+  // An input that ends with the step, and that `output` may replace element by
+  // element.
+  Home* Replaced(const Match& match, ValueId output, const Arena& arena) {
     const Graph& graph = layout_.graph;
     const auto is_elementwise = [&](NodeId id) {
       return graph.nodes()[id].op.kind() == OpKind::kPointwise;
     };
-    if (match.outputs.size() != 1 ||
-        !std::ranges::all_of(match.region, is_elementwise))
-      return nullptr;
-    const ValueId output = match.outputs[0];
+    if (!std::ranges::all_of(match.region, is_elementwise)) return nullptr;
+    const std::vector<ValueId> needed = NeededBeside(match, output);
     const auto base_of = [&](ValueId id) {
       return layout_.placements[id].base;
     };
@@ -87,6 +99,7 @@ class MemoryPlan {
       Home& home = homes_[base_of(id)];
       if (home.last_reader == &match && home.arena == &arena &&
           std::ranges::count(match.inputs, base_of(id), base_of) == 1 &&
+          std::ranges::count(needed, base_of(id), base_of) == 0 &&
           FormOf(id) == FormOf(output) &&
           SpanOf(base_of(id)) == SpanOf(output) &&
           !IsPacked(graph.type(id).dtype)) {
@@ -113,7 +126,8 @@ class MemoryPlan {
       if (home.port != kNone) continue;
       Arena& own =
           at_bind && !AtBind(layout_, *home.last_reader) ? folded : arena;
-      if (Home* const old = &own == &arena ? Replaced(match, arena) : nullptr) {
+      if (Home* const old =
+              &own == &arena ? Replaced(match, id, arena) : nullptr) {
         home.arena = &arena;
         home.block = old->block;
         old->last_reader = nullptr;  // So that the block is not released.

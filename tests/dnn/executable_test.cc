@@ -139,6 +139,23 @@ TEST_F(ExecutableTest, APointwiseStepWritesOverAnInputThatEnds) {
   }
 }
 
+TEST_F(ExecutableTest, OfTwoOutputsOneReplacesOnlyWhatTheOtherDoesNotNeed) {
+  CompileOptions options = ByRule();
+  options.workspace_limit = 0;
+  const Graph graph = Parse(R"(
+      input x: f64[64,64]
+      input w: f64[64,64]
+      p = matmul(x, w)
+      q = matmul(w, x)
+      t = tanh(p)
+      a = mul(t, q)
+      b = add(t, w)
+      output y = matmul(a, b))");
+  ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
+  EXPECT_LE(e.workspace_size(), 3 * 64 * 64 * 8) << e.Explain();
+  EXPECT_OK(CheckAgainstReference(e, *stream_));
+}
+
 TEST_F(ExecutableTest, RefusesBadOperandsBeforeAnyLaunch) {
   const Executable e = Compile(R"(
     input x: f32[4,4]
