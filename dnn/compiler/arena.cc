@@ -14,8 +14,9 @@ namespace {
 
 constexpr int64_t kRestingBytes = 8 << 20;
 constexpr size_t kRestingBlocks = 8;
-// `LargestFirst` takes time with the square of the count.
-constexpr size_t kMostSortedBlocks = 8192;
+constexpr int64_t kUnplaced = -1;
+// `LargestFirst` takes time and memory with the pairs that overlap in time.
+constexpr int64_t kMostOverlaps = 1 << 22;
 
 }  // namespace
 
@@ -49,9 +50,20 @@ void Arena::End(BlockId id) {
 // The first order is quick, but lets small blocks split the room of large ones.
 void Arena::Pack() {
   offsets_ = InOrderOfTime();
-  if (size() == peak_bytes_ || blocks_.size() > kMostSortedBlocks) return;
+  if (size() == peak_bytes_ || CountOverlaps() > kMostOverlaps) return;
   if (Offsets sorted = LargestFirst(); SizeWith(sorted) < size())
     offsets_ = std::move(sorted);
+}
+
+Arena::BlockId Arena::EndOf(BlockId id) const {
+  return std::min(blocks_[id].end, static_cast<BlockId>(blocks_.size()));
+}
+
+int64_t Arena::CountOverlaps() const {
+  int64_t count = 0;
+  for (BlockId id = 0; id < std::ssize(blocks_); ++id)
+    count += EndOf(id) - id - 1;
+  return count;
 }
 
 Arena::Offsets Arena::InOrderOfTime() const {
@@ -89,17 +101,26 @@ Arena::Offsets Arena::LargestFirst() const {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),
                            [&](BlockId id) { return blocks_[id].bytes; });
-  Offsets offsets(blocks_.size());
+  std::vector<std::vector<BlockId>> earlier(blocks_.size());
+  for (BlockId id = 0; id < std::ssize(blocks_); ++id) {
+    for (BlockId later = id + 1; later < EndOf(id); ++later)
+      earlier[later].push_back(id);
+  }
+  Offsets offsets(blocks_.size(), kUnplaced);
   const auto offset_of = [&](BlockId id) { return offsets[id]; };
-  std::vector<BlockId> placed;  // By offset.
   for (const BlockId id : order) {
-    int64_t& offset = offsets[id];
-    for (const BlockId other : placed) {
+    std::vector<BlockId> others = std::move(earlier[id]);
+    for (BlockId later = id + 1; later < EndOf(id); ++later)
+      others.push_back(later);
+    std::erase_if(others,
+                  [&](BlockId other) { return offsets[other] == kUnplaced; });
+    std::ranges::sort(others, {}, offset_of);
+    int64_t offset = 0;
+    for (const BlockId other : others) {
       if (offsets[other] >= offset + blocks_[id].bytes) break;
-      if (other < blocks_[id].end && id < blocks_[other].end)
-        offset = std::max(offset, offsets[other] + blocks_[other].bytes);
+      offset = std::max(offset, offsets[other] + blocks_[other].bytes);
     }
-    placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), id);
+    offsets[id] = offset;
   }
   return offsets;
 }

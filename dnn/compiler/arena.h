@@ -37,6 +37,8 @@ class Arena {
   };
 
   void End(BlockId id);
+  BlockId EndOf(BlockId id) const;
+  int64_t CountOverlaps() const;
   Offsets InOrderOfTime() const;
   Offsets LargestFirst() const;
   int64_t SizeWith(const Offsets& offsets) const;

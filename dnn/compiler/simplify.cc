@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_map>
 
+#include "absl/container/flat_hash_map.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/ops.h"
@@ -208,8 +208,8 @@ class Folder {
   }
 
   Rewriter rewriter_;
-  std::unordered_map<std::string, std::vector<Value>> nodes_;
-  std::unordered_map<ValueId, Source> sources_;
+  absl::flat_hash_map<std::string, std::vector<Value>> nodes_;
+  absl::flat_hash_map<ValueId, Source> sources_;
 };
 
 }  // namespace
