@@ -25,7 +25,7 @@ Changes = tuple[tuple[int, str, Any], ...]
 
 _MOST_VARIANTS = 64
 _FULL_ALIGNMENT = 16
-# Longer work hides its own launch, and a replay takes the GPU a little longer.
+# Longer work hides its own launch.
 _MOST_MICROSECONDS_TO_REPLAY = 20
 _BYTES = {"f64": 8, "i64": 8, "f32": 4, "i32": 4, "f16": 2, "bf16": 2}
 
