@@ -11,7 +11,7 @@
 namespace sednn::python {
 namespace {
 
-// Recording costs about as much as this many launches.
+// So that buffers which come only a few times do not pay for a recording.
 constexpr int kLaunchesBeforeRecording = 16;
 constexpr int kMostRecordings = 64;
 constexpr int kMostRemembered = 4 * kMostRecordings;

@@ -50,16 +50,7 @@ class Operands:
             return lambda pack: [getter(pack)]
         if not self.scalars:
             return getter
-        scalars = self.scalars
-
-        def pick(pack: VariantPack) -> Sequence[Any]:
-            operands: Sequence[Any] = getter(pack)
-            for i in scalars:
-                if type(operands[i]) is int:
-                    return self._with_numbers(list(operands), scalars)
-            return operands
-
-        return pick
+        return lambda pack: self._with_numbers(getter(pack), self.scalars)
 
     def _pick_with_defaults(self, pack: VariantPack) -> Sequence[Any]:
         buffers = {uid_of(key): buffer for key, buffer in pack.items()}
@@ -71,10 +62,13 @@ class Operands:
             operands, [i for i in self.scalars if self.uids[i] in buffers]
         )
 
-    def _with_numbers(self, operands: list[Any], scalars: Sequence[int]) -> list[Any]:
+    def _with_numbers(
+        self, operands: Sequence[Any], scalars: Sequence[int]
+    ) -> Sequence[Any]:
         """An int for a tensor that is passed by value is an address on the host."""
         for i in scalars:
             if type(operands[i]) is int:
+                operands = list(operands)
                 operands[i] = _read_number(
                     operands[i], self.ports[i].dtype, str(self.specs[i])
                 )

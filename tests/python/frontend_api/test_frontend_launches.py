@@ -162,10 +162,14 @@ def test_shapes_can_be_overridden(device):
 
 
 @pytest.mark.gpu
-def test_the_handles_stream_and_the_callers_capture():
+@pytest.mark.parametrize("launches_before", [0, 40], ids=["first", "replayed"])
+def test_the_handles_stream_and_the_callers_capture(launches_before):
     s, y = product("cuda")
     s.g.build(MODES)
     workspace, captured = s.workspace(), torch.cuda.CUDAGraph()
+    for _ in range(launches_before):
+        s.g.execute(s.pack, workspace)
+        check_product(s.pack[y])
     with torch.cuda.graph(captured):
         cudnn.set_stream(s.handle, torch.cuda.current_stream().cuda_stream)
         s.g.execute(s.pack, workspace)

@@ -77,22 +77,6 @@ def test_threads_share_the_recordings(device):
 
 
 @pytest.mark.gpu
-def test_a_repeated_launch_joins_the_callers_capture():
-    s, y = product("cuda")
-    s.g.build(MODES)
-    workspace, captured = s.workspace(), torch.cuda.CUDAGraph()
-    for _ in range(OFTEN):
-        s.g.execute(s.pack, workspace)
-        check_product(s.pack[y])
-    with torch.cuda.graph(captured):
-        cudnn.set_stream(s.handle, torch.cuda.current_stream().cuda_stream)
-        s.g.execute(s.pack, workspace)
-    assert not s.pack[y].any()
-    captured.replay()
-    check_product(s.pack[y])
-
-
-@pytest.mark.gpu
 def test_recording_and_dropping_spare_a_capture_on_another_stream():
     s, y = product("cuda")
     s.g.build(MODES)
