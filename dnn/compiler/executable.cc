@@ -211,10 +211,14 @@ absl::Status Executable::WarmUp(Stream& stream, Operands operands,
                                 DeviceAddressBase workspace) const {
   if (stream.IsCapturing())
     return Resolve(stream.parent(), operands, workspace).status();
-  ASSIGN_OR_RETURN(const auto commands, stream.parent()->CreateCommandBuffer(
-                                            CommandBuffer::Mode::kPrimary));
-  RETURN_IF_ERROR(Record(*commands, operands, workspace).status());
-  return commands->Finalize();
+  return Record(*stream.parent(), operands, workspace).status();
+}
+
+absl::StatusOr<std::unique_ptr<CommandBuffer>> Executable::Record(
+    StreamExecutor& executor, Operands operands,
+    DeviceAddressBase workspace) const {
+  ASSIGN_OR_RETURN(StreamWork work, WorkFor(&executor, operands, workspace));
+  return RecordAlone(executor, std::move(work));
 }
 
 absl::Status Executable::UpdateRecord(CommandBuffer& commands,

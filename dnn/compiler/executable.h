@@ -57,6 +57,11 @@ class Executable {
       CommandBuffer& commands, Operands operands, DeviceAddressBase workspace,
       CommandBuffer::Dependencies dependencies = {}) const;
 
+  // A command buffer of these steps alone, ready to submit.
+  absl::StatusOr<std::unique_ptr<CommandBuffer>> Record(
+      StreamExecutor& executor, Operands operands,
+      DeviceAddressBase workspace) const;
+
   // Gives a recorded command new operands, in a buffer that is being updated.
   absl::Status UpdateRecord(CommandBuffer& commands,
                             const CommandBuffer::Command* command,

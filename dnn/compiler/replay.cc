@@ -42,12 +42,9 @@ absl::StatusOr<Replay> Replay::Create(const Executable& executable,
       GuardedBuffer::Create(stream, allocate, executable.workspace_size()));
   ASSIGN_OR_RETURN(Executable bound,
                    executable.Bind(stream, buffers.weights()));
-  ASSIGN_OR_RETURN(auto commands, stream.parent()->CreateCommandBuffer(
-                                      CommandBuffer::Mode::kPrimary));
-  RETURN_IF_ERROR(
-      bound.Record(*commands, buffers.operands(), workspace.address())
-          .status());
-  RETURN_IF_ERROR(commands->Finalize());
+  ASSIGN_OR_RETURN(
+      auto commands,
+      bound.Record(*stream.parent(), buffers.operands(), workspace.address()));
   return Replay{&stream, std::move(buffers), std::move(workspace),
                 std::move(bound), std::move(commands)};
 }

@@ -10,6 +10,15 @@
 
 namespace sednn {
 
+absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
+    StreamExecutor& executor, StreamWork work) {
+  ASSIGN_OR_RETURN(auto commands,
+                   executor.CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
+  RETURN_IF_ERROR(commands->CreateTracedCommand(std::move(work), {}).status());
+  RETURN_IF_ERROR(commands->Finalize());
+  return commands;
+}
+
 absl::StatusOr<double> TimeMicroseconds(Stream& stream,
                                         const StreamWork& work) {
   ASSIGN_OR_RETURN(const auto timer,
@@ -63,8 +72,6 @@ std::vector<void*> TestBench::Pointers() const {
 
 absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
     const Step& step, int repeats) const {
-  ASSIGN_OR_RETURN(auto commands, stream_->parent()->CreateCommandBuffer(
-                                      CommandBuffer::Mode::kPrimary));
   // It ends at the guard zone, however much other steps need.
   const DeviceAddressBase all = workspace_.address();
   const int64_t size = RoundUp(step.workspace_size(), kWorkspaceAlignment);
@@ -76,9 +83,7 @@ absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
         }
         return absl::OkStatus();
       };
-  RETURN_IF_ERROR(commands->CreateTracedCommand(work, {}).status());
-  RETURN_IF_ERROR(commands->Finalize());
-  return commands;
+  return RecordAlone(*stream_->parent(), work);
 }
 
 absl::Status TestBench::ComputeExpected(const Executable& trusted) {
@@ -100,6 +105,7 @@ absl::Status TestBench::ComputeExpected(const Executable& trusted) {
 // Compares the raw memory, so the gaps between rows must stay poisoned too.
 absl::Status TestBench::Compare(size_t output, Tolerance tolerance) const {
   constexpr uint64_t kChunk = 16 << 20;
+  constexpr uint64_t kPart = 128 << 10;  // For one thread.
   const int port = static_cast<int>(piece_->graph.inputs().size() + output);
   const DType dtype = piece_->port(port).type.dtype;
   const DeviceAddressBase got = operands_.address(port);
@@ -116,10 +122,16 @@ absl::Status TestBench::Compare(size_t output, Tolerance tolerance) const {
     RETURN_IF_ERROR(
         stream_->Memcpy(host + half, want.GetByteSlice(start, size), size));
     RETURN_IF_ERROR(stream_->BlockHostUntilDone());
-    const TensorType type{dtype,
-                          {static_cast<int64_t>(size) * 8 / BitWidth(dtype)}};
-    difference.Add({type, {1}, host}, {type, {1}, host + half},
-                   target_->pool.get());
+    std::vector<Difference> parts(CeilDiv(size, kPart));
+    target_->pool->ParallelFor(std::ssize(parts), [&](int64_t i) {
+      const auto bytes =
+          static_cast<int64_t>(std::min(kPart, size - i * kPart));
+      const TensorType type{dtype, {bytes * 8 / BitWidth(dtype)}};
+      char* const first = host + i * kPart;
+      parts[i] = Difference(TensorView{type, {1}, first},
+                            TensorView{type, {1}, first + half});
+    });
+    for (const Difference& part : parts) difference.Merge(part);
   }
   return difference.Check(tolerance);
 }

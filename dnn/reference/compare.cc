@@ -1,8 +1,8 @@
 #include "dnn/reference/compare.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <mutex>
 #include <ranges>
 
 #include "absl/strings/str_format.h"
@@ -134,18 +134,25 @@ void Difference::Values::Merge(const Values& other) {
   largest = std::max(largest, other.largest);
 }
 
-void Difference::Add(double got, double want, DType got_type) {
-  if (!std::isfinite(got) || !std::isfinite(want)) {
-    // What is finite in f64 may rightly overflow another type.
-    special_mismatches_ +=
-        std::isnan(got) ? !std::isnan(want)
-                        : got != RoundTo(got_type, want) || std::isfinite(got);
-    return;
+void Difference::AddRow(const double* got, const double* want, int64_t count,
+                        DType got_type) {
+  Values wanted;  // Unlike a member, it can stay in registers.
+  for (int64_t i = 0; i < count; ++i) {
+    if (!std::isfinite(got[i]) || !std::isfinite(want[i])) {
+      // What is finite in f64 may rightly overflow another type.
+      special_mismatches_ +=
+          std::isnan(got[i])
+              ? !std::isnan(want[i])
+              : got[i] != RoundTo(got_type, want[i]) || std::isfinite(got[i]);
+      continue;
+    }
+    wanted.Add(std::abs(want[i]));
+    if (got[i] == want[i]) continue;
+    const double error = std::abs(got[i] - want[i]);
+    const int64_t exponent = (std::bit_cast<int64_t>(error) >> 52) - 1023;
+    errors_[std::clamp<int64_t>(exponent, -40, 23) + 40].Add(error);
   }
-  wanted_.Add(std::abs(want));
-  if (got == want) return;
-  const double error = std::abs(got - want);
-  errors_[std::clamp(std::ilogb(error), -40, 23) + 40].Add(error);
+  wanted_.Merge(wanted);
 }
 
 void Difference::Merge(const Difference& other) {
@@ -155,24 +162,16 @@ void Difference::Merge(const Difference& other) {
   special_mismatches_ += other.special_mismatches_;
 }
 
-void Difference::Add(const TensorView& got, const TensorView& want,
-                     const ThreadPool* pool) {
+Difference::Difference(const TensorView& got, const TensorView& want) {
   const StridedLoop loop(got.type.dims, {got.strides, want.strides});
-  std::mutex mutex;
-  loop.Run(
-      [&](absl::Span<const int64_t> offsets, int64_t count) {
-        double a[StridedLoop::kMaxRow];
-        double b[StridedLoop::kMaxRow];
-        ReadRow(got.type.dtype, got.data, offsets[0], loop.row_stride(0), count,
-                a);
-        ReadRow(want.type.dtype, want.data, offsets[1], loop.row_stride(1),
-                count, b);
-        Difference row;
-        for (int64_t i = 0; i < count; ++i) row.Add(a[i], b[i], got.type.dtype);
-        const std::scoped_lock lock(mutex);
-        Merge(row);
-      },
-      pool);
+  loop.Run([&](absl::Span<const int64_t> offsets, int64_t count) {
+    double a[StridedLoop::kMaxRow];
+    double b[StridedLoop::kMaxRow];
+    ReadRow(got.type.dtype, got.data, offsets[0], loop.row_stride(0), count, a);
+    ReadRow(want.type.dtype, want.data, offsets[1], loop.row_stride(1), count,
+            b);
+    AddRow(a, b, count, got.type.dtype);
+  });
 }
 
 // Leaves out the largest errors, in up to this share of the elements.

@@ -7,7 +7,6 @@
 #include "absl/status/status.h"
 #include "dnn/graph/graph.h"
 #include "dnn/graph/tensor.h"
-#include "support/thread_pool.h"
 
 namespace sednn {
 
@@ -24,12 +23,12 @@ class Difference {
  public:
   Difference() = default;
   // Of two tensors with the same dims.
-  Difference(const Tensor& got, const Tensor& want) {
-    Add(got.view(), want.view());
-  }
+  Difference(const TensorView& got, const TensorView& want);
+  Difference(const Tensor& got, const Tensor& want)
+      : Difference(got.view(), want.view()) {}
 
-  void Add(const TensorView& got, const TensorView& want,
-           const ThreadPool* pool = nullptr);
+  // Adds that of other elements.
+  void Merge(const Difference& other);
 
   // Over the elements where both are finite.
   double relative_l2() const;
@@ -51,8 +50,8 @@ class Difference {
     double largest = 0;
   };
 
-  void Add(double got, double want, DType got_type);
-  void Merge(const Difference& other);
+  void AddRow(const double* got, const double* want, int64_t count,
+              DType got_type);
   Values ErrorsWithout(double share) const;
 
   std::array<Values, 64> errors_;  // By exponent, from 2^-40.

@@ -186,11 +186,7 @@ void Call::SetWorkspace(nb::handle workspace, int64_t size) {
 
 absl::StatusOr<std::unique_ptr<CommandBuffer>> Call::Record(
     const Executable& executable) const {
-  ASSIGN_OR_RETURN(auto commands, stream_->parent()->CreateCommandBuffer(
-                                      CommandBuffer::Mode::kPrimary));
-  RETURN_IF_ERROR(executable.Record(*commands, operands_, workspace_).status());
-  RETURN_IF_ERROR(commands->Finalize());
-  return commands;
+  return executable.Record(*stream_->parent(), operands_, workspace_);
 }
 
 absl::Status Call::Finish(const absl::Status& queued) const {

@@ -11,8 +11,8 @@ namespace {
 
 class PlantedStep final : public Step {
  public:
-  PlantedStep(int64_t behavior, int64_t index_bytes)
-      : behavior_(behavior), index_bytes_(index_bytes) {}
+  PlantedStep(int64_t behavior, int64_t count, int64_t index_bytes)
+      : behavior_(behavior), count_(count), index_bytes_(index_bytes) {}
 
   int64_t workspace_size() const override {
     return behavior_ == kGreedy ? 4096 : 0;
@@ -29,15 +29,15 @@ class PlantedStep final : public Step {
     return stream.DoHostCallback([this, workspace, indices = operands.back(),
                                   x = static_cast<float*>(operands[0]),
                                   y = static_cast<float*>(operands[1])] {
-      for (int i = 0; i < 64; ++i) {
+      for (int64_t i = 0; i < count_; ++i) {
         const bool keeps_sign =
             index_bytes_ > 0 || (behavior_ == kWrongBelowZero && x[i] < 0);
         y[i] = keeps_sign ? x[i] : -x[i];
       }
       std::memset(indices, behavior_ == kWrongIndices, index_bytes_);
-      if (behavior_ == kWrong) y[17] = 0.5F - y[17];
+      if (behavior_ == kWrong) y[count_ - 1] += 1;
       if (behavior_ == kWritesItsInput) x[17] += 1;
-      if (behavior_ == kOverruns) y[64] = 0;
+      if (behavior_ == kOverruns) y[count_] = 0;
       if (behavior_ == kOverrunsWorkspace) *static_cast<char*>(workspace) = 0;
       if (IsSlowNow()) absl::SleepFor(absl::Milliseconds(3));
     });
@@ -52,6 +52,7 @@ class PlantedStep final : public Step {
   }
 
   int64_t behavior_;
+  int64_t count_;
   int64_t index_bytes_;
   mutable std::atomic<int> calls_ = 0;
 };
@@ -87,7 +88,8 @@ class PlantedEngine final : public Engine {
     if (plan.id == kUnbuildable) return Decline("does not compile");
     if (binary.empty()) on_compile_();
     return std::make_unique<PlantedStep>(
-        plan.id, piece.port_count() > 2 ? piece.port(2).bytes() : 0);
+        plan.id, piece.port(0).type.elements(),
+        piece.port_count() > 2 ? piece.port(2).bytes() : 0);
   }
 
  private:

@@ -11,7 +11,7 @@
 
 namespace sednn {
 
-// A planted plan's id says how it behaves. Each negates 64 floats, or pools
+// A planted plan's id says how it behaves. Each negates floats, or pools
 // them in windows of one.
 enum Behavior : uint8_t {
   kQuick,

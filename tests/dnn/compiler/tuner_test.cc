@@ -62,6 +62,15 @@ TEST_F(TunerTest, TheCheckHasSignedInputsAndSeesEveryOutput) {
   EXPECT_EQ(e.pieces()[0].plan.id, kSlow);
 }
 
+TEST_F(TunerTest, TheCheckReachesTheEndOfALargeOutput) {
+  constexpr std::string_view kLarge =
+      "input x: f32[4300001]\noutput y = neg(x)";
+  EXPECT_OK(Tune({kQuick}, kLarge));
+  key_ = "another device";
+  EXPECT_THAT(Tune({kWrong}, kLarge).status().message(),
+              HasSubstr("barred as wrong"));
+}
+
 TEST_F(TunerTest, ACancelledCompilationStoresNoHalfResult) {
   for (const int allowed : {0, 3}) {  // While it builds, and while it times.
     std::atomic<int> asked = 0;
