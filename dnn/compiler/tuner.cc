@@ -20,6 +20,10 @@ constexpr double kDropFactor = 1.25;  // Of the leader's best time.
 // Short steps repeat within a sample, to rise above the timer's own cost.
 constexpr double kSampleMicroseconds = 40;
 constexpr int kMaxRepeats = 10;
+// Long steps without rests bring a GPU to its power limit, where its clock
+// swings by more than plans differ. Both are in terms of the roofline.
+constexpr double kLongMicroseconds = 200;
+constexpr double kRestFactor = 3;
 
 Declined DeclinedPlan(const Plan& plan, const absl::Status& why) {
   return {plan.engine, absl::StrCat(plan.ToString(), ": ", why.message())};
@@ -138,6 +142,8 @@ absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
                        }));
       runner.samples.push_back(time / repeats);
       runner.candidate->measured = Median(runner.samples);
+      if (offer.roofline >= kLongMicroseconds)
+        absl::SleepFor(absl::Microseconds(kRestFactor * offer.roofline));
     }
     const double lead =
         std::ranges::min_element(runners, {}, &Runner::best)->best();
