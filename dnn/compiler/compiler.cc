@@ -5,6 +5,7 @@
 #include <set>
 
 #include "dnn/compiler/cover.h"
+#include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/compiler/tuner.h"
@@ -77,6 +78,9 @@ absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
   Matched matched = {.notes = std::move(notes)};
   while (true) {
     ASSIGN_OR_RETURN(graph, Simplify(graph));
+    if (target.device.compute_capability > 0) {  // Memory costs it more.
+      ASSIGN_OR_RETURN(graph, Recompute(graph));
+    }
     ASSIGN_OR_RETURN(matched.layout, AssignLayouts(graph, options.alignment));
     ASSIGN_OR_RETURN(matched.matches,
                      MatchEngines(target, matched.layout, options, shortcuts));

@@ -34,6 +34,11 @@ absl::StatusOr<Graph> SplitBatches(const Graph& graph,
 absl::StatusOr<Graph> HoistReductions(const Graph& graph,
                                       const CompileOptions& options);
 
+// Where a loop behind an anchor reads both x and a pointwise function of x, it
+// computes the function again, so that nothing need store it. `Simplify` undoes
+// this.
+absl::StatusOr<Graph> Recompute(const Graph& graph);
+
 // Where a graph has a network and its backward, this passes a reserve from one
 // to the other, which saves the backward a forward pass.
 absl::StatusOr<Graph> ShareRnnReserves(const Graph& graph,

@@ -152,6 +152,24 @@ TEST(HoistReductionsTest, KeepsTheResultThroughAnyViews) {
   EXPECT_GT(hoisted, 100);
 }
 
+TEST(RecomputeTest, RepeatsAFunctionOnlyInALoopThatReadsItsOperand) {
+  const auto with = [](std::string_view result) {
+    return Parse(absl::StrCat(R"(
+      input x: f64[4,4]
+      input w: f64[4,4]
+      s = swish(x)
+      p = matmul(mul(s, w), w)
+      output y = )",
+                              result));
+  };
+  const Graph graph = with("add(mul(p, s), mul(s, x))");
+  ASSERT_OK_AND_ASSIGN(const Graph again, Recompute(graph));
+  EXPECT_EQ(Ops(again), "swish mul matmul swish mul mul add");
+  EXPECT_OK(KeepsResults(graph, again));
+  for (const std::string_view result : {"mul(p, s)", "mul(matmul(p, s), x)"})
+    EXPECT_EQ(Ops(Recompute(with(result)).value()), Ops(with(result)));
+}
+
 // Multiplies as BLAS would, and compares with the reference's convolution.
 TEST(GemmViewTest, EachPassOfAPointwiseConvolutionIsAProduct) {
   for (const std::string_view pass :
