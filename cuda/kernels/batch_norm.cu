@@ -17,21 +17,11 @@ using Arguments = BatchNormArguments;
 
 using Stream = Pipeline<Arguments::kDepth>;
 
-// A place among slots, of which those from `first` to `end` are a ring. Each
-// step gives the place that it leaves.
-struct Cursor {
-  DEVICE int Next(int first, int end) {
-    const int left = at;
-    at = at + 1 == end ? first : at + 1;
-    return left;
-  }
-  DEVICE int Previous(int first, int end, int item) {
-    const int left = at;
-    at = (at == first && item > first ? end : at) - 1;
-    return left;
-  }
-
-  int at = 0;
+// One of a thread's pixels.
+struct Item {
+  int index;
+  int slot;
+  int64_t offset;
 };
 
 DEVICE bool IsFirstThread() { return blockIdx.x == 0 && threadIdx.x == 0; }
@@ -62,40 +52,68 @@ struct Terms {
   float slope;
 };
 
-DEVICE Terms FinishForward(const Arguments& a, int channel, Totals totals,
-                           bool writes) {
+// Of a channel. They are loaded while the grid meets.
+struct Parameters {
+  float scale;
+  float bias;
+  float epsilon;
+  float momentum;
+  float mean;    // A forward's running mean,
+  float spread;  // and its running variance, or a backward's inv_std.
+};
+
+// `writes` is for one block of the team.
+template <bool Backward>
+DEVICE Parameters LoadParameters(const Arguments& a, int channel, bool writes) {
+  const float scale = Get(a.scale, channel);
+  if (Backward) return {.scale = scale, .spread = Get(a.inv_std, channel)};
+  Parameters p = {scale, Get(a.bias, channel), Get(a.epsilon)};
+  if (!writes) return p;
+  p.momentum = Get(a.momentum);
+  p.mean = Get(a.running_mean, channel);
+  p.spread = Get(a.running_variance, channel);
+  return p;
+}
+
+DEVICE Terms FinishForward(const Arguments& a, int channel, Parameters p,
+                           Totals totals, bool writes) {
   const auto [sum, squares, count] = totals;
   const double mean = sum / count;
   double variance = squares / count - mean * mean;
   if (variance < 0) variance = 0;
-  const float inv_std = 1 / sqrtf(float(variance) + Get(a.epsilon));
+  const float inv_std = 1 / sqrtf(float(variance) + p.epsilon);
   if (writes) {
-    const float momentum = Get(a.momentum);
     const auto blend = [&](float old, float now) {
       if (!(count > 0)) return old;
-      return (momentum == 1 ? 0 : (1 - momentum) * old) + momentum * now;
+      return (p.momentum == 1 ? 0 : (1 - p.momentum) * old) + p.momentum * now;
     };
     Put(a.mean, channel, mean);
     Put(a.inv_std, channel, inv_std);
-    Put(a.next_mean, channel, blend(Get(a.running_mean, channel), mean));
+    Put(a.next_mean, channel, blend(p.mean, mean));
     Put(a.next_variance, channel,
-        blend(Get(a.running_variance, channel),
+        blend(p.spread,
               float(variance) * (float(count) / fmaxf(count - 1, 1))));
   }
-  return {float(mean), Get(a.scale, channel) * inv_std, Get(a.bias, channel)};
+  return {float(mean), p.scale * inv_std, p.bias};
 }
 
-DEVICE Terms FinishBackward(const Arguments& a, int channel, Totals totals,
-                            bool writes) {
+DEVICE Terms FinishBackward(const Arguments& a, int channel, Parameters p,
+                            Totals totals, bool writes) {
   const auto [dbias, products, count] = totals;
-  const float inv_std = Get(a.inv_std, channel);
-  const double share = 1 / count, dscale = products * inv_std;
+  const double share = 1 / count, dscale = products * p.spread;
   if (writes) {
     Put(a.dscale, channel, dscale * a.gradient_share);
     Put(a.dbias, channel, dbias * a.gradient_share);
   }
-  return {Get(a.mean, channel), Get(a.scale, channel) * inv_std,
-          float(dbias * share), float(dscale * inv_std * share)};
+  return {.factor = p.scale * p.spread,
+          .shift = float(dbias * share),
+          .slope = float(dscale * p.spread * share)};
+}
+
+// Unlike `fmaxf`, it keeps a NaN.
+DEVICE float Relu(float x) {
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
 }
 
 // A thread's part in one tile.
@@ -107,48 +125,72 @@ class Tile {
   DEVICE Tile(const Arguments& a, int tile) : a_(a), tile_(tile) {}
 
   DEVICE void Run(const GroupRound* round) {
+    const auto grid = cooperative_groups::this_grid();
     const bool sums = a_.given_sums.data == nullptr;
-    if (sums) LeaveShare();
+    cooperative_groups::grid_group::arrival_token arrival = {};
+    if (Backward) LoadGate();
+    if (sums) {
+      LeaveShare();
+      arrival = grid.barrier_arrive();
+    }
     const int items =
         a_.y.data != nullptr || a_.dz.data != nullptr ? a_.items : 0;
-    const int ring = a_.slots - a_.pinned;
+    const int ring = a_.slots - a_.pinned, last = a_.items - 1;
 
-    // The second pass starts to fetch before the grid meets.
-    Cursor fetched = {a_.pinned + (a_.items - 1 - a_.pinned) % ring},
-           used = fetched;
-    Cursor fetched_addend, used_addend;
+    // The second pass starts to fetch while the grid meets.
+    Item fetched = {last, a_.pinned + (last - a_.pinned) % ring,
+                    first_offset_ + last * offset_step_},
+         used = fetched;
+    const auto addend = [&](unsigned i) {
+      return other(i % Arguments::kDepth);
+    };
     const auto fetch = [&](int i) {
-      const int item = items - 1 - i,
-                slot = fetched.Previous(a_.pinned, a_.slots, item);
-      if (!sums || (i >= ring && item >= a_.pinned))
-        FetchItem(item, slot, a_.early_dz);
+      if (!sums || (i >= ring && fetched.index >= a_.pinned))
+        FetchItem(fetched);
       if (!Backward && a_.other.data != nullptr)
-        FetchVector(a_.other, item,
-                    other(fetched_addend.Next(0, Arguments::kDepth)));
+        FetchVector(a_.other, fetched, addend(i));
+      fetched = Previous(fetched);
     };
     Stream::Start(items, fetch);
-    if (Backward && !sums) LoadGate();
-    if (!Backward) PrefetchParameters();
-    if (sums) cooperative_groups::this_grid().sync();
+    Parameters parameters = {};
+    if (finishes())
+      parameters = LoadParameters<Backward>(a_, finished(), member_ == 0);
+    if (sums) grid.barrier_wait(std::move(arrival));
     Terms terms[N];
-    Finish(sums, round, terms);
+    Finish(sums, round, parameters, terms);
     Stream::Run(items, fetch, [&](int i) {
-      const int item = items - 1 - i,
-                slot = used.Previous(a_.pinned, a_.slots, item);
       if constexpr (Backward) {
-        ApplyBackward(item, slot, terms);
+        ApplyBackward(used, terms);
       } else {
-        ApplyForward(item, slot, used_addend.Next(0, Arguments::kDepth), terms);
+        ApplyForward(used, addend(i), terms);
       }
+      used = Previous(used);
     });
   }
 
  private:
   DEVICE int tile_size() const { return a_.width * N; }
-  DEVICE int64_t offset(int item) const {
-    return first_offset_ + int64_t{item} * offset_step_;
+  // The channel whose totals this thread gets, if it gets any.
+  DEVICE int finished() const { return tile_ * tile_size() + threadIdx.x; }
+  DEVICE bool finishes() const {
+    return threadIdx.x < tile_size() && finished() < a_.channels;
   }
-  DEVICE int count(int item) const { return item < own_items_ ? lanes_ : 0; }
+  DEVICE int count(Item item) const {
+    if (item.index >= own_items_) return 0;
+    return Wide ? N : lanes_;
+  }
+
+  // The slots past the pinned ones are a ring.
+  DEVICE Item Next(Item item) const {
+    return {item.index + 1,
+            item.slot + 1 == a_.slots ? a_.pinned : item.slot + 1,
+            item.offset + offset_step_};
+  }
+  DEVICE Item Previous(Item item) const {
+    const bool wraps = item.slot == a_.pinned && item.index > a_.pinned;
+    return {item.index - 1, (wraps ? a_.slots : item.slot) - 1,
+            item.offset - offset_step_};
+  }
 
   DEVICE Slot x(int slot) const { return ring_ + slot * Arguments::kSlotBytes; }
   DEVICE Slot other(int slot) const { return x(a_.slots + slot); }
@@ -159,45 +201,49 @@ class Tile {
     Unpack(slot.As<Vector<T>>(), to);
   }
 
-  DEVICE void Write(const Array& to, int item, const float (&x)[N]) const {
-    Store<Wide>(DataOf<T>(to) + offset(item), x, count(item));
+  DEVICE void Write(const Array& to, Item item, const float (&x)[N]) const {
+    Store<Wide>(DataOf<T>(to) + item.offset, x, count(item));
   }
 
-  DEVICE void FetchVector(const Array& from, int item, Slot to) const {
-    Fetch<Wide, N>(to, DataOf<T>(from) + offset(item), count(item));
+  DEVICE void FetchVector(const Array& from, Item item, Slot to) const {
+    Fetch<Wide, N>(to, DataOf<T>(from) + item.offset, count(item));
   }
 
-  DEVICE void FetchItem(int item, int slot, bool from_dz) const {
-    FetchVector(a_.x, item, x(slot));
+  DEVICE void FetchItem(Item item) const {
+    FetchVector(a_.x, item, x(item.slot));
     if (!Backward) return;
-    FetchVector(from_dz ? a_.dz : a_.other, item, other(slot));
+    FetchVector(a_.other, item, other(item.slot));
     const auto* const bytes = DataOf<uint8_t>(a_.mask);
     if (bytes == nullptr) return;
-    if (from_dz) {
-      mask(slot).template As<unsigned>() = ~0U;
-      return;
-    }
     if constexpr (Wide) {
-      const uint64_t word = offset(item) >> 5 << 2;
-      CopyAsync<4>(mask(slot), bytes + word,
-                   count(item) == 0           ? 0
-                   : word + 4 > a_.mask_bytes ? a_.mask_bytes % 4u
-                                              : 4);
+      const uint64_t word = item.offset >> 5 << 2;
+      if (a_.mask_bytes % 4 == 0) {
+        CopyAsync<4>(mask(item.slot), bytes + word, count(item) > 0);
+      } else {
+        CopyPartAsync(mask(item.slot), bytes + word,
+                      count(item) == 0 ? 0 : min(a_.mask_bytes - word, 4UL));
+      }
     } else {
       unsigned bits = 0;
       UNROLL for (int l = 0; l < N; ++l) {
-        const int64_t at = offset(item) + l;
+        const int64_t at = item.offset + l;
         if (l < count(item)) bits |= (bytes[at / 8] >> at % 8 & 1) << l;
       }
-      mask(slot).template As<unsigned>() = bits;
+      mask(item.slot).template As<unsigned>() = bits;
     }
   }
 
-  DEVICE void WriteMask(int item, unsigned bits) const {
-    const uint64_t at = offset(item);
+  DEVICE void WriteMask(Item item, const float (&y)[N]) const {
+    // It has the bits at its low end, in half the instructions of an integer.
+    float sum = 1 << 23;
+    UNROLL for (int l = 0; l < N; ++l) {
+      if (y[l] > 0) sum += 1 << l;
+    }
+    unsigned bits = __float_as_uint(sum);
+    const uint64_t at = item.offset;
     if constexpr (Wide) {
       if (N < 8) bits |= __shfl_down_sync(kAllLanes, bits, 1) << N;
-      if (count(item) > 0 && at % 8 == 0)
+      if (count(item) > 0 && (N == 8 || at % 8 == 0))
         DataOf<uint8_t>(a_.mask)[at / 8] = bits;
     } else {  // Other threads write the rest of a byte.
       const auto address = reinterpret_cast<uintptr_t>(a_.mask.data);
@@ -211,38 +257,40 @@ class Tile {
     }
   }
 
-  // `FinishForward` would wait for them one by one.
-  DEVICE void PrefetchParameters() const {
-    const int c = tile_ * tile_size() + threadIdx.x;
-    if (threadIdx.x >= tile_size() || c >= a_.channels) return;
-    Prefetch(a_.scale, c);
-    Prefetch(a_.bias, c);
-    Prefetch(a_.running_mean, c);
-    Prefetch(a_.running_variance, c);
-  }
-
-  // The forward's terms, for a backward.
-  DEVICE void LoadGate() {
-    UNROLL for (int l = 0; l < N; ++l) {
-      const int c = min(channel_ + l, a_.channels - 1);
-      gate_[l] = {Get(a_.mean, c), Get(a_.scale, c) * Get(a_.inv_std, c),
-                  Get(a_.bias, c)};
+  DEVICE void LoadChannels(const Array& from, float (&to)[N]) const {
+    const auto own = [&](int l) { return min(channel_ + l, a_.channels - 1); };
+    if (from.data != nullptr && from.element == Element::kF32) {  // No waits.
+      UNROLL for (int l = 0; l < N; ++l) to[l] = DataOf<float>(from)[own(l)];
+    } else {
+      UNROLL for (int l = 0; l < N; ++l) to[l] = Get(from, own(l));
     }
   }
 
+  // What a backward needs of the forward's terms. Loads return in order, so
+  // this comes before any fetch.
+  DEVICE void LoadGate() {
+    LoadChannels(a_.mean, mean_);
+    if (!a_.relu) return;
+    float inv_std[N];
+    LoadChannels(a_.inv_std, inv_std);
+    LoadChannels(a_.scale, factor_);
+    LoadChannels(a_.bias, shift_);
+    UNROLL for (int l = 0; l < N; ++l) factor_[l] *= inv_std[l];
+  }
+
   // Gives x less its mean, and dy behind the ReLU.
-  DEVICE void LoadGradient(int item, int slot, float (&centered)[N],
+  DEVICE void LoadGradient(Item item, float (&centered)[N],
                            float (&dz)[N]) const {
-    Read(x(slot), centered);
-    Read(other(slot), dz);
-    UNROLL for (int l = 0; l < N; ++l) centered[l] -= gate_[l].mean;
+    Read(x(item.slot), centered);
+    Read(other(item.slot), dz);
+    UNROLL for (int l = 0; l < N; ++l) centered[l] -= mean_[l];
     if (a_.mask.data != nullptr) {
-      const unsigned bits = mask(slot).template As<unsigned>() >>
-                            (Wide ? unsigned(offset(item)) % 32 : 0);
+      const unsigned bits = mask(item.slot).template As<unsigned>() >>
+                            (Wide ? unsigned(item.offset) % 32 : 0);
       UNROLL for (int l = 0; l < N; ++l) dz[l] = bits >> l & 1 ? dz[l] : 0;
     } else if (a_.relu) {
       UNROLL for (int l = 0; l < N; ++l) {
-        const float y = fmaf(centered[l], gate_[l].factor, gate_[l].shift);
+        const float y = fmaf(centered[l], factor_[l], shift_[l]);
         dz[l] = y > 0 ? dz[l] : y <= 0 ? 0 : y;
       }
     }
@@ -252,29 +300,28 @@ class Tile {
   // and only then moves to f64, where the mean's square can be taken off again.
   DEVICE void LeaveShare() {
     float pivot[N] = {}, first[N] = {}, second[N] = {};
-    Cursor fetched, used;
-    const auto fetch = [&](int item) {
-      FetchItem(item, fetched.Next(a_.pinned, a_.slots), false);
+    Item fetched = {0, 0, first_offset_}, next = fetched;
+    const auto fetch = [&](int) {
+      FetchItem(fetched);
+      fetched = Next(fetched);
     };
     using Summing =
         Pipeline<Backward ? Arguments::kDepth : Arguments::kSummingDepth>;
     Summing::Start(a_.items, fetch);
-    if (Backward) {
-      LoadGate();
-    } else {
+    if (!Backward) {
       Summing::AwaitOldest();
       Read(x(0), pivot);
       UNROLL for (float& p : pivot) p = isfinite(p) ? p : 0;
     }
-    Summing::Run(a_.items, fetch, [&](int item) {
-      const int slot = used.Next(a_.pinned, a_.slots);
-      if (item >= own_items_) return;
+    Summing::Run(a_.items, fetch, [&](int) {
+      const Item item = next;
+      next = Next(item);
+      if (item.index >= own_items_) return;
       float term[N], factor[N];
       if constexpr (Backward) {
-        LoadGradient(item, slot, factor, term);
-        if (a_.early_dz) Write(a_.dz, item, term);
+        LoadGradient(item, factor, term);
       } else {
-        Read(x(slot), term);
+        Read(x(item.slot), term);
         UNROLL for (int l = 0; l < N; ++l) factor[l] = term[l] -= pivot[l];
       }
       UNROLL for (int l = 0; l < N; ++l) {
@@ -283,18 +330,24 @@ class Tile {
       }
     });
 
-    const int size = 2 * tile_size();
-    double* const of_warps = Shared<double>(a_.scratch);
-    double* const own = of_warps + threadIdx.x / kWarp * size + column_;
+    double sums[2 * N];
     UNROLL for (int l = 0; l < N; ++l) {
       const double p = pivot[l], sum = first[l] + own_items_ * p;
-      const double squares =
-          second[l] + (isfinite(sum) ? p * (first[l] + sum) : 0);
-      const double sums[] = {SumOverLanes(sum, a_.width),
-                             SumOverLanes(squares, a_.width)};
-      if (threadIdx.x % kWarp >= a_.width) continue;
-      own[l] = sums[0];
-      own[tile_size() + l] = sums[1];
+      sums[l] = Backward ? first[l] : sum;
+      sums[N + l] = second[l];
+      if (!Backward && isfinite(sum)) sums[N + l] += p * (first[l] + sum);
+    }
+#pragma unroll 1  // What runs once costs as much as its code takes to fetch.
+    for (int step = a_.width; step < kWarp; step *= 2) {
+      UNROLL for (double& sum : sums) sum +=
+          __shfl_xor_sync(kAllLanes, sum, step);
+    }
+    const int size = 2 * tile_size();
+    double* const of_warps = Shared<double>(a_.scratch);
+    if (threadIdx.x % kWarp < a_.width) {
+      double* const own = of_warps + threadIdx.x / kWarp * size + column_;
+      UNROLL for (int i = 0; i < 2 * N; ++i) own[i / N * tile_size() + i % N] =
+          sums[i];
     }
     __syncthreads();
     if (threadIdx.x < size) {
@@ -325,18 +378,19 @@ class Tile {
 
   // A thread per channel of the tile gets its totals, and hands on the terms.
   DEVICE void Finish(bool summed, const GroupRound* round,
-                     Terms (&terms)[N]) const {
+                     Parameters parameters, Terms (&terms)[N]) const {
     const int size = 2 * tile_size(), parts = Arguments::kThreads / size;
     double* const of_parts = Shared<double>(a_.scratch);
     Terms* const of_tile =
         reinterpret_cast<Terms*>(of_parts + Arguments::kThreads);
     if (summed) {
-      of_parts[threadIdx.x] = SumOfTerms(shares() + threadIdx.x % size, size,
-                                         a_.members, threadIdx.x / size, parts);
+      of_parts[threadIdx.x] =
+          SumOfTerms<16>(shares() + threadIdx.x % size, size, a_.members,
+                         threadIdx.x / size, parts);
     }
     __syncthreads();
-    const int c = tile_ * tile_size() + threadIdx.x;
-    if (threadIdx.x < tile_size() && c < a_.channels) {
+    if (finishes()) {
+      const int c = finished();
       const auto* const given = DataOf<double>(a_.given_sums);
       Totals totals =
           summed ? Totals{SumOfTerms(of_parts + threadIdx.x, size, parts),
@@ -351,9 +405,9 @@ class Tile {
         sums[a_.channels + c] = totals.second;
         if (c == 0) sums[2 * a_.channels] = totals.count;
       }
-      of_tile[threadIdx.x] = Backward
-                                 ? FinishBackward(a_, c, totals, member_ == 0)
-                                 : FinishForward(a_, c, totals, member_ == 0);
+      of_tile[threadIdx.x] =
+          Backward ? FinishBackward(a_, c, parameters, totals, member_ == 0)
+                   : FinishForward(a_, c, parameters, totals, member_ == 0);
     }
     __syncthreads();
     UNROLL for (int l = 0; l < N; ++l) terms[l] =
@@ -361,36 +415,32 @@ class Tile {
     __syncthreads();
   }
 
-  DEVICE void ApplyForward(int item, int slot, int addend_slot,
+  DEVICE void ApplyForward(Item item, Slot addend,
                            const Terms (&terms)[N]) const {
     float y[N];
-    Read(x(slot), y);
+    Read(x(item.slot), y);
     UNROLL for (int l = 0; l < N; ++l) y[l] =
         fmaf(y[l] - terms[l].mean, terms[l].factor, terms[l].shift);
     if (a_.other.data != nullptr) {
       float z[N];
-      Read(other(addend_slot), z);
+      Read(addend, z);
       UNROLL for (int l = 0; l < N; ++l) y[l] += z[l];
     }
-    if (a_.mask.data != nullptr) {
-      unsigned bits = 0;
-      UNROLL for (int l = 0; l < N; ++l) bits |= unsigned(y[l] > 0) << l;
-      WriteMask(item, bits);
-    }
+    if (a_.mask.data != nullptr) WriteMask(item, y);
     if (a_.relu) {
-      UNROLL for (float& element : y) element = element < 0 ? 0 : element;
+      UNROLL for (float& element : y) element = Relu(element);
     }
     Write(a_.y, item, y);
   }
 
-  DEVICE void ApplyBackward(int item, int slot, const Terms (&terms)[N]) const {
+  DEVICE void ApplyBackward(Item item, const Terms (&terms)[N]) const {
     float centered[N], d[N];
-    LoadGradient(item, slot, centered, d);
-    if (a_.dz.data != nullptr && !a_.early_dz) Write(a_.dz, item, d);
+    LoadGradient(item, centered, d);
+    if (a_.dz.data != nullptr) Write(a_.dz, item, d);
     if (a_.y.data == nullptr) return;
     UNROLL for (int l = 0; l < N; ++l) d[l] =
         (d[l] - terms[l].shift - centered[l] * terms[l].slope) *
-        gate_[l].factor;
+        terms[l].factor;
     Write(a_.y, item, d);
   }
 
@@ -403,15 +453,19 @@ class Tile {
   int first_pixel_ = (member_ * Arguments::kThreads + threadIdx.x) / a_.width;
   int pixel_step_ = a_.members * Arguments::kThreads / a_.width;
   int own_items_ =
-      a_.items -
-      (first_pixel_ + int64_t{a_.items - 1} * pixel_step_ >= a_.pixels);
+      lanes_ == 0
+          ? 0
+          : a_.items - (first_pixel_ + int64_t{a_.items - 1} * pixel_step_ >=
+                        a_.pixels);
   int64_t first_offset_ = int64_t{first_pixel_} * a_.channels + channel_;
   int64_t offset_step_ = int64_t{pixel_step_} * a_.channels;
   Slot ring_ = Slot::At(threadIdx.x * kVectorBytes);
   Slot masks_ =
       Slot::At(2 * a_.slots * Arguments::kSlotBytes + threadIdx.x * 4);
 
-  Terms gate_[N];
+  float mean_[N];
+  float factor_[N];
+  float shift_[N];
 };
 
 template <class T, bool Backward, bool Wide>

@@ -41,8 +41,7 @@ struct BatchNormArguments {
   int64_t pixels = 0;
   uint64_t mask_bytes = 0;
   int channels = 0;
-  bool relu = false;      // A backward without a mask computes its input again.
-  bool early_dz = false;  // The first pass writes it, and the second reads it.
+  bool relu = false;  // A backward without a mask computes its input again.
   double gradient_share = 1;
 
   int width = 0;    // Threads across a tile of channels: a power of two.

@@ -18,8 +18,7 @@ constexpr int kWarp = 32;
 // Per thread, before a team gets another block.
 constexpr int kLeastPixels = 2;
 
-// Knobs: the threads across a tile, the tiles at a time, and 2 if the first
-// pass writes dz.
+// Knobs: the threads across a tile, and the tiles at a time.
 class BatchNormScheme {
  public:
   static constexpr std::string_view kName = "kernel_batch_norm";
@@ -93,7 +92,6 @@ class BatchNormScheme {
     r.Require(!norm || !sums || (wanted == total && Agree(*sums, *norm)),
               "sums only what it normalizes");
     r.BindTensor(arguments.sums, r.Output(total), {1}, {kF64});
-    may_write_dz_early_ &= summed_ && norm != nullptr;
     if (!summed_) r.BindTensor(arguments.given_sums, wanted, {1}, {kF64});
   }
 
@@ -112,9 +110,6 @@ class BatchNormScheme {
       Plan& plan = plans.emplace_back(PlanWith(width, teams));
       plan.settles = wide_;
       plan.slowdown = wide_ ? kAtTheRoof : kElementByElement;
-      if (!may_write_dz_early_) continue;
-      plans.push_back(Plan(plan));
-      plans.back().knobs[2] = 2;
     }
     return plans;
   }
@@ -122,19 +117,17 @@ class BatchNormScheme {
   absl::StatusOr<Launches> Configure(const Knobs& knobs,
                                      const DeviceDescription& device) {
     if (lanes_ == 0) {
-      if (knobs != Knobs{1, 1, 1}) return Decline("has no such plan");
+      if (knobs != Knobs{1, 1}) return Decline("has no such plan");
       return Launches{{{GroupSumKernel(), 1, Arguments::kThreads}}};
     }
-    const auto [width, teams, early] = knobs;
-    if (early > 1 + may_write_dz_early_ || width > kWarp ||
-        kWarp % width != 0 || teams > device.core_count ||
+    const auto [width, teams] = knobs;
+    if (width > kWarp || kWarp % width != 0 || teams > device.core_count ||
         (wide_ && writes_mask_ && width * lanes_ < 8)) {
       return Decline("has no such plan");
     }
     Arguments& a = arguments;
     const int64_t tile = width * lanes_;
     const int64_t height = Arguments::kThreads / width;
-    a.early_dz = early > 1;
     a.width = width;
     a.teams = teams;
     a.members = static_cast<int>(std::min<int64_t>(
@@ -270,10 +263,8 @@ class BatchNormScheme {
       dy = relu->operands[0];
     }
     BindImage(r, a.other, dy, image_.dtype);
-    if (dy != dz && r.Output(dz) != kNone) {
+    if (dy != dz && r.Output(dz) != kNone)
       BindImage(r, a.dz, r.Output(dz), image_.dtype);
-      may_write_dz_early_ = true;
-    }
     r.BindFloats(a.mean, main.operand("mean"));
   }
 
@@ -294,7 +285,6 @@ class BatchNormScheme {
   bool summed_ = false;
   bool adds_ = false;
   bool writes_mask_ = false;
-  bool may_write_dz_early_ = false;
   bool wide_ = false;
 };
 

@@ -17,9 +17,7 @@ using Arguments = DecodeArguments;
 constexpr int kTile = Arguments::kTile;
 constexpr int N = 8;  // Elements in a vector, whatever the cache's type.
 
-struct Words {
-  unsigned pairs[N / 2];
-};
+using Pairs = Words<F16, N>;
 
 template <class T>
 DEVICE void MultiplyAdd(float (&c)[4], const unsigned (&a)[4], unsigned b0,
@@ -44,21 +42,21 @@ DEVICE unsigned Pair(float low, float high) {
 
 // A vector of the cache, as pairs of `T`.
 template <class T, class Stored>
-DEVICE Words WordsOf(const Vector<Stored, N>& slot, Element element) {
+DEVICE Pairs PairsOf(const Vector<Stored, N>& slot, Element element) {
   if constexpr (sizeof(Stored) == 2) {
-    return __builtin_bit_cast(Words, *reinterpret_cast<const uint4*>(&slot));
+    return __builtin_bit_cast(Pairs, *reinterpret_cast<const uint4*>(&slot));
   } else {
     const auto narrow =
         *reinterpret_cast<const Vector<uint16_t, N / 2>*>(&slot);
-    Words words;
+    Pairs pairs;
     UNROLL for (int i = 0; i < N / 2; ++i) {
       const __half2 halves =
           element == Element::kF8E4M3
               ? __nv_cvt_fp8x2_to_halfraw2(narrow.lanes[i], __NV_E4M3)
               : __nv_cvt_fp8x2_to_halfraw2(narrow.lanes[i], __NV_E5M2);
-      words.pairs[i] = Pair<T>(__low2float(halves), __high2float(halves));
+      pairs.lanes[i] = Pair<T>(__low2float(halves), __high2float(halves));
     }
-    return words;
+    return pairs;
   }
 }
 
@@ -130,11 +128,10 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
            (row * kPerRow + (vector ^ shuffle)) * kBytes;
   };
   const auto read = [&](int tile, int row, int vector) {
-    return WordsOf<T>(slot(tile, row, vector).template As<Vector<Stored, N>>(),
+    return PairsOf<T>(slot(tile, row, vector).template As<Vector<Stored, N>>(),
                       row < kTile ? a.k.element : a.v.element);
   };
   // Each lane finds a row, and then neighbours fetch neighbouring vectors.
-
   const auto fetch = [&](int tile) {
     const int key = start + tile * step + lane % kTile;
     const Stored* own = nullptr;
@@ -153,10 +150,9 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
                      from && column < size ? N : 0);
     }
   };
-  Pipeline<kDepth>::Start(tiles, fetch);
 
-  // A lane has the rows g and g + 8.
-  Words q[2][kOfKey] = {};
+  // A lane has the rows g and g + 8. Loads return in order, so these go first.
+  Pairs q[2][kOfKey] = {};
   int center[2];
   UNROLL for (int r = 0; r < 2; ++r) {
     const int row = first_row + g + 8 * r;
@@ -169,10 +165,11 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
       const int column = (4 * i + t) * N;
       if (row < rows && column < a.keys.size)
         q[r][i] =
-            WordsOf<T>(*reinterpret_cast<const Vector<T>*>(from + column), {});
+            PairsOf<T>(*reinterpret_cast<const Vector<T>*>(from + column), {});
     }
   }
 
+  Pipeline<kDepth>::Start(tiles, fetch);
   const float scale = Get(a.scale);
   float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {},
         o[kOfValue][N][4] = {};
@@ -181,12 +178,12 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     float s[2][4] = {};
     UNROLL for (int i = 0; i < kOfKey; ++i) {
       UNROLL for (int half = 0; half < 2; ++half) {
-        const Words k = read(tile, g + 8 * half, 4 * i + t);
+        const Pairs k = read(tile, g + 8 * half, 4 * i + t);
         UNROLL for (int w = 0; w < N / 2; w += 2) {
           MultiplyAdd<T>(s[half],
-                         {q[0][i].pairs[w], q[1][i].pairs[w],
-                          q[0][i].pairs[w + 1], q[1][i].pairs[w + 1]},
-                         k.pairs[w], k.pairs[w + 1]);
+                         {q[0][i].lanes[w], q[1][i].lanes[w],
+                          q[0][i].lanes[w + 1], q[1][i].lanes[w + 1]},
+                         k.lanes[w], k.lanes[w + 1]);
         }
       }
     }
@@ -214,7 +211,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     }
 
     UNROLL for (int i = 0; i < kOfValue; ++i) {
-      Words v[4];
+      Pairs v[4];
       UNROLL for (int key = 0; key < 4; ++key) v[key] =
           read(tile, kTile + 2 * t + key % 2 + key / 2 * 8, 8 * i + g);
       UNROLL for (int l = 0; l < N; ++l) {
@@ -222,8 +219,8 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
         UNROLL for (int e = 0; e < 4; ++e) o[i][l][e] *= fade[e / 2];
         MultiplyAdd<T>(
             o[i][l], weights,
-            __byte_perm(v[0].pairs[l / 2], v[1].pairs[l / 2], halves),
-            __byte_perm(v[2].pairs[l / 2], v[3].pairs[l / 2], halves));
+            __byte_perm(v[0].lanes[l / 2], v[1].lanes[l / 2], halves),
+            __byte_perm(v[2].lanes[l / 2], v[3].lanes[l / 2], halves));
       }
     }
   });

@@ -98,11 +98,11 @@ class DecodeScheme {
 
   absl::StatusOr<Launches> Configure(const Knobs& knobs,
                                      const DeviceDescription& device) {
-    const auto [warps, parts, unused] = knobs;
+    const auto [warps, parts] = knobs;
     const int mergers = static_cast<int>(
         std::min<int64_t>(CeilDiv(parts, Arguments::kMergeBatch),
                           Arguments::kMergeThreads / kWarp));
-    if (warps > kMaxWarps || unused > 1 || Tasks() * parts > INT32_MAX)
+    if (warps > kMaxWarps || Tasks() * parts > INT32_MAX)
       return Decline("has no such plan");
     Arguments& a = arguments;
 

@@ -35,6 +35,9 @@ struct alignas(N * sizeof(T) < kVectorBytes ? N * sizeof(T) : kVectorBytes)
   T lanes[N];
 };
 
+template <class T, int N>
+using Words = Vector<unsigned, N * sizeof(T) / 4>;
+
 // Gives `choose.operator()<T>()` for a float of 16 or 32 bits.
 template <class Choose>
 auto WithFloat(Element element, Choose choose) {
@@ -108,9 +111,8 @@ template <bool Wide, int N, class T>
 DEVICE Vector<T, N> Load(const T* from, int count) {
   if constexpr (Wide) {
     // As words, or the compiler would choose between each pair of elements.
-    using Words = Vector<unsigned, N * sizeof(T) / 4>;
-    Words words = {};
-    if (count > 0) words = *reinterpret_cast<const Words*>(from);
+    Words<T, N> words = {};
+    if (count > 0) words = *reinterpret_cast<const Words<T, N>*>(from);
     return reinterpret_cast<Vector<T, N>&>(words);
   } else {
     Vector<T, N> vector = {};
@@ -121,28 +123,35 @@ DEVICE Vector<T, N> Load(const T* from, int count) {
   }
 }
 
-// Starts to copy `bytes` to a slot, and zeros up to `Size`. It takes no cache
-// hint: with one, CUDA 13.0 may assemble an illegal instruction.
+// Starts to copy `Size` bytes to a slot, or unless they exist, zeros. It takes
+// no cache hint: with one, CUDA 13.0 may assemble an illegal instruction.
 template <int Size>
-DEVICE void CopyAsync(Slot to, const void* from, int bytes) {
+DEVICE void CopyAsync(Slot to, const void* from, bool exists) {
+#define COPY(form)                                                 \
+  asm volatile("{.reg .pred zeros; setp.eq.u32 zeros, %3, 0;" form \
+               " [%0], [%1], %2, zeros;}" ::"r"(to.address),       \
+               "l"(from), "n"(Size), "r"(unsigned{exists})         \
+               : "memory")
   if constexpr (Size == kVectorBytes) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
-                     to.address),
-                 "l"(from), "r"(bytes)
-                 : "memory");
+    COPY("cp.async.cg.shared.global.L2::128B");
   } else {
-    asm volatile(
-        "cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to.address),
-        "l"(from), "n"(Size), "r"(bytes)
-        : "memory");
+    COPY("cp.async.ca.shared.global");
   }
+#undef COPY
+}
+
+// Likewise the first `bytes` of a word, and zeros after them.
+DEVICE void CopyPartAsync(Slot to, const void* from, int bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to.address),
+               "l"(from), "r"(bytes)
+               : "memory");
 }
 
 // As `Load`, into a slot, and where it can without waiting.
 template <bool Wide, int N, class T>
 DEVICE void Fetch(Slot to, const T* from, int count) {
   if constexpr (Wide) {
-    CopyAsync<N * sizeof(T)>(to, from, count * sizeof(T));
+    CopyAsync<N * sizeof(T)>(to, from, count > 0);
   } else {
     to.As<Vector<T, N>>() = Load<false, N>(from, count);
   }
@@ -215,10 +224,27 @@ DEVICE Vector<T, N> Pack(const float (&x)[N]) {
   return vector;
 }
 
+// To global memory. In a loop, the compiler may split a plain vector's store.
+template <int Count>
+DEVICE void StoreWords(unsigned* to, const unsigned (&w)[Count]) {
+  if constexpr (Count == 1) {
+    *to = w[0];
+  } else if constexpr (Count == 2) {
+    asm volatile("st.global.v2.b32 [%0], {%1,%2};" ::"l"(to), "r"(w[0]),
+                 "r"(w[1]));
+  } else {
+    UNROLL for (int i = 0; i < Count; i += 4) {
+      asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to + i),
+                   "r"(w[i]), "r"(w[i + 1]), "r"(w[i + 2]), "r"(w[i + 3]));
+    }
+  }
+}
+
 template <bool Wide, class T, int N>
 DEVICE void Store(T* to, const Vector<T, N>& vector, int count) {
   if constexpr (Wide) {
-    if (count > 0) *reinterpret_cast<Vector<T, N>*>(to) = vector;
+    const auto words = reinterpret_cast<const Words<T, N>&>(vector);
+    if (count > 0) StoreWords(reinterpret_cast<unsigned*>(to), words.lanes);
   } else {
     UNROLL for (int l = 0; l < N; ++l) {
       if (l < count) to[l] = vector.lanes[l];
@@ -239,14 +265,6 @@ DEVICE void Prefetch(const void* from, int bytes) {
 #endif
 }
 
-// Asks it for one element of a float of 16 or 32 bits.
-DEVICE void Prefetch(const Array& from, int i) {
-  if (from.data == nullptr) return;
-  const int width = from.element == Element::kF32 ? 4 : 2;
-  asm volatile(
-      "prefetch.global.L2 [%0];" ::"l"(DataOf<char>(from) + i * width));
-}
-
 // The sum over the lanes of a warp that differ only in the bits from `low` up
 // to `high`, which are powers of two. All of them get it.
 template <class T>
@@ -257,13 +275,25 @@ DEVICE T SumOverLanes(T x, int low = 1, int high = kWarp) {
   return x;
 }
 
+DEVICE void operator+=(float4& sum, float4 term) {
+  sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
+}
+
 // Of `count` terms that lie `pitch` apart, adds each `step`th from `first` on.
-template <class T>
-DEVICE T SumOfTerms(const T* terms, int64_t pitch, int count, int first = 0,
+// It waits for memory once per batch.
+template <int Batch = 8, class T>
+DEVICE T SumOfTerms(const T* terms, int pitch, int count, int first = 0,
                     int step = 1) {
-  T sum = 0;
-#pragma unroll 8
-  for (int i = first; i < count; i += step) sum += terms[i * pitch];
+  T sum = {};
+#pragma unroll 1
+  for (; first < count; first += Batch * step) {
+    const T* const from = terms + int64_t{first} * pitch;
+    T batch[Batch] = {};
+    UNROLL for (int i = 0; i < Batch; ++i) {
+      if (i * step < count - first) batch[i] = from[i * step * pitch];
+    }
+    UNROLL for (const T& term : batch) sum += term;
+  }
   return sum;
 }
 

@@ -29,9 +29,8 @@ struct Launches {
   int64_t workspace_size = 0;
 };
 
-// The values of a plan's knobs, whose keys count from 0. The last is 1 where it
-// is left out.
-using Knobs = std::array<int, 3>;
+// The values of a plan's knobs, whose keys count from 0.
+using Knobs = std::array<int, 2>;
 
 inline Plan PlanWith(int first, int second) {
   return {.knobs = {{0, first}, {1, second}}, .notes = {"STRICT_NAN_PROP"}};
@@ -39,7 +38,7 @@ inline Plan PlanWith(int first, int second) {
 
 inline absl::StatusOr<Knobs> KnobsOf(const Plan& plan) {
   constexpr int64_t kMost = 1 << 16;
-  Knobs knobs = {0, 0, 1};
+  Knobs knobs = {};
   for (const auto& [key, value] : plan.knobs) {
     if (key < 0 || key >= std::ssize(knobs) || value <= 0 || value > kMost)
       return Decline("has no such plan");

@@ -39,20 +39,37 @@ class Team {
     return exists ? CountBelow<N>(first_column + step(v), a_.length) : 0;
   }
 
-  // Of f32 or of `T`. With a `P`, the vector must exist.
-  template <class P = void>
+  // A vector of a parameter, which is f32 or `T`. Only `Read` waits for it.
+  struct Pending {
+    DEVICE void Read(const Array& from, float (&to)[N]) const {
+      if (from.data == nullptr) {
+        UNROLL for (float& x : to) x = from.fill;
+      } else if (from.element == Element::kF32) {
+        Unpack(wide, to);
+      } else {
+        Unpack(narrow, to);
+      }
+    }
+
+    Vector<float, N> wide;
+    Vector<T> narrow;
+  };
+
+  DEVICE Pending Request(const Array& from, int v) const {
+    const bool given = from.data != nullptr,
+               f32 = from.element == Element::kF32;
+    const int at = first_column + step(v);
+    return {Load<Wide, N>(DataOf<float>(from) + at, count(v, given && f32)),
+            Load<Wide, N>(DataOf<T>(from) + at, count(v, given && !f32))};
+  }
+
+  // With a `P`, that is its type, and the vector must exist.
+  template <class P>
   DEVICE void LoadParameter(const Array& from, int v, float (&to)[N]) const {
-    if constexpr (!std::is_void_v<P>) {
-      Unpack(Load<Wide, N>(DataOf<P>(from) + first_column + step(v), N), to);
-    } else if (from.data == nullptr) {
-      UNROLL for (float& x : to) x = from.fill;
-    } else if (from.element == Element::kF32) {
-      Unpack(
-          Load<Wide, N>(DataOf<float>(from) + first_column + step(v), count(v)),
-          to);
+    if constexpr (std::is_void_v<P>) {
+      Request(from, v).Read(from, to);
     } else {
-      Unpack(Load<Wide, N>(DataOf<T>(from) + first_column + step(v), count(v)),
-             to);
+      Unpack(Load<Wide, N>(DataOf<P>(from) + first_column + step(v), N), to);
     }
   }
 
@@ -239,17 +256,19 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, Wide ? 2 : 1)
 template <class T, bool Wide, int Vectors, int N>
 DEVICE void LeaveShare(const Arguments& a, const Team<T, Wide, Vectors>& team,
                        int which, const float (&own)[Vectors][N]) {
-  const int width = team.step(Vectors), first = blockIdx.x % a.cluster * width;
+  const int width = team.step(Vectors), quads = width / 4,
+            first = blockIdx.x % a.cluster * quads;
   __syncthreads();
-  UNROLL for (int v = 0; v < Vectors; ++v) Store<true>(
-      Shared<float>() + threadIdx.y * width + threadIdx.x * N + team.step(v),
-      own[v], N);
+  float* const staged = Shared<float>() + threadIdx.y * width + threadIdx.x * N;
+  UNROLL for (int v = 0; v < Vectors; ++v) *
+      reinterpret_cast<Vector<float, N>*>(staged + team.step(v)) =
+      Pack<float>(own[v]);
   __syncthreads();
-  float* const share = static_cast<float*>(a.workspace) + first +
-                       (blockIdx.x / a.cluster * 2 + which) * int64_t{a.length};
+  float4* const share = static_cast<float4*>(a.workspace) + first +
+                        (blockIdx.x / a.cluster * 2 + which) * int64_t{a.quads};
   for (int i = threadIdx.y * blockDim.x + threadIdx.x;
-       i < min(width, a.length - first); i += blockDim.x * blockDim.y)
-    share[i] = SumOfTerms(Shared<float>() + i, width, blockDim.y);
+       i < min(quads, a.quads - first); i += blockDim.x * blockDim.y)
+    share[i] = SumOfTerms<2>(Shared<float4>() + i, quads, blockDim.y);
 }
 
 template <class T, bool Wide, int Vectors = kVectors>
@@ -282,19 +301,22 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
                          team.count(v, row_of(turn) < a.rows));
     }
   };
-  Pipeline<kDepth>::Start(a.turns, fetch);
-  ReleaseNextKernel();
-  float scale[Vectors][N], dscale[Vectors][N] = {}, dbias[Vectors][N] = {};
-  UNROLL for (int v = 0; v < Vectors; ++v)
-      team.LoadParameter(a.scale, v, scale[v]);
-
   float mean, inv_std;
   const auto load_statistics = [&](int turn) {
     const int row = row_of(turn);
     mean = row < a.rows && a.centered ? DataOf<float>(a.mean)[row] : 0;
     inv_std = row < a.rows ? DataOf<float>(a.inv_std)[row] : 0;
   };
+  // Loads return in order, so these would otherwise wait for the whole ring.
   load_statistics(0);
+  typename Team<T, Wide, Vectors>::Pending pending[Vectors];
+  UNROLL for (int v = 0; v < Vectors; ++v) pending[v] =
+      team.Request(a.scale, v);
+  Pipeline<kDepth>::Start(a.turns, fetch);
+  ReleaseNextKernel();
+  float scale[Vectors][N], dscale[Vectors][N] = {}, dbias[Vectors][N] = {};
+  UNROLL for (int v = 0; v < Vectors; ++v) pending[v].Read(a.scale, scale[v]);
+
   Pipeline<kDepth>::Run(a.turns, fetch, [&](int turn) {
     const float factor = inv_std, shift = -mean * inv_std;
     load_statistics(turn + 1);
@@ -332,24 +354,25 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   if (a.cluster > 1) team.Synchronize();
 }
 
-// Even blocks take dscale, and odd ones dbias.
-__global__ void __launch_bounds__(Arguments::kSumThreads)
+// Even blocks take dscale, and odd ones dbias. A column of a block's threads
+// takes a quad, and there are at least 4 rows.
+__global__ void __launch_bounds__(Arguments::kMaxThreads)
     AddShares(const __grid_constant__ Arguments a) {
-  constexpr int kWidth = Arguments::kSumColumns;
-  constexpr int kHeight = Arguments::kSumThreads / kWidth;
-  __shared__ float sums[Arguments::kSumThreads];
-  const int which = blockIdx.x % 2;
+  __shared__ float4 sums[Arguments::kMaxThreads];
+  const int which = blockIdx.x % 2, width = 4 * blockDim.x,
+            thread = threadIdx.y * blockDim.x + threadIdx.x;
   const Array& result = which == 0 ? a.dscale : a.dbias;
-  const int column = blockIdx.x / 2 * kWidth + threadIdx.x % kWidth;
+  const int quad = blockIdx.x / 2 * blockDim.x + threadIdx.x,
+            column = blockIdx.x / 2 * width + thread;
   AwaitPreviousKernel();
   if (result.data == nullptr) return;
-  sums[threadIdx.x] =
-      SumOfTerms(static_cast<float*>(a.workspace) + which * a.length + column,
-                 2 * a.length, column < a.length ? a.sets : 0,
-                 threadIdx.x / kWidth, kHeight);
+  sums[thread] = SumOfTerms(
+      static_cast<float4*>(a.workspace) + which * a.quads + quad, 2 * a.quads,
+      quad < a.quads ? a.sets : 0, threadIdx.y, blockDim.y);
   __syncthreads();
-  if (threadIdx.x < kWidth && column < a.length)
-    Put(result, column, SumOfTerms(sums + threadIdx.x, kWidth, kHeight));
+  if (thread >= width || column >= a.length) return;
+  Put(result, column,
+      SumOfTerms(reinterpret_cast<float*>(sums) + thread, width, blockDim.y));
 }
 
 }  // namespace

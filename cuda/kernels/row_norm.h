@@ -13,9 +13,6 @@ struct RowNormArguments {
   // The rows that a backward's team has under way, by its vectors.
   template <int Vectors>
   static constexpr int kDepth = Vectors == kVectors ? 2 : 3;
-  // Of the kernel that adds up the parameters' gradients.
-  static constexpr int kSumColumns = 32;
-  static constexpr int kSumThreads = 512;
 
   Array x;
   Array other;  // What a forward adds to x first, or a backward's dy.
@@ -30,10 +27,11 @@ struct RowNormArguments {
   Array cast;  // y times `factor`, in any float type.
   Array dscale;
   Array dbias;
-  void* workspace = nullptr;  // float[sets][2][length]
+  void* workspace = nullptr;  // float4[sets][2][quads]
 
   int rows = 0;
   int length = 0;
+  int quads = 0;  // length / 4, rounded up.
   bool centered = false;
   float share = 0;   // 1 / length
   int row_step = 0;  // From a turn to the next.

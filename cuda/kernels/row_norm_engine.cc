@@ -53,6 +53,7 @@ class RowNormScheme {
     const int64_t count = type.elements() / r.type(scale).elements();
     r.Require(count <= kMaxRows, "takes up to 2^30 rows");
     a.rows = static_cast<int>(count);
+    a.quads = static_cast<int>(CeilDiv(a.length, 4));
     a.share = 1 / static_cast<float>(a.length);
     lanes_ = kVectorBytes / ByteWidth(type.dtype);
     wide_ = a.length % lanes_ == 0;
@@ -134,14 +135,13 @@ class RowNormScheme {
 
   absl::StatusOr<Launches> Configure(const Knobs& knobs,
                                      const DeviceDescription& device) {
-    const auto [team, teams, unused] = knobs;
+    const auto [team, teams] = knobs;
     RowNormArguments& a = arguments;
 
     a.cluster = Cluster();
     if (a.cluster > 1 && device.compute_capability < 90)
       return Decline("needs clusters, from sm_90 on, for a row this long");
-    if (unused > 1 || int64_t{team} * teams > kMaxThreads ||
-        team * teams % kWarp != 0 ||
+    if (int64_t{team} * teams > kMaxThreads || team * teams % kWarp != 0 ||
         (team < kWarp ? kWarp % team : team % kWarp) != 0 ||
         team * kMany * lanes_ * a.cluster < a.length) {
       return Decline("has no such plan");
@@ -181,12 +181,8 @@ class RowNormScheme {
 
     Launches launches = {{main}};
     if (!has_shares_) return launches;
-    launches.workspace_size = sets * 2 * a.length * sizeof(float);
-    launches.kernels.push_back(
-        {.kernel = RowNormSumKernel(),
-         .blocks = 2 * CeilDiv(a.length, RowNormArguments::kSumColumns),
-         .threads = RowNormArguments::kSumThreads,
-         .overlaps = device.compute_capability >= 90});
+    launches.workspace_size = sets * 2 * a.quads * 4 * sizeof(float);
+    launches.kernels.push_back(AddShares(device));
     return launches;
   }
 
@@ -210,6 +206,19 @@ class RowNormScheme {
         last = ResultOf(convert);
     }
     return last == y ? kNone : r.Output(last);
+  }
+
+  Launch AddShares(const DeviceDescription& device) const {
+    constexpr int kTerms = 8;  // A thread loads them at once.
+    // Wide blocks suit the memory, if there are enough to spread over the chip.
+    const int width = arguments.quads >= 1024 ? 32 : 8;
+    const int height = static_cast<int>(std::min<int64_t>(
+        RoundUp(CeilDiv(arguments.sets, kTerms), 4), kMaxThreads / width));
+    return {.kernel = RowNormSumKernel(),
+            .blocks = 2 * CeilDiv(arguments.quads, width),
+            .threads = width * height,
+            .overlaps = device.compute_capability >= 90,
+            .thread_rows = height};
   }
 
   int Cluster() const {
