@@ -77,14 +77,14 @@ layers() {
 }
 
 sanitize() {
-  local tool cases='*EveryPlanMatches*' kernels graphs only status=0
+  local tool cases='*EveryPlanMatches*' kernels graphs spared status=0
   kernels="$cases/row_norm_*:$cases/nhwc_*:$cases/decode_*:$cases/columns*:$cases/tiles_*:$cases/slabs_*:$cases/*_pool_*"
   kernels+=:KernelsTest.EveryPlanHolds*:KernelsTest.ABatchNormLarger*
   for tool in memcheck racecheck initcheck; do
     [[ $tool == memcheck ]] && graphs=':*RandomGraphTest*/?' || graphs=
     # cuDNN's attention has hazards of its own.
-    [[ $tool == racecheck ]] && only=(--kernel-name kns=sednn) || only=()
-    in_shards "$reports/$tool" "$kernels$graphs" compute-sanitizer --tool $tool "${only[@]}" --error-exitcode 1 || status=1
+    [[ $tool == racecheck ]] && spared=(--kernel-name-exclude kns=sdpa) || spared=()
+    in_shards "$reports/$tool" "$kernels$graphs" compute-sanitizer --tool $tool "${spared[@]}" --error-exitcode 1 || status=1
     python3 tools/count_tests.py "$reports/$tool"
   done
   return $status
