@@ -116,8 +116,8 @@ absl::Status CudaStream::EnqueueInBranches(
 }
 
 bool CudaStream::ok() const {
-  const ScopedDevice active(*parent());
   if (IsCapturing()) return true;  // A query would spoil the capture.
+  const ScopedDevice active(*parent());
   const cudaError_t error = cudaStreamQuery(handle_);
   return error == cudaSuccess || error == cudaErrorNotReady;
 }
