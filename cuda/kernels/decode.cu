@@ -283,22 +283,34 @@ __global__ void __launch_bounds__(Arguments::kMergeThreads)
   const auto at = [&](const Arguments::Rows& strides) {
     return sample * strides.sample + head * strides.head + query * strides.row;
   };
-  const int64_t o = at(a.o_strides) + column, lse = at(a.lse_strides);
-  Part total = {-INFINITY};
-  if (threadIdx.x < kWarp) total = {Get(a.sink, head * a.sink_stride), 1};
-  AwaitPreviousKernel();
-  total.Add(threadIdx.x / kWarp, blockDim.x / kWarp, a.parts, [&](int i) {
-    const float* const part = PartOf(a, row, i);
-    return Part{part[0], part[1],
-                part[Arguments::kHeader + min(column, a.values.size - 1)]};
-  });
-  of_warps[threadIdx.x] = total;
-  __syncthreads();
-  if (threadIdx.x >= kWarp || column >= a.values.size) return;
-  total.Add(threadIdx.x + kWarp, kWarp, blockDim.x,
-            [&](int i) { return of_warps[i]; });
-  Put(a.o, o, total.sum == 0 ? 0 : __fdividef(total.value, total.sum));
-  if (column == 0) Put(a.lse, lse, Base(total.largest) + logf(total.sum));
+  const int64_t in_o = at(a.o_strides) + column, in_lse = at(a.lse_strides);
+  const float sink = Get(a.sink, head * a.sink_stride);
+  // Fetching this code from memory takes as long as running it. So while a
+  // block waits, it rehearses: on the first bytes of q, and storing nothing.
+#pragma unroll 1
+  for (int pass = blockIdx.x >= a.rehearsers; pass < 2; ++pass) {
+    const bool real = pass > 0;
+    Part total = threadIdx.x < kWarp ? Part{sink, 1} : Part{-INFINITY};
+    const float* const parts = real ? PartOf(a, row, 0) : DataOf<float>(a.q);
+    const int pitch = real ? Arguments::kHeader + a.values.size : 0,
+              value = real ? Arguments::kHeader + min(column, a.values.size - 1)
+                           : 0;
+    __syncthreads();
+    if (real) AwaitPreviousKernel();
+    total.Add(threadIdx.x / kWarp, blockDim.x / kWarp, a.parts, [&](int i) {
+      const float* const part = parts + i * pitch;
+      return Part{part[0], part[1], part[value]};
+    });
+    of_warps[threadIdx.x] = total;
+    __syncthreads();
+    if (threadIdx.x >= kWarp) continue;
+    total.Add(threadIdx.x + kWarp, kWarp, blockDim.x,
+              [&](int i) { return of_warps[i]; });
+    if (real && column < a.values.size)
+      Put(a.o, in_o, total.sum == 0 ? 0 : __fdividef(total.value, total.sum));
+    if (real && column == 0)
+      Put(a.lse, in_lse, Base(total.largest) + logf(total.sum));
+  }
 }
 
 template <class T, class Stored>

@@ -63,7 +63,8 @@ struct DecodeArguments {
   int window = 0;
   int lookahead = 0;
   bool bottom_right = false;
-  int parts = 0;  // Warps that share the keys.
+  int parts = 0;       // Warps that share the keys.
+  int rehearsers = 0;  // Merging blocks that start long before the parts end.
 };
 
 // `size` is 64, 128 or 256, and at least that of a key and of a value.

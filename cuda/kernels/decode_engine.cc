@@ -18,6 +18,7 @@ constexpr int64_t kMaxQueries = 16;
 constexpr int64_t kMaxSize = 256;
 constexpr int kLanes = 8;
 constexpr int64_t kManyTiles = 64;
+constexpr int64_t kLongPart = 6;  // Tiles that outlast a merge's rehearsal.
 
 // Knobs: the warps in a block, and those that share a head's keys.
 class DecodeScheme {
@@ -75,9 +76,7 @@ class DecodeScheme {
   }
 
   std::vector<Plan> Plans(const DeviceDescription& device) const {
-    const Arguments& a = arguments;
-    const int64_t tiles =
-        CeilDiv(std::min(a.max_keys, a.window + a.queries), Arguments::kTile);
+    const int64_t tiles = Tiles();
     std::vector<Plan> plans;
     for (const int per_core : {4, 8, 16}) {
       const int64_t most =
@@ -105,8 +104,10 @@ class DecodeScheme {
     if (warps > kMaxWarps || Tasks() * parts > INT32_MAX)
       return Decline("has no such plan");
     Arguments& a = arguments;
-
+    const bool overlaps = device.compute_capability >= 90;
     a.parts = parts;
+    a.rehearsers =
+        overlaps && Tiles() / parts >= kLongPart ? device.core_count : 0;
     const int64_t rows = int64_t{a.batch} * a.heads * a.queries;
     return Launches{{{DecodeKernel(a.q.element, fp8_, Size()),
                       CeilDiv(Tasks() * parts, warps), warps * kWarp,
@@ -114,7 +115,7 @@ class DecodeScheme {
                      {.kernel = DecodeMergeKernel(),
                       .blocks = rows * CeilDiv(a.values.size, kWarp),
                       .threads = mergers * kWarp,
-                      .overlaps = device.compute_capability >= 90}},
+                      .overlaps = overlaps}},
                     rows * parts * (Arguments::kHeader + a.values.size) *
                         int64_t{sizeof(float)}};
   }
@@ -182,6 +183,13 @@ class DecodeScheme {
     const Arguments& a = arguments;
     return int64_t{a.batch} * (a.heads / a.group) *
            CeilDiv(a.group * a.queries, Arguments::kTile);
+  }
+
+  // That a task sees, at most.
+  int64_t Tiles() const {
+    const Arguments& a = arguments;
+    return CeilDiv(std::min(a.max_keys, a.window + a.queries),
+                   Arguments::kTile);
   }
 
   int Size() const {
