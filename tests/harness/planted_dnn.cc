@@ -35,7 +35,7 @@ class PlantedStep final : public Step {
         y[i] = keeps_sign ? x[i] : -x[i];
       }
       std::memset(indices, behavior_ == kWrongIndices, index_bytes_);
-      if (behavior_ == kWrong) y[count_ - 1] += 1;
+      if (behavior_ == kWrong) y[count_ - 1] = 0.5F - y[count_ - 1];
       if (behavior_ == kWritesItsInput) x[17] += 1;
       if (behavior_ == kOverruns) y[count_] = 0;
       if (behavior_ == kOverrunsWorkspace) *static_cast<char*>(workspace) = 0;
