@@ -3,56 +3,74 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <numeric>
+#include <ranges>
 #include <utility>
 
-#include "dnn/compiler/program.h"
 #include "support/math.h"
 
 namespace sednn {
 namespace {
 
-constexpr int64_t kRestingBytes = 8 << 20;
-constexpr size_t kRestingBlocks = 8;
-constexpr int64_t kUnplaced = -1;
-// `LargestFirst` takes time and memory with the pairs that overlap in time.
+// `LargestFirst` takes time and memory with the pairs that overlap in time, and
+// with the ports that each block tries.
 constexpr int64_t kMostOverlaps = 1 << 22;
+constexpr int kMostLenders = 64;
+
+struct Extent {
+  int port;
+  int64_t start;
+  int64_t end;
+
+  auto operator<=>(const Extent&) const = default;
+};
+
+// The lowest offset in a port at which so many bytes miss all that is `taken`,
+// which is sorted.
+int64_t FirstGap(const std::vector<Extent>& taken, int port, int64_t bytes) {
+  int64_t offset = 0;
+  for (const Extent& other :
+       std::ranges::equal_range(taken, port, {}, &Extent::port)) {
+    if (other.start >= offset + bytes) break;
+    offset = std::max(offset, other.end);
+  }
+  return offset;
+}
 
 }  // namespace
 
-void Arena::RestBlocks() { most_resting_ = kRestingBytes; }
+int64_t Arena::Block::room() const {
+  return RoundUp(bytes, kWorkspaceAlignment);
+}
 
 Arena::BlockId Arena::Take(int64_t bytes) {
-  blocks_.push_back({RoundUp(bytes, kWorkspaceAlignment)});
-  live_bytes_ += blocks_.back().bytes;
-  peak_bytes_ = std::max(peak_bytes_, live_bytes_);
+  blocks_.push_back({bytes});
   return static_cast<BlockId>(blocks_.size()) - 1;
 }
 
 void Arena::Release(BlockId id) {
-  if (std::exchange(blocks_[id].released, true)) return;
-  if (blocks_[id].bytes > most_resting_) return End(id);
-  resting_.push_back(id);
-  resting_bytes_ += blocks_[id].bytes;
-  while (resting_bytes_ > most_resting_ || resting_.size() > kRestingBlocks) {
-    resting_bytes_ -= blocks_[resting_.front()].bytes;
-    End(resting_.front());
-    resting_.pop_front();
-  }
+  if (blocks_[id].end <= std::ssize(blocks_)) return;
+  blocks_[id].end = static_cast<BlockId>(blocks_.size());
+  released_.push_back(id);
 }
 
-void Arena::End(BlockId id) {
-  blocks_[id].end = static_cast<BlockId>(blocks_.size());
-  live_bytes_ -= blocks_[id].bytes;
-  ended_.push_back(id);
+Arena::BlockId Arena::TakeScratch(int64_t bytes) {
+  const BlockId id = Take(bytes);
+  blocks_[id].borrows = false;
+  Release(id);
+  return id;
+}
+
+void Arena::MoveToPort(BlockId id, int port) {
+  blocks_[id].port = port;
+  blocks_[id].end = id + 1;  // It is in no later block's way.
 }
 
 // The first order is quick, but lets small blocks split the room of large ones.
 void Arena::Pack() {
-  offsets_ = InOrderOfTime();
-  if (size() == peak_bytes_ || CountOverlaps() > kMostOverlaps) return;
-  if (Offsets sorted = LargestFirst(); SizeWith(sorted) < size())
-    offsets_ = std::move(sorted);
+  places_ = InOrderOfTime();
+  if (CountOverlaps() > kMostOverlaps) return;
+  if (Places sorted = LargestFirst(); SizeWith(sorted) < size())
+    places_ = std::move(sorted);
 }
 
 Arena::BlockId Arena::EndOf(BlockId id) const {
@@ -66,13 +84,13 @@ int64_t Arena::CountOverlaps() const {
   return count;
 }
 
-Arena::Offsets Arena::InOrderOfTime() const {
-  Offsets offsets(blocks_.size());
+Arena::Places Arena::InOrderOfTime() const {
+  Places places(blocks_.size());
   // From start to end. The last has no end, so one always fits.
   std::map<int64_t, int64_t> gaps = {{0, INT64_MAX}};
   const auto free = [&](BlockId id) {
-    const int64_t start = offsets[id];
-    int64_t end = start + blocks_[id].bytes;
+    const int64_t start = places[id].offset;
+    int64_t end = start + blocks_[id].room();
     if (start == end) return;
     if (const auto above = gaps.extract(end)) end = above.mapped();
     const auto next = gaps.lower_bound(start);
@@ -82,53 +100,74 @@ Arena::Offsets Arena::InOrderOfTime() const {
       gaps[start] = end;
     }
   };
-  auto ended = ended_.begin();
+  auto released = released_.begin();
   for (BlockId id = 0; id < std::ssize(blocks_); ++id) {
-    while (ended != ended_.end() && blocks_[*ended].end <= id) free(*ended++);
-    const int64_t bytes = blocks_[id].bytes;
+    while (released != released_.end() && blocks_[*released].end <= id)
+      free(*released++);
+    places[id].port = blocks_[id].port;
+    if (places[id].port != kNone) continue;
+    const int64_t room = blocks_[id].room();
     const auto gap = std::ranges::find_if(
-        gaps, [&](const auto& g) { return g.second - g.first >= bytes; });
+        gaps, [&](const auto& g) { return g.second - g.first >= room; });
     const auto [start, end] = *gap;
     gaps.erase(gap);
-    if (start + bytes < end) gaps[start + bytes] = end;
-    offsets[id] = start;
+    if (start + room < end) gaps[start + room] = end;
+    places[id].offset = start;
   }
-  return offsets;
+  return places;
 }
 
-Arena::Offsets Arena::LargestFirst() const {
-  std::vector<BlockId> order(blocks_.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](BlockId id) { return blocks_[id].bytes; });
-  std::vector<std::vector<BlockId>> earlier(blocks_.size());
+Arena::Places Arena::LargestFirst() const {
+  Places places(blocks_.size());
+  std::vector<BlockId> order;
+  std::vector<BlockId> lenders;
+  std::vector<std::vector<BlockId>> neighbours(blocks_.size());
   for (BlockId id = 0; id < std::ssize(blocks_); ++id) {
-    for (BlockId later = id + 1; later < EndOf(id); ++later)
-      earlier[later].push_back(id);
-  }
-  Offsets offsets(blocks_.size(), kUnplaced);
-  const auto offset_of = [&](BlockId id) { return offsets[id]; };
-  for (const BlockId id : order) {
-    std::vector<BlockId> others = std::move(earlier[id]);
-    for (BlockId later = id + 1; later < EndOf(id); ++later)
-      others.push_back(later);
-    std::erase_if(others,
-                  [&](BlockId other) { return offsets[other] == kUnplaced; });
-    std::ranges::sort(others, {}, offset_of);
-    int64_t offset = 0;
-    for (const BlockId other : others) {
-      if (offsets[other] >= offset + blocks_[id].bytes) break;
-      offset = std::max(offset, offsets[other] + blocks_[other].bytes);
+    places[id].port = blocks_[id].port;
+    (blocks_[id].port == kNone ? order : lenders).push_back(id);
+    for (BlockId later = id + 1; later < EndOf(id); ++later) {
+      // Each learns of those that are placed before it.
+      if (blocks_[later].bytes >= blocks_[id].bytes) {
+        neighbours[id].push_back(later);
+      } else {
+        neighbours[later].push_back(id);
+      }
     }
-    offsets[id] = offset;
   }
-  return offsets;
+  // Of equal blocks the later goes first, since it can borrow from fewer.
+  std::ranges::sort(order, std::greater(), [&](BlockId id) {
+    return std::pair(blocks_[id].bytes, id);
+  });
+  std::vector<Extent> taken;
+  for (const BlockId id : order) {
+    const Block& block = blocks_[id];
+    taken.clear();
+    for (const BlockId other : neighbours[id]) {
+      const auto [port, offset] = places[other];
+      taken.push_back({port, offset, offset + blocks_[other].room()});
+    }
+    std::ranges::sort(taken);
+    const auto later =
+        std::ranges::subrange(std::ranges::lower_bound(lenders, block.end),
+                              lenders.end()) |
+        std::views::take(block.borrows ? kMostLenders : 0);
+    const auto lender = std::ranges::find_if(later, [&](BlockId other) {
+      const int64_t spare = blocks_[other].bytes - block.bytes;
+      return spare >= 0 &&
+             FirstGap(taken, blocks_[other].port, block.bytes) <= spare;
+    });
+    const int port = lender == later.end() ? kNone : blocks_[*lender].port;
+    places[id] = {port, FirstGap(taken, port, block.bytes)};
+  }
+  return places;
 }
 
-int64_t Arena::SizeWith(const Offsets& offsets) const {
+int64_t Arena::SizeWith(const Places& places) const {
   int64_t size = 0;
-  for (size_t id = 0; id < blocks_.size(); ++id)
-    size = std::max(size, offsets[id] + blocks_[id].bytes);
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    if (places[id].port == kNone)
+      size = std::max(size, places[id].offset + blocks_[id].room());
+  }
   return size;
 }
 

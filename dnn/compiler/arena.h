@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <vector>
+
+#include "dnn/compiler/program.h"
 
 namespace sednn {
 
@@ -12,47 +13,48 @@ class Arena {
  public:
   using BlockId = int;
 
-  // From now on, the blocks that were released last are not used again at once.
-  // That would keep the steps that use them from running side by side.
-  void RestBlocks();
+  struct Place {
+    int port = kNone;    // kNone: in the arena's own buffer.
+    int64_t offset = 0;  // A multiple of `kWorkspaceAlignment`.
+  };
 
   BlockId Take(int64_t bytes);
   // A second release of one block does nothing.
   void Release(BlockId id);
+  // Takes and releases a block that borrows no port, which is less aligned.
+  BlockId TakeScratch(int64_t bytes);
+  // Puts a block that is in use in the caller's memory, for good. Blocks that
+  // were released before it was taken may borrow that memory.
+  void MoveToPort(BlockId id, int port);
 
   void Pack();
 
-  // After `Pack`. Multiples of `kWorkspaceAlignment`.
-  int64_t OffsetOf(BlockId id) const { return offsets_[id]; }
-  int64_t size() const { return SizeWith(offsets_); }
+  // After `Pack`.
+  Place PlaceOf(BlockId id) const { return places_[id]; }
+  int64_t size() const { return SizeWith(places_); }
 
  private:
-  using Offsets = std::vector<int64_t>;  // By block.
+  using Places = std::vector<Place>;  // By block.
 
   struct Block {
+    int64_t room() const;
+
     int64_t bytes;
+    bool borrows = true;
+    int port = kNone;
     // It overlaps in time with the later blocks before this one.
     BlockId end = INT32_MAX;
-    bool released = false;
   };
 
-  void End(BlockId id);
   BlockId EndOf(BlockId id) const;
   int64_t CountOverlaps() const;
-  Offsets InOrderOfTime() const;
-  Offsets LargestFirst() const;
-  int64_t SizeWith(const Offsets& offsets) const;
+  Places InOrderOfTime() const;
+  Places LargestFirst() const;
+  int64_t SizeWith(const Places& places) const;
 
   std::vector<Block> blocks_;
-  std::vector<BlockId> ended_;  // In that order.
-  int64_t live_bytes_ = 0;
-  int64_t peak_bytes_ = 0;
-
-  std::deque<BlockId> resting_;
-  int64_t resting_bytes_ = 0;
-  int64_t most_resting_ = 0;
-
-  Offsets offsets_;
+  std::vector<BlockId> released_;  // In that order.
+  Places places_;
 };
 
 }  // namespace sednn

@@ -26,7 +26,8 @@ struct Target;
 // `operands` are the graph's inputs in order, without the weights, and then its
 // outputs. A scalar is given by its address in host memory, and read during the
 // call. An aliased output is given by its input's address; no other output may
-// overlap anything. The workspace is aligned to 256 bytes.
+// overlap anything, and until the run ends it may hold other values. The
+// workspace is aligned to 256 bytes.
 class Executable {
  public:
   using Operands = absl::Span<const DeviceAddressBase>;

@@ -20,10 +20,8 @@ bool AtBind(const Layout& layout, const Match& match) {
 // Where the values and the scratch memory of a cover's steps lie.
 class MemoryPlan {
  public:
-  MemoryPlan(const Layout& layout, const std::vector<const Match*>& cover,
-             bool rest_blocks)
+  MemoryPlan(const Layout& layout, const std::vector<const Match*>& cover)
       : layout_(layout), homes_(layout.placements.size()) {
-    if (rest_blocks) workspace.RestBlocks();
     for (const auto& [base, port] : layout.ports) homes_[base].port = port;
     for (const Match* match : cover) {
       for (const ValueId id : match->inputs) {
@@ -43,13 +41,15 @@ class MemoryPlan {
     const int64_t offset =
         place.offset * ByteWidth(layout_.graph.type(id).dtype);
     if (home.arena == nullptr) return {Location::kPort, home.port, offset};
+    const auto [port, start] = home.arena->PlaceOf(home.block);
+    if (port != kNone) return {Location::kPort, port, start + offset};
     return {home.arena == &folded ? Location::kFolded : Location::kWorkspace, 0,
-            home.arena->OffsetOf(home.block) + offset};
+            start + offset};
   }
 
   int64_t ScratchOffset(int step) const {
     const Home& home = scratch_[step];
-    return home.arena == nullptr ? 0 : home.arena->OffsetOf(home.block);
+    return home.arena == nullptr ? 0 : home.arena->PlaceOf(home.block).offset;
   }
 
   Arena workspace;
@@ -59,11 +59,6 @@ class MemoryPlan {
  private:
   // A port, or a block of an arena.
   struct Home {
-    void Take(Arena& from, int64_t bytes) {
-      arena = &from;
-      block = from.Take(bytes);
-    }
-
     int port = kNone;
     Arena::BlockId block = kNone;
     Arena* arena = nullptr;
@@ -118,29 +113,41 @@ class MemoryPlan {
     return SpanBytes(layout_.graph.type(id), layout_.placements[id].strides);
   }
 
+  // Whether an output's memory is free until its step, and as good as the
+  // workspace. Gaps belong to the caller.
+  bool MayLend(int port) const {
+    const Graph& graph = layout_.graph;
+    const Port& output = graph.outputs()[port - graph.inputs().size()];
+    return output.aliases == kNone && output.bytes() == output.type.bytes() &&
+           layout_.port_alignment >= kFullAlignment;
+  }
+
+  Arena::BlockId BlockFor(const Match& match, ValueId output, Arena& arena) {
+    Home* const old = Replaced(match, output, arena);
+    if (old == nullptr) return arena.Take(SpanOf(output));
+    old->last_reader = nullptr;  // So that the block is not released.
+    return old->block;
+  }
+
   void Add(const Match& match) {
     const bool at_bind = AtBind(layout_, match);
     Arena& arena = at_bind ? bind_workspace : workspace;
     for (const ValueId id : match.outputs) {
       Home& home = homes_[id];
-      if (home.port != kNone) continue;
-      Arena& own =
-          at_bind && !AtBind(layout_, *home.last_reader) ? folded : arena;
-      if (Home* const old =
-              &own == &arena ? Replaced(match, id, arena) : nullptr) {
-        home.arena = &arena;
-        home.block = old->block;
-        old->last_reader = nullptr;  // So that the block is not released.
+      if (home.port != kNone) {
+        if (MayLend(home.port))
+          arena.MoveToPort(BlockFor(match, id, arena), home.port);
+      } else if (at_bind && !AtBind(layout_, *home.last_reader)) {
+        home.arena = &folded;
+        home.block = folded.Take(SpanOf(id));
       } else {
-        home.Take(own, SpanOf(id));
+        home.arena = &arena;
+        home.block = BlockFor(match, id, arena);
       }
     }
     Home& scratch = scratch_.emplace_back();
-    if (const int64_t bytes =
-            match.offer->candidates[0].step->workspace_size()) {
-      scratch.Take(arena, bytes);
-      arena.Release(scratch.block);
-    }
+    if (const int64_t bytes = match.offer->candidates[0].step->workspace_size())
+      scratch = {.block = arena.TakeScratch(bytes), .arena = &arena};
     for (const ValueId id : match.inputs) {
       const Home& home = homes_[layout_.placements[id].base];
       if (home.last_reader == &match && home.arena == &arena)
@@ -215,9 +222,7 @@ class Scheduler {
 
 void Schedule(const Layout& layout, const Matches& matches,
               const std::vector<const Match*>& cover, Program& program) {
-  const MemoryPlan memory(layout, cover,
-                          program.device.compute_capability > 0 &&
-                              program.options.workspace_limit < 0);
+  const MemoryPlan memory(layout, cover);
   Scheduler scheduler(layout, matches, memory);
   program.instructions.reserve(cover.size());
   for (int i = 0; i < std::ssize(cover); ++i) {

@@ -8,7 +8,8 @@
 namespace sednn {
 
 // Turns a built cover into the program's instructions, and plans its memory: a
-// value's place in the workspace is reused once its last reader has run.
+// value's place in the workspace is reused once its last reader has run, and an
+// output's memory serves as workspace until it is written.
 void Schedule(const Layout& layout, const Matches& matches,
               const std::vector<const Match*>& cover, Program& program);
 

@@ -113,12 +113,34 @@ TEST_F(ExecutableTest, TheWorkspaceIsReused) {
   for (int i = 0; i < 20; ++i) {
     absl::StrAppend(&text, "x", i + 1, " = matmul(x", i, ", w)\n");
   }
+  // The output holds every other value, if it has no gaps and is aligned.
+  for (const auto& [strides, alignment, matrices] :
+       {std::tuple("", 16, 1), {" strides[34,1]", 16, 2}, {"", 8, 3}}) {
+    CompileOptions options = ByRule();
+    options.workspace_limit = 0;
+    options.alignment = alignment;
+    ASSERT_OK_AND_ASSIGN(
+        const Executable chain,
+        dnn_->Compile(Parse(text + "output x20" + strides), options));
+    EXPECT_EQ(chain.workspace_size(), matrices * 32 * 32 * 8) << strides;
+    EXPECT_OK(CheckAgainstReference(chain, *stream_)) << strides;
+  }
+}
+
+TEST_F(ExecutableTest, AnOutputReplacesWhatOnlyItsStepReads) {
   CompileOptions options = ByRule();
   options.workspace_limit = 0;
-  ASSERT_OK_AND_ASSIGN(const Executable chain,
-                       dnn_->Compile(Parse(text + "output x20"), options));
-  EXPECT_EQ(chain.workspace_size(), 2 * 32 * 32 * 8);
-  EXPECT_OK(CheckAgainstReference(chain, *stream_));
+  const Graph graph = Parse(R"(
+      input x: f64[64,64]
+      input w: f64[64,64]
+      p = matmul(x, w)
+      output y = tanh(mul(p, p))
+      output z = exp(y))");
+  ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
+  EXPECT_EQ(e.workspace_size(), 0) << e.Explain();
+  EXPECT_OK(CheckAgainstReference(e, *stream_));
+  ASSERT_OK_AND_ASSIGN(const Executable loaded, dnn_->Load(e.Serialize()));
+  EXPECT_OK(CheckAgainstReference(loaded, *stream_));
 }
 
 TEST_F(ExecutableTest, APointwiseStepWritesOverAnInputThatEnds) {
@@ -132,7 +154,7 @@ TEST_F(ExecutableTest, APointwiseStepWritesOverAnInputThatEnds) {
     const Graph graph = Parse(absl::StrCat(
         "input x: f64[64,64]\ninput w: f64[64,64]\np = matmul(x, w)\n"
         "output y = matmul(",
-        pointwise, ", w)"));
+        pointwise, ", w) strides[66,1]"));
     ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
     EXPECT_EQ(e.workspace_size(), matrices * kMatrix) << pointwise;
     EXPECT_OK(CheckAgainstReference(e, *stream_)) << pointwise;
