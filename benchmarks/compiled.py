@@ -1,7 +1,10 @@
 """Whole models through `torch.compile(backend="sednn")`, beside its default backend."""
 
+import atexit
 import copy
 import functools
+import shutil
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -116,7 +119,9 @@ def workload(make: Callable[[], Example], training: bool) -> Workload:
         return functools.partial(passes, call, own, x)
 
     eager = contender()
-    ours = {"strict": True, "freeze": not training, "cache_directory": ""}
+    cache = tempfile.mkdtemp()  # Empty. A backward's stages share their tuning in it.
+    atexit.register(shutil.rmtree, cache)
+    ours = {"strict": True, "freeze": not training, "cache_directory": cache}
     return Workload(
         graph=contender(backend=sednn.torch.backend, options=ours),
         inputs={},

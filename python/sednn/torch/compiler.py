@@ -1,10 +1,10 @@
 """`torch.compile(backend="sednn")`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
@@ -98,7 +98,9 @@ class Compiler:
             raise sednn.UnsupportedError(
                 f"strict is set, but PyTorch would run{listed}"
             )
-        return make_boxed_func(stitched.module.forward)
+        call: Any = functools.partial(stitched.module.forward)
+        call._boxed_call = True
+        return call
 
 
 def _state_of(module: GraphModule) -> frozenset[Node]:

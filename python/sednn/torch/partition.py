@@ -19,6 +19,7 @@ from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
 from sednn.torch.nodes import is_view, mutates, tensors_of, views_of
 from sednn.torch.region import Region
 from sednn.torch.saving import SAVED_ORDER
+from sednn.torch.stages import STARTS_STAGE
 from sednn.torch.translator import RULES, why_declined
 
 aten = torch.ops.aten
@@ -46,6 +47,7 @@ class Fallback:
 class Stitched:
     """A graph as calls of regions and of PyTorch's ops."""
 
+    #: It takes a list of the inputs, and empties it, so that each can be freed early.
     module: GraphModule
     regions: list[Region]
     fallbacks: list[Fallback]
@@ -120,9 +122,14 @@ class _Partition:
                 shown[node] = raw[node]
             return shown[node]
 
+        box = graph.placeholder("inputs")
+        for i, node in enumerate(self._module.graph.find_nodes(op="placeholder")):
+            raw[node] = graph.call_function(operator.getitem, (box, i))
+        graph.call_method("clear", (box,))
         for step in self._steps:
             if isinstance(step, Node):
-                raw[step] = graph.node_copy(step, show)
+                if step not in raw:
+                    raw[step] = graph.node_copy(step, show)
                 continue
             nodes, inputs = self._contents(step, exports[step])
             own: CompileOptions = {"allow_tf32": bool(step.tf32), **options}
@@ -140,7 +147,8 @@ class _Partition:
 
     def _place(self, node: Node) -> None:
         # An event or a wait must follow the work that comes before it.
-        if node.op == "output" or getattr(node.target, "namespace", "") == "streams":
+        is_event = getattr(node.target, "namespace", "") == "streams"
+        if node.op == "output" or is_event or STARTS_STAGE in node.meta:
             self._close()
         sources = self._bases(node.all_input_nodes)
         if node.op != "call_function":
@@ -272,7 +280,7 @@ class _Partition:
             alone = node not in passed and len(shown) == 1
             if alone and self._can_stand_for(shown[0], node):
                 node = shown[0]
-            is_saved = SAVED_ORDER in node.meta and shown == [node]
+            is_saved = SAVED_ORDER in node.meta and shown in ([], [node])
             is_hidden = all(u.op == "output" or u not in theirs for u in node.users)
             exports[group][node] = is_saved and is_hidden
         return exports

@@ -1,5 +1,6 @@
 """Splits a training graph in two: what the forward saves, and in which layout."""
 
+from collections.abc import Set
 from typing import Any
 
 import torch
@@ -9,11 +10,13 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from sednn.strides import channels_last_order
 from sednn.torch import custom_ops  # noqa: F401 (It defines the norms.)
+from sednn.torch.aten.products import CONVOLUTIONS
 from sednn.torch.nodes import constant_nodes, is_view, mutates, tensors_of, views_of
+from sednn.torch.stages import mark_stages
 
 aten = torch.ops.aten
 
-# Marks a forward's result, and the backward's input, that no user sees. It holds the
+# Marks what one pass or stage leaves for the next, and no user sees. It holds the
 # order of axes that sednn would like, whatever the traced strides.
 SAVED_ORDER = "sednn_saved_order"
 
@@ -33,18 +36,29 @@ def split_passes(
     )
     results = forward.graph.output_node().args[0]
     hidden = set(results[num_fwd_outputs:]) - set(results[:num_fwd_outputs])
-    orders = {
-        node.name: order_of_rank(tensors_of(node)[0].dim())
-        for nodes, order_of_rank in (
-            (_before_row_norms(forward.graph), range),
-            (_around_convolutions(forward.graph), channels_last_order),
-        )
-        for node in hidden & nodes
+    given = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    saved = {
+        node: given[node.name]
+        for node in hidden
+        if isinstance(node, Node) and node.op == "call_function" and node.name in given
     }
-    for node in (*results, *backward.graph.find_nodes(op="placeholder")):
-        if isinstance(node, Node) and node.name in orders:
-            node.meta[SAVED_ORDER] = list(orders[node.name])
+    for node, order in _own_orders(forward.graph, saved.keys()).items():
+        node.meta[SAVED_ORDER] = saved[node].meta[SAVED_ORDER] = order
+    passed = mark_stages(backward.graph, saved.values())
+    for node, order in _own_orders(backward.graph, passed).items():
+        node.meta[SAVED_ORDER] = order
     return forward, backward
+
+
+def _own_orders(graph: torch.fx.Graph, hidden: Set[Node]) -> dict[Node, list[int]]:
+    return {
+        node: list(order_of_rank(tensors_of(node)[0].dim()))
+        for nodes, order_of_rank in (
+            (_before_row_norms(graph), range),
+            (_around_convolutions(graph), channels_last_order),
+        )
+        for node in nodes & hidden
+    }
 
 
 def _steer(graph: torch.fx.Graph) -> None:
@@ -90,13 +104,13 @@ def _around_convolutions(graph: torch.fx.Graph) -> set[Node]:
     """The nodes that sednn computes channels-last, as it does a convolution's tensors."""
     found: set[Node] = set()
     for node in graph.nodes:
-        if node.target is aten.convolution.default:
+        if node.target in CONVOLUTIONS:
             found.add(node)
         elif node.op == "call_function" and not is_view(node):
             ranks = {x.dim() for x in tensors_of(node)}
             sources = found.intersection(node.all_input_nodes)
             if any(tensors_of(source)[0].dim() in ranks for source in sources):
                 found.add(node)
-    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
+    for node in [node for node in found if node.target in CONVOLUTIONS]:
         found.update(x for x in node.args[:2] if x.op == "call_function")
     return {node for node in found if tensors_of(node)[0].dim() > 2}

@@ -251,7 +251,8 @@ def traced_by_hand(*calls):
             last, node.meta["val"] = node, value
     graph.output(last)
     nodes = stitch(torch.fx.GraphModule({}, graph), {}).module.graph.nodes
-    return [n.target.__name__ for n in nodes if n.op == "call_function"]
+    # The first call takes x from the list of inputs.
+    return [n.target.__name__ for n in nodes if n.op == "call_function"][1:]
 
 
 def test_an_event_is_recorded_between_the_ops_around_it():

@@ -1,0 +1,60 @@
+"""Cuts a large backward into stages, between which PyTorch frees what they have read.
+
+A region holds all its inputs, outputs and workspace at once. In one piece, a backward
+would add all that to everything that the forward saved.
+"""
+
+import collections
+import math
+from collections.abc import Collection
+
+import torch
+from torch.fx import Node
+
+from sednn.torch import layouts
+from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
+from sednn.torch.nodes import is_view, tensors_of, views_of
+
+# Marks the first node of a stage, but for the first stage.
+STARTS_STAGE = "sednn_starts_stage"
+
+# Below this many saved bytes, more launches cost more than the memory is worth.
+_LEAST_BYTES = 256 << 20
+# A stage ends once such a share is done with. Each then fits in what was freed before it.
+_SHARES = (1 / 32, 1 / 8, 1 / 2)
+
+
+def mark_stages(backward: torch.fx.Graph, saved: Collection[Node]) -> set[Node]:
+    """Gives the nodes that a later stage reads, and no user sees."""
+    ending = collections.Counter[Node]()
+    for node in saved:
+        if readers := _readers(node):
+            ending[max(readers)] += sum(map(_bytes_of, tensors_of(node)))
+    total = ending.total()
+    goals = [share * total for share in _SHARES] if total >= _LEAST_BYTES else []
+    done, stages, stage = 0, {}, 0
+    for node in backward.nodes:
+        # Little fuses into a product from before it.
+        if goals and done >= goals[0] and node.target in (*CONVOLUTIONS, *MATMULS):
+            node.meta[STARTS_STAGE] = True
+            goals = [goal for goal in goals if goal > done]
+            stage += 1
+        stages[node] = stage
+        done += ending[node]
+    return {
+        node
+        for node in backward.nodes
+        if node.op == "call_function"
+        and not is_view(node)
+        and any(stages[reader] > stages[node] for reader in _readers(node))
+        and all(reader.op != "output" for reader in _readers(node))
+    }
+
+
+def _readers(node: Node) -> list[Node]:
+    return [u for view in views_of(node) for u in view.users if not is_view(u)]
+
+
+def _bytes_of(x: torch.Tensor) -> int:
+    """A size that depends on data counts as 0."""
+    return int(math.prod(n or 0 for n in layouts.hints(x.shape)) * x.itemsize)
