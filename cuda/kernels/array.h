@@ -27,5 +27,7 @@ struct Array {
 
 // A thread moves this much at a time.
 inline constexpr int kVectorBytes = 16;
+// And it waits for memory once for this many terms of a sum.
+inline constexpr int kTermsAtOnce = 8;
 
 }  // namespace sednn::gpu

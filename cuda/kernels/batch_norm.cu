@@ -337,11 +337,7 @@ class Tile {
       sums[N + l] = second[l];
       if (!Backward && isfinite(sum)) sums[N + l] += p * (first[l] + sum);
     }
-#pragma unroll 1  // What runs once costs as much as its code takes to fetch.
-    for (int step = a_.width; step < kWarp; step *= 2) {
-      UNROLL for (double& sum : sums) sum +=
-          __shfl_xor_sync(kAllLanes, sum, step);
-    }
+    SumOverLanes</*Unrolled=*/false>(sums, a_.width);
     const int size = 2 * tile_size();
     double* const of_warps = Shared<double>(a_.scratch);
     if (threadIdx.x % kWarp < a_.width) {

@@ -225,14 +225,14 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     }
   });
 
+  SumOverLanes(sum, 1, 4);
   UNROLL for (int r = 0; r < 2; ++r) {
     const int row = first_row + g + 8 * r;
-    const float total = SumOverLanes(sum[r], 1, 4);
     if (row >= rows) continue;
     float* const out = PartOf(
         a, (int64_t{sample} * a.heads + head * a.group) * a.queries + row,
         part);
-    if (t == 0) Store<true>(out, {largest[r], total, 0.F, 0.F}, 4);
+    if (t == 0) Store<true>(out, {largest[r], sum[r], 0.F, 0.F}, 4);
     UNROLL for (int i = 0; i < 2 * kOfValue; ++i) {
       const int column = (i / 2 * 8 + 2 * t + i % 2) * N;
       float values[N];

@@ -265,14 +265,16 @@ DEVICE void Prefetch(const void* from, int bytes) {
 #endif
 }
 
-// The sum over the lanes of a warp that differ only in the bits from `low` up
-// to `high`, which are powers of two. All of them get it.
-template <class T>
-DEVICE T SumOverLanes(T x, int low = 1, int high = kWarp) {
-  UNROLL for (int step = 1; step < kWarp; step *= 2) {
-    if (step >= low && step < high) x += __shfl_xor_sync(kAllLanes, x, step);
+// Replaces each by its sum over the lanes of a warp that differ only in the
+// bits from `low` up to `high`, which are powers of two. What runs once costs
+// as much as its code takes to fetch, and is better not `Unrolled`.
+template <bool Unrolled = true, class T, int N>
+DEVICE void SumOverLanes(T (&x)[N], int low = 1, int high = kWarp) {
+#pragma unroll(Unrolled ? kWarp : 1)
+  for (int step = Unrolled ? 1 : low; step < kWarp; step *= 2) {
+    if (step < low || step >= high) continue;
+    UNROLL for (T& sum : x) sum += __shfl_xor_sync(kAllLanes, sum, step);
   }
-  return x;
 }
 
 DEVICE void operator+=(float4& sum, float4 term) {
@@ -281,7 +283,7 @@ DEVICE void operator+=(float4& sum, float4 term) {
 
 // Of `count` terms that lie `pitch` apart, adds each `step`th from `first` on.
 // It waits for memory once per batch.
-template <int Batch = 8, class T>
+template <int Batch = kTermsAtOnce, class T>
 DEVICE T SumOfTerms(const T* terms, int pitch, int count, int first = 0,
                     int step = 1) {
   T sum = {};

@@ -77,9 +77,9 @@ class Team {
   template <int Count>
   DEVICE void Average(float (&x)[Count], int parity) const {
     if (blockDim.x < kWarp) {
-      UNROLL for (float& term : x) term = SumOverLanes(term, 1, blockDim.x);
+      SumOverLanes(x, 1, blockDim.x);
     } else {
-      UNROLL for (float& term : x) term = SumOverLanes(term);
+      SumOverLanes(x);
       if (blockDim.x > kWarp) AddOtherWarps(x, parity);
     }
     UNROLL for (float& term : x) term *= a_.share;
@@ -126,8 +126,8 @@ class Team {
       }
 #endif
     }
-    UNROLL for (int i = 0; i < Count; ++i) x[i] =
-        SumOverLanes(sums.lanes[i], 1, kWarps);
+    UNROLL for (int i = 0; i < Count; ++i) x[i] = sums.lanes[i];
+    SumOverLanes(x, 1, kWarps);
   }
 
   const Arguments& a_;
@@ -260,9 +260,10 @@ DEVICE void LeaveShare(const Arguments& a, const Team<T, Wide, Vectors>& team,
             first = blockIdx.x % a.cluster * quads;
   __syncthreads();
   float* const staged = Shared<float>() + threadIdx.y * width + threadIdx.x * N;
-  UNROLL for (int v = 0; v < Vectors; ++v) *
-      reinterpret_cast<Vector<float, N>*>(staged + team.step(v)) =
-      Pack<float>(own[v]);
+  UNROLL for (int v = 0; v < Vectors; ++v) {
+    auto* const to = reinterpret_cast<Vector<float, N>*>(staged + team.step(v));
+    *to = Pack<float>(own[v]);
+  }
   __syncthreads();
   float4* const share = static_cast<float4*>(a.workspace) + first +
                         (blockIdx.x / a.cluster * 2 + which) * int64_t{a.quads};

@@ -209,11 +209,11 @@ class RowNormScheme {
   }
 
   Launch AddShares(const DeviceDescription& device) const {
-    constexpr int kTerms = 8;  // A thread loads them at once.
     // Wide blocks suit the memory, if there are enough to spread over the chip.
     const int width = arguments.quads >= 1024 ? 32 : 8;
-    const int height = static_cast<int>(std::min<int64_t>(
-        RoundUp(CeilDiv(arguments.sets, kTerms), 4), kMaxThreads / width));
+    const int height = static_cast<int>(
+        std::min<int64_t>(RoundUp(CeilDiv(arguments.sets, kTermsAtOnce), 4),
+                          kMaxThreads / width));
     return {.kernel = RowNormSumKernel(),
             .blocks = 2 * CeilDiv(arguments.quads, width),
             .threads = width * height,
