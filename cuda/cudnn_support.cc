@@ -52,6 +52,7 @@ absl::Status CudnnSupport::Init() {
       });
   if (device_.compute_capability >= 100)
     target.rewrites.emplace_back(TileScales);
+  target.last_rewrites = {Recompute};
 
   int major = 0;
   int minor = 0;

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "dnn/compiler/cover.h"
-#include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/compiler/tuner.h"
@@ -78,8 +77,8 @@ absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
   Matched matched = {.notes = std::move(notes)};
   while (true) {
     ASSIGN_OR_RETURN(graph, Simplify(graph));
-    if (target.device.compute_capability > 0) {  // Memory costs it more.
-      ASSIGN_OR_RETURN(graph, Recompute(graph));
+    for (const auto& rewrite : target.last_rewrites) {
+      ASSIGN_OR_RETURN(graph, rewrite(graph));
     }
     ASSIGN_OR_RETURN(matched.layout, AssignLayouts(graph, options.alignment));
     ASSIGN_OR_RETURN(matched.matches,

@@ -111,6 +111,8 @@ struct Target {
   std::vector<
       std::function<absl::StatusOr<Graph>(const Graph&, const CompileOptions&)>>
       rewrites;
+  // Applied just before layouts, since `Simplify` would undo them.
+  std::vector<std::function<absl::StatusOr<Graph>(const Graph&)>> last_rewrites;
   // Unset if no engine takes networks whole.
   RnnReserveSize rnn_reserve_size;
   std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();

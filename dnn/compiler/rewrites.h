@@ -35,8 +35,7 @@ absl::StatusOr<Graph> HoistReductions(const Graph& graph,
                                       const CompileOptions& options);
 
 // Where a loop behind an anchor reads both x and a pointwise function of x, it
-// computes the function again, so that nothing need store it. `Simplify` undoes
-// this.
+// computes the function again, so that nothing need store it.
 absl::StatusOr<Graph> Recompute(const Graph& graph);
 
 // Where a graph has a network and its backward, this passes a reserve from one
