@@ -98,6 +98,15 @@ Program StartProgram(const Target& target, const Graph& graph,
   return program;
 }
 
+absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
+    StreamExecutor& executor, StreamWork work) {
+  ASSIGN_OR_RETURN(auto commands,
+                   executor.CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
+  RETURN_IF_ERROR(commands->CreateTracedCommand(std::move(work), {}).status());
+  RETURN_IF_ERROR(commands->Finalize());
+  return commands;
+}
+
 Executable::Executable(std::shared_ptr<const Program> program)
     : program_(std::move(program)) {
   if (CountWeights(*program_) == 0) {

@@ -75,4 +75,8 @@ struct Program {
 Program StartProgram(const Target& target, const Graph& graph,
                      CompileOptions options);
 
+// A finalized command buffer that holds only `work`.
+absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
+    StreamExecutor& executor, StreamWork work);
+
 }  // namespace sednn

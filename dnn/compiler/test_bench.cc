@@ -10,15 +10,6 @@
 
 namespace sednn {
 
-absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
-    StreamExecutor& executor, StreamWork work) {
-  ASSIGN_OR_RETURN(auto commands,
-                   executor.CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
-  RETURN_IF_ERROR(commands->CreateTracedCommand(std::move(work), {}).status());
-  RETURN_IF_ERROR(commands->Finalize());
-  return commands;
-}
-
 absl::StatusOr<double> TimeMicroseconds(Stream& stream,
                                         const StreamWork& work) {
   ASSIGN_OR_RETURN(const auto timer,

@@ -52,10 +52,6 @@ class TestBench {
   std::vector<GuardedBuffer> expected_;  // By output, once computed.
 };
 
-// A finalized command buffer that holds only `work`.
-absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
-    StreamExecutor& executor, StreamWork work);
-
 // The time that the device takes for what `work` queues.
 absl::StatusOr<double> TimeMicroseconds(Stream& stream, const StreamWork& work);
 

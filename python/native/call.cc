@@ -126,6 +126,12 @@ Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
   }
 }
 
+Call::Call(const ExecutableHandle& handle, nb::handle operands,
+           nb::handle workspace, std::optional<uintptr_t> stream, bool raw)
+    : Call(handle.device, handle.operands, operands, stream, raw) {
+  SetWorkspace(workspace, handle.executable.workspace_size());
+}
+
 // `port` is null for the workspace.
 absl::StatusOr<DeviceAddressBase> Call::Memory(const Port* port, int64_t bytes,
                                                nb::handle object) {
@@ -182,11 +188,6 @@ void Call::SetWorkspace(nb::handle workspace, int64_t size) {
     Raise(Invalid("it needs a workspace of %d bytes", padded));
   own_workspace_ = Unwrap(ExecutorAllocator(*stream_->parent())(size));
   workspace_ = own_workspace_.address();
-}
-
-absl::StatusOr<std::unique_ptr<CommandBuffer>> Call::Record(
-    const Executable& executable) const {
-  return executable.Record(*stream_->parent(), operands_, workspace_);
 }
 
 absl::Status Call::Finish(const absl::Status& queued) const {

@@ -19,6 +19,9 @@ class Call {
   // size are checked.
   Call(const std::shared_ptr<Device>& device, const Signature& signature,
        nb::handle operands, std::optional<uintptr_t> stream, bool raw);
+  // Of an executable, with its workspace set.
+  Call(const ExecutableHandle& handle, nb::handle operands,
+       nb::handle workspace, std::optional<uintptr_t> stream, bool raw);
 
   // On the host, None allocates one.
   void SetWorkspace(nb::handle workspace, int64_t size);
@@ -29,10 +32,6 @@ class Call {
 
   // Without the GIL. On the host it also waits, as nobody else can.
   absl::Status Finish(const absl::Status& queued) const;
-
-  // Without the GIL. A command buffer of this call alone, ready to submit.
-  absl::StatusOr<std::unique_ptr<CommandBuffer>> Record(
-      const Executable& executable) const;
 
   DeviceBuffer TakeWorkspace() { return std::move(own_workspace_); }
 

@@ -21,8 +21,7 @@ std::vector<Port> PortsOf(const Graph& graph, bool weights) {
 
 void Run(const ExecutableHandle& self, nb::handle operands,
          nb::handle workspace, std::optional<uintptr_t> stream, bool raw) {
-  Call call(self.device, self.operands, operands, stream, raw);
-  call.SetWorkspace(workspace, self.executable.workspace_size());
+  const Call call(self, operands, workspace, stream, raw);
   Unwrap(WithoutGil([&] {
     return call.Finish(
         self.executable.Run(call.stream(), call.operands(), call.workspace()));
@@ -57,10 +56,11 @@ struct Commands {
 Commands* Record(const ExecutableHandle& self,
                  const nb::typed<nb::list, nb::any>& operands,
                  nb::handle workspace) {
-  Call call(self.device, self.operands, operands, {}, /*raw=*/false);
-  call.SetWorkspace(workspace, self.executable.workspace_size());
-  auto buffer =
-      Unwrap(WithoutGil([&] { return call.Record(self.executable); }));
+  Call call(self, operands, workspace, {}, /*raw=*/false);
+  auto buffer = Unwrap(WithoutGil([&] {
+    return self.executable.Record(*call.stream().parent(), call.operands(),
+                                  call.workspace());
+  }));
   return new Commands{self.device,
                       nb::make_tuple(nb::tuple(operands), workspace),
                       Signature({self.operands.ports.back()}),

@@ -25,8 +25,7 @@ class Repeats {
 
   void Run(nb::handle operands, nb::handle workspace,
            std::optional<uintptr_t> stream, bool raw) {
-    Call call(handle_.device, handle_.operands, operands, stream, raw);
-    call.SetWorkspace(workspace, handle_.executable.workspace_size());
+    const Call call(handle_, operands, workspace, stream, raw);
     Unwrap(WithoutGil([&] { return call.Finish(Launch(call)); }));
   }
 
@@ -39,22 +38,25 @@ class Repeats {
   };
 
   absl::Status Launch(const Call& call) {
+    const Executable& executable = handle_.executable;
+    Stream& stream = call.stream();
     const std::scoped_lock lock(mutex_);
     Arguments arguments = ArgumentsOf(call);
     const auto known = entries_.find(arguments);
-    if (known != entries_.end() && !call.stream().IsCapturing()) {
+    if (known != entries_.end() && !stream.IsCapturing()) {
       Entry& entry = known->second;
       if (++entry.launches == kLaunchesBeforeRecording &&
           recordings_ < kMostRecordings) {
         // What cannot be recorded goes on running directly.
-        entry.commands = call.Record(handle_.executable).value_or(nullptr);
+        entry.commands =
+            executable
+                .Record(*stream.parent(), call.operands(), call.workspace())
+                .value_or(nullptr);
         recordings_ += entry.commands != nullptr;
       }
-      if (entry.commands != nullptr)
-        return entry.commands->Submit(call.stream());
+      if (entry.commands != nullptr) return entry.commands->Submit(stream);
     }
-    RETURN_IF_ERROR(handle_.executable.Run(call.stream(), call.operands(),
-                                           call.workspace()));
+    RETURN_IF_ERROR(executable.Run(stream, call.operands(), call.workspace()));
     if (known == entries_.end()) Remember(std::move(arguments));
     return absl::OkStatus();
   }
