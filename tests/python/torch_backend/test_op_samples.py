@@ -73,7 +73,7 @@ def through_sednn(op, args, kwargs):
     graph.output([call(aten.clone.default, (x,), {}) for x in results])
     options = {"tuning": "off", "allow_tf32": False}
     stitched = stitch(GraphModule({}, graph), options)
-    return None if stitched.fallbacks else stitched.module(*inputs)
+    return None if stitched.fallbacks else stitched.module(list(inputs))
 
 
 def leaves_of(result):
