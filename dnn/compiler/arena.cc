@@ -1,7 +1,6 @@
 #include "dnn/compiler/arena.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -66,11 +65,14 @@ void Arena::MoveToPort(BlockId id, int port) {
 }
 
 // The first order is quick, but lets small blocks split the room of large ones.
+// Of the others, neither is always the better.
 void Arena::Pack() {
   places_ = InOrderOfTime();
   if (CountOverlaps() > kMostOverlaps) return;
-  if (Places sorted = LargestFirst(); SizeWith(sorted) < size())
-    places_ = std::move(sorted);
+  for (const bool later_first : {false, true}) {
+    if (Places sorted = LargestFirst(later_first); SizeWith(sorted) < size())
+      places_ = std::move(sorted);
+  }
 }
 
 Arena::BlockId Arena::EndOf(BlockId id) const {
@@ -117,7 +119,10 @@ Arena::Places Arena::InOrderOfTime() const {
   return places;
 }
 
-Arena::Places Arena::LargestFirst() const {
+Arena::Places Arena::LargestFirst(bool later_first) const {
+  const auto rank = [&](BlockId id) {
+    return std::pair(-blocks_[id].bytes, later_first ? -id : id);
+  };
   Places places(blocks_.size());
   std::vector<BlockId> order;
   std::vector<BlockId> lenders;
@@ -127,17 +132,14 @@ Arena::Places Arena::LargestFirst() const {
     (blocks_[id].port == kNone ? order : lenders).push_back(id);
     for (BlockId later = id + 1; later < EndOf(id); ++later) {
       // Each learns of those that are placed before it.
-      if (blocks_[later].bytes >= blocks_[id].bytes) {
+      if (rank(later) < rank(id)) {
         neighbours[id].push_back(later);
       } else {
         neighbours[later].push_back(id);
       }
     }
   }
-  // Of equal blocks the later goes first, since it can borrow from fewer.
-  std::ranges::sort(order, std::greater(), [&](BlockId id) {
-    return std::pair(blocks_[id].bytes, id);
-  });
+  std::ranges::sort(order, {}, rank);
   std::vector<Extent> taken;
   for (const BlockId id : order) {
     const Block& block = blocks_[id];

@@ -49,7 +49,8 @@ class Arena {
   BlockId EndOf(BlockId id) const;
   int64_t CountOverlaps() const;
   Places InOrderOfTime() const;
-  Places LargestFirst() const;
+  // Of equal blocks, the later or the earlier goes first.
+  Places LargestFirst(bool later_first) const;
   int64_t SizeWith(const Places& places) const;
 
   std::vector<Block> blocks_;

@@ -21,6 +21,19 @@ TEST(ArenaTest, ASmallBlockDoesNotSplitTheRoomOfLargeOnes) {
   EXPECT_EQ(arena.size(), 5 * kUnit);
 }
 
+TEST(ArenaTest, AChainTakesNoMoreThanItsLargestPair) {
+  for (const std::vector<int>& chain :
+       {std::vector{2, 4, 1, 4, 4}, {1, 4, 4, 1, 4, 2}}) {
+    Arena arena;
+    for (const int units : chain) {
+      const Arena::BlockId id = arena.Take(units * kUnit);
+      if (id > 0) arena.Release(id - 1);
+    }
+    arena.Pack();
+    EXPECT_EQ(arena.size(), 8 * kUnit) << chain[0];
+  }
+}
+
 TEST(ArenaTest, OnlyAValueThatEndsFirstAndFitsBorrowsAPort) {
   const auto size_with = [](int64_t bytes, bool scratch, bool ends_first) {
     Arena arena;
