@@ -21,6 +21,7 @@ from benchmarks.recorded import Recorded
 from examples.resnet import resnet
 
 READY = "ready"
+SAMPLES = 3  # Of a warm start, which is short enough for noise to matter, and its peer.
 First = Callable[[], Any]  # Gives the logits on the host.
 
 
@@ -80,13 +81,13 @@ def main() -> None:
     if flags.child:
         measure(*flags.child)
         return
-    runs = {
-        "sednn, tuning off": "off",
-        "sednn, default tuning": "default",
-        "sednn, warm cache": "default",
-    }
+    runs = [
+        ("sednn, tuning off", "off"),
+        ("sednn, default tuning", "default"),
+        *SAMPLES * [("sednn, warm cache", "default")],
+    ]
     if not flags.alone:
-        runs |= {"JAX": "JAX", "torch.compile": "torch.compile"}
+        runs += [*SAMPLES * [("JAX", "JAX")], ("torch.compile", "torch.compile")]
     with tempfile.TemporaryDirectory() as folder:
         cold = {
             "CUDA_CACHE_DISABLE": "1",
@@ -94,28 +95,22 @@ def main() -> None:
             "TRITON_CACHE_DIR": f"{folder}/triton",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
-        children = {
-            label: subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    __spec__.name,
-                    "--child",
-                    who,
-                    f"{folder}/{who}",
-                ],
+        command = [sys.executable, "-m", __spec__.name, "--child"]
+        children = [
+            subprocess.Popen(
+                [*command, who, f"{folder}/{who}"],
                 env=os.environ | cold,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
             )
-            for label, who in runs.items()
-        }
+            for _, who in runs
+        ]
         # They start up together, and then each has the machine to itself.
-        for label, child in children.items():
+        for (label, _), child in zip(runs, children, strict=True):
             if child.stdout is None or child.stdout.readline().strip() != READY:
                 sys.exit(f"{label} did not start")
-        for label, child in children.items():
+        for (label, _), child in zip(runs, children, strict=True):
             print(f"{label:24}{child.communicate('')[0]}", end="", flush=True)
             if child.returncode != 0:
                 sys.exit(f"{label} failed")
