@@ -135,7 +135,7 @@ TEST_F(ExecutableTest, AnOutputReplacesWhatOnlyItsStepReads) {
       input w: f64[64,64]
       p = matmul(x, w)
       output y = tanh(mul(p, p))
-      output z = exp(y))");
+      output z = matmul(slice(y, end=[8,64]), w))");
   ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
   EXPECT_EQ(e.workspace_size(), 0) << e.Explain();
   EXPECT_OK(CheckAgainstReference(e, *stream_));

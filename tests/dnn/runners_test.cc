@@ -345,16 +345,19 @@ TEST_F(RunnersTest, DoFusedConvolveTakesAnAlgorithmAndASideInputOfItsOwnType) {
   ASSERT_OK(dnn_->GetConvolveRunners(ConvolutionKind::FORWARD, kFloat, kFloat,
                                      nullptr, x_, {}, w_, {}, y_, {}, plain_,
                                      false, nullptr, {}, &runners));
-  const AlgorithmDesc first = *runners.at(0)->ToAlgorithmDesc();
+  // The convolution may lie in y, so on a GPU only the plan's own scratch is
+  // needed.
+  std::ranges::sort(runners, {}, &ConvRunner::GetWorkspaceSize);
+  const AlgorithmDesc greedy = *runners.back()->ToAlgorithmDesc();
   EXPECT_OK(
-      run(AlgorithmConfig(AlgorithmConfig(first).ToProto()), scratch_.get()));
-  EXPECT_EQ(profile.algorithm(), first);
+      run(AlgorithmConfig(AlgorithmConfig(greedy).ToProto()), scratch_.get()));
+  EXPECT_EQ(profile.algorithm(), greedy);
   OwningScratchAllocator nothing(*executor_, 0);
-  EXPECT_ERROR(run(AlgorithmConfig(first), &nothing), kResourceExhausted,
+  EXPECT_ERROR(run(AlgorithmConfig(greedy), &nothing), kResourceExhausted,
                "limit of 0");
-  EXPECT_ERROR(run(AlgorithmConfig(first, 0), nullptr), kResourceExhausted,
+  EXPECT_ERROR(run(AlgorithmConfig(greedy, 0), nullptr), kResourceExhausted,
                "the configuration's 0");
-  EXPECT_ERROR(run(AlgorithmConfig(first, AlgorithmDesc(-1, false)), &nothing),
+  EXPECT_ERROR(run(AlgorithmConfig(greedy, AlgorithmDesc(-1, false)), &nothing),
                kInvalidArgument, "belongs to no engine");
 }
 
