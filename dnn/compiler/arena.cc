@@ -68,7 +68,8 @@ void Arena::MoveToPort(BlockId id, int port) {
 // Of the others, neither is always the better.
 void Arena::Pack() {
   places_ = InOrderOfTime();
-  if (CountOverlaps() > kMostOverlaps) return;
+  // Without a release, every order gives the same size.
+  if (released_.empty() || CountOverlaps() > kMostOverlaps) return;
   for (const bool later_first : {false, true}) {
     if (Places sorted = LargestFirst(later_first); SizeWith(sorted) < size())
       places_ = std::move(sorted);
