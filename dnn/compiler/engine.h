@@ -34,7 +34,9 @@ class Step {
   virtual std::string binary() const { return ""; }
 
   // Takes an address per port of the piece. A scalar's is in host memory, and
-  // is read before the call returns. Must be safe under stream capture.
+  // is read before the call returns. An output of a loop may have the address
+  // of an input that it takes element by element. Must be safe under stream
+  // capture.
   virtual absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                                void* workspace) const = 0;
 };

@@ -65,14 +65,15 @@ class MemoryPlan {
     const Match* last_reader = nullptr;
   };
 
-  // What the step's other outputs are computed from. An engine may read these
-  // after it has written `output`.
+  // What the step's other outputs and its views are computed from. An engine
+  // may read an element of these after it has written that of `output`.
   std::vector<ValueId> NeededBeside(const Match& match, ValueId output) const {
     std::vector<ValueId> needed = match.outputs;
     std::erase(needed, output);
     for (const NodeId id : std::views::reverse(match.region)) {
       const Node& node = layout_.graph.nodes()[id];
-      if (std::ranges::count(needed, node.results[0]) > 0)
+      if (node.op.kind() == OpKind::kView ||
+          std::ranges::count(needed, node.results[0]) > 0)
         std::ranges::copy(node.operands, std::back_inserter(needed));
     }
     return needed;
@@ -82,10 +83,12 @@ class MemoryPlan {
   // element.
   Home* Replaced(const Match& match, ValueId output, const Arena& arena) {
     const Graph& graph = layout_.graph;
-    const auto is_elementwise = [&](NodeId id) {
-      return graph.nodes()[id].op.kind() == OpKind::kPointwise;
+    const auto is_pointwise_or_view = [&](NodeId id) {
+      const OpKind kind = graph.nodes()[id].op.kind();
+      return kind == OpKind::kPointwise || kind == OpKind::kView;
     };
-    if (!std::ranges::all_of(match.region, is_elementwise)) return nullptr;
+    if (!std::ranges::all_of(match.region, is_pointwise_or_view))
+      return nullptr;
     const std::vector<ValueId> needed = NeededBeside(match, output);
     const auto base_of = [&](ValueId id) {
       return layout_.placements[id].base;

@@ -63,6 +63,23 @@ class Screened final : public Engine {
   Screen screen_;
 };
 
+TEST(DescribedGpuTest, ALoopWithAViewWritesOnlyOverWhatItReadsDirectly) {
+  CompileOptions options = ByRule({"fusion", "kernel"});
+  options.workspace_limit = 0;
+  for (const auto& [loop, matrices] :
+       {std::pair("add(p, transpose(tanh(w), order=[1,0]))", 1),
+        {"add(w, transpose(tanh(p), order=[1,0]))", 2},
+        {"add(p, transpose(tanh(p), order=[1,0]))", 2}}) {
+    const Graph graph = Parse(absl::StrCat(
+        "input x: f32[64,64]\ninput w: f32[64,64]\np = matmul(x, w)\n"
+        "output y = matmul(",
+        loop, ", w) strides[68,1]"));
+    ASSERT_OK_AND_ASSIGN(const Executable e,
+                         Described()->Compile(graph, options));
+    EXPECT_EQ(e.workspace_size(), matrices * 64 * 64 * 4) << e.Explain();
+  }
+}
+
 TEST(DescribedGpuTest, ASettledOrCachedPieceSparesTheEngines) {
   const auto dnn = Described();
   std::map<std::string, int> asked;

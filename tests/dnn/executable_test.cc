@@ -150,13 +150,16 @@ TEST_F(ExecutableTest, APointwiseStepWritesOverAnInputThatEnds) {
   for (const auto& [pointwise, matrices] :
        {std::pair("tanh(mul(p, p))", 1),
         {"add(p, transpose(p, order=[1,0]))", 2},
+        {"add(p, transpose(tanh(slice(w, end=[1,64])), order=[1,0]))", 1},
+        {"add(w, transpose(tanh(p), order=[1,0]))", 2},
         {"add(w, slice(p, end=[1,64]))", 2}}) {
     const Graph graph = Parse(absl::StrCat(
         "input x: f64[64,64]\ninput w: f64[64,64]\np = matmul(x, w)\n"
         "output y = matmul(",
         pointwise, ", w) strides[66,1]"));
     ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
-    EXPECT_EQ(e.workspace_size(), matrices * kMatrix) << pointwise;
+    // The host fuses nothing, so it may store a row beside them.
+    EXPECT_EQ(e.workspace_size() / kMatrix, matrices) << pointwise;
     EXPECT_OK(CheckAgainstReference(e, *stream_)) << pointwise;
   }
 }
