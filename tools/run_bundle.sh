@@ -5,7 +5,7 @@
 #   run                     tests and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
 #                           a GoogleTest filter leaves out the Python tests
-#   run layers [ARG...]     pytest on the GPU tests of the Python package
+#   run layers [ARG...]     pytest on the GPU tests of the Python package, on both too
 #   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
 #   run benchmarks [ARG...] see `run benchmarks --help`
 #   run compile_time [DEVICE...], run tuning_effort [WORD...]
@@ -71,9 +71,19 @@ tests() {
   return $status
 }
 
-# They share PyTorch's cuDNN, so they run once.
+# $1 names the run.
+layers_once() {
+  python3 -m pytest -q -m gpu --junitxml="$reports/layers_$1.xml" tests/python/*/ "${@:2}"
+}
+
+# sednn shares the cuDNN that PyTorch or JAX has loaded. They prefer pip's, and
+# refuse an older one unless told otherwise.
 layers() {
-  python3 -m pytest -q -m gpu --junitxml="$reports/layers.xml" tests/python/*/ "$@"
+  local status=0
+  layers_once pip "$@" || status=1
+  LD_PRELOAD=libcudnn.so.9 PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1 JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 \
+    layers_once system "$@" || status=1
+  return $status
 }
 
 sanitize() {

@@ -77,3 +77,9 @@ def private_tuning_cache(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and len(devices()) < 2:
         pytest.skip("there is no GPU")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if len(devices()) > 1:
+        gpu = open_device("cuda")
+        terminalreporter.write_line(f"{gpu.label} with cuDNN {gpu.dnn_version}")
