@@ -2,12 +2,13 @@
 # Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
 # the packages of tests/python/environment.yml for CUDA, and cudnn-frontend.
 #
-#   run                     tests and benchmarks
+#   run                     tests, layers, benchmarks and costs
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
 #                           a GoogleTest filter leaves out the Python tests
 #   run layers [ARG...]     pytest on the GPU tests of the Python package, on both too
 #   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
 #   run benchmarks [ARG...] see `run benchmarks --help`
+#   run costs               all that follow, each into a log of its name
 #   run compile_time [DEVICE...], run tuning_effort [WORD...]
 #                           what compiling costs, and what tuning gains
 #   run first_result, run first_norm, run new_shapes, run launch_cost
@@ -105,12 +106,31 @@ benchmarks() {
   python3 -m benchmarks.compare --json "$reports/benchmarks.json" "$@"
 }
 
-case ${1:-} in
-  tests | layers | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | first_norm | new_shapes | python_launch | jax_attention | host)
+every_cost=(compile_time tuning_effort first_result first_norm new_shapes launch_cost python_launch jax_attention host)
+
+cost() {
+  if [[ $1 == launch_cost ]]; then
+    LD_LIBRARY_PATH=$(pip_library cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost
+  else
     python3 -m "benchmarks.$1" "${@:2}"
+  fi
+}
+
+costs() {
+  local name status=0
+  mkdir -p "$reports"
+  for name in "${every_cost[@]}"; do
+    echo "$name:"
+    cost "$name" 2>&1 | tee "$reports/$name.log" || status=1
+  done
+  return $status
+}
+
+case ${1:-} in
+  tests | layers | sanitize | benchmarks | costs) "$@" ;;
+  '') tests && layers && benchmarks && costs ;;
+  *)
+    [[ " ${every_cost[*]} " == *" $1 "* ]] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
+    cost "$@"
     ;;
-  launch_cost) LD_LIBRARY_PATH=$(pip_library cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost ;;
-  '') tests && layers && benchmarks ;;
-  *) sed -n '2,18s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac
