@@ -12,5 +12,6 @@ cc_binary(
         "//:sednn",
         "@cudnn_frontend",
         "@local_cuda//:linked",
+        "@nlohmann_json",
     ],
 )

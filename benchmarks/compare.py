@@ -1,10 +1,14 @@
-"""Times workloads beside the peers that are installed, each as a replay of one CUDA graph."""
+"""Times sednn beside the peers that are installed.
 
-import argparse
+A workload is a replay of one CUDA graph. A cost is a program of its own, in a fresh process.
+"""
+
 import contextlib
 import json
 import pathlib
-import statistics
+import subprocess
+import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Iterable, Iterator
@@ -16,6 +20,7 @@ import torch
 from benchmarks import (
     attention,
     compiled,
+    figures,
     fusions,
     gradients,
     models,
@@ -23,11 +28,10 @@ from benchmarks import (
     sequences,
     serving,
 )
+from benchmarks.figures import NOT_INSTALLED
 from benchmarks.recorded import Recorded
 from benchmarks.timing import capture, copy_roof, peak_bytes, time_interleaved, time_jax
 from benchmarks.workload import Peer, Workload, bytes_of, relative_error
-
-NOT_INSTALLED = "not installed"
 
 WORKLOADS = (
     models.WORKLOADS
@@ -39,6 +43,16 @@ WORKLOADS = (
     | norms.WORKLOADS
     | fusions.WORKLOADS
 )
+
+# The modules, with their arguments.
+COSTS = {
+    "launch_cost": [],
+    "python_launch": [],
+    "first_result": [],
+    "first_norm": [],
+    "host": [],
+    "compile_time": ["cpu", "h200"],
+}
 
 
 def record(graph: str, workload: Workload) -> tuple[Recorded, tuple[torch.Tensor, ...]]:
@@ -112,15 +126,13 @@ def measure(workload: Workload) -> dict[str, Any]:
             result = torch.as_tensor(numpy.array(call()).astype("float32"))
             check("JAX", [result.to("cuda")])
             samples["JAX"] = time_jax(call)
-    medians = {name: statistics.median(times) for name, times in samples.items()}
-    theirs = [median for name, median in medians.items() if name != "sednn"]
-    if not theirs:
+    if len(samples) == 1:
         raise RuntimeError(f"no peer ran: {left_out}")
+    summary = figures.summarize(samples)
+    speed = workload.least_bytes / summary["microseconds"]["sednn"]
     return {
-        "ratio": min(theirs) / medians["sednn"],
-        "share_of_roof": workload.least_bytes / medians["sednn"] / copy_roof(),
-        "microseconds": medians,
-        "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
+        **summary,
+        "share_of_roof": speed / copy_roof(),
         "relative_error": errors,
         "peak_bytes": memory,
         "left_out": left_out,
@@ -129,14 +141,18 @@ def measure(workload: Workload) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    parser.add_argument("--json", type=pathlib.Path, help="a file for all the figures")
-    flags = parser.parse_args()
-    for name in set(flags.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workload {name}")
+def run_cost(name: str, run: dict[str, Any]) -> bool:
+    """Adds its figures to `run`, even those of a program that then failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = pathlib.Path(folder, "costs.json")
+        module = [sys.executable, "-m", f"benchmarks.{name}"]
+        done = subprocess.run([*module, *COSTS[name], f"--json={path}"])
+        if path.exists():
+            run["costs"] |= json.loads(path.read_text())["costs"]
+    return done.returncode == 0
 
+
+def set_up_gpu() -> dict[str, Any]:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
@@ -147,33 +163,47 @@ def main() -> None:
         "copy GB/s": round(copy_roof() / 1000),
     }
     print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
-    results, failed = {}, []
-    for name in flags.workloads or WORKLOADS:
-        try:
-            result = results[name] = measure(WORKLOADS[name]())
-        except Exception:  # The other workloads still get their figures.
+    return setup
+
+
+def run_workload(name: str, run: dict[str, Any]) -> bool:
+    try:
+        if "gpu" not in run:
+            run |= set_up_gpu()
+        result = run["results"][name] = measure(WORKLOADS[name]())
+    except Exception:  # The other workloads still get their figures.
+        traceback.print_exc()
+        return False
+    times = ", ".join(f"{who} {us:.1f}" for who, us in result["microseconds"].items())
+    share = result["share_of_roof"]
+    roof = f", {share:.0%} of the copy roof" if share else ""
+    print(
+        f"{name:28} {result['ratio']:.3f} of the fastest peer{roof}; us: {times}",
+        flush=True,
+    )
+    for peer, reason in result["left_out"].items():
+        print(f"  without {peer}: {reason}", flush=True)
+    return set(result["left_out"].values()) <= {NOT_INSTALLED}
+
+
+def main() -> None:
+    known = [*COSTS, *WORKLOADS]
+    parser = figures.argument_parser(__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(known)}")
+    flags = parser.parse_args()
+    for name in set(flags.names) - set(known):
+        parser.error(f"unknown workload or cost {name}")
+
+    run: dict[str, Any] = {"results": {}, "costs": {}}
+    failed = []
+    # Costs go first, while this process holds no GPU and no compiler's threads.
+    for name in sorted(flags.names or known, key=WORKLOADS.__contains__):
+        if not (run_cost if name in COSTS else run_workload)(name, run):
             failed.append(name)
-            traceback.print_exc()
-            continue
-        times = ", ".join(
-            f"{who} {us:.1f}" for who, us in result["microseconds"].items()
-        )
-        share = result["share_of_roof"]
-        roof = f", {share:.0%} of the copy roof" if share else ""
-        print(
-            f"{name:28} {result['ratio']:.3f} of the fastest peer{roof}; us: {times}",
-            flush=True,
-        )
-        for peer, reason in result["left_out"].items():
-            print(f"  without {peer}: {reason}", flush=True)
-        if set(result["left_out"].values()) - {NOT_INSTALLED}:
-            failed.append(name)
-        if flags.json:
-            flags.json.write_text(json.dumps({**setup, "results": results}, indent=1))
+        if flags.json and (run["results"] or run["costs"]):
+            flags.json.write_text(json.dumps(run, indent=1))
     if failed:
-        raise SystemExit(
-            f"These workloads, or a peer of theirs, failed: {' '.join(failed)}"
-        )
+        raise SystemExit(f"These, or a peer of theirs, failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

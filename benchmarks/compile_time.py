@@ -1,9 +1,9 @@
-"""How compile time without tuning grows from 1,000 nodes to 10,000."""
+"""How compile time without tuning grows from 1,000 nodes to 10,000.
 
-import argparse
-import statistics
+The peer is ten times the small graph's time, so a ratio of 1 is linear growth.
+"""
 
-from benchmarks import command
+from benchmarks import command, figures
 
 ROUNDS = 15
 
@@ -50,25 +50,26 @@ def model(layer: str, nodes: int) -> str:
     )
 
 
-def seconds(graph: str, device: str) -> float:
+def microseconds(graph: str, device: str) -> float:
     flags = ["--tune=off", "--cache", "", f"--device={device}"]
-    return float(command.report("explain", graph, *flags)["compile_seconds"])
+    return 1e6 * float(command.report("explain", graph, *flags)["compile_seconds"])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = figures.argument_parser(__doc__)
     parser.add_argument("devices", nargs="*", default=["auto"])
-    for device in parser.parse_args().devices:
+    flags = parser.parse_args()
+    costs = figures.Costs(flags.json)
+    for device in flags.devices:
         for name, layer in LAYERS.items():
             graphs = [model(layer, nodes) for nodes in (1000, 10_000)]
             # Interleaved, since a machine's speed drifts.
-            rounds = [[seconds(g, device) for g in graphs] for _ in range(ROUNDS)]
-            small, large = map(statistics.median, zip(*rounds, strict=True))
-            print(
-                f"{device:6} {name:12} {small:.3f} s, {large:.3f} s:",
-                f"{large / small:.1f} times as long",
-                flush=True,
-            )
+            rounds = [[microseconds(g, device) for g in graphs] for _ in range(ROUNDS)]
+            samples = {
+                "sednn": [large for _, large in rounds],
+                "linear growth": [10 * small for small, _ in rounds],
+            }
+            costs.add(f"compile_{name}_for_{device}", figures.cpu_name(), samples)
 
 
 if __name__ == "__main__":

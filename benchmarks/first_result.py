@@ -5,6 +5,7 @@ The clock starts with the imports done, the device open and the weights on it.
 
 import argparse
 import copy
+import json
 import os
 import subprocess
 import sys
@@ -16,12 +17,16 @@ from typing import Any
 import numpy
 import torch
 
-from benchmarks import jax_resnet, models
+from benchmarks import figures, jax_resnet, models
+from benchmarks.figures import NOT_INSTALLED
 from benchmarks.recorded import Recorded
 from examples.resnet import resnet
 
 READY = "ready"
 SAMPLES = 3  # Of a warm start, which is short enough for noise to matter, and its peer.
+# Each figure's name, and its tuning. Runs of one tuning share a cache.
+OURS = [("untuned", "off"), ("tuned", "default"), *SAMPLES * [("warm", "default")]]
+PEERS = [*SAMPLES * [("JAX", "JAX")], ("torch.compile", "torch.compile")]
 First = Callable[[], Any]  # Gives the logits on the host.
 
 
@@ -46,7 +51,7 @@ def on_sednn(
         recorded = Recorded(graph, tensors, tuning=tuning, cache_directory=cache)
         recorded()
         timed = recorded.executable.candidates_timed
-        print(f"{timed} candidates timed; {recorded.stages};", end=" ")
+        print(f"{timed} candidates timed; {recorded.stages}")
         return logits.cpu()
 
     return first
@@ -57,9 +62,15 @@ def measure(who: str, cache: str) -> None:
     torch.set_grad_enabled(False)
     model, image = models.resnet50_model(), models.images(1)
     peers = {"JAX": on_jax, "torch.compile": on_torch}
-    first = (
-        peers[who](model, image) if who in peers else on_sednn(model, image, who, cache)
-    )
+    try:
+        first = (
+            peers[who](model, image)
+            if who in peers
+            else on_sednn(model, image, who, cache)
+        )
+    except ImportError:
+        print(NOT_INSTALLED)
+        return
     expected = copy.deepcopy(model).cpu()(image.float().cpu())
     torch.cuda.synchronize()
     print(READY, flush=True)
@@ -70,50 +81,71 @@ def measure(who: str, cache: str) -> None:
     error = (torch.as_tensor(logits) - expected).norm() / expected.norm()
     if not error < 3e-2:
         raise RuntimeError(f"{who} is wrong: relative error {error:.2g}")
-    print(f"{seconds:.2f} s", flush=True)
+    print(json.dumps([seconds, torch.cuda.get_device_name()]))
+
+
+def start(runs: list[tuple[str, str]], folder: str) -> list[subprocess.Popen[str]]:
+    cold = {
+        "CUDA_CACHE_DISABLE": "1",
+        "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
+        "TRITON_CACHE_DIR": f"{folder}/triton",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    command = [sys.executable, "-m", __spec__.name, "--child"]
+    return [
+        subprocess.Popen(
+            [*command, who, f"{folder}/{who}"],
+            env=os.environ | cold,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for _, who in runs
+    ]
+
+
+def run_in_turn(runs: list[tuple[str, str]]) -> tuple[dict[str, list[float]], str]:
+    """Microseconds by label, and the GPU's name. A missing peer has no samples."""
+    samples: dict[str, list[float]] = {label: [] for label, _ in runs}
+    with tempfile.TemporaryDirectory() as folder:
+        # They start up together, and then each has the machine to itself.
+        ready = []
+        for (label, _), child in zip(runs, start(runs, folder), strict=True):
+            said = child.stdout.readline().strip() if child.stdout else ""
+            if said == READY:
+                ready.append((label, child))
+            elif said != NOT_INSTALLED or label in dict(OURS):
+                sys.exit(f"{label} did not start")
+        for label, child in ready:
+            printed = child.communicate("")[0]
+            if child.returncode != 0:
+                sys.exit(f"{label} failed")
+            *notes, last = printed.splitlines()
+            seconds, gpu = json.loads(last)
+            print(f"{label:16}{seconds:.2f} s", *notes, sep="; ", flush=True)
+            samples[label].append(seconds * 1e6)
+    return samples, gpu
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = figures.argument_parser(__doc__)
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     flags = parser.parse_args()
+    if flags.alone and flags.json:
+        parser.error("--json needs the peers, which --alone leaves out")
     if flags.child:
         measure(*flags.child)
-        return
-    runs = [
-        ("sednn, tuning off", "off"),
-        ("sednn, default tuning", "default"),
-        *SAMPLES * [("sednn, warm cache", "default")],
-    ]
-    if not flags.alone:
-        runs += [*SAMPLES * [("JAX", "JAX")], ("torch.compile", "torch.compile")]
-    with tempfile.TemporaryDirectory() as folder:
-        cold = {
-            "CUDA_CACHE_DISABLE": "1",
-            "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
-            "TRITON_CACHE_DIR": f"{folder}/triton",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        }
-        command = [sys.executable, "-m", __spec__.name, "--child"]
-        children = [
-            subprocess.Popen(
-                [*command, who, f"{folder}/{who}"],
-                env=os.environ | cold,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for _, who in runs
-        ]
-        # They start up together, and then each has the machine to itself.
-        for (label, _), child in zip(runs, children, strict=True):
-            if child.stdout is None or child.stdout.readline().strip() != READY:
-                sys.exit(f"{label} did not start")
-        for (label, _), child in zip(runs, children, strict=True):
-            print(f"{label:24}{child.communicate('')[0]}", end="", flush=True)
-            if child.returncode != 0:
-                sys.exit(f"{label} failed")
+    elif flags.alone:
+        run_in_turn(OURS)
+    else:
+        samples, gpu = run_in_turn(OURS + PEERS)
+        theirs = {peer: samples[peer] for peer in dict(PEERS) if samples[peer]}
+        missing = {peer: NOT_INSTALLED for peer in dict(PEERS) if peer not in theirs}
+        costs = figures.Costs(flags.json)
+        for label in dict(OURS):
+            times = {"sednn": samples[label], **theirs}
+            costs.add(f"first_result_{label}", gpu, times, left_out=missing)
 
 
 if __name__ == "__main__":

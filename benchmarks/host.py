@@ -1,7 +1,6 @@
 """ResNet-50 in f32 at batch 1 on the CPU, beside PyTorch on as many threads."""
 
 import copy
-import statistics
 import time
 from collections.abc import Callable
 
@@ -10,12 +9,14 @@ import torchvision
 from torch.fx.experimental.optimization import fuse
 
 import sednn
+from benchmarks import figures
 from examples.resnet import resnet
 
 ROUNDS = 30
 
 
 def main() -> None:
+    costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     device = sednn.open_device("cpu")
@@ -44,13 +45,8 @@ def main() -> None:
             run()  # Wakes its threads and warms the caches.
             began = time.perf_counter()
             run()
-            samples[name].append((time.perf_counter() - began) * 1000)
-    medians = {name: statistics.median(times) for name, times in samples.items()}
-    fastest = min(ms for name, ms in medians.items() if name != "sednn")
-    print(
-        f"{fastest / medians['sednn']:.2f} of the fastest peer on {device.core_count} threads; ms:",
-        ", ".join(f"{name} {ms:.1f}" for name, ms in medians.items()),
-    )
+            samples[name].append((time.perf_counter() - began) * 1e6)
+    costs.add("host_resnet50", figures.cpu_name(), samples)
 
 
 if __name__ == "__main__":

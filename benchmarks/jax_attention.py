@@ -1,11 +1,8 @@
 """Times `sednn.jax.attention` beside `jax.nn.dot_product_attention` on cuDNN."""
 
-import argparse
 import dataclasses
 import functools
 import json
-import pathlib
-import statistics
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,6 +12,7 @@ import jax.numpy as jnp
 
 import sednn
 import sednn.jax
+from benchmarks import figures
 
 ROUNDS = 40
 CALLS = 8  # In one XLA program: enough for XLA to record a command buffer.
@@ -119,21 +117,16 @@ def measure(workload: Workload) -> dict[str, Any]:
         if not errors[name] < TOLERANCE:
             raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
 
-    samples = time_interleaved(runs)
-    medians = {name: statistics.median(times) for name, times in samples.items()}
     return {
-        "ratio": medians["cuDNN"] / medians["sednn"],
-        "microseconds": medians,
-        "quartiles": {name: statistics.quantiles(t) for name, t in samples.items()},
+        **figures.summarize(time_interleaved(runs)),
         "relative_error": errors,
         "compile_seconds": compile_seconds,
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = figures.argument_parser(__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    parser.add_argument("--json", type=pathlib.Path, help="a file for all the figures")
     flags = parser.parse_args()
     for name in set(flags.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {name}")

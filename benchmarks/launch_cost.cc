@@ -1,15 +1,22 @@
 // The host's time for one launch, beside cudnn-frontend's in C++. Launches go
-// in short bursts, so that a full queue never holds one up.
+// in short bursts, so that a full queue never holds one up. It prints a line of
+// JSON for each figure, which launch_cost.py reads.
 #include <cudnn_frontend.h>
 
 #include <chrono>
 #include <iostream>
+#include <span>
 
-#include "absl/log/check.h"
+#include "absl/cleanup/cleanup.h"
 #include "cuda/runtime/cuda_platform.h"
-#include "dnn/compiler/test_bench.h"
+#include "dnn/compiler/operand_buffers.h"
 #include "dnn/dnn_support.h"
 #include "dnn/io/text.h"
+#include "dnn/reference/compare.h"
+#include "dnn/reference/random_inputs.h"
+#include "dnn/reference/reference.h"
+#include "nlohmann/json.hpp"
+#include "support/status.h"
 
 namespace sednn {
 namespace {
@@ -20,7 +27,7 @@ using PeerValue = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 constexpr int kRounds = 200;
 constexpr int kBurst = 32;
-constexpr int64_t kBufferBytes = 64 << 20;
+constexpr int kSets = 2;  // Of buffers.
 
 // `peer` takes the graph's inputs, and gives its outputs.
 struct Workload {
@@ -95,13 +102,14 @@ std::vector<Workload> Workloads() {
   };
 }
 
-void Check(const fe::error_t& result) {
-  CHECK(result.is_good()) << result.err_msg;
+absl::Status ToStatus(const fe::error_t& result) {
+  return result.is_good() ? absl::OkStatus()
+                          : absl::InternalError(result.err_msg);
 }
 
 // A port's uid is its position, from 1.
-void BuildPeer(const Workload& workload, const Graph& graph,
-               cudnnHandle_t handle, PeerGraph& peer) {
+absl::Status BuildPeer(const Workload& workload, const Graph& graph,
+                       cudnnHandle_t handle, PeerGraph& peer) {
   peer.set_io_data_type(fe::DataType_t::BFLOAT16)
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -129,80 +137,128 @@ void BuildPeer(const Workload& workload, const Graph& graph,
   const std::vector<PeerValue> outputs = workload.peer(peer, inputs);
   for (size_t i = 0; i < outputs.size(); ++i)
     describe(outputs[i]->set_output(true), graph.outputs()[i]);
-  Check(peer.build(handle, {fe::HeurMode_t::A}));
+  return ToStatus(peer.build(handle, {fe::HeurMode_t::A}));
 }
 
-// Launches take turns among `sets` of buffers.
-void Measure(const Workload& workload, int sets, Stream& stream,
-             cudnnHandle_t handle) {
-  const Graph graph = ParseGraph(workload.text).value();
-  const Executable executable =
-      stream.parent()
-          ->AsDnn()
-          ->Compile(graph, {.tuning = Tuning::kOff, .cache_directory = ""})
-          .value();
-  PeerGraph peer;
-  BuildPeer(workload, graph, handle, peer);
-  CHECK_LE(peer.get_workspace_size(), kBufferBytes);
+struct Contender {
+  std::string name;
+  std::function<absl::Status(int set)> launch;
+};
 
-  OwningScratchAllocator memory(*stream.parent());
-  const DeviceAddressBase workspace =
-      memory.AllocateBytes(kBufferBytes).value();
-  std::vector<std::vector<DeviceAddressBase>> operands(sets);
-  std::vector<std::unordered_map<int64_t, void*>> by_uid(sets);
-  for (int set = 0; set < sets; ++set) {
-    for (const Port& port : graph.ports()) {
-      DeviceAddressBase& address = operands[set].emplace_back(
-          memory.AllocateBytes(port.bytes()).value());
-      CHECK_OK(stream.MemZero(&address, port.bytes()));
-      by_uid[set][port.uid] = address.opaque();
+// Every contender must give the reference's results in every set of buffers.
+absl::Status Check(const Graph& graph, std::span<const Contender> contenders,
+                   std::span<OperandBuffers> sets) {
+  const std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
+  ASSIGN_OR_RETURN(const auto want, EvaluateInF64(graph, inputs));
+  const std::vector<Tolerance> tolerances = Tolerances(graph, /*tf32=*/false);
+  for (const auto& [name, launch] : contenders) {
+    for (int set = 0; set < std::ssize(sets); ++set) {
+      RETURN_IF_ERROR(sets[set].PoisonAll());
+      for (int i = 0; i < std::ssize(inputs); ++i)
+        RETURN_IF_ERROR(sets[set].Write(i, inputs[i]));
+      RETURN_IF_ERROR(launch(set));
+      ASSIGN_OR_RETURN(const auto got, sets[set].ReadOutputs());
+      for (size_t i = 0; i < got.size(); ++i) {
+        RETURN_IF_ERROR(WithContext(
+            name, Difference(got[i], want[i]).Check(tolerances[i])));
+      }
     }
   }
-  const std::function<void(int)> launches[] = {
-      [&](int set) {
-        CHECK_OK(executable.Run(stream, operands[set], workspace));
-      },
-      [&](int set) {
-        Check(peer.execute(handle, by_uid[set], workspace.opaque()));
-      }};
-  std::vector<double> samples[2];
-  for (int turn = 0; turn < 2 * kRounds; ++turn) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < kBurst; ++i) launches[turn % 2](i % sets);
-    const std::chrono::duration<double, std::micro> spent =
-        std::chrono::steady_clock::now() - start;
-    samples[turn % 2].push_back(spent.count() / kBurst);
-    CHECK_OK(stream.BlockHostUntilDone());
+  return absl::OkStatus();
+}
+
+// Microseconds by contender. Launches take turns among so many sets.
+absl::StatusOr<nlohmann::json> Time(std::span<const Contender> contenders,
+                                    int sets, Stream& stream) {
+  nlohmann::json samples;
+  for (int round = 0; round < kRounds; ++round) {
+    for (const auto& [name, launch] : contenders) {
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < kBurst; ++i) RETURN_IF_ERROR(launch(i % sets));
+      const std::chrono::duration<double, std::micro> spent =
+          std::chrono::steady_clock::now() - start;
+      samples[name].push_back(spent.count() / kBurst);
+      RETURN_IF_ERROR(stream.BlockHostUntilDone());
+    }
   }
-  const double ours = Median(samples[0]);
-  const double theirs = Median(samples[1]);
-  std::cout << absl::StreamFormat(
-                   "%-20s %s buffers %.3f of the peer; us: cudnn-frontend "
-                   "%.2f, sednn "
-                   "%.2f (%s)\n",
-                   workload.name, sets == 1 ? "same" : "new ", theirs / ours,
-                   theirs, ours, executable.pieces().back().plan.engine)
-            << std::flush;
+  return samples;
+}
+
+absl::Status Measure(const Workload& workload, Stream& stream,
+                     cudnnHandle_t handle) {
+  StreamExecutor& executor = *stream.parent();
+  ASSIGN_OR_RETURN(const Graph graph, ParseGraph(workload.text));
+  ASSIGN_OR_RETURN(const Executable executable,
+                   executor.AsDnn()->Compile(
+                       graph, {.tuning = Tuning::kOff, .cache_directory = ""}));
+  PeerGraph peer;
+  RETURN_IF_ERROR(BuildPeer(workload, graph, handle, peer));
+
+  const Allocator allocate = ExecutorAllocator(executor);
+  ASSIGN_OR_RETURN(const DeviceBuffer memory,
+                   allocate(std::max<int64_t>({1, executable.workspace_size(),
+                                               peer.get_workspace_size()})));
+  const DeviceAddressBase workspace = memory.address();
+  std::vector<OperandBuffers> sets;
+  std::vector<DeviceAddressBase> operands[kSets];
+  std::unordered_map<int64_t, void*> by_uid[kSets];
+  for (int set = 0; set < kSets; ++set) {
+    ASSIGN_OR_RETURN(auto buffers,
+                     OperandBuffers::Create(stream, allocate, graph));
+    operands[set] = sets.emplace_back(std::move(buffers)).all();
+    for (int i = 0; i < std::ssize(operands[set]); ++i)
+      by_uid[set][graph.port(i).uid] = operands[set][i].opaque();
+  }
+  const Contender contenders[] = {
+      {"sednn",
+       [&](int set) {
+         return executable.Run(stream, operands[set], workspace);
+       }},
+      {"cudnn-frontend", [&](int set) {
+         return ToStatus(peer.execute(handle, by_uid[set], workspace.opaque()));
+       }}};
+  RETURN_IF_ERROR(Check(graph, contenders, sets));
+  for (const int used : {1, kSets}) {
+    ASSIGN_OR_RETURN(const auto samples, Time(contenders, used, stream));
+    std::cout
+        << nlohmann::json{{"name",
+                           absl::StrCat("launch_", workload.name,
+                                        used == 1 ? "" : "_new_buffers")},
+                          {"device", executor.GetDeviceDescription().name},
+                          {"samples", samples},
+                          {"engine", executable.pieces().back().plan.engine}}
+        << '\n'
+        << std::flush;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MeasureAll() {
+  ASSIGN_OR_RETURN(StreamExecutor* const executor,
+                   gpu::GetCudaPlatform().ExecutorForDevice(0));
+  RETURN_IF_ERROR(executor->DnnStatus());
+  ASSIGN_OR_RETURN(const auto stream, executor->CreateStream());
+
+  cudnnHandle_t handle = nullptr;
+  if (cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS)
+    return absl::InternalError("cuDNN gave the peer no handle");
+  const absl::Cleanup destroy = [handle] { cudnnDestroy(handle); };
+  if (cudnnSetStream(handle,
+                     static_cast<cudaStream_t>(stream->native_handle())) !=
+      CUDNN_STATUS_SUCCESS)
+    return absl::InternalError("the peer's handle did not take the stream");
+  for (const Workload& workload : Workloads()) {
+    RETURN_IF_ERROR(
+        WithContext(workload.name, Measure(workload, *stream, handle)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 }  // namespace sednn
 
 int main() {
-  using namespace sednn;
-  StreamExecutor& executor =
-      *gpu::GetCudaPlatform().ExecutorForDevice(0).value();
-  CHECK_OK(executor.DnnStatus());
-
-  const auto stream = executor.CreateStream().value();
-
-  cudnnHandle_t handle = nullptr;
-  CHECK_EQ(cudnnCreate(&handle), CUDNN_STATUS_SUCCESS);
-  CHECK_EQ(cudnnSetStream(handle,
-                          static_cast<cudaStream_t>(stream->native_handle())),
-           CUDNN_STATUS_SUCCESS);
-  for (const Workload& workload : Workloads()) {
-    for (const int sets : {1, 2}) Measure(workload, sets, *stream, handle);
-  }
-  cudnnDestroy(handle);
+  const absl::Status status = sednn::MeasureAll();
+  if (!status.ok()) std::cerr << status << '\n';
+  return status.ok() ? 0 : 1;
 }

@@ -4,7 +4,6 @@ The graphs are those of launch_cost.cc, and one script builds them in both packa
 """
 
 import functools
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ import cudnn
 import torch
 
 import sednn.frontend
+from benchmarks import figures
 from benchmarks.workload import normal, relative_error
 
 ROUNDS, BURST = 200, 32  # Short bursts, so that a full queue never holds a launch up.
@@ -75,6 +75,7 @@ def prepare(
 
 
 def main() -> None:
+    costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
     for name, workload in workloads().items():
         ours, got = prepare(sednn.frontend, *workload)
         theirs, want = prepare(cudnn, *workload)
@@ -87,11 +88,8 @@ def main() -> None:
             for _ in range(BURST):
                 launch()
             samples[launch].append((time.perf_counter() - began) * 1e6 / BURST)
-        our_time, their_time = map(statistics.median, samples.values())
-        print(
-            f"{name:20} {their_time / our_time:.2f} of the peer; us: "
-            f"cudnn-frontend {their_time:.1f}, sednn {our_time:.1f}"
-        )
+        by_name = {"sednn": samples[ours], "cudnn-frontend": samples[theirs]}
+        costs.add(f"python_launch_{name}", torch.cuda.get_device_name(), by_name)
 
 
 if __name__ == "__main__":

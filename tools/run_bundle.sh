@@ -2,19 +2,17 @@
 # Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
 # the packages of tests/python/environment.yml for CUDA, and cudnn-frontend.
 #
-#   run                     tests, layers, benchmarks and costs
+#   run                     tests, layers and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
 #                           a GoogleTest filter leaves out the Python tests
 #   run layers [ARG...]     pytest on the GPU tests of the Python package, on both too
 #   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
-#   run benchmarks [ARG...] see `run benchmarks --help`
-#   run costs               all that follow, each into a log of its name
-#   run compile_time [DEVICE...], run tuning_effort [WORD...]
-#                           what compiling costs, and what tuning gains
-#   run first_result, run first_norm, run new_shapes, run launch_cost
-#                           the time to a first result, to a new shape, and of a launch
-#   run python_launch, run jax_attention, run host
-#                           a launch from Python, attention inside XLA, and the CPU
+#   run benchmarks [ARG...] any or all workloads and costs; see `run benchmarks --help`
+#   run compile_time [DEVICE...], run first_result, run first_norm, run launch_cost,
+#   run python_launch, run host
+#                           one cost, with flags of its own
+#   run tuning_effort [WORD...], run new_shapes, run jax_attention
+#                           what tuning gains, the time to a new shape, and attention inside XLA
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -101,36 +99,23 @@ sanitize() {
   return $status
 }
 
+# The programs in bin/ get the cuDNN that PyTorch loads.
+benchmark() {
+  local folder
+  folder=$(pip_library cudnn) && export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  python3 -m "benchmarks.$1" "${@:2}"
+}
+
 benchmarks() {
   mkdir -p "$reports"
-  python3 -m benchmarks.compare --json "$reports/benchmarks.json" "$@"
-}
-
-every_cost=(compile_time tuning_effort first_result first_norm new_shapes launch_cost python_launch jax_attention host)
-
-cost() {
-  if [[ $1 == launch_cost ]]; then
-    LD_LIBRARY_PATH=$(pip_library cudnn):${LD_LIBRARY_PATH:-} bin/launch_cost
-  else
-    python3 -m "benchmarks.$1" "${@:2}"
-  fi
-}
-
-costs() {
-  local name status=0
-  mkdir -p "$reports"
-  for name in "${every_cost[@]}"; do
-    echo "$name:"
-    cost "$name" 2>&1 | tee "$reports/$name.log" || status=1
-  done
-  return $status
+  benchmark compare --json "$reports/benchmarks.json" "$@"
 }
 
 case ${1:-} in
-  tests | layers | sanitize | benchmarks | costs) "$@" ;;
-  '') tests && layers && benchmarks && costs ;;
-  *)
-    [[ " ${every_cost[*]} " == *" $1 "* ]] || { sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2; }
-    cost "$@"
+  tests | layers | sanitize | benchmarks) "$@" ;;
+  compile_time | tuning_effort | first_result | first_norm | new_shapes | launch_cost | python_launch | jax_attention | host)
+    benchmark "$@"
     ;;
+  '') tests && layers && benchmarks ;;
+  *) sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac
