@@ -144,22 +144,22 @@ TEST_F(ExecutableTest, AnOutputReplacesWhatOnlyItsStepReads) {
 }
 
 TEST_F(ExecutableTest, APointwiseStepWritesOverAnInputThatEnds) {
-  constexpr int64_t kMatrix = 64 * 64 * 8;
+  constexpr int64_t kRow = 64 * 8, kMatrix = 64 * kRow;
   CompileOptions options = ByRule();
   options.workspace_limit = 0;
-  for (const auto& [pointwise, matrices] :
-       {std::pair("tanh(mul(p, p))", 1),
-        {"add(p, transpose(p, order=[1,0]))", 2},
-        {"add(p, transpose(tanh(slice(w, end=[1,64])), order=[1,0]))", 1},
-        {"add(w, transpose(tanh(p), order=[1,0]))", 2},
-        {"add(w, slice(p, end=[1,64]))", 2}}) {
+  for (const auto& [pointwise, bytes] :
+       {std::pair("tanh(mul(p, p))", kMatrix),
+        {"add(p, transpose(p, order=[1,0]))", 2 * kMatrix},
+        {"add(p, transpose(tanh(slice(w, end=[1,64])), order=[1,0]))",
+         kMatrix + kRow},
+        {"add(w, transpose(tanh(p), order=[1,0]))", 2 * kMatrix},
+        {"add(w, slice(p, end=[1,64]))", 2 * kMatrix}}) {
     const Graph graph = Parse(absl::StrCat(
         "input x: f64[64,64]\ninput w: f64[64,64]\np = matmul(x, w)\n"
         "output y = matmul(",
         pointwise, ", w) strides[66,1]"));
     ASSERT_OK_AND_ASSIGN(const Executable e, dnn_->Compile(graph, options));
-    // The host fuses nothing, so it may store a row beside them.
-    EXPECT_EQ(e.workspace_size() / kMatrix, matrices) << pointwise;
+    EXPECT_EQ(e.workspace_size(), bytes) << pointwise;
     EXPECT_OK(CheckAgainstReference(e, *stream_)) << pointwise;
   }
 }
