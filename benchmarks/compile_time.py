@@ -59,7 +59,7 @@ def main() -> None:
     parser = figures.argument_parser(__doc__)
     parser.add_argument("devices", nargs="*", default=["auto"])
     flags = parser.parse_args()
-    costs = figures.Costs(flags.json)
+    costs, cpu = figures.Costs(flags.json), figures.cpu_name()
     for device in flags.devices:
         for name, layer in LAYERS.items():
             graphs = [model(layer, nodes) for nodes in (1000, 10_000)]
@@ -69,7 +69,7 @@ def main() -> None:
                 "sednn": [large for _, large in rounds],
                 "linear growth": [10 * small for small, _ in rounds],
             }
-            costs.add(f"compile_{name}_for_{device}", figures.cpu_name(), samples)
+            costs.add(f"compile_{name}_for_{device}", cpu, samples)
 
 
 if __name__ == "__main__":
