@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks import figures, norms
+from benchmarks import figures, frontend, norms
 from benchmarks.recorded import Recorded
 
 Builder = Callable[[], Callable[[], object]]
@@ -39,6 +39,7 @@ def measure(length: int, centered: bool) -> figures.Samples:
 
 def main() -> None:
     costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
+    frontend.require()
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     measure(512, True)
     for length, centered in ((1280, True), (5120, True), (3072, False), (8192, False)):

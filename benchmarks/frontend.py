@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from benchmarks.figures import NOT_INSTALLED
 from benchmarks.timing import capture, time_interleaved
 
 TYPES = {
@@ -24,6 +26,12 @@ TYPES = {
 def cudnn() -> Any:
     """Imported on first use, so that the other peers run without it."""
     return importlib.import_module("cudnn")
+
+
+def require() -> None:
+    """Ends a program that has no other peer, if this one is missing."""
+    if not importlib.util.find_spec("cudnn"):
+        sys.exit(f"The only peer, nvidia-cudnn-frontend, is {NOT_INSTALLED}")
 
 
 def data_type(dtype: torch.dtype) -> Any:

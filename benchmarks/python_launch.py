@@ -8,11 +8,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cudnn
 import torch
 
 import sednn.frontend
-from benchmarks import figures
+from benchmarks import figures, frontend
 from benchmarks.workload import normal, relative_error
 
 ROUNDS, BURST = 200, 32  # Short bursts, so that a full queue never holds a launch up.
@@ -76,9 +75,10 @@ def prepare(
 
 def main() -> None:
     costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
+    frontend.require()
     for name, workload in workloads().items():
         ours, got = prepare(sednn.frontend, *workload)
-        theirs, want = prepare(cudnn, *workload)
+        theirs, want = prepare(frontend.cudnn(), *workload)
         if not (error := relative_error(got, [y.float() for y in want])) < 3e-2:
             raise RuntimeError(f"{name}: the results differ by {error:.2g}")
         samples: dict[Callable[[], None], list[float]] = {ours: [], theirs: []}

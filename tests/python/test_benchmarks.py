@@ -138,14 +138,26 @@ def test_a_duration_has_three_digits(microseconds, text):
     assert figures.duration(microseconds) == text
 
 
-def test_the_benchmark_starts_without_its_optional_peers(examples):
+def without_optional_peers(examples, module, *arguments):
     script = (
         "import runpy, sys; sys.modules.update(cudnn=None, jax=None); "
-        "runpy.run_module('benchmarks.compare', run_name='__main__')"
+        f"runpy.run_module('benchmarks.{module}', run_name='__main__')"
     )
-    command = [sys.executable, "-c", script, "--help"]
-    text = subprocess.check_output(command, cwd=examples.parent, text=True)
-    assert "decode_paged" in text and "batch_norm_64" in text
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, cwd=examples.parent, capture_output=True, text=True)
+
+
+def test_the_benchmark_starts_without_its_optional_peers(examples):
+    done = without_optional_peers(examples, "compare", "--help")
+    assert done.returncode == 0, done.stderr
+    assert "decode_paged" in done.stdout and "batch_norm_64" in done.stdout
+
+
+@pytest.mark.parametrize("cost", ["python_launch", "first_norm"])
+def test_a_cost_names_the_peer_that_it_lacks(examples, cost):
+    done = without_optional_peers(examples, cost)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "nvidia-cudnn-frontend, is not installed" in done.stderr
 
 
 def test_bad_input_leaves_the_page(run, tmp_path, capsys):
