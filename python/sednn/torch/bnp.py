@@ -17,6 +17,7 @@ from sednn.torch import eager, peers
 from sednn.torch.nhwc import Norm, Parameters
 
 _PAIR_BYTES = _native.PeerGroup.mailbox_bytes(2)
+_summations = _native.ExecutableCache(1024)
 
 
 def get_buffer_size(bn_sync_steps: int) -> int:
@@ -274,12 +275,12 @@ def _butterfly(device: torch.device, rank: int, own: int, *partners: int) -> pee
     if len(pairs) == 1:
         return peers.Link(pairs[0])
 
-    @functools.cache
-    def compiled(count: int) -> sednn.Executable:
-        return sednn.compile(_sum_in_steps(count, len(pairs)), opened, tuning="off")
-
     def all_reduce(sums: Tensor) -> None:
-        executable = compiled(len(sums))
+        sizes = (len(sums), len(pairs))
+        executable = _summations.get(
+            (device, *sizes),
+            lambda: eager.compile_for(device, _sum_in_steps(*sizes), tuning="off"),
+        )
         in_place = [sums, *(pair.state for pair in pairs)]
         workspace = eager.scratch(device, executable.workspace_size)
         executable.run(in_place * 2, workspace, raw=True)

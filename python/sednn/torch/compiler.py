@@ -9,10 +9,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
 import sednn
-from sednn.torch import aten  # noqa: F401 (It registers the rules.)
+from sednn.torch import (
+    aten,  # noqa: F401 (It registers the rules.)
+    tangents,
+)
 from sednn.torch.decompositions import DECOMPOSITIONS
-from sednn.torch.nodes import mutates
-from sednn.torch.partition import Stitched, stitch
+from sednn.torch.nodes import mutates, uses_streams
+from sednn.torch.partition import Fallback, Stitched, stitch
 from sednn.torch.rewrites import rewrite
 from sednn.torch.saving import split_passes
 from sednn.torch.whole_ops import keep_whole
@@ -56,7 +59,10 @@ class Compiler:
         self._options: Any = {k: v for k, v in options.items() if k in _COMPILE_OPTIONS}
 
     def __call__(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
-        keep_whole(module)
+        if uses_streams(module):
+            self._leave_to_pytorch(module)
+        if not (tangents.are_possible() or tangents.are_made_in(module)):
+            keep_whole(module)
         return aot_autograd(
             inference_compiler=self._compile_inference,
             fw_compiler=self._compile_forward,
@@ -65,6 +71,15 @@ class Compiler:
             decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(module, inputs)
+
+    def _leave_to_pytorch(self, module: GraphModule) -> None:
+        """A traced graph runs on one stream, so its events would mark the wrong work."""
+        fallback = Fallback("the whole function", "uses streams or events", "")
+        stitched = Stitched(module, [], [fallback])
+        if self._observer:
+            self._observer(stitched, False)
+        self._finish(stitched)
+        raise torch._dynamo.exc.SkipFrame(str(fallback))
 
     def _split_passes(self, joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
         rewrite(joint)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import sednn
-from sednn.torch import eager
+from sednn.torch import biases, eager, layouts, tangents
 
 
 def wide_type(x: Tensor) -> torch.dtype:
@@ -20,9 +20,17 @@ def wide_type(x: Tensor) -> torch.dtype:
 
 
 def _build(
-    b: sednn.Builder, inputs: eager.Values, op: str, **attributes: Any
+    b: sednn.Builder,
+    inputs: eager.Values,
+    op: str,
+    bias_repeats: Sequence[int] | None = None,
+    on_gpu: bool = False,
+    **attributes: Any,
 ) -> Sequence[sednn.Value]:
-    value: sednn.Value = getattr(b, op)(**inputs, **attributes)
+    given = {**inputs, **attributes}
+    if bias_repeats is not None:
+        given = biases.adjusted(b, given, bias_repeats, on_gpu)
+    value: sednn.Value = getattr(b, op)(**given)
     return value.results
 
 
@@ -34,14 +42,22 @@ def _custom_op(empty_results: Callable[..., tuple[Tensor, ...]]) -> Any:
     op = empty_results.__name__
     names = list(inspect.signature(empty_results).parameters)
 
+    def allocate(*arguments: Any) -> tuple[Tensor, ...]:
+        if tangents.are_possible():
+            tangents.refuse(arguments)
+        return empty_results(*arguments)
+
     def compute(*arguments: Any) -> tuple[Tensor, ...]:
-        results = empty_results(*arguments)
+        results = allocate(*arguments)
         inputs, attributes = {}, {}
         for name, argument in zip(names, arguments, strict=True):
             if isinstance(argument, Tensor):
                 inputs[name] = argument
             elif name != "wanted":
                 attributes[name] = argument
+        if "q" in inputs and (bias := inputs.get("bias")) is not None:
+            attributes["bias_repeats"] = layouts.repeated_axes(bias)
+            attributes["on_gpu"] = bias.is_cuda
         eager.run(_build, inputs, results, op=op, **attributes)
         return results
 
@@ -49,7 +65,7 @@ def _custom_op(empty_results: Callable[..., tuple[Tensor, ...]]) -> Any:
     made = torch.library.custom_op(
         f"sednn::{op}", compute, mutates_args=(), schema=schema
     )
-    made.register_fake(empty_results)
+    made.register_fake(allocate)
     return made
 
 

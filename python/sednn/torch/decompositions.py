@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import get_decompositions
+from torch._decomp import decomposition_table, get_decompositions
+from torch._prims_common import is_contiguous_or_false
 
 from sednn.torch import custom_ops, eager, functional, layouts
 
 aten = torch.ops.aten
 
 _HEADS_TOGETHER = (0, 2, 1, 3)
+_MEAN = 1  # A loss's reduction.
 _LSE_MULTIPLE = 32  # Of the memory-efficient kernel's rows.
 
 
@@ -183,17 +185,69 @@ RMS_NORM = {
     aten._fused_rms_norm_backward.default: _rms_norm_backward,
 }
 
+
+def _group_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    epsilon: float,
+) -> Any:
+    """PyTorch's own has an `as_strided` on the CPU."""
+    rows = x.to(custom_ops.wide_type(x))
+    rows = rows.reshape(batch, groups, channels // groups, pixels)
+    variance, mean = torch.var_mean(rows, (2, 3), correction=0, keepdim=True)
+    inv_std = torch.rsqrt(variance + epsilon)
+    y = ((rows - mean) * inv_std).view(x.shape)
+    per_channel = [channels] + [1] * (x.dim() - 2)
+    y = y if weight is None else y * weight.reshape(per_channel)
+    y = y if bias is None else y + bias.reshape(per_channel)
+    return y.to(x.dtype), *(v.view(batch, groups).to(x.dtype) for v in (mean, inv_std))
+
+
+def _smooth_l1_loss_backward(
+    dy: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
+) -> Any:
+    """PyTorch's own gives 0 for a NaN, unlike its kernel."""
+    if beta == 0:
+        return NotImplemented
+    error = x.to(custom_ops.wide_type(x)) - target
+    slope = (error / beta).clamp(-1, 1) * dy
+    return (slope / x.numel() if reduction == _MEAN else slope).to(x.dtype)
+
+
+def _log_softmax(x: Tensor, *options: Any) -> Any:
+    """Eager decides what integers give: an error, unless they are none."""
+    if not x.is_floating_point():
+        return NotImplemented
+    return decomposition_table[aten._log_softmax.default](x, *options)
+
+
+def _power_of_number(base: float, x: Tensor) -> Any:
+    """Eager's result is row-major, but a trace's is laid out like x."""
+    if is_contiguous_or_false(x):
+        return NotImplemented
+    return aten.pow.Scalar(base, x.contiguous())
+
+
+_OWN_COMPOSITES = {
+    aten._log_softmax.default: _log_softmax,
+    aten.pow.Scalar: _power_of_number,
+    aten.native_group_norm.default: _group_norm,
+    aten.smooth_l1_loss_backward.default: _smooth_l1_loss_backward,
+}
+
 # PyTorch's own, for ops that sednn has only in parts.
 _COMPOSITES = get_decompositions(
     [
-        aten._log_softmax.default,
         aten._log_softmax_backward_data.default,
-        aten.native_group_norm.default,
         aten.native_group_norm_backward.default,
         aten.mse_loss.default,
         aten.mse_loss_backward.default,
         aten.smooth_l1_loss.default,
-        aten.smooth_l1_loss_backward.default,
         aten.glu.default,
         aten.glu_backward.default,
         aten.pixel_shuffle.default,
@@ -201,4 +255,4 @@ _COMPOSITES = get_decompositions(
     ]
 )
 
-DECOMPOSITIONS = {**_COMPOSITES, **ATTENTION, **RMS_NORM}
+DECOMPOSITIONS = {**_COMPOSITES, **_OWN_COMPOSITES, **ATTENTION, **RMS_NORM}

@@ -1,28 +1,22 @@
 """Runs small graphs on PyTorch's tensors, and compiles one for each shape it meets."""
 
-import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 import sednn
+from sednn import _native
 
 Values = dict[str, sednn.Value]
 Build = Callable[..., Sequence[sednn.Value]]
 
-# Nothing says when a CUDA graph ends, so what one has captured is kept for good.
-_captured: set[object] = set()
+_executables = _native.ExecutableCache(1024)
 
 
 def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
-
-
-def keep_if_captured(work: object, device: torch.device) -> None:
-    if is_capturing(device):
-        _captured.add(work)
 
 
 def refuse_capture(device: torch.device) -> None:
@@ -41,20 +35,8 @@ def when_dropped(owner: object, action: Callable[..., None], *arguments: Any) ->
 def compile_for(
     device: torch.device, graph: sednn.Graph, **options: Any
 ) -> sednn.Executable:
-    """Gives an executable that may be dropped while its kernels run."""
     refuse_capture(device)
-    executable = sednn.compile(graph, device, **options)
-    if device.type == "cuda":
-        when_dropped(executable, _retire, executable.run, executable.device, device)
-    return executable
-
-
-def _retire(kernels: object, opened: sednn.Device, device: torch.device) -> None:
-    """The garbage collector may call it inside a capture, which a wait would spoil."""
-    if is_capturing(device):
-        _captured.add(kernels)
-    else:
-        opened.synchronize()
+    return sednn.compile(graph, device, **options)
 
 
 def scratch(device: torch.device, count: int) -> torch.Tensor:
@@ -91,34 +73,46 @@ def run(
     addresses = 16 if device.type == "cuda" else 1
     for x in operands:
         addresses |= x.data_ptr()
-    executable = _compile(
+    call = _Call(
         build,
         tuple(attributes.items()),
         tuple((name, x.dtype, x.shape, x.stride()) for name, x in inputs.items()),
         tuple((i, x.stride()) for i, x in filled.items()),
         device,
-        alignment=addresses & -addresses,
-        tuning="default" if torch.backends.cudnn.benchmark else "off",
-        deterministic=is_deterministic(),
-        allow_tf32=torch.backends.cuda.matmul.fp32_precision == "tf32",
+        addresses & -addresses,
+        torch.backends.cudnn.benchmark,
+        is_deterministic(),
+        torch.backends.cuda.matmul.fp32_precision == "tf32",
     )
-    keep_if_captured(executable, device)
+    executable = _executables.get(call, call.compile)
     size = executable.workspace_size
     executable.run(operands, scratch(device, size) if size else None)
 
 
-@functools.lru_cache(maxsize=1024)
-def _compile(
-    build: Build,
-    attributes: tuple[tuple[str, Any], ...],
-    inputs: tuple[tuple[str, Any, Sequence[int], Sequence[int]], ...],
-    outputs: tuple[tuple[int, Sequence[int]], ...],
-    device: torch.device,
-    **options: Any,
-) -> sednn.Executable:
-    b = sednn.Builder()
-    values = {port[0]: b.input(*port) for port in inputs}
-    results = build(b, values, **dict(attributes))
-    for i, strides in outputs:
-        b.output(f"result{i}", results[i], strides)
-    return compile_for(device, b.build(), **options)
+class _Call(NamedTuple):
+    """All that decides a call's executable."""
+
+    build: Build
+    attributes: tuple[tuple[str, Any], ...]
+    inputs: tuple[tuple[str, Any, Sequence[int], Sequence[int]], ...]
+    outputs: tuple[tuple[int, Sequence[int]], ...]
+    device: torch.device
+    alignment: int
+    is_tuned: bool
+    deterministic: bool
+    allow_tf32: bool
+
+    def compile(self) -> sednn.Executable:
+        b = sednn.Builder()
+        values = {port[0]: b.input(*port) for port in self.inputs}
+        results = self.build(b, values, **dict(self.attributes))
+        for i, strides in self.outputs:
+            b.output(f"result{i}", results[i], strides)
+        return compile_for(
+            self.device,
+            b.build(),
+            alignment=self.alignment,
+            tuning="default" if self.is_tuned else "off",
+            deterministic=self.deterministic,
+            allow_tf32=self.allow_tf32,
+        )

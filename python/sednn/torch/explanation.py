@@ -35,7 +35,8 @@ def explain(model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Explana
 
     def note(stitched: Stitched, is_backward: bool) -> None:
         graphs = explanation.backward if is_backward else explanation.forward
-        graphs += [region.traced_graph() for region in stitched.regions]
+        traced = (region.traced_graph() for region in stitched.regions)
+        graphs += [graph for graph in traced if graph is not None]
         explanation.fallbacks += stitched.fallbacks
 
     buffers = list(model.buffers()) if isinstance(model, torch.nn.Module) else []

@@ -88,7 +88,7 @@ class Bindings:
         if in_place and in_place.versions == versions:
             return in_place.executable
         eager.refuse_capture(self._device)
-        if self._device.type == "cuda":  # Earlier calls may still read the old results.
+        if self._device.type == "cuda":  # Binding reads them on a stream of its own.
             torch.cuda.synchronize(self._device)
         named = {name: w.detach() for name, w in zip(self._names, weights, strict=True)}
         bound = self._executable.bind(named, idle_allocator(self._device))

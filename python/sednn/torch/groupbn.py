@@ -165,7 +165,7 @@ class _Evaluate(torch.autograd.Function):  # type: ignore[misc]
     @once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, y, scale, _, mean, variance = ctx.saved_tensors
-        dz = dy if y is None else dy.where(y > 0, 0)
+        dz = dy if y is None else dy.where(y != 0, 0)
         inv_std = (variance + ctx.norm.epsilon).rsqrt()
         dscale = (dz * (x - mean)).sum((0, 1, 2)) * inv_std
         dbias = dz.sum((0, 1, 2), dtype=torch.float32)

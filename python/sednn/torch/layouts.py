@@ -27,6 +27,10 @@ def order_of(x: torch.Tensor) -> list[int]:
     return strides.order_of(hints(x.shape), hints(x.stride()))
 
 
+def repeated_axes(x: torch.Tensor) -> tuple[int, ...]:
+    return tuple(axis for axis, stride in enumerate(hints(x.stride())) if stride == 0)
+
+
 def is_packed(x: torch.Tensor) -> bool:
     return strides.is_packed(hints(x.shape), hints(x.stride()))
 

@@ -15,6 +15,7 @@ from sednn.torch import eager
 from sednn.torch.peers import Link
 
 _IMAGES = ("x", "z", "dy", "y", "dx", "dz")
+_layers = _native.ExecutableCache(1024)
 
 
 class Parameters(NamedTuple):
@@ -75,8 +76,14 @@ class Norm:
             )
         given = {"x": x, **p._asdict(), **rest}
         tensors = {n: _checked(n, t, x) for n, t in given.items() if t is not None}
-        layer = _layer(self, x.device, x.dtype, x.shape[-1])
-        eager.keep_if_captured((layer, self.link), x.device)
+        key = (self, x.device, x.dtype, x.shape[-1])
+        layer = _layers.get(key, lambda: _layer(*key))
+        if eager.is_capturing(
+            x.device
+        ):  # Replays need the group's mailboxes and state.
+            stream = torch.cuda.current_stream(x.device).cuda_stream
+            held = (layer, self.link)
+            _native.hold_during_capture(sednn.open_device(x.device), stream, held)
         allocate = functools.partial(eager.scratch, x.device)
         layer.run(which, math.prod(x.shape[:-1]), self.relu, tensors, allocate)
         if self.link and x.is_cpu:
@@ -100,7 +107,6 @@ def _checked(name: str, tensor: Tensor, x: Tensor) -> Tensor:
     return tensor
 
 
-@functools.lru_cache(maxsize=1024)
 def _layer(
     norm: Norm, device: torch.device, dtype: torch.dtype, channels: int
 ) -> _native.NhwcBatchNorm:

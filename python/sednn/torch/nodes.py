@@ -53,6 +53,23 @@ def mutates(node: Node) -> bool:
     return hasattr(node.target, "_schema") and bool(node.target._schema.is_mutable)
 
 
+def uses_streams(module: torch.fx.GraphModule) -> bool:
+    """Whether a graph of Dynamo's enters a stream, or works with a stream or an event."""
+    graphs = (m.graph for m in module.modules() if isinstance(m, torch.fx.GraphModule))
+    return any(
+        "stream" in node.meta.get("custom", ())
+        or str(node.target).startswith("streams.")
+        or (node.op == "call_method" and _is_stream_or_event(node.args[0]))
+        for graph in graphs
+        for node in graph.nodes
+    )
+
+
+def _is_stream_or_event(node: Any) -> bool:
+    value = node.meta.get("example_value") if isinstance(node, Node) else None
+    return isinstance(value, torch.Stream | torch.Event)
+
+
 def constant_nodes(graph: torch.fx.Graph) -> set[Node]:
     """The ATen ops whose results depend on no input and on no random number."""
     found: set[Node] = set()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -70,20 +71,24 @@ class _Group:
     """The nodes of one region."""
 
     device: torch.device
-    tf32: bool | None = None  # None until it has an f32 product.
+    # PyTorch's switches for TF32 that its f32 products follow.
+    tf32_switches: set[Any] = dataclasses.field(default_factory=set)
     nodes: list[Node] = dataclasses.field(default_factory=list)
 
 
-def _tf32_for(node: Node) -> bool | None:
-    """PyTorch has one switch for convolutions, and another for other products."""
+def _tf32_switches(node: Node) -> set[Any]:
+    """PyTorch has one for convolutions, and another for other products."""
     if node.target not in (*CONVOLUTIONS, *MATMULS, *_ATTENTIONS):
-        return None
+        return set()
     x = node.args[0].meta["val"]
     if x.dtype != torch.float32 or x.device.type != "cuda":
-        return None
+        return set()
     is_convolution = node.target in CONVOLUTIONS
-    switch = torch.backends.cudnn.conv if is_convolution else torch.backends.cuda.matmul
-    return bool(switch.fp32_precision == "tf32")
+    return {torch.backends.cudnn.conv if is_convolution else torch.backends.cuda.matmul}
+
+
+def _disagree(switches: set[Any]) -> bool:
+    return len({switch.fp32_precision == "tf32" for switch in switches}) > 1
 
 
 class _Partition:
@@ -132,8 +137,10 @@ class _Partition:
                     raw[step] = graph.node_copy(step, show)
                 continue
             nodes, inputs = self._contents(step, exports[step])
-            own: CompileOptions = {"allow_tf32": bool(step.tf32), **options}
-            region = Region(nodes, inputs, exports[step], step.device, frozen, own)
+            switches = tuple(step.tf32_switches)
+            region = Region(
+                nodes, inputs, exports[step], step.device, frozen, options, switches
+            )
             regions.append(region)
             call = graph.call_function(region.run, tuple(raw[node] for node in inputs))
             for i, node in enumerate(region.results):
@@ -204,17 +211,17 @@ class _Partition:
         return None
 
     def _take(self, node: Node, sources: set[Node]) -> None:
-        device, tf32 = tensors_of(node)[0].device, _tf32_for(node)
+        device, switches = tensors_of(node)[0].device, _tf32_switches(node)
         if mutates(node):
             sources = sources.union(*(alias.users for alias in views_of(node.args[0])))
         if self._open and (
             any(source in self._waiting for source in sources)
             or self._open.device != device
-            or {self._open.tf32, tf32} == {True, False}
+            or _disagree(self._open.tf32_switches | switches)
         ):
             self._close()
         self._open = self._open or _Group(device)
-        self._open.tf32 = self._open.tf32 if tf32 is None else tf32
+        self._open.tf32_switches |= switches
         self._join(node, self._open)
 
     def _join(self, node: Node, group: _Group) -> None:

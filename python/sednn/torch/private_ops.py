@@ -13,7 +13,7 @@ def _define(schema: str) -> Any:
     return getattr(torch.ops.sednn_private, _library.define(schema)).default
 
 
-# y, and a bit for each element that is positive: channels-last, in a row of bytes.
+# y, and a bit for each element that is positive or NaN: channels-last, in a row of bytes.
 relu_with_mask = _define("relu_with_mask(Tensor x) -> (Tensor, Tensor)")
 relu_backward = _define("relu_backward(Tensor dy, Tensor mask) -> Tensor")
 
@@ -23,26 +23,29 @@ max_pool_backward = _define(
     f"max_pool_backward(Tensor dy, Tensor indices, SymInt[] dims, {_WINDOW}) -> Tensor"
 )
 
-# sednn's ops of these names. PyTorch takes its own apart before autograd.
-_RESIZING = "SymInt[] size, bool linear, bool align_corners"
-resize = _define(f"resize(Tensor x, {_RESIZING}) -> Tensor")
-resize_backward = _define(f"resize_backward(Tensor dy, {_RESIZING}) -> Tensor")
+
+def _resizing(name: str, options: str) -> tuple[Any, Any]:
+    """An op and its gradient. PyTorch takes its own apart before autograd."""
+    forward = _define(f"{name}(Tensor x, SymInt[] size, {options}) -> Tensor")
+    backward = _define(
+        f"{name}_backward(Tensor dy, SymInt[] size, {options}) -> Tensor"
+    )
+
+    def resized(x: Tensor, size: list[int], *_: Any) -> Tensor:
+        return x.new_empty((*x.shape[:2], *size))
+
+    def note(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.options = inputs[0].shape[2:], *inputs[2:]
+
+    def gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return backward(dy, *ctx.options), *[None] * len(ctx.options)
+
+    torch.library.register_fake(forward, resized)
+    torch.library.register_fake(backward, resized)
+    torch.library.register_autograd(forward, gradients, setup_context=note)
+    return forward, backward
 
 
-def _resized(x: Tensor, size: list[int], *_: bool) -> Tensor:
-    return x.new_empty((*x.shape[:2], *size))
-
-
-def _note_resizing(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.options = inputs[0].shape[2:], *inputs[2:]
-
-
-def _resizing_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    return resize_backward(dy, *ctx.options), None, None, None
-
-
-torch.library.register_fake(resize, _resized)
-torch.library.register_fake(resize_backward, _resized)
-torch.library.register_autograd(
-    resize, _resizing_gradients, setup_context=_note_resizing
-)
+linear, linear_backward = _resizing("linear", "bool align_corners")
+# `centred` is PyTorch's mode "nearest-exact".
+nearest, nearest_backward = _resizing("nearest", "float[]? factors, bool centred")

@@ -11,9 +11,11 @@ import torch
 from torch.fx import Node
 
 import sednn
+from sednn import _native
 from sednn.builder import Value
 from sednn.strides import dense_strides
-from sednn.torch import eager, layouts
+from sednn.torch import eager, layouts, tangents
+from sednn.torch.checks import Verdict
 from sednn.torch.frozen import Bindings, idle_allocator
 from sednn.torch.nodes import mutates
 from sednn.torch.saving import SAVED_ORDER
@@ -24,15 +26,19 @@ _MOST_SIZES = 64
 # Past this many, sizes are taken to vary without end, and are not worth tuning.
 _TUNED_SIZES = 4
 
+# A call's sizes, and whether PyTorch's switches ask for determinism and allow TF32.
+_Key = tuple[tuple[Any, ...], bool, bool]
+
 
 @dataclasses.dataclass
 class _Translation:
-    graph: sednn.Graph
+    graph: sednn.Graph | None  # None if it would have no output.
     # The argument behind each of the graph's inputs, by name. None: a random state.
     sources: dict[str, int | None]
     allocations: list[tuple[Sequence[int], Sequence[int], torch.dtype]]
     overwritten: list[int]
     numbers: list[Any]
+    verdict: Verdict | None
 
 
 class _Program:
@@ -48,12 +54,9 @@ class _Program:
         self._executable = executable
         self._device = device
         sources = translation.sources
-        ports = [port for port in translation.graph.inputs if port.role != "weight"]
-        weights = {
-            p.name: sources[p.name]
-            for p in translation.graph.inputs
-            if p.role == "weight"
-        }
+        inputs = executable.graph.inputs
+        ports = [port for port in inputs if port.role != "weight"]
+        weights = {p.name: sources[p.name] for p in inputs if p.role == "weight"}
         self._bindings = Bindings(executable, weights, device) if weights else None
         # A random state follows the arguments.
         self._picks = [
@@ -79,10 +82,32 @@ class _Program:
         ]
         operands += results
         operands += [arguments[i] for i in translation.overwritten]
+        if verdict := translation.verdict:
+            dims, dtype = verdict.allocation
+            operands.append(torch.empty(dims, dtype=dtype, device=device))
         size = executable.workspace_size
         executable.run(operands, eager.scratch(device, size) if size else None)
-        eager.keep_if_captured(executable, device)
+        if verdict:
+            verdict.enforce(operands[-1])
         return results + translation.numbers
+
+
+@dataclasses.dataclass
+class _Idle:
+    """Stands for a program that only writes to empty tensors, or gives sizes."""
+
+    numbers: list[Any]
+
+    def run(self, _: Any) -> list[Any]:
+        return self.numbers
+
+
+@dataclasses.dataclass
+class _Layouts:
+    """The programs for one set of sizes, by the strides of their arguments."""
+
+    all: dict[Any, _Program | _Idle] = dataclasses.field(default_factory=dict)
+    latest: _Program | _Idle | None = None
 
 
 class Region:
@@ -96,6 +121,7 @@ class Region:
         device: torch.device,
         frozen: frozenset[Node],
         options: sednn.CompileOptions,
+        tf32_switches: Sequence[Any],
     ) -> None:
         self._nodes = nodes
         self._inputs = inputs
@@ -103,6 +129,7 @@ class Region:
         self._device = device
         self._frozen = frozen
         self._options = options
+        self._tf32_switches = tf32_switches
         #: What `run` gives: tensors first.
         self.results = sorted(exports, key=lambda node: not _is_tensor(node))
         self._overwritten = [
@@ -115,27 +142,37 @@ class Region:
             if _is_tensor(node)
             and not all(isinstance(n, int) for n in node.meta["val"].shape)
         ]
-        # By sizes, and then by layout. The last of each is the one used most recently.
-        self._programs: dict[tuple[Any, ...], dict[Any, _Program]] = {}
+        self._programs = _native.ExecutableCache(_MOST_SIZES)  # `_Layouts` by `_Key`.
+        self._tuned: set[tuple[Any, ...]] = set()
 
     def run(self, *arguments: Any) -> list[Any]:
+        if tangents.are_possible():
+            tangents.refuse(arguments)
         sizes = (
             *[arguments[i] for i in self._numbers],
             *[arguments[i].shape for i in self._resizable],
         )
+        key = (sizes, eager.is_deterministic(), self._allows_tf32())
         # Layouts seldom change, and the executable checks them faster than Python could.
-        if programs := self._programs.get(sizes):
+        programs: _Layouts | None = self._programs.find(key)
+        if programs and programs.latest:
             try:
-                return next(reversed(programs.values())).run(arguments)
+                return programs.latest.run(arguments)
             except sednn.InvalidArgumentError:
                 pass
-        return self._run_new(sizes, arguments)
+        return self._run_new(key, arguments)
 
-    def traced_graph(self) -> sednn.Graph:
+    def traced_graph(self) -> sednn.Graph | None:
         """For the sizes that it was traced with."""
         return self._translate(list(map(_as_traced, self._inputs)), self._frozen).graph
 
-    def _run_new(self, sizes: tuple[Any, ...], given: Sequence[Any]) -> list[Any]:
+    def _allows_tf32(self) -> bool:
+        for switch in self._tf32_switches:
+            if switch.fp32_precision != "tf32":
+                return False
+        return bool(self._tf32_switches)
+
+    def _run_new(self, key: _Key, given: Sequence[Any]) -> list[Any]:
         arguments = [x.clone() if _is_misaligned(x) else x for x in given]
         frozen = frozenset(
             node
@@ -146,27 +183,32 @@ class Region:
             frozen,
             *(x.stride() for x in arguments if isinstance(x, torch.Tensor)),
         )
-        programs = self._programs.get(sizes, {})
-        program = programs.get(layout) or self._compile(arguments, frozen)
-        others = {key: value for key, value in programs.items() if key != layout}
-        self._programs[sizes] = {**others, layout: program}
-        if len(self._programs) > _MOST_SIZES:
-            self._programs.pop(list(self._programs)[_TUNED_SIZES], None)
+        programs: _Layouts = self._programs.get(key, _Layouts)
+        program = programs.all.get(layout) or self._compile(key, arguments, frozen)
+        programs.all[layout] = programs.latest = program
         results = program.run(arguments)
         for i in self._overwritten:
             if arguments[i] is not given[i]:
                 given[i].data.copy_(arguments[i])
         return results
 
-    def _compile(self, arguments: Sequence[Any], frozen: frozenset[Node]) -> _Program:
+    def _compile(
+        self, key: _Key, arguments: Sequence[Any], frozen: frozenset[Node]
+    ) -> _Program | _Idle:
+        sizes, deterministic, allow_tf32 = key
         options: sednn.CompileOptions = {
             "alignment": _ALIGNMENT,
             "allocator": idle_allocator(self._device),
-            "deterministic": eager.is_deterministic(),
+            "deterministic": deterministic,
+            "allow_tf32": allow_tf32,
         }
-        if len(self._programs) >= _TUNED_SIZES:
+        if len(self._tuned) < _TUNED_SIZES:
+            self._tuned.add(sizes)
+        if sizes not in self._tuned:
             options |= {"tuning": "off", "dynamic_shapes": True}
         translation = self._translate(arguments, frozen)
+        if translation.graph is None:
+            return _Idle(translation.numbers)
         executable = eager.compile_for(
             self._device, translation.graph, **options | self._options
         )
@@ -198,7 +240,9 @@ class Region:
                 t.output(node.name, t.values[node], strides, aliases=target)
                 overwritten.append(i)
         sources = {name: positions.get(node) for name, node in t.sources.items()}
-        return _Translation(t.build(), sources, allocations, overwritten, numbers)
+        verdict = t.checks.finish()
+        graph = t.build() if allocations or overwritten or verdict else None
+        return _Translation(graph, sources, allocations, overwritten, numbers, verdict)
 
     def _deliver(
         self, t: Translator, node: Node, value: Value

@@ -10,7 +10,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from sednn.strides import channels_last_order
 from sednn.torch import custom_ops  # noqa: F401 (It defines the norms.)
+from sednn.torch.aten.indexing import INDEXING
 from sednn.torch.aten.products import CONVOLUTIONS
+from sednn.torch.checks import mark_checked
 from sednn.torch.nodes import constant_nodes, is_view, mutates, tensors_of, views_of
 from sednn.torch.stages import mark_stages
 
@@ -31,8 +33,25 @@ def split_passes(
     joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
     _steer(joint.graph)
-    forward, backward = min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
+    while True:
+        forward, backward = min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=num_fwd_outputs, **options
+        )
+        # Under the smallest memory budgets PyTorch saves nothing, whatever it is told.
+        # It restores the generator only for ops that are marked to be computed again.
+        twice = _draws(forward.graph).keys() & _draws(backward.graph).keys()
+        again = [_draws(joint.graph)[name] for name in twice]
+        if all(
+            x.meta.get("recompute") is CheckpointPolicy.MUST_RECOMPUTE for x in again
+        ):
+            break
+        for node in again:
+            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+    mark_checked(
+        *(
+            [n for n in m.graph.nodes if n.target in INDEXING]
+            for m in (forward, backward)
+        )
     )
     results = forward.graph.output_node().args[0]
     hidden = set(results[num_fwd_outputs:]) - set(results[:num_fwd_outputs])
@@ -48,6 +67,15 @@ def split_passes(
     for node, order in _own_orders(backward.graph, passed).items():
         node.meta[SAVED_ORDER] = order
     return forward, backward
+
+
+def _draws(graph: torch.fx.Graph) -> dict[str, Node]:
+    """The ops that take numbers from PyTorch's generator, by name."""
+    return {
+        node.name: node
+        for node in graph.nodes
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    }
 
 
 def _own_orders(graph: torch.fx.Graph, hidden: Set[Node]) -> dict[Node, list[int]]:
@@ -74,6 +102,9 @@ def _steer(graph: torch.fx.Graph) -> None:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
         elif _adds_bias(node) and "recompute" not in node.meta:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    # Drawn again in the backward, they would be other numbers.
+    for node in _draws(graph).values():
+        node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     # An input that the forward overwrites is gone by the time of the backward.
     for node in filter(mutates, graph.nodes):
         for alias in views_of(node.args[0]):

@@ -14,7 +14,9 @@ from sednn import dtypes
 from sednn.builder import Builder, Value
 from sednn.errors import InvalidArgumentError
 from sednn.torch import layouts
+from sednn.torch.checks import CHECKED, Checks
 from sednn.torch.nodes import arguments_of, tensors_of
+from sednn.torch.ranges import LIMITS, Range, Ranges
 
 Operand = Value | float
 Dims = Sequence[int]
@@ -22,8 +24,7 @@ Dims = Sequence[int]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _FLOATS = ("f64", "f32", "f16", "bf16")
-# The least value and the count of values of each integer type that wraps early.
-_NARROW = {"i32": (-(2**31), 2**32), "i8": (-128, 256), "u8": (0, 256)}
+_NARROW = ("i32", "i8", "u8")  # sednn's saturate, where PyTorch's wrap.
 _NAMES = {
     getattr(torch, dtypes.FRAMEWORK_NAMES[name]): name
     for name in (*_FLOATS, "i64", *_NARROW, "bool")
@@ -79,6 +80,32 @@ def accumulator(dtype: str) -> str:
     return "f32" if dtype in ("f16", "bf16") else "i64" if dtype in _NARROW else dtype
 
 
+def number(value: float, dtype: str) -> float:
+    """A Python number as an element of that type. An integer stays exact."""
+    require(not isinstance(value, complex), "has a complex number")
+    if is_float(dtype):
+        return float(value)
+    require(math.isfinite(value), f"needs {value} as an integer")
+    return int(bool(value) if dtype == "bool" else value)
+
+
+def require_fit(dtype: str, *values: Operand | None) -> None:
+    """Some of PyTorch's ops raise for a number that overflows their type."""
+    if dtype == "bool":
+        return
+    own = getattr(torch, dtypes.FRAMEWORK_NAMES[dtype])
+    limits = torch.finfo(own) if is_float(dtype) else torch.iinfo(own)
+    for value in values:
+        if isinstance(value, int | float) and math.isfinite(value):
+            require(limits.min <= value <= limits.max, f"needs {value} as {dtype}")
+
+
+def wrapped(x: Any, limits: Range) -> Any:
+    """Brings a number, or an i64 tensor, into a narrow type's limits."""
+    count = limits.most - limits.least + 1
+    return ((x - limits.least) % count + count) % count + limits.least
+
+
 class Translator(Builder):
     """Builds the graph of some nodes, for one set of sizes and strides.
 
@@ -102,18 +129,37 @@ class Translator(Builder):
         #: What each input of the graph stands for, in order. None: a random state.
         self.sources: dict[str, Node | None] = {}
         self.values: dict[Node, Any] = {}
+        self.ranges = Ranges()
+        self.checks = Checks(self, device)
+        #: `checks.failed`, as it was after each node.
+        self.failed_by: dict[Node, Value | None] = {}
+        #: For the result of each scatter, the tensor that it updates.
+        self.updated: dict[Value, Value] = {}
         self._given = given
         self._state: Value | None = None
         self._viewed: dict[Value, Value] = {}
         self._widened: dict[Value, Value] = {}
 
+    def apply(self, op: str, /, *operands: Operand, **keywords: Any) -> Value:
+        result = super().apply(op, *operands, **keywords)
+        self.ranges.note(op, operands, keywords, result)
+        return result
+
     def translate(self, node: Node) -> None:
         self.node = node
-        if not hasattr(node.target, "_schema"):  # `getitem`, or arithmetic on sizes.
+        if hasattr(node.target, "_schema"):
+            result = RULES[node.target].function(self, *self.arguments(node))
+            self.values[node] = self._like(result, node.meta["val"])
+        else:  # `getitem`, or arithmetic on sizes.
             self.values[node] = node.target(*self.arguments(node))
-            return
-        result = RULES[node.target].function(self, *self.arguments(node))
-        self.values[node] = self._like(result, node.meta["val"])
+        self.failed_by[node] = self.checks.failed
+
+    def check(self, operand: Value, is_bad: Value) -> None:
+        """The node raises, as it does in eager, if any element of `operand` is bad."""
+        if CHECKED not in self.node.meta and 0 not in is_bad.dims:
+            given = (self.node.args, self.node.kwargs)
+            call = torch.fx.node.map_arg(given, self.value_of)
+            self.checks.add(self.node, call, operand, is_bad)
 
     def arguments(self, node: Node) -> list[Any]:
         arguments = arguments_of(node)
@@ -163,9 +209,8 @@ class Translator(Builder):
             return wide
         if not is_float(dtype) and dtype != "bool" and x.dtype != "bool":
             x = self.convert(self.truncate(x) if is_float(x.dtype) else x, to="i64")
-            if dtype in _NARROW:
-                least, count = _NARROW[dtype]
-                x = ((x - least) % count + count) % count + least
+            if not self.ranges.of(x).within(LIMITS[dtype]):
+                return self.convert(wrapped(x, LIMITS[dtype]), to=dtype)
         return x if x.dtype == dtype else self.convert(x, to=dtype)
 
     def wide(self, x: Value) -> Value:
@@ -175,11 +220,7 @@ class Translator(Builder):
         return self.select(x < 0, self.ceil(x), self.floor(x))
 
     def full(self, dims: Dims, value: float, dtype: str) -> Value:
-        require(not isinstance(value, complex), "has a complex number")
-        if not is_float(dtype):
-            require(math.isfinite(value), f"needs {value} as an integer")
-            value = bool(value) if dtype == "bool" else int(value)
-        return self.constant(value=float(value), type=dtype, dims=dims)
+        return self.constant(value=number(value, dtype), type=dtype, dims=dims)
 
     def view(self, x: Value, dims: Dims) -> Value:
         """Reshapes what x was reshaped from, so that no chain of views parts two ops."""

@@ -2,12 +2,14 @@
 
 import inspect
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule, Node
 
 from sednn.torch import functional, layouts, private_ops
@@ -21,6 +23,7 @@ _POOLED_AXES = {
     F.adaptive_avg_pool3d: [-3, -2, -1],
 }
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
+_NEAREST_MODES = ("nearest", "nearest-exact")
 
 
 def keep_whole(module: GraphModule) -> None:
@@ -29,16 +32,20 @@ def keep_whole(module: GraphModule) -> None:
     for node in list(graph.nodes):
         if node.op not in ("call_function", "call_method") or not _is_plain(node):
             continue
-        if node.target is F.scaled_dot_product_attention:
-            _call_instead(node, functional.attention, node.args, node.kwargs)
+        if node.target is F.interpolate:
+            _keep_resizing(node)
+        elif not _traced(node).is_floating_point():
+            continue
+        elif node.target is F.scaled_dot_product_attention:
+            if 0 not in layouts.hints(_traced(node).shape):  # Else eager reads no mask.
+                _call_instead(node, functional.attention, node.args, node.kwargs)
         elif node.target in (F.rms_norm, torch.rms_norm):
-            _call_instead(node, functional.rms_norm, node.args, node.kwargs)
+            _call_instead(node, _rms_norm, node.args, node.kwargs)
         elif _is_global_pool(node):
-            # For channels-last, PyTorch would follow its mean with an `as_strided`.
             axes = _POOLED_AXES[node.target]
-            _call_instead(node, torch.mean, (node.args[0], axes, True), {})
-        elif node.target is F.interpolate and (arguments := _resizing(node)):
-            _call_instead(node, _resize, arguments, {})
+            _call_instead(node, _global_pool, (node.args[0], axes), {})
+        elif node.target in (F.batch_norm, torch.batch_norm) and _traced(node).is_cpu:
+            _lay_out_batch_norm(node)
         elif found := _spelled_rms_norm(node):
             x, weight, epsilon, steps = found
             _call_instead(
@@ -58,14 +65,14 @@ def _traced(node: Any) -> Any:
 
 
 def _is_plain(node: Node) -> bool:
-    """Whether it works on ordinary tensors, and gives floats."""
+    """Whether it works on ordinary tensors, and gives floats or an image's bytes."""
     result = _traced(node)
     tensors = [
         x for x in map(_traced, (node, *node.all_input_nodes)) if isinstance(x, Tensor)
     ]
     return (
         isinstance(result, Tensor)
-        and result.dtype in _FLOATS
+        and result.dtype in (*_FLOATS, torch.uint8)
         and result.device.type in ("cpu", "cuda")
         and all(
             isinstance(x, torch._subclasses.FakeTensor)
@@ -82,39 +89,97 @@ def _is_global_pool(node: Node) -> bool:
     return all(isinstance(size, int) and size == 1 for size in sizes)
 
 
-def _resizing(node: Node) -> tuple[Any, ...] | None:
-    """The arguments of `_resize`, if that samples where this `interpolate` does."""
+def _as_autocast(op: str, x: Tensor) -> Tensor:
+    """x in f32, if autocast runs this op so. Tracing overlooks that for some ops."""
+    kind = x.device.type
+    widens = (
+        x.dtype in (torch.float16, torch.bfloat16)
+        and torch.is_autocast_enabled(kind)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(
+            f"aten::{op}", f"Autocast{kind.upper()}"
+        )
+    )
+    return x.float() if widens else x
+
+
+def _rms_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return functional.rms_norm(_as_autocast("rms_norm", input), *args, **kwargs)
+
+
+def _global_pool(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """For channels-last, PyTorch would follow its mean with an `as_strided`."""
+    return _as_autocast(f"adaptive_avg_pool{len(axes)}d", x).mean(axes, True)
+
+
+def _lay_out_batch_norm(node: Node) -> None:
+    """The CPU's result is row-major or channels-last, but a trace's is laid out like x."""
+    if not node.args:
+        return
+    norm, layout = node.target, suggest_memory_format(_traced(node.args[0]))
+
+    def batch_norm(*args: Any, **kwargs: Any) -> Tensor:
+        return norm(*args, **kwargs).contiguous(memory_format=layout)
+
+    if not _traced(node.args[0]).is_contiguous():
+        node.target = batch_norm
+
+
+def _keep_resizing(node: Node) -> None:
     call = inspect.signature(F.interpolate).bind(*node.args, **node.kwargs)
     call.apply_defaults()
-    x, size, factor, mode, aligned, _, antialias = call.args
-    if mode not in ("nearest", *_LINEAR_MODES) or antialias:
-        return None
-    # With any other factor, PyTorch's samples lie elsewhere than the sizes imply.
+    x, size, factor, mode, aligned, recompute, antialias = call.args
+    if mode == "area":  # It is adaptive pooling.
+        return
     factors = _per_axis(factor or 1, _traced(x))
-    whole = all(not isinstance(f, Node) and f == int(f) for f in factors)
     others = (_traced(n) for n in node.all_input_nodes if n is not x)
-    if not whole or any(isinstance(other, Tensor) for other in others):
-        return None
-    return x, size, factors, mode in _LINEAR_MODES, bool(aligned)
+    is_known = not any(isinstance(f, Node) for f in factors) and not any(
+        isinstance(other, Tensor) for other in others
+    )
+    options: tuple[Any, ...]
+    if is_known and mode in _NEAREST_MODES:
+        used = None if factor is None or recompute else list(map(float, factors))
+        options = (private_ops.nearest, used, mode == "nearest-exact")
+        _call_instead(node, _resize, (x, size, factors, *options), {})
+    elif (
+        is_known
+        and mode in _LINEAR_MODES
+        and not antialias
+        and _traced(x).is_floating_point()
+        # With any other factor, PyTorch's samples lie elsewhere than the sizes imply.
+        and all(f == int(f) for f in factors)
+    ):
+        options = (private_ops.linear, bool(aligned))
+        _call_instead(node, _resize, (x, size, factors, *options), {})
+    else:
+        node.target, node.args, node.kwargs = _interpolate, call.args, {}
 
 
 def _per_axis(value: Any, x: Tensor) -> Sequence[Any]:
     return value if isinstance(value, Sequence) else [value] * (x.dim() - 2)
 
 
-def _resize(x: Tensor, size: Any, factors: Sequence[float], *options: bool) -> Any:
+def _resize(
+    x: Tensor, size: Any, factors: Sequence[float], op: Any, *options: Any
+) -> Any:
     if size is None:
-        size = [n * int(f) for n, f in zip(x.shape[2:], factors, strict=True)]
-    return private_ops.resize(x, _per_axis(size, x), *options)
+        size = [
+            n * int(f) if f == int(f) else math.floor(n * f)
+            for n, f in zip(x.shape[2:], factors, strict=True)
+        ]
+    return op(_as_autocast("upsample_nearest2d", x), _per_axis(size, x), *options)
+
+
+def _interpolate(x: Tensor, *options: Any) -> Tensor:
+    """Autocast treats all modes alike."""
+    return F.interpolate(_as_autocast("upsample_nearest2d", x), *options)
 
 
 def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -> None:
-    dtype, order = _traced(node).dtype, layouts.order_of(_traced(node))
+    order = layouts.order_of(_traced(node))
 
-    # Later nodes were traced for this type and layout. Autocast may have chosen the type.
+    # Later nodes were traced for this layout.
     def sednn_op(*args: Any, **kwargs: Any) -> Tensor:
-        args = (args[0].to(dtype), *args[1:]) if args else args
-        return layouts.laid_out(function(*args, **kwargs).to(dtype), order)
+        return layouts.laid_out(function(*args, **kwargs), order)
 
     node.op, node.target = "call_function", sednn_op
     node.args, node.kwargs = tuple(args), kwargs

@@ -32,6 +32,8 @@ _HUGE_NUMBERS = [2**53 + 1, -(2**62) - 3, 2**63 - 1]
 _TOUCHY = re.compile(
     r"/|log\(|sqrt|\*\*|recip|sin|cos|std|normalize|relu|clamp|abs|imum|hard|norm\(1|inf|elu|> 0"
 )
+# At a NaN, eager's gradient of these depends on whether its vector code takes the element.
+_ERRATIC_AT_NAN = re.compile(r"F\.(hard|relu6|elu|selu)")
 _ONLY_MOVES = re.compile(r"\w+(\[|\.(tr|unsq|sq|fl|res|con|clo|sel|nar|mov|exp))")
 _CONVERTS = re.compile(r"\.to\(|type_as|copy_")
 
@@ -158,6 +160,8 @@ class _Writer:
             or _TOUCHY.search(form)
         ):
             return True
+        if _ERRATIC_AT_NAN.match(form) and self._may_learn_at_nan(fixed["a"]):
+            return True
         rank = max(self.values[fixed["a"]].dim(), 1)
         fixed |= {key: dice.randrange(-rank, rank) for key in "de"}
         text = re.sub(
@@ -181,6 +185,10 @@ class _Writer:
         if rounded or kind == "smooth" or _may_be_rounded(text, y):
             self._rounded.add(self._storage(name))
         return True
+
+    def _may_learn_at_nan(self, name):
+        x = self.values[name]
+        return x.requires_grad and (self._program.special or x.isnan().any())
 
     def _may_overlap(self, target, operands):
         """Eager's result would then depend on the order of its writes."""

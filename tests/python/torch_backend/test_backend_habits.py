@@ -433,3 +433,78 @@ def test_a_cuda_graph_captures_both_passes():
     x.normal_()
     graph.replay()
     assert_near(got, gradients(model), 1e-4)
+
+
+def test_determinism_is_read_at_each_call(device, monkeypatch):
+    monkeypatch.setattr(sednn, "compile", spy := mock.Mock(wraps=sednn.compile))
+    call, x = compiled(lambda x: x @ x), torch.ones(4, 4, device=device)
+    for switch in (False, True, False, True):
+        monkeypatch.setattr(torch.backends.cudnn, "deterministic", switch)
+        call(x)
+    assert [c.kwargs["deterministic"] for c in spy.call_args_list] == [False, True]
+
+
+@pytest.mark.gpu
+def test_tf32_is_read_at_each_call():
+    x, w = (
+        torch.randn(dims, device="cuda").to(memory_format=torch.channels_last)
+        for dims in ([16, 128, 32, 32], [128, 128, 3, 3])
+    )
+    call, want = compiled(lambda x, w: F.conv2d(x, w)), F.conv2d(x.double(), w.double())
+    for allowed in (True, False, True):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
+            error = (call(x, w) - want).norm() / want.norm()
+        assert (error > 2e-5) == allowed
+
+
+def test_a_function_with_streams_is_left_to_pytorch():
+    def annotated(x):
+        with torch.fx.traceback.annotate({"stream": 1}):  # As Dynamo marks their work.
+            return x.exp()
+
+    x = torch.zeros(2)
+    assert compiled(annotated, strict=False)(x).tolist() == [1, 1]
+    (fallback,) = sednn.torch.explain(annotated, x).fallbacks
+    assert fallback.reason == "uses streams or events"
+    with pytest.raises(Exception, match="uses streams or events"):
+        compiled(annotated)(x)
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_captures_a_forked_stream():
+    side, fork, join = torch.cuda.Stream(), torch.cuda.Event(), torch.cuda.Event()
+
+    def forked(x):
+        fork.record()
+        with torch.cuda.stream(side):
+            fork.wait()
+            y = x @ x
+            join.record()
+        join.wait()
+        return y + 1
+
+    x, call = torch.ones(512, 512, device="cuda"), compiled(forked, strict=False)
+    assert call(x).unique().tolist() == [513]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = call(x)
+    x.fill_(2)
+    graph.replay()
+    assert y.unique().tolist() == [2049]
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_cuda_graph_outlives_the_compiled_model():
+    model, x = block("cuda")
+    call, graph = compiled(model.eval(), freeze=True), torch.cuda.CUDAGraph()
+    call(x)
+    with torch.cuda.graph(graph):
+        y = call(x)
+    del call
+    torch.compiler.reset()
+    gc.collect()
+    litter = [torch.full([n], torch.nan, device="cuda") for n in range(1, 2000, 20)]
+    x.normal_()
+    graph.replay()
+    assert_near({"y": y}, {"y": model(x)}, 1e-5)
+    assert all(memory.isnan().all() for memory in litter)

@@ -1,22 +1,19 @@
 """Every ATen op that the backend translates, on PyTorch's own samples (`OpInfo`).
 
 Samples run eagerly, forward and backward. Each ATen call that they make is made again
-through a graph of that one node, which is far cheaper than tracing by Dynamo.
+through a graph of that one node.
 """
 
 import collections
 import itertools
-import operator
 import warnings
 
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
-from torch.fx import GraphModule
+from single_ops import through_sednn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from sednn.torch.partition import stitch
 from sednn.torch.translator import RULES
 
 aten = torch.ops.aten
@@ -41,39 +38,6 @@ TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.bfloat16: 2e-2}
 SAMPLES = {torch.float32: 60, torch.bfloat16: 4, torch.int64: 6, torch.bool: 4}
 # Each call compiles kernels for a GPU, so it takes only these of an op's calls.
 GPU_TURNS = (4, 16, 64)
-
-
-def through_sednn(op, args, kwargs):
-    """None if the backend leaves this call to PyTorch."""
-    graph, fakes, inputs = torch.fx.Graph(), FakeTensorMode(), []
-
-    def declare(x):
-        inputs.append(x)
-        node = graph.placeholder(f"x{len(inputs)}")
-        node.meta["val"] = fakes.from_tensor(x)
-        return node
-
-    def call(target, args, kwargs):
-        node = graph.call_function(target, args, kwargs)
-        args, kwargs = torch.fx.node.map_arg((args, kwargs), lambda n: n.meta["val"])
-        with fakes:
-            node.meta["val"] = target(*args, **kwargs)
-        return node
-
-    args, kwargs = tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
-    try:
-        node = call(op, *tree_map_only(torch.Tensor, declare, (args, kwargs)))
-    except torch._subclasses.DynamicOutputShapeException:
-        return None
-    results = [node]
-    if isinstance(value := node.meta["val"], list | tuple):
-        indices = (i for i, x in enumerate(value) if x is not None)
-        results = [call(operator.getitem, (node, i), {}) for i in indices]
-    # A view is translated only for an op that reads it.
-    graph.output([call(aten.clone.default, (x,), {}) for x in results])
-    options = {"tuning": "off", "allow_tf32": False}
-    stitched = stitch(GraphModule({}, graph), options)
-    return None if stitched.fallbacks else stitched.module(list(inputs))
 
 
 def leaves_of(result):

@@ -8,6 +8,7 @@ from sednn.torch.aten import (
     pointwise,
     products,
     reductions,
+    resizing,
     shapes,
     windows,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "pointwise",
     "products",
     "reductions",
+    "resizing",
     "shapes",
     "windows",
 ]

@@ -6,6 +6,8 @@ import torch
 
 import sednn.torch.custom_ops  # noqa: F401 (It defines the ops.)
 from sednn.builder import Value
+from sednn.torch import biases, layouts
+from sednn.torch.nodes import tensors_of
 from sednn.torch.translator import Translator, translates
 
 
@@ -17,6 +19,10 @@ def _whole(op: str) -> None:
     def rule(t: Translator, *arguments: Any) -> list[Value]:
         given = dict(zip(names, arguments, strict=True))
         wanted = given.pop("wanted", ())
+        if given.get("bias") is not None and op.startswith("attention"):
+            (bias,) = tensors_of(t.node.args[names.index("bias")])
+            repeats = layouts.repeated_axes(bias)
+            given = biases.adjusted(t, given, repeats, t.device.type == "cuda")
         results = getattr(t, op)(**given).results
         return [
             results[i] if not wanted or wanted[i] else t.full([0], 0, "f32")

@@ -13,6 +13,7 @@ from sednn.torch.translator import (
     accumulator,
     is_float,
     require,
+    require_fit,
     translates,
 )
 
@@ -42,16 +43,18 @@ _filled("ones", 1)
 
 @translates(aten.full.default)
 def full(t: Translator, dims: Dims, value: float, *_: Any) -> Value:
+    require_fit(t.dtype, value)
     return t.full(dims, value, t.dtype)
 
 
 @translates(aten.new_full.default, unread=(0,))
 def new_full(t: Translator, x: None, dims: Dims, value: float, *_: Any) -> Value:
-    return t.full(dims, value, t.dtype)
+    return full(t, dims, value)
 
 
 @translates(aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor)
 def fill(t: Translator, x: Value, value: Operand, *_: Any) -> Value:
+    require_fit(t.dtype, value)
     return t.expand(t.cast(value, t.dtype), x.dims)
 
 
@@ -64,8 +67,8 @@ def scalar_tensor(t: Translator, value: float, *_: Any) -> Value:
 def arange(t: Translator, start: float, end: float, step: float, *_: Any) -> Value:
     whole = all(isinstance(number, int) for number in (start, end, step))
     require(whole or is_float(t.dtype), "counts in integers between floats")
-    count = math.ceil((end - start) / step)
-    return t.iota(dims=[count], type="i64" if whole else "f64") * step + start
+    count = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    return t.iota(dims=[int(count)], type="i64" if whole else "f64") * step + start
 
 
 @translates(aten.arange.start)
@@ -101,9 +104,7 @@ def randint(t: Translator, low: int, high: int, dims: Dims, *_: Any) -> Value:
         t.convert(t.floor(t.draw("random_uniform", dims, "f64") * half), to="i64")
         for _ in "ab"
     )
-    return (a * half + b) % (
-        t.full((), count // half, "i64") * half + count % half
-    ) + low
+    return t.ranges.assume((a * half + b) % count + low, low, high - 1)
 
 
 @translates(aten.randint.default)

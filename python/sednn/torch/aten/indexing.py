@@ -1,4 +1,4 @@
-"""Reads and writes by index. An index out of range reads 0 and writes nothing."""
+"""Reads and writes by index. sednn's own ops take any index, so each rule checks them."""
 
 import math
 from typing import Any
@@ -6,13 +6,48 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch.translator import Dims, Translator, require, translates
+from sednn.torch.ranges import Range
+from sednn.torch.translator import Dims, Translator, is_float, require, translates
 
 aten = torch.ops.aten
 
 _NO_REDUCTION, _MEAN = 0, 1
 # A GPU's scatter compares all pairs of indices.
 _MOST_SCATTERED = 1 << 16
+
+
+#: The ops that check indices, and that a backward may hold too.
+INDEXING = (
+    aten.embedding.default,
+    aten.gather.default,
+    aten.index.Tensor,
+    aten.index_add.default,
+    aten.index_copy.default,
+    aten.index_put.default,
+    aten.index_select.default,
+    aten.scatter_add.default,
+)
+
+
+def _check(
+    t: Translator, indices: Value, least: int, size: int, ignored: int | None = None
+) -> None:
+    """Each index must lie in [least, size), or be the `ignored` one."""
+    if t.ranges.of(indices).within(Range(least, size - 1)):
+        return
+    at = t.cast(indices, "i64")
+    is_bad = (at < least) | (at >= size)
+    t.check(indices, is_bad if ignored is None else is_bad & t.cmp_neq(at, ignored))
+
+
+def _check_along(
+    t: Translator, x: Value, axis: int, indices: Value, from_end: bool = False
+) -> None:
+    """Where the other axes are empty, eager reads no index."""
+    dims = list(x.dims or [1])
+    size = dims.pop(axis)
+    if 0 not in dims:
+        _check(t, indices, -size if from_end else 0, size)
 
 
 def _scatter(
@@ -22,7 +57,14 @@ def _scatter(
     if t.device.type == "cuda" and t.is_trial:
         few = math.prod(at.dims) <= _MOST_SCATTERED
         require(few, f"scatters by more than {_MOST_SCATTERED} indices")
-    return t.apply(op, x, at, t.cast(part, x.dtype), axis=axis)
+    if t.checks.failed is not None:
+        at = t.select(t.checks.failed, -1, t.cast(at, "i64"))  # It writes nothing.
+    part = t.cast(part, x.dtype)
+    if op == "scatter_add" and not is_float(x.dtype):  # A narrow sum would saturate.
+        x, part = t.wide(x), t.wide(part)
+    result = t.apply(op, x, at, part, axis=axis)
+    t.updated[result] = x
+    return result
 
 
 def _vector(t: Translator, x: Value) -> Value:
@@ -31,6 +73,7 @@ def _vector(t: Translator, x: Value) -> Value:
 
 @translates(aten.embedding.default)
 def embedding(t: Translator, table: Value, indices: Value, *_: Any) -> Value:
+    _check_along(t, table, 0, indices)
     return t.gather(table, indices)
 
 
@@ -51,6 +94,7 @@ def embedding_backward(
 
 @translates(aten.index_select.default)
 def index_select(t: Translator, x: Value, axis: int, indices: Value) -> Value:
+    _check_along(t, x, axis, indices)
     return t.gather(x, _vector(t, indices), axis=axis) if x.dims else x
 
 
@@ -59,6 +103,7 @@ def index_add(
     t: Translator, x: Value, axis: int, indices: Value, part: Value, alpha: float
 ) -> Value:
     require(x.dims, "has a tensor of rank 0")
+    _check_along(t, x, axis, indices)
     part = part if alpha == 1 else t.wide(part) * alpha
     return _scatter(t, "scatter_add", x, _vector(t, indices), part, axis)
 
@@ -68,6 +113,7 @@ def index_copy(
     t: Translator, x: Value, axis: int, indices: Value, part: Value
 ) -> Value:
     require(x.dims and part.dims, "has a tensor of rank 0")
+    _check_along(t, x, axis, indices)
     return _scatter(t, "scatter", x, _vector(t, indices), part, axis)
 
 
@@ -90,15 +136,21 @@ def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
     return t.select((indices >= 0) & (indices < x.dims[axis]), place, -1)
 
 
+def _pick(t: Translator, x: Value, axis: int, indices: Value) -> Value:
+    return t.gather(_vector(t, x), _flat_places(t, x, axis, indices))
+
+
 @translates(aten.gather.default)
 def gather(t: Translator, x: Value, axis: int, indices: Value, *_: Any) -> Value:
-    return t.gather(_vector(t, x), _flat_places(t, x, axis, indices))
+    _check_along(t, x, axis, indices)
+    return _pick(t, x, axis, indices)
 
 
 @translates(aten.scatter_add.default)
 def scatter_add(
     t: Translator, x: Value, axis: int, indices: Value, part: Value
 ) -> Value:
+    _check_along(t, x, axis, indices)
     places = _flat_places(t, x, axis, indices)
     part = t.slice(part, end=indices.dims)
     return t.view(_scatter(t, "scatter_add", _vector(t, x), places, part), x.dims)
@@ -114,6 +166,8 @@ def _merge_indexed(
     place, valid = t.full((), 0, "i64"), t.full((), 1, "bool")
     for axis, at in given.items():
         require(at.dtype in ("i64", "i32"), "indexes by a mask")
+        if not any(0 in other.dims for other in given.values()):
+            _check_along(t, x, axis, at, from_end=True)
         size, at = x.dims[axis], t.cast(at, "i64")
         valid = valid & (at >= -size) & (at < size)
         place = place * size + t.select(at < 0, at + size, at)
@@ -159,8 +213,10 @@ def nll_loss(
     reduction: int,
     ignored: int,
 ) -> list[Value]:
-    labels, axis = t.cast(labels, "i64"), min(1, len(x.dims) - 1)
-    picked = t.wide(t.view(gather(t, x, axis, _per_class(t, labels, x)), labels.dims))
+    axis = min(1, len(x.dims) - 1)
+    _check(t, labels, 0, x.dims[axis], ignored)
+    labels = t.cast(labels, "i64")
+    picked = t.wide(t.view(_pick(t, x, axis, _per_class(t, labels, x)), labels.dims))
     counted = t.cmp_neq(labels, ignored)
     weights = t.select(counted, _weights_of(t, labels, weight, picked.dtype), 0)
     losses = t.select(counted, -picked * weights, 0)

@@ -151,7 +151,7 @@ def batch_norm_backward(
 @translates(private_ops.relu_with_mask)
 def relu_with_mask(t: Translator, x: Value) -> list[Value]:
     y = t.relu(x)
-    return [y, t.convert(y > 0, to="b1")]
+    return [y, t.convert(t.cmp_neq(y, 0), to="b1")]
 
 
 @translates(private_ops.relu_backward, unread=(1,))

@@ -10,14 +10,17 @@ from torch.fx import Node
 
 from sednn.builder import Value
 from sednn.torch import layouts
+from sednn.torch.ranges import LIMITS
 from sednn.torch.translator import (
     Operand,
     Translator,
     accumulator,
     is_float,
     require,
+    require_fit,
     translates,
     type_name,
+    wrapped,
 )
 
 aten = torch.ops.aten
@@ -29,7 +32,14 @@ def _promote(t: Translator, *operands: Operand) -> list[Value]:
         isinstance(x, Value) and x.dtype == t.dtype for x in operands
     )
     dtype = t.dtype if exact else accumulator(t.dtype)
-    return [t.cast(x, dtype) for x in operands]
+    return [_widened(t, x, t.dtype, dtype) for x in operands]
+
+
+def _widened(t: Translator, x: Operand, common: str, wide: str) -> Value:
+    """An integer first wraps into the operands' common type, as 200 does for an i8."""
+    if common in LIMITS and common != "bool":
+        x = t.cast(x, common) if isinstance(x, Value) else wrapped(x, LIMITS[common])
+    return t.cast(x, wide)
 
 
 def _unary(op: str, *overloads: Any) -> None:
@@ -49,8 +59,8 @@ def _comparison(op: str, packet: Any) -> None:
     def rule(t: Translator, a: Value, b: Operand) -> Value:
         traced = [x.meta["val"] if isinstance(x, Node) else x for x in t.node.args]
         dtype = type_name(torch.result_type(*map(layouts.hint, traced)))
-        dtype = dtype if is_float(dtype) else "i64"
-        return t.apply(op, t.cast(a, dtype), t.cast(b, dtype))
+        wide = dtype if is_float(dtype) else "i64"
+        return t.apply(op, *(_widened(t, x, dtype, wide) for x in (a, b)))
 
 
 def _logical(op: str, logical: Any, bitwise: Any) -> None:
@@ -67,7 +77,10 @@ def _formula(*overloads: Any) -> Callable[[Callable[..., Value]], None]:
         @translates(*overloads)
         def rule(t: Translator, *arguments: Any) -> Value:
             dtype = accumulator(t.dtype)
-            wide = [t.cast(x, dtype) if isinstance(x, Value) else x for x in arguments]
+            wide = [
+                _widened(t, x, t.dtype, dtype) if isinstance(x, Value) else x
+                for x in arguments
+            ]
             return function(t, *wide)
 
     return register
@@ -83,7 +96,6 @@ _binary("mul", "logical_and", aten.mul.Tensor, aten.mul.Scalar)
 _binary("min", "logical_and", aten.minimum.default)
 _binary("max", "logical_or", aten.maximum.default)
 _binary("div", "div", aten.div.Tensor, aten.div.Scalar)
-_binary("mod", "mod", aten.fmod.Tensor, aten.fmod.Scalar)
 
 for _name in ("eq", "gt", "ge", "lt", "le"):
     _comparison(f"cmp_{_name}", getattr(aten, _name))
@@ -102,6 +114,9 @@ def _combine(
     b: Operand,
     alpha: float,
 ) -> Value:
+    require_fit(t.dtype, alpha)
+    if t.device.type == "cpu" and is_float(t.dtype):  # It rounds a number here first.
+        a, b = (x if isinstance(x, Value) else t.cast(x, t.dtype) for x in (a, b))
     if alpha == 1:
         return op(*_promote(t, a, b))
     x, y, factor = _promote(t, a, b, alpha)
@@ -123,11 +138,29 @@ def rsub(t: Translator, a: Operand, b: Operand, alpha: float) -> Value:
     return sub(t, b, a, alpha)
 
 
+def _for_division(t: Translator, a: Operand, b: Operand) -> list[Value]:
+    """PyTorch's integer division by zero raises on the CPU, and is undefined on a GPU."""
+    x, y = _promote(t, a, b)
+    if not is_float(y.dtype) and t.device.type == "cpu" and 0 not in x.dims:
+        least, most = t.ranges.of(y)
+        if least <= 0 <= most:
+            t.check(b if isinstance(b, Value) else y, t.cmp_eq(y, 0))
+    return [x, y]
+
+
+@translates(aten.fmod.Tensor, aten.fmod.Scalar)
+def fmod(t: Translator, a: Operand, b: Operand) -> Value:
+    return t.mod(*_for_division(t, a, b))
+
+
 @translates(aten.remainder.Tensor, aten.remainder.Scalar)
 def remainder(t: Translator, a: Operand, b: Operand) -> Value:
-    x, y = _promote(t, a, b)
+    x, y = _for_division(t, a, b)
     rest = x % y
-    return t.select(_opposes(t, rest, y), rest + y, rest)
+    result = t.select(_opposes(t, rest, y), rest + y, rest)
+    if not is_float(y.dtype) and t.ranges.of(y).least > 0:
+        return t.ranges.assume(result, 0, t.ranges.of(y).most - 1)
+    return result
 
 
 def _opposes(t: Translator, rest: Value, divisor: Value) -> Value:
@@ -136,9 +169,9 @@ def _opposes(t: Translator, rest: Value, divisor: Value) -> Value:
 
 @translates(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(t: Translator, a: Operand, b: Operand, rounding: str | None) -> Value:
-    x, y = _promote(t, a, b)
     require(not rounding or not is_float(t.dtype), "rounds a quotient of floats")
-    if rounding != "floor":
+    x, y = _for_division(t, a, b)
+    if rounding != "floor" or min(t.ranges.of(x).least, t.ranges.of(y).least) >= 0:
         return x / y
     return t.select(_opposes(t, x % y, y), x / y - 1, x / y)
 
@@ -150,7 +183,11 @@ def floor_divide(t: Translator, a: Operand, b: Operand) -> Value:
 
 @_formula(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def power(t: Translator, x: Any, exponent: Operand) -> Value:
-    if isinstance(exponent, Value) or exponent not in (1, 2, 3, 0.5, -0.5, -1):
+    if not is_float(t.dtype) and not isinstance(exponent, Value):
+        require(exponent >= 0, "raises integers to a negative power")
+    # A root differs from the power at -inf. The CPU takes none for f16.
+    roots = () if (t.device.type, t.dtype) == ("cpu", "f16") else (0.5, -0.5)
+    if isinstance(exponent, Value) or exponent not in (1, 2, 3, -1, *roots):
         return t.pow(x, exponent)
     if exponent in (1, 2, 3):
         product: Value = math.prod([x] * (int(exponent) - 1), start=x)
@@ -190,23 +227,28 @@ def where(t: Translator, condition: Value, a: Operand, b: Operand) -> Value:
 
 @translates(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
 def masked_fill(t: Translator, x: Value, mask: Value, value: Operand) -> Value:
+    require_fit(t.dtype, value)
     return where(t, mask, value, x)
 
 
-@_formula(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)
-def clamp(t: Translator, x: Value, low: Operand | None, high: Operand | None) -> Value:
+def _clamp(t: Translator, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    if not is_float(t.dtype):
+        require_fit(t.dtype, low, high)
     x = x if low is None else t.max(x, low)
     return x if high is None else t.min(x, high)
 
 
+_formula(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)(_clamp)
+
+
 @_formula(aten.clamp_min.default)
 def clamp_min(t: Translator, x: Value, low: float) -> Value:
-    return t.max(x, low)
+    return _clamp(t, x, low, None)
 
 
 @_formula(aten.clamp_max.default)
 def clamp_max(t: Translator, x: Value, high: float) -> Value:
-    return t.min(x, high)
+    return _clamp(t, x, None, high)
 
 
 @_formula(aten.lerp.Scalar, aten.lerp.Tensor)
@@ -217,6 +259,7 @@ def lerp(t: Translator, start: Value, end: Value, weight: Operand) -> Value:
 
 @_formula(aten.addcmul.default)
 def addcmul(t: Translator, x: Value, a: Value, b: Value, factor: float) -> Value:
+    require_fit(x.dtype if is_float(x.dtype) else t.dtype, factor)
     return x + t.cast(factor, x.dtype) * a * b
 
 
@@ -227,7 +270,8 @@ def addcdiv(t: Translator, x: Value, a: Value, b: Value, factor: float) -> Value
 
 @translates(aten.threshold_backward.default)
 def threshold_backward(t: Translator, dy: Value, x: Value, threshold: float) -> Value:
-    return t.relu_backward(dy, x, lower=threshold)
+    """Unlike sednn's `relu_backward`, PyTorch's gradients give no NaN for an x of NaN."""
+    return t.select(x <= threshold, 0, dy)
 
 
 @_formula(aten.hardtanh_backward.default)
@@ -239,14 +283,14 @@ def hardtanh_backward(
 
 @translates(aten.leaky_relu.default)
 def leaky_relu(t: Translator, x: Value, slope: float) -> Value:
-    return t.relu(x, slope=slope)
+    return t.relu(x, slope=slope) if slope else t.select(x > 0, x, x * 0)
 
 
-@translates(aten.leaky_relu_backward.default)
+@_formula(aten.leaky_relu_backward.default)
 def leaky_relu_backward(
     t: Translator, dy: Value, x: Value, slope: float, _: bool
 ) -> Value:
-    return t.relu_backward(dy, x, slope=slope)
+    return t.select(x > 0, dy, dy * slope)
 
 
 _GELUS = {"none": "gelu", "tanh": "gelu_approx_tanh"}
@@ -259,7 +303,9 @@ def gelu(t: Translator, x: Value, approximate: str) -> Value:
 
 @translates(aten.gelu_backward.default)
 def gelu_backward(t: Translator, dy: Value, x: Value, approximate: str) -> Value:
-    return t.apply(f"{_GELUS[approximate]}_backward", dy, x)
+    dx = t.apply(f"{_GELUS[approximate]}_backward", dy, x)
+    # At infinity, PyTorch's formula multiplies it by 0. sednn's has the limit.
+    return t.select(isinf(t, x), math.nan, dx) if approximate == "tanh" else dx
 
 
 @translates(aten.silu_backward.default)
@@ -313,7 +359,7 @@ def elu_backward(
     x: Value,
 ) -> Value:
     slope = x + alpha * scale if is_y else t.exp(x * rate) * (alpha * scale)
-    return dy * t.select(x > 0, scale, slope * rate)
+    return dy * t.select(x <= 0, slope * rate, scale)
 
 
 @_formula(aten.softplus.default)

@@ -26,8 +26,7 @@ def _axes(x: Value, axes: Axes) -> list[int]:
 
 
 def reduce(t: Translator, op: str, x: Value, axes: Axes, keep: bool) -> Value:
-    """Integers pass through f64, so they are exact up to 2^53."""
-    x = x if is_float(x.dtype) else t.cast(x, "f64")
+    x = x if is_float(x.dtype) else t.cast(x, "i64")
     if not x.dims:
         return t.view(t.apply(op, t.view(x, [1]), axes=[0]), [])
     return t.apply(op, x, axes=_axes(x, axes), keep_dims=keep)
@@ -65,7 +64,7 @@ def _first_extreme(op: str, overload: Any) -> None:
             return t.view(found, [1] * len(x.dims) if keep else [])
         best = reduce(t, op, x, axis, True)
         hit = t.cmp_eq(t.cast(x, best.dtype), best) | t.cmp_neq(x, x)
-        places = t.select(hit, t.positions(x, axis), x.dims[axis])
+        places = t.select(hit, t.positions(x, axis), x.dims[axis] - 1)
         return reduce(t, "reduce_min", places, axis, keep)
 
 
@@ -113,10 +112,28 @@ def cumsum(t: Translator, x: Value, axis: int, _: Any) -> Value:
     return x
 
 
-@translates(aten._softmax.default, aten._safe_softmax.default)
+@translates(aten._safe_softmax.default)
+def safe_softmax(t: Translator, x: Value, axis: int, *_: Any) -> Value:
+    return _softmax(t, t.cast(x, t.dtype), axis)
+
+
+def _softmax(t: Translator, x: Value, axis: int) -> Value:
+    return t.view(t.softmax(t.view(x, x.dims or [1]), axis=axis), x.dims)
+
+
+@translates(aten._softmax.default)
 def softmax(t: Translator, x: Value, axis: int, _: Any) -> Value:
-    rows = t.view(t.cast(x, t.dtype), x.dims or [1])
-    return t.view(t.softmax(rows, axis=axis), x.dims)
+    """A row of -inf gives NaN, where sednn's op gives zeros."""
+    x = t.wide(x)
+    if t.device.type == "cpu":
+        powers = t.exp(x - reduce(t, "reduce_max", x, axis, True))
+        return powers * (1 / reduce(t, "reduce_sum", powers, axis, True))
+    # Spelled out, it would be three kernels. So -inf becomes a finite number far below all
+    # others, which gets a weight only in a row that has nothing else.
+    limits = torch.finfo(torch.float64 if x.dtype == "f64" else torch.float32)
+    hidden, others = t.cmp_eq(x, -math.inf), t.max(x, limits.min * (1 - limits.eps))
+    y = _softmax(t, t.select(hidden, limits.min, others), axis)
+    return t.select(hidden & (y > 0), math.nan, y)
 
 
 @translates(aten._softmax_backward_data.default)

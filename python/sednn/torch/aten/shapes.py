@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch.translator import Dims, Translator, translates
+from sednn.torch.translator import Dims, Translator, number, translates
 
 aten = torch.ops.aten
 
@@ -24,9 +24,24 @@ def same(t: Translator, x: Value, *_: Any) -> Value:
     return x
 
 
-@translates(aten.copy.default, aten.copy_.default)
+@translates(aten.copy.default)
 def copy(t: Translator, target: Value, source: Value, _: bool) -> Value:
     return t.expand(t.cast(source, t.dtype), target.dims)
+
+
+@translates(aten.copy_.default)
+def overwrite(t: Translator, target: Value, source: Value, _: bool) -> Value:
+    """Eager would not have come to this write if an earlier op had raised.
+
+    A scatter into the target sees to that itself, which spares a pass over all of it.
+    """
+    origin = result = copy(t, target, source, _)
+    while (earlier := t.updated.get(origin, t.before_view(origin))) is not origin:
+        origin = earlier
+    failed = t.failed_by.get(t.node.args[1])
+    if failed is None or origin is target:
+        return result
+    return t.select(failed, target, result)
 
 
 @translates(aten.sym_size.int)
@@ -157,7 +172,7 @@ def constant_pad(t: Translator, x: Value, amounts: Dims, value: float) -> Value:
         x,
         before=[max(n, 0) for n in before],
         after=[max(n, 0) for n in after],
-        value=float(bool(value) if x.dtype == "bool" else value),
+        value=number(value, x.dtype),
     )
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):
         x = t.narrow(x, axis, -min(first, 0), x.dims[axis] + min(last, 0))

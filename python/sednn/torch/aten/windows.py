@@ -1,4 +1,4 @@
-"""Pooling and resizing."""
+"""Pooling."""
 
 import math
 from collections.abc import Sequence
@@ -141,21 +141,33 @@ def _adapt(t: Translator, x: Value, large: Dims, small: Dims, backward: bool) ->
         if backward:
             return t.avg_pool_backward(x, input=[*x.dims[:2], *large], window=window)
         return t.avg_pool(x, window=window)
-    x, rank = t.wide(x), len(x.dims)
-    for axis, (n, m) in enumerate(pairs, rank - len(pairs)):
-        # Sums by a table [m, n] of each element's share in each window.
-        rest = [1] * (rank - axis - 1)
-        window_at = t.iota(dims=[m, 1, *rest], type="i64")
-        at = t.iota(dims=[n, *rest], type="i64")
-        start, end = window_at * n / m, (window_at * n + (n + m - 1)) / m
-        x = t.view(
-            x, [*x.dims[:axis], *((m, 1) if backward else (1, n)), *x.dims[axis + 1 :]]
-        )
-        terms = t.select(
-            (at >= start) & (at < end), x / t.cast(end - start, x.dtype), 0
-        )
-        x = t.reduce_sum(terms, axes=[axis if backward else axis + 1])
+    x = t.wide(x)
+    for axis, (n, m) in enumerate(pairs, len(x.dims) - len(pairs)):
+        # Window j of m covers [j n / m, (j + 1) n / m), rounded outwards. Likewise, the
+        # windows that cover element i are [i m / n, (i + 1) m / n).
+        first, end = _covered(t, m, n)
+        lengths = t.cast(end - first, x.dtype)
+        lengths = t.view(lengths, [m] + [1] * (len(x.dims) - axis - 1))
+        if backward:
+            x = _sum_spans(t, x / lengths, axis, n)
+        else:
+            x = _sum_spans(t, x, axis, m) / lengths
     return x
+
+
+def _covered(t: Translator, count: int, size: int) -> tuple[Value, Value]:
+    """Where each of `count` even spans of `size` begins and ends: [count, 1]."""
+    at = t.iota(dims=[count, 1], type="i64")
+    return at * size / count, (at * size + (size + count - 1)) / count
+
+
+def _sum_spans(t: Translator, x: Value, axis: int, count: int) -> Value:
+    size = x.dims[axis]
+    first, end = _covered(t, count, size)
+    longest = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
+    at = first + t.iota(dims=[longest], type="i64")
+    terms = t.gather(x, t.select(at < end, at, -1), axis=axis)  # -1 reads 0.
+    return t.reduce_sum(terms, axes=[axis + 1])
 
 
 def _adaptive_pooling(rank: int, forward: Any, backward: Any) -> None:
@@ -174,15 +186,3 @@ _adaptive_pooling(
 _adaptive_pooling(
     3, aten._adaptive_avg_pool3d.default, aten._adaptive_avg_pool3d_backward.default
 )
-
-
-@translates(private_ops.resize)
-def resize(t: Translator, x: Value, size: Dims, linear: bool, aligned: bool) -> Value:
-    return t.resize(x, size=size, linear=linear, align_corners=aligned)
-
-
-@translates(private_ops.resize_backward)
-def resize_backward(
-    t: Translator, dy: Value, size: Dims, linear: bool, aligned: bool
-) -> Value:
-    return t.resize_backward(dy, size=size, linear=linear, align_corners=aligned)
