@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "support/cancellation.h"
 #include "support/math.h"
 
 namespace sednn {
@@ -71,6 +72,7 @@ void Arena::Pack() {
   // Without a release, every order gives the same size.
   if (released_.empty() || CountOverlaps() > kMostOverlaps) return;
   for (const bool later_first : {false, true}) {
+    if (!CheckCancelled().ok()) return;
     if (Places sorted = LargestFirst(later_first); SizeWith(sorted) < size())
       places_ = std::move(sorted);
   }

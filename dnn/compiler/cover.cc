@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "dnn/graph/builder.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -83,6 +84,7 @@ absl::StatusOr<std::vector<const Match*>> Cover(const Layout& layout,
   States states = {{Region(), Path()}};
   for (NodeId id = static_cast<int>(matches.by_root.size()) - 1; id >= 0;
        --id) {
+    RETURN_IF_ERROR(CheckCancelled());
     const std::vector<Match>& rooted = matches.by_root[id];
     States next;
     for (const auto& [taken, path] : states) {

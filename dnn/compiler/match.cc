@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -58,6 +59,7 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
     if (!options.Allows(engine->name()) ||
         (settled && engine != target.engines.back()))
       continue;
+    RETURN_IF_ERROR(CheckCancelled());
     const auto plans = AllowedPlans(*engine, offer->piece, options);
     if (IsDecline(plans.status())) {
       if (plans.status().message().empty()) continue;
@@ -91,7 +93,7 @@ class Matcher {
   // Walks from the outputs back, and visits only nodes whose results some
   // region that was taken reads.
   absl::StatusOr<Matches> Run() && {
-    FindPatterns();
+    RETURN_IF_ERROR(FindPatterns());
     for (const Port& output : graph_.outputs()) Need(output.value);
     for (NodeId id = static_cast<int>(needed_.size()) - 1; id >= 0; --id) {
       const Node& node = graph_.nodes()[id];
@@ -106,11 +108,12 @@ class Matcher {
   }
 
  private:
-  void FindPatterns() {
+  absl::Status FindPatterns() {
     for (const auto& engine : target_.engines) {
       if (!options_.Allows(engine->name())) continue;
       for (const Pattern& pattern : engine->patterns()) {
         for (NodeId id = 0; id < std::ssize(needed_); ++id) {
+          RETURN_IF_ERROR(CheckCancelled());
           for (Region& region : pattern.MatchAt(graph_, id)) {
             if (region.size() > 1 && CanRunAsOne(layout_, region)) {
               const NodeId root = region.back();
@@ -120,6 +123,7 @@ class Matcher {
         }
       }
     }
+    return absl::OkStatus();
   }
 
   void Need(ValueId id) {
@@ -129,9 +133,11 @@ class Matcher {
 
   // Records the region if an engine takes it.
   absl::StatusOr<Match> Try(const Region& region) {
+    RETURN_IF_ERROR(CheckCancelled());
     ASSIGN_OR_RETURN(Cut cut, CutOut(layout_, region));
     cut.piece.sm_count = options_.sm_count;
     cut.piece.dynamic_shapes = options_.dynamic_shapes;
+    cut.piece.strict_numerics = options_.strict_numerics;
     std::unique_ptr<Offer>& offer = matches_.offers[cut.piece.Key()];
     if (offer == nullptr) {
       ASSIGN_OR_RETURN(

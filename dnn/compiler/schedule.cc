@@ -9,6 +9,7 @@
 #include "dnn/compiler/branches.h"
 #include "dnn/compiler/cover.h"
 #include "dnn/graph/strides.h"
+#include "support/cancellation.h"
 
 namespace sednn {
 namespace {
@@ -229,6 +230,7 @@ void Schedule(const Layout& layout, const Matches& matches,
   Scheduler scheduler(layout, matches, memory);
   program.instructions.reserve(cover.size());
   for (int i = 0; i < std::ssize(cover); ++i) {
+    if (!CheckCancelled().ok()) return;
     program.instructions.push_back(scheduler.Add(*cover[i], i));
   }
   program.workspace_size = memory.workspace.size();

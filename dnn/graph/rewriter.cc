@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -31,6 +32,7 @@ void Rewriter::Replace(const Node& node, const std::vector<Value>& results) {
     const std::string& name = source_.value(node.results[i]).name;
     if (!name.empty()) builder_.Name(results[i], name);
   }
+  builder_.Fail(CheckCancelled());
 }
 
 absl::StatusOr<Graph> Rewriter::Finish(const std::vector<Value>& outputs) && {

@@ -22,7 +22,8 @@ class Rewriter {
   Value& operator[](ValueId id) { return values_[id]; }
   std::vector<Value> Operands(const Node& node) const;
 
-  // Lets `results` stand for the node's, and passes their names on.
+  // Lets `results` stand for the node's, and passes their names on. The builder
+  // then fails if the compilation was cancelled, so every pass notices that.
   void Replace(const Node& node, const std::vector<Value>& results);
   void Keep(const Node& node) {
     Replace(node, builder_.AddNode(node.op, Operands(node)));
