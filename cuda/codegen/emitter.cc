@@ -48,7 +48,11 @@ std::string_view ComputeType(DType dtype) {
   return NameOf(AccumulatorType(dtype));
 }
 
-std::string Literal(double value, DType dtype) {
+std::string Literal(Number number, DType dtype) {
+  // Unsigned, since C++ has no literal for the least integer.
+  if (const auto integer = number.long_integer(); integer && !IsFloat(dtype))
+    return absl::StrCat("i64(", static_cast<uint64_t>(*integer), "ull)");
+  const double value = number.real();
   if (std::isfinite(value)) {
     return absl::StrCat(ComputeType(dtype), "(",
                         absl::StrFormat("%#.17g", value), ")");
@@ -86,8 +90,18 @@ Lanes Emitter::Define(DType dtype, bool varies, std::string_view expression) {
   return lanes;
 }
 
-Lanes Emitter::Accumulator(DType dtype, bool varies, double initial) {
+Lanes Emitter::Accumulator(DType dtype, bool varies, Number initial) {
   return Define(dtype, varies, Literal(initial, dtype));
+}
+
+std::string Emitter::Reduced(const Reducer& reducer, DType dtype,
+                             std::string_view total, int64_t count) {
+  const std::string result =
+      absl::StrCat(Function(reducer.finish), "(", total, ", ",
+                   ComputeType(dtype), "(", Size(count), "))");
+  return IsFloat(dtype)
+             ? result
+             : absl::StrCat("Round<", StoredType(dtype), ">(", result, ")");
 }
 
 std::string Emitter::WideAddress(int operand, const Affine& offset) const {
@@ -289,7 +303,8 @@ Lanes Emitter::Gather(const Node& node, int64_t axis, Index index) {
 // One thread loops over all the terms. The row scheme does better.
 Lanes Emitter::Reduce(const Node& node, const ReduceOp& op, Index index) {
   const TensorType& x = graph().type(node.operands[0]);
-  const Lanes total = Accumulator(x.dtype, Varies(index), op.mode->identity);
+  const Reducer& reducer = op.mode->For(x.dtype);
+  const Lanes total = Accumulator(x.dtype, Varies(index), reducer.identity);
   const Dims sizes = Permute(x.dims, op.axes);
   const Index inner = Split(OpenLoop(Product(sizes)), sizes);
   for (size_t i = 0; i < inner.size(); ++i) {
@@ -298,12 +313,10 @@ Lanes Emitter::Reduce(const Node& node, const ReduceOp& op, Index index) {
   }
   const Lanes term = Evaluate(node.operands[0], index);
   Assign(total,
-         absl::StrCat(Function(op.mode->combine), "(", total.at_lane(), ", ",
-                      Function(op.mode->map), "(", term.at_lane(), "))"));
+         absl::StrCat(Function(reducer.combine), "(", total.at_lane(), ", ",
+                      Function(reducer.map), "(", term.at_lane(), "))"));
   Close();
-  Assign(total,
-         absl::StrCat(Function(op.mode->finish), "(", total.at_lane(), ", ",
-                      ComputeType(x.dtype), "(", Size(Product(sizes)), "))"));
+  Assign(total, Reduced(reducer, x.dtype, total.at_lane(), Product(sizes)));
   return total;
 }
 
@@ -320,14 +333,14 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
   };
   if (op.kind() == OpKind::kView) return View(*node, index);
   if (const auto* constant = op.As<ConstantOp>()) {
-    const double value = constant->value;
+    const double value = constant->value.real();
     // An integer may be a size, as attention's lengths are.
     if (piece_.dynamic_shapes && !IsFloat(dtype) &&
         std::abs(value) <= INT32_MAX) {
       return {absl::StrCat(ComputeType(dtype), "(",
                            Text(static_cast<int64_t>(value)), ")")};
     }
-    return {Literal(value, dtype)};
+    return {Literal(constant->value, dtype)};
   }
   if (const auto* iota = op.As<IotaOp>()) {
     const Affine& at = index[iota->axis];

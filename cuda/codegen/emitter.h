@@ -49,8 +49,11 @@ class Emitter : public CodeWriter {
   // The name of a device function that computes `formula`.
   std::string Function(const Formula& formula);
   // A variable of `dtype`'s accumulator type that `Assign` can set.
-  Lanes Accumulator(DType dtype, bool varies, double initial);
+  Lanes Accumulator(DType dtype, bool varies, Number initial);
   void Assign(const Lanes& to, std::string_view expression);
+  // The result of a reduction, from the combination of its `count` terms.
+  std::string Reduced(const Reducer& reducer, DType dtype,
+                      std::string_view total, int64_t count);
 
   // Where a value lies in the workspace, in its accumulator type, from an
   // 8-byte word on.
@@ -131,8 +134,8 @@ std::string_view StoredType(DType dtype);
 // The C++ name of the type that `dtype` is computed in.
 std::string_view ComputeType(DType dtype);
 
-// A literal of that type, exact for NaN and infinities too.
-std::string Literal(double value, DType dtype);
+// A literal of that type, exact for NaN, infinities and long integers too.
+std::string Literal(Number number, DType dtype);
 
 // The index of an operand that broadcasts to a result at `index`.
 Index Broadcasted(const Index& index, const Dims& operand);

@@ -75,23 +75,20 @@ class RowScheme : Rows {
   }
 
   void Reduce(const Node& node) {
-    const ReduceOp& op = *node.op.As<ReduceOp>();
     const TensorType& x = e_.graph().type(node.operands[0]);
+    const Reducer& reducer = node.op.As<ReduceOp>()->mode->For(x.dtype);
 
-    const std::string combine = e_.Function(op.mode->combine);
-    const Lanes total = e_.Accumulator(x.dtype, false, op.mode->identity);
+    const std::string combine = e_.Function(reducer.combine);
+    const Lanes total = e_.Accumulator(x.dtype, false, reducer.identity);
     ForEachColumn([&](const Index& index) {
       const Lanes term = e_.Evaluate(node.operands[0], index);
       e_.Line("EACH_LANE ", total.name, " = ", combine, "(", total.name, ", ",
-              e_.Function(op.mode->map), "(", term.at_lane(), "));");
+              e_.Function(reducer.map), "(", term.at_lane(), "));");
     });
-    e_.Assign(
-        total,
-        absl::StrFormat(
-            "%s(AllReduce<%d>(%s, [](auto a, auto b) { return %s(a, b); }), "
-            "%s(%s))",
-            e_.Function(op.mode->finish), threads_, total.name, combine,
-            ComputeType(x.dtype), e_.Size(Product(column_dims))));
+    const std::string all = absl::StrFormat(
+        "AllReduce<%d>(%s, [](auto a, auto b) { return %s(a, b); })", threads_,
+        total.name, combine);
+    e_.Assign(total, e_.Reduced(reducer, x.dtype, all, Product(column_dims)));
     const ValueId result = node.results[0];
     e_.Remember(result,
                 e_.Reshaped(row_, row_dims, e_.graph().type(result).dims),

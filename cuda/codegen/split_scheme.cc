@@ -146,14 +146,15 @@ class SplitScheme : Rows {
         e.Declare(absl::StrCat("threadIdx.x / ", grid.width), grid.height());
     for (size_t i = 0; i < reductions.size(); ++i) {
       if (passes_[reductions[i]->results[0]] == pass)
-        place.totals[i] = e.Accumulator(TypeOf(i), varies, ModeOf(i).identity);
+        place.totals[i] =
+            e.Accumulator(TypeOf(i), varies, ReducerOf(i).identity);
     }
     const auto visit = [&](const Affine& along) {
       for (const auto& [i, total] : place.totals) {
         const std::string next = term(i, place, along);
         e.Line("EACH_LANE ", total.at_lane(), " = ",
-               e.Function(ModeOf(i).combine), "(", total.at_lane(), ", ", next,
-               ");");
+               e.Function(ReducerOf(i).combine), "(", total.at_lane(), ", ",
+               next, ");");
       }
       also(place, along);
     };
@@ -174,7 +175,7 @@ class SplitScheme : Rows {
           total,
           absl::StrFormat(
               "ReduceDown<%d>(%s, [](auto a, auto b) { return %s(a, b); })",
-              grid.width, total.at_lane(), e.Function(ModeOf(i).combine)));
+              grid.width, total.at_lane(), e.Function(ReducerOf(i).combine)));
     }
     return place;
   }
@@ -198,7 +199,8 @@ class SplitScheme : Rows {
         [&](size_t i, const Place& at, const Affine& along) {
           const Lanes x =
               e.Evaluate(reductions[i]->operands[0], index_of(at, along));
-          return absl::StrCat(e.Function(ModeOf(i).map), "(", x.at_lane(), ")");
+          return absl::StrCat(e.Function(ReducerOf(i).map), "(", x.at_lane(),
+                              ")");
         },
         [&](const Place& at, const Affine& along) {
           for (const Port& output : piece_.graph.outputs()) {
@@ -232,8 +234,10 @@ class SplitScheme : Rows {
     for (const auto& [i, total] : place.totals) {
       const std::string result =
           e.InWorkspace(TypeOf(i), {Word(i), {1}}, {place.across});
-      e.Line(result, " = ", e.Function(ModeOf(i).finish), "(", total.name, ", ",
-             ComputeType(TypeOf(i)), "(", e.Size(Product(column_dims)), "));");
+      e.Line(
+          result, " = ",
+          e.Reduced(ReducerOf(i), TypeOf(i), total.name, Product(column_dims)),
+          ";");
     }
     // A thread reads back only its own row.
     const Index row = e.Split(place.across, row_dims, order);
@@ -245,8 +249,8 @@ class SplitScheme : Rows {
     return e.Finish({grid.tiles(), kThreads}, kReduceDown, workspace_size());
   }
 
-  const ReduceMode& ModeOf(size_t i) const {
-    return *reductions[i]->op.As<ReduceOp>()->mode;
+  const Reducer& ReducerOf(size_t i) const {
+    return reductions[i]->op.As<ReduceOp>()->mode->For(TypeOf(i));
   }
   DType TypeOf(size_t i) const {
     return piece_.graph.type(reductions[i]->results[0]).dtype;

@@ -1,6 +1,7 @@
 #include "dnn/compiler/simplify.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
@@ -63,20 +64,21 @@ absl::StatusOr<Graph> ExpandComposites(const Graph& graph) {
     } else {
       rewriter.Keep(node);
     }
+    RETURN_IF_ERROR(rewriter.builder().status());
   }
   ASSIGN_OR_RETURN(const Graph expanded, std::move(rewriter).Finish());
   return ExpandComposites(expanded);
 }
 
-// An address names a byte, so an op that cuts or joins tensors works on a wider
-// type than a packed one. Fusion then removes the wide tensors.
+// An address names a byte, so an op that cuts, joins or reduces tensors works
+// on a wider type than a packed one. Fusion then removes the wide tensors.
 std::vector<Value> Unpack(const Graph& graph, const Node& node,
                           std::vector<Value> in) {
   const Op& op = node.op;
   const DType dtype = graph.type(node.results[0]).dtype;
   if (in.empty() || !IsPacked(dtype) ||
       (op.kind() != OpKind::kIndexing && op.kind() != OpKind::kUpdate &&
-       !op.As<SliceOp>())) {
+       op.kind() != OpKind::kReduction && !op.As<SliceOp>())) {
     return {};
   }
   for (Value& x : in) {
@@ -85,11 +87,15 @@ std::vector<Value> Unpack(const Graph& graph, const Node& node,
   return {Convert(Apply(op, {in.begin(), in.end()})[0], dtype)};
 }
 
-// What a primitive gives from an empty operand.
-double EmptyResult(const Op& op) {
+// What a primitive gives from an empty operand. Any other result is 0.
+Number EmptyResult(const Op& op, DType dtype) {
   if (const auto* pad = op.As<PadOp>()) return pad->value;
+  if (const auto* pool = op.As<PoolOp>())
+    return !pool->average ? -INFINITY : pool->include_padding ? 0 : NAN;
   if (const auto* reduce = op.As<ReduceOp>()) {
-    return reduce->mode->finish(reduce->mode->identity, 0.0);
+    const Reducer& reducer = reduce->mode->For(dtype);
+    return IsFloat(dtype) ? reducer.finish(reducer.identity.real(), 0.0)
+                          : reducer.identity;
   }
   return 0;
 }
@@ -173,16 +179,15 @@ class Folder {
     const Op& op = node.op;
     std::vector<Value> in = rewriter_.Operands(node);
     const TensorType& type = rewriter_.source().type(node.results[0]);
-    const auto filled = [&](double value) {
-      return Add(ConstantOp{value, type.dtype, type.dims}, {});
-    };
-    if (IsEmpty(type)) {
-      std::vector<Value> nothing;
+    const auto filled = [&](Number first) {
+      std::vector<Value> results;
       for (const TensorType& t : rewriter_.source().types(node.results)) {
-        nothing.push_back(Add(ConstantOp{0, t.dtype, t.dims}, {})[0]);
+        const Number value = results.empty() ? first.RoundedTo(t.dtype) : 0;
+        results.push_back(Add(ConstantOp{value, t.dtype, t.dims}, {})[0]);
       }
-      return nothing;
-    }
+      return results;
+    };
+    if (IsEmpty(type)) return filled(0);
     if (op.kind() == OpKind::kUpdate && IsEmpty(in.back().type()))
       return {in[0]};
     if (op.As<ConcatenateOp>()) {
@@ -190,7 +195,7 @@ class Folder {
       if (in.size() == 1) return in;
     }
     if (std::ranges::any_of(in, IsEmpty, &Value::type)) {
-      return filled(EmptyResult(op));
+      return filled(EmptyResult(op, type.dtype));
     }
     if (in.size() == 1) {
       if (HasNoEffect(op, in[0].type(), type)) return in;

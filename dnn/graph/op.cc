@@ -13,9 +13,9 @@ namespace {
 
 // What each alternative of `Field::member` takes.
 constexpr std::string_view kExpectations[] = {
-    "true or false",       "an integer", "a number",   "a type",
-    "a list of integers",  "a type",     "an integer", "a word",
-    "a function in braces"};
+    "true or false",        "an integer", "a number",   "a type",
+    "a list of integers",   "a type",     "an integer", "a word",
+    "a function in braces", "a number"};
 
 // An integer also serves as a number, or as a list of one.
 bool Assign(const Field& field, const AttributeValue& value) {
@@ -23,7 +23,9 @@ bool Assign(const Field& field, const AttributeValue& value) {
       []<typename To, typename From>(To* member, const From& given) {
         constexpr bool kInteger = std::is_same_v<From, int64_t>;
         if constexpr (std::is_same_v<To, From> ||
-                      std::is_same_v<To, std::optional<From>>) {
+                      std::is_same_v<To, std::optional<From>> ||
+                      (std::is_same_v<To, Number> &&
+                       (kInteger || std::is_same_v<From, double>))) {
           *member = given;
         } else if constexpr (kInteger && std::is_same_v<To, double>) {
           *member = static_cast<double>(given);
@@ -39,7 +41,13 @@ bool Assign(const Field& field, const AttributeValue& value) {
 
 std::optional<AttributeValue> ValueOf(const Field& field) {
   return std::visit(
-      [](auto* member) -> std::optional<AttributeValue> { return *member; },
+      []<typename T>(T* member) -> std::optional<AttributeValue> {
+        if constexpr (std::is_same_v<T, Number>) {
+          return ToAttributeValue(*member);
+        } else {
+          return *member;
+        }
+      },
       field.member);
 }
 
@@ -74,6 +82,11 @@ std::string ToString(const AttributeValue& value) {
         }
       },
       value);
+}
+
+AttributeValue ToAttributeValue(Number number) {
+  if (const auto integer = number.long_integer()) return *integer;
+  return number.real();
 }
 
 std::vector<Attribute> Op::attributes() const {

@@ -36,6 +36,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "dnn/graph/number.h"
 #include "dnn/graph/subgraph.h"
 #include "dnn/graph/tensor_type.h"
 #include "dnn/graph/value.h"
@@ -99,7 +100,8 @@ struct Field {
   std::string_view name;
   // `Infer` gives an unset type its value. A string is one word of a few.
   std::variant<bool*, int64_t*, double*, DType*, Dims*, std::optional<DType>*,
-               std::optional<int64_t>*, std::string*, std::optional<Subgraph>*>
+               std::optional<int64_t>*, std::string*, std::optional<Subgraph>*,
+               Number*>
       member;
   // For the manual, where `Infer` fills in the default; or `kRequired`.
   std::string_view default_text;
@@ -110,6 +112,9 @@ using AttributeValue =
 
 // As the text form writes it. A double keeps every bit.
 std::string ToString(const AttributeValue& value);
+
+// A double, unless that could lose bits.
+AttributeValue ToAttributeValue(Number number);
 
 struct Attribute {
   std::string name;

@@ -56,6 +56,42 @@ void RunPointwise(const PointwiseOp& op, const Call& call) {
       &call.pool);
 }
 
+// T is double or int64_t.
+template <typename T>
+void RunReduce(const ReduceOp& op, const Call& call) {
+  const TensorView& x = call.in[0];
+  const TensorView& out = call.out[0];
+  Dims kept = x.type.dims;
+  for (const int64_t axis : op.axes) kept[axis] = 1;
+  const StridedLoop loop(Permute(x.type.dims, op.axes),
+                         {Permute(x.strides, op.axes)});
+  const auto terms = static_cast<T>(Product(Permute(x.type.dims, op.axes)));
+  const Reducer& reducer = op.mode->For(x.type.dtype);
+  T identity = 0;
+  reducer.identity.Store(std::is_integral_v<T> ? kI64 : kF64, &identity);
+
+  call.pool.ParallelFor(out.type.elements(), [&](int64_t position) {
+    const int64_t start = OffsetOf(IndexAt(position, kept), x.strides);
+    T total = identity;
+    loop.Run([&](absl::Span<const int64_t> offsets, int64_t count) {
+      T row[kMaxRow];
+      ReadRow(x.type.dtype, x.data, start + offsets[0], loop.row_stride(0),
+              count, row);
+      reducer.map(row, row, row, row, count);
+      while (count > 1) {  // Folds the row in half.
+        const int64_t half = count / 2;
+        count -= half;
+        reducer.combine(row, row + count, row, row, half);
+      }
+      total = reducer.combine(total, row[0]);
+    });
+    total = reducer.finish(total, terms);
+    WriteRow(out.type.dtype, out.data,
+             OffsetOf(IndexAt(position, out.type.dims), out.strides), 1, 1,
+             &total);
+  });
+}
+
 }  // namespace
 
 void Run(const PointwiseOp& op, const Call& call) {
@@ -95,35 +131,11 @@ void Run(const PadOp& op, const Call& call) {
 }
 
 void Run(const ReduceOp& op, const Call& call) {
-  const TensorView& x = call.in[0];
-  const TensorView& out = call.out[0];
-  Dims kept = x.type.dims;
-  for (const int64_t axis : op.axes) kept[axis] = 1;
-  const StridedLoop loop(Permute(x.type.dims, op.axes),
-                         {Permute(x.strides, op.axes)});
-  const auto terms =
-      static_cast<double>(Product(Permute(x.type.dims, op.axes)));
-
-  call.pool.ParallelFor(out.type.elements(), [&](int64_t position) {
-    const int64_t start = OffsetOf(IndexAt(position, kept), x.strides);
-    double total = op.mode->identity;
-    loop.Run([&](absl::Span<const int64_t> offsets, int64_t count) {
-      double row[kMaxRow];
-      ReadRow(x.type.dtype, x.data, start + offsets[0], loop.row_stride(0),
-              count, row);
-      op.mode->map(row, row, row, row, count);
-      while (count > 1) {  // Folds the row in half.
-        const int64_t half = count / 2;
-        count -= half;
-        op.mode->combine(row, row + count, row, row, half);
-      }
-      total = op.mode->combine(total, row[0]);
-    });
-    total = op.mode->finish(total, terms);
-    WriteRow(out.type.dtype, out.data,
-             OffsetOf(IndexAt(position, out.type.dims), out.strides), 1, 1,
-             &total);
-  });
+  if (IsFloat(call.in[0].type.dtype)) {
+    RunReduce<double>(op, call);
+  } else {
+    RunReduce<int64_t>(op, call);
+  }
 }
 
 }  // namespace sednn::host

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <functional>
 
-#include "dnn/graph/elements.h"
 #include "dnn/graph/strides.h"
 #include "dnn/host/kernels.h"
 #include "support/status.h"
@@ -66,8 +65,8 @@ class HostStep final : public Step {
       const ValueId id = node_.operands[i];
       TensorView& view = call.in.emplace_back(ViewOf(id, operands));
       void* const slot = &(*numbers)[i];
-      if (const auto constant = ConstantValue(piece_.graph, id)) {
-        WriteRow(view.type.dtype, slot, 0, 1, 1, &*constant);
+      if (const Node* constant = piece_.graph.producer(id)) {
+        constant->op.As<ConstantOp>()->value.Store(view.type.dtype, slot);
         view.data = slot;
       } else if (piece_.port(piece_.OperandOf(id)).role == Role::kScalar) {
         view.data = std::memcpy(slot, view.data, view.type.bytes());

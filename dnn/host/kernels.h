@@ -62,9 +62,11 @@ inline TensorView Part(const TensorView& whole, Dims dims, int64_t offset) {
       static_cast<char*>(whole.data) + offset * ByteWidth(whole.type.dtype)};
 }
 
-inline void FillWith(double value, const TensorView& to,
+inline void FillWith(Number value, const TensorView& to,
                      const ThreadPool* pool) {
-  CopyElements({{kF64, to.type.dims}, Dims(to.type.rank()), &value}, to, pool);
+  int64_t element = 0;
+  value.Store(to.type.dtype, &element);
+  CopyElements({to.type, Dims(to.type.rank()), &element}, to, pool);
 }
 
 }  // namespace sednn::host

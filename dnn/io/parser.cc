@@ -97,11 +97,19 @@ class Parser {
     return Peek().kind == Token::kNumber || Sees("inf") || Sees("nan");
   }
 
-  absl::StatusOr<double> Number() {
+  absl::StatusOr<double> Real() {
     double value = 0;
     if (!absl::SimpleAtod(Peek().text, &value)) return Expected("a number");
     ++position_;
     return value;
+  }
+
+  absl::StatusOr<Operand> NumberOperand() {
+    int64_t integer = 0;
+    // As an integer, -0 would lose its sign.
+    if (absl::SimpleAtoi(Peek().text, &integer) && integer != 0)
+      return Integer();
+    return Real();
   }
 
   absl::StatusOr<Dims> List() {
@@ -149,7 +157,7 @@ class Parser {
     if (Peek().text != "-0") {  // An integer would lose that sign.
       if (const auto integer = Integer(); integer.ok()) return *integer;
     }
-    if (SeesNumber()) return Number();
+    if (SeesNumber()) return Real();
     ASSIGN_OR_RETURN(std::string word, Name("a value"));
     if (const auto dtype = ParseDType(word); dtype.ok()) return *dtype;
     return word;
@@ -176,7 +184,8 @@ class Parser {
   }
 
   absl::StatusOr<Operand> Expression(std::string_view node, int depth) {
-    if (SeesNumber() && !scope_->values.contains(Peek().text)) return Number();
+    if (SeesNumber() && !scope_->values.contains(Peek().text))
+      return NumberOperand();
     if (Sees("(", 1)) {
       ASSIGN_OR_RETURN(const std::vector<Value> results, Call(node, depth + 1));
       return results[0];

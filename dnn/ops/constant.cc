@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "dnn/graph/elements.h"
 #include "dnn/ops/checks.h"
 #include "support/status.h"
 
@@ -59,22 +58,25 @@ const OpInfo& ConstantOp::Info() {
   static const OpInfo info = {"constant",
                               OpKind::kConstant,
                               {},
-                              "Every element is `value`, rounded to `type`."};
+                              "Every element is `value`, rounded to `type`. An "
+                              "integer type must hold it exactly."};
   return info;
 }
 
 absl::StatusOr<Types> ConstantOp::Infer(const OperandTypes&) {
-  const double rounded = RoundTo(type, value);
-  // From 2^53 on, the double that carries the value may have changed it.
-  if (type == kI64 && std::abs(value) >= 0x1p53) {
+  if (type == kI64 && !value.long_integer() &&
+      std::abs(value.real()) >= Number::kExactBelow) {
     return Invalid(
-        "an integer constant must lie below 2^53; give a larger one as an "
-        "input");
+        "the float %s may have been rounded; give an i64 of this size as an "
+        "integer, from -2^63 to 2^63 - 1",
+        ToString(value.real()));
   }
+  const Number rounded = value.RoundedTo(type);
   if (!IsFloat(type) && rounded != value) {
-    return Invalid("%v cannot hold %s exactly", type, ToString(value));
+    return Invalid("%v cannot hold %s exactly", type,
+                   ToString(ToAttributeValue(value)));
   }
-  value = std::isnan(rounded) ? NAN : rounded;
+  value = std::isnan(rounded.real()) ? Number(NAN) : rounded;
   return Types{{type, dims}};
 }
 
@@ -93,7 +95,7 @@ absl::StatusOr<Types> IotaOp::Infer(const OperandTypes&) {
 
 std::vector<Op> ConstantOps() { return {ConstantOp{}, IotaOp{}}; }
 
-Value Constant(GraphBuilder& builder, double value, DType type, Dims dims) {
+Value Constant(GraphBuilder& builder, Number value, DType type, Dims dims) {
   return builder.AddNode(ConstantOp{value, type, std::move(dims)}, {})[0];
 }
 
@@ -104,7 +106,7 @@ Value Iota(GraphBuilder& builder, IotaOp op) {
 std::optional<double> ConstantValue(const Graph& graph, ValueId id) {
   const Node* node = graph.producer(id);
   if (node == nullptr || node->op.kind() != OpKind::kConstant) return {};
-  return node->op.As<ConstantOp>()->value;
+  return node->op.As<ConstantOp>()->value.real();
 }
 
 absl::Status PlaceKeywordOperands(const OpInfo& info,

@@ -1,6 +1,7 @@
 // Constants, and the plumbing that lets a number stand as an operand.
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,7 @@
 namespace sednn {
 
 struct ConstantOp {
-  double value = 0;
+  Number value;
   DType type = kF32;
   Dims dims;
 
@@ -37,22 +38,25 @@ struct IotaOp {
 
 std::vector<Op> ConstantOps();
 
-Value Constant(GraphBuilder& builder, double value, DType type = kF32,
+Value Constant(GraphBuilder& builder, Number value, DType type = kF32,
                Dims dims = {});
 Value Iota(GraphBuilder& builder, IotaOp op);
 
-// The number that `id` holds, if it is a constant.
+// The number that `id` holds, as the nearest double, if it is a constant.
 std::optional<double> ConstantValue(const Graph& graph, ValueId id);
 
 // A value, a number, or nothing: for a parameter its default, and for an
 // optional operand its absence.
 struct Operand {
   Operand() = default;
-  Operand(Value value) : value(value) {}      // Implicit.
-  Operand(double number) : number(number) {}  // Implicit.
+  // These are implicit.
+  Operand(Value value) : value(value) {}
+  Operand(Number number) : number(number) {}
+  Operand(double number) : number(number) {}
+  Operand(std::integral auto number) : number(number) {}
 
   Value value;
-  std::optional<double> number;
+  std::optional<Number> number;
 };
 
 // Extends the operands that were given by position with those given by keyword,

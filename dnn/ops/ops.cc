@@ -11,7 +11,8 @@ absl::Span<const OpFamily> OpFamilies() {
       {"Constants", "", ConstantOps()},
       {"Pointwise",
        "Operands broadcast as in NumPy. They are floats of 16 bits or more, "
-       "except where noted; comparisons take any type.",
+       "except where noted; comparisons take any type. Integers are computed "
+       "exactly in 64 bits, which wrap, and a narrower type then saturates.",
        PointwiseOps()},
       {"Shapes", "Of any type. A list has an entry per axis, or one for all.",
        ShapeOps()},
@@ -20,13 +21,20 @@ absl::Span<const OpFamily> OpFamilies() {
        "elements are touched. On a GPU, a scatter compares all pairs of its "
        "indices.",
        UpdateOps()},
-      {"Reductions", "Of floats.", ReduceOps()},
+      {"Reductions",
+       "Of floats and, except for the softmaxes and where noted, of integers. "
+       "These are reduced in 64 bits, which wrap, and a narrower type then "
+       "saturates.",
+       ReduceOps()},
       {"Products", "", MatmulOps()},
       {"Convolutions",
        "A list has an entry per spatial axis, or one for all. Attributes "
-       "always describe the forward pass.",
+       "always describe the forward pass. An axis that is shorter than the "
+       "window, even with its padding, has size 0 in y, and the gradients are "
+       "then zeros.",
        ConvOps()},
-      {"Pooling", "Lists and attributes are as for convolutions.", PoolOps()},
+      {"Pooling", "Lists, attributes and short axes are as for convolutions.",
+       PoolOps()},
       {"Resizing", "", ResizeOps()},
       {"Norms",
        "Parameters and statistics may be floats of any type. Statistics are "

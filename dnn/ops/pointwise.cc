@@ -70,7 +70,12 @@ std::vector<PointwiseMode> MakeModes() {
        REAL(a / b), INTEGER(b == 0 ? 0 : b == -1 ? T(-U(a)) : a / b)},
       {Binary("mod", "The remainder, with the sign of a. Integers give 0 for b = 0.", {}, kPositive),
        kArithmetic, REAL(fmod(a, b)), INTEGER(b == 0 || b == -1 ? 0 : a % b), {}, kJumps},
-      {Binary("pow", "a to the b.", kPositive), kArithmetic, REAL(pow(a, b))},
+      {Binary("pow", "a to the b. Integers truncate, and give 0 for 0 to a negative b.", kPositive),
+       kArithmetic, REAL(pow(a, b)), INTEGER([=] {
+         U power = b >= 0 || a == 1 || a == -1, square = a;
+         for (U rest = b; rest != 0; rest /= 2, square *= square) power *= rest % 2 ? square : 1;
+         return power;
+       }())},
       {Binary("min", "The lesser; integers too."), kArithmetic,
        REAL(a < b || a != a ? a : b), INTEGER(a < b ? a : b)},
       {Binary("max", "The greater; integers too."), kArithmetic,

@@ -17,28 +17,44 @@ std::vector<ReduceMode> MakeModes() {
         name, OpKind::kReduction, {{"x", OperandSpec::kData, range}}, doc};
   };
   constexpr Range kNearOne = {0.9, 1.1};
-  const Formula magnitude = SEDNN_REAL(fabs(a));
-  const Formula product = SEDNN_REAL(a * b);
   const Formula same = SEDNN_REAL(a);
+  const Formula magnitude = SEDNN_REAL(fabs(a));
   const Formula sum = SEDNN_REAL(a + b);
+  const Formula product = SEDNN_REAL(a * b);
   const Formula max = SEDNN_REAL(a > b || a != a ? a : b);
   const Formula min = SEDNN_REAL(a < b || a != a ? a : b);
+  const auto integers = [](int64_t identity, std::string_view combine) {
+    const Formula unchanged = SEDNN_INTEGER(a);
+    return Reducer{identity, unchanged, FindPointwiseMode(combine)->integer,
+                   unchanged};
+  };
+  Reducer nonzero = integers(1, "mul");
+  nonzero.map = SEDNN_INTEGER(a == 0 ? 1 : a);
   return {
-      {named("reduce_sum", "Of nothing, 0."), 0, same, sum, same},
-      {named("reduce_mean", "Of nothing, NaN."), 0, same, sum,
-       SEDNN_REAL(a / b)},
-      {named("reduce_max", "Of nothing, -inf."), -INFINITY, same, max, same},
-      {named("reduce_min", "Of nothing, inf."), INFINITY, same, min, same},
-      {named("reduce_amax", "The largest magnitude."), 0, magnitude, max, same},
-      {named("reduce_norm1", "The sum of magnitudes."), 0, magnitude, sum,
-       same},
-      {named("reduce_norm2", "The root of the sum of squares."), 0,
-       SEDNN_REAL(a * a), sum, SEDNN_REAL(sqrt(a))},
-      {named("reduce_prod", "The product; of nothing, 1.", kNearOne), 1, same,
-       product, same},
+      {named("reduce_sum", "Of nothing, 0."),
+       {0, same, sum, same},
+       integers(0, "add")},
+      {named("reduce_mean", "Only of floats. Of nothing, NaN."),
+       {0, same, sum, SEDNN_REAL(a / b)}},
+      {named("reduce_max", "Of nothing, -inf or the type's least integer."),
+       {-INFINITY, same, max, same},
+       integers(INT64_MIN, "max")},
+      {named("reduce_min", "Of nothing, inf or the type's greatest integer."),
+       {INFINITY, same, min, same},
+       integers(INT64_MAX, "min")},
+      {named("reduce_amax", "Only of floats. The largest magnitude."),
+       {0, magnitude, max, same}},
+      {named("reduce_norm1", "Only of floats. The sum of magnitudes."),
+       {0, magnitude, sum, same}},
+      {named("reduce_norm2", "Only of floats. The root of the sum of squares."),
+       {0, SEDNN_REAL(a * a), sum, SEDNN_REAL(sqrt(a))}},
+      {named("reduce_prod", "The product; of nothing, 1.", kNearOne),
+       {1, same, product, same},
+       integers(1, "mul")},
       {named("reduce_prod_nonzero", "The product of all but the zeros.",
              kNearOne),
-       1, SEDNN_REAL(a == 0 ? 1 : a), product, same},
+       {1, SEDNN_REAL(a == 0 ? 1 : a), product, same},
+       nonzero},
   };
 }
 
@@ -55,7 +71,8 @@ bool ReduceOp::Reduces(int64_t axis) const {
 
 absl::StatusOr<Types> ReduceOp::Infer(const OperandTypes& in) {
   const TensorType& x = in[0];
-  RETURN_IF_ERROR(CheckFloat("x", x));
+  if (!IsInteger(x.dtype) || !mode->integer.map.defined())
+    RETURN_IF_ERROR(CheckFloat("x", x));
   for (int64_t& axis : axes) RETURN_IF_ERROR(NormalizeAxis(axis, x));
   std::ranges::sort(axes);
   if (axes.empty() || std::ranges::adjacent_find(axes) != axes.end()) {

@@ -1,4 +1,4 @@
-// Reductions of float tensors, and softmax.
+// Reductions, and softmax.
 #pragma once
 
 #include "absl/types/span.h"
@@ -8,12 +8,21 @@
 namespace sednn {
 
 // Gives finish(combine(identity, map(x0), map(x1), ...), count).
-struct ReduceMode {
-  OpInfo info;
-  double identity;
+struct Reducer {
+  Number identity;
   Formula map;
   Formula combine;
   Formula finish;
+};
+
+struct ReduceMode {
+  const Reducer& For(DType dtype) const {
+    return IsFloat(dtype) ? real : integer;
+  }
+
+  OpInfo info;
+  Reducer real;
+  Reducer integer;  // Its formulas are undefined if it takes only floats.
 };
 
 absl::Span<const ReduceMode> ReduceModes();

@@ -194,6 +194,17 @@ Value Concatenate(const std::vector<Value>& parts, int64_t axis) {
   return Apply(ConcatenateOp{axis}, {parts.begin(), parts.end()})[0];
 }
 
+Value ConcatenateInGroups(absl::Span<const Value> parts, int64_t axis,
+                          size_t most) {
+  if (parts.size() == 1) return parts[0];
+  size_t group = 1;
+  while (group * most < parts.size()) group *= most;
+  std::vector<Value> groups;
+  for (size_t i = 0; i < parts.size(); i += group)
+    groups.push_back(ConcatenateInGroups(parts.subspan(i, group), axis, most));
+  return Concatenate(groups, axis);
+}
+
 Value Pad(Value x, PadOp op) { return Apply(std::move(op), {x})[0]; }
 
 Value Gather(Value x, Value indices, int64_t axis) {

@@ -54,7 +54,7 @@ struct ConcatenateOp {
 struct PadOp {
   Dims before;
   Dims after;
-  double value = 0;
+  Number value;
 
   static const OpInfo& Info();
   std::vector<Field> Fields() {
@@ -80,6 +80,9 @@ Value Reshape(Value x, Dims dims);
 Value Transpose(Value x, Dims order);
 Value Slice(Value x, SliceOp op);
 Value Concatenate(const std::vector<Value>& parts, int64_t axis);
+// The same, as a tree of ops with at most `most` parts each.
+Value ConcatenateInGroups(absl::Span<const Value> parts, int64_t axis,
+                          size_t most);
 Value Pad(Value x, PadOp op);
 Value Gather(Value x, Value indices, int64_t axis = 0);
 

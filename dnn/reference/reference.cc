@@ -1,7 +1,7 @@
 #include "dnn/reference/reference.h"
 
 #include <algorithm>
-#include <cmath>
+#include <map>
 
 #include "dnn/graph/elements.h"
 #include "dnn/graph/rewriter.h"
@@ -15,70 +15,67 @@ namespace {
 
 using namespace reference;
 
-constexpr double kLargestExact = 0x1p53;
-
 // Each overload gives one element of the op's result.
 
-double At(const ConstantOp& op, const Arrays&, const Dims&) { return op.value; }
+Number At(const ConstantOp& op, const Arrays&, const Dims&) { return op.value; }
 
-double At(const IotaOp& op, const Arrays&, const Dims& index) {
-  return RoundTo(op.type, static_cast<double>(index[op.axis]));
+Number At(const IotaOp& op, const Arrays&, const Dims& index) {
+  return Number(index[op.axis]).RoundedTo(op.type);
 }
 
-double At(const ConvertOp& op, const Arrays& in, const Dims& index) {
-  return RoundTo(op.to, (*in[0])[index]);
+Number At(const ConvertOp& op, const Arrays& in, const Dims& index) {
+  return in[0]->Exact(index).RoundedTo(op.to);
 }
 
-double At(const PointwiseOp& op, const Arrays& in, const Dims& index) {
-  double x[3] = {};
-  for (size_t i = 0; i < in.size(); ++i) x[i] = (*in[i])[index];
-  const DType dtype = in.back()->dtype;
-  if (IsFloat(dtype)) return op.mode->real(x[0], x[1], x[2], op.parameters);
-  int64_t n[3];
-  WriteRow(kI64, n, 0, 1, 3, x);
-  return static_cast<double>(op.mode->integer(n[0], n[1], n[2]));
+Number At(const PointwiseOp& op, const Arrays& in, const Dims& index) {
+  Number x[3];
+  for (size_t i = 0; i < in.size(); ++i) x[i] = in[i]->Exact(index);
+  if (IsFloat(in.back()->dtype))
+    return op.mode->real(x[0].real(), x[1].real(), x[2].real(), op.parameters);
+  return op.mode->integer(x[0].integer(), x[1].integer(), x[2].integer());
 }
 
-double At(const BroadcastOp&, const Arrays& in, const Dims& index) {
-  return (*in[0])[index];
+Number At(const BroadcastOp&, const Arrays& in, const Dims& index) {
+  return in[0]->Exact(index);
 }
 
-double At(const ReshapeOp& op, const Arrays& in, const Dims& index) {
+Number At(const ReshapeOp& op, const Arrays& in, const Dims& index) {
   int64_t offset = 0;
   for (size_t i = 0; i < index.size(); ++i) {
     offset = offset * op.dims[i] + index[i];
   }
-  return in[0]->data[offset];
+  return in[0]->Exact(offset);
 }
 
-double At(const TransposeOp& op, const Arrays& in, const Dims& index) {
+Number At(const TransposeOp& op, const Arrays& in, const Dims& index) {
   Dims source(index.size());
   for (size_t i = 0; i < index.size(); ++i) source[op.order[i]] = index[i];
-  return (*in[0])[source];
+  return in[0]->Exact(source);
 }
 
-double At(const SliceOp& op, const Arrays& in, Dims index) {
+Number At(const SliceOp& op, const Arrays& in, Dims index) {
   for (size_t i = 0; i < index.size(); ++i) {
     index[i] = op.start[i] + index[i] * op.step[i];
   }
-  return (*in[0])[index];
+  return in[0]->Exact(index);
 }
 
-double At(const ConcatenateOp& op, const Arrays& in, Dims index) {
+Number At(const ConcatenateOp& op, const Arrays& in, Dims index) {
   size_t part = 0;
   while (!in[part]->Contains(index)) {
     index[op.axis] -= in[part++]->dims[op.axis];
   }
-  return (*in[part])[index];
+  return in[part]->Exact(index);
 }
 
-double At(const PadOp& op, const Arrays& in, Dims index) {
+Number At(const PadOp& op, const Arrays& in, Dims index) {
   for (size_t i = 0; i < index.size(); ++i) index[i] -= op.before[i];
-  return in[0]->Contains(index) ? (*in[0])[index] : op.value;
+  return in[0]->Contains(index) ? in[0]->Exact(index) : op.value;
 }
 
+// Far enough from the limits for a size to be added.
 int64_t ToIndex(double value) {
-  return static_cast<int64_t>(std::clamp(value, -kLargestExact, kLargestExact));
+  return static_cast<int64_t>(std::clamp(value, -0x1p62, 0x1p62));
 }
 
 // `index`, with its entries for the axes of `indices` replaced by their choice.
@@ -90,26 +87,35 @@ Dims Indexed(int64_t axis, const Array& indices, Dims index) {
   return index;
 }
 
-double At(const GatherOp& op, const Arrays& in, const Dims& index) {
+Number At(const GatherOp& op, const Arrays& in, const Dims& index) {
   const Dims from = Indexed(op.axis, *in[1], index);
-  return in[0]->Contains(from) ? (*in[0])[from] : 0;
+  return in[0]->Contains(from) ? in[0]->Exact(from) : 0;
 }
 
-double At(const ReduceOp& op, const Arrays& in, Dims index) {
+// Computes in doubles for a float type, and else in 64-bit integers.
+Number Compute(const Formula& formula, DType dtype, Number a, Number b = 0) {
+  if (IsFloat(dtype)) return formula(a.real(), b.real());
+  return formula(a.integer(), b.integer());
+}
+
+Number At(const ReduceOp& op, const Arrays& in, Dims index) {
+  const DType dtype = in[0]->dtype;
+  const Reducer& reducer = op.mode->For(dtype);
   Dims sizes;
   for (const int64_t axis : op.axes) {
     sizes.push_back(in[0]->dims[axis]);
     if (!op.keep_dims) index.insert(index.begin() + axis, 0);
   }
-  double total = op.mode->identity;
+  Number total = reducer.identity;
   ForEachIndex(sizes, [&](const Dims& inner) {
     for (size_t i = 0; i < inner.size(); ++i) index[op.axes[i]] = inner[i];
-    total = op.mode->combine(total, op.mode->map((*in[0])[index]));
+    total = Compute(reducer.combine, dtype, total,
+                    Compute(reducer.map, dtype, in[0]->Exact(index)));
   });
-  return op.mode->finish(total, static_cast<double>(Product(sizes)));
+  return Compute(reducer.finish, dtype, total, Product(sizes));
 }
 
-double At(const MatmulOp&, const Arrays& in, const Dims& index) {
+Number At(const MatmulOp&, const Arrays& in, const Dims& index) {
   const Array& a = *in[0];
   const Array& b = *in[1];
   Dims row = index;
@@ -124,7 +130,7 @@ double At(const MatmulOp&, const Arrays& in, const Dims& index) {
   return sum;
 }
 
-double At(const GroupedMatmulOp&, const Arrays& in, const Dims& index) {
+Number At(const GroupedMatmulOp&, const Arrays& in, const Dims& index) {
   const Array& weights = *in[1];
   const std::vector<double>& offsets = in[2]->data;
   int64_t group = std::ssize(offsets) - 1;
@@ -141,17 +147,25 @@ double At(const GroupedMatmulOp&, const Arrays& in, const Dims& index) {
 
 template <typename Primitive>
 void Fill(const Primitive& op, const Arrays& in, std::vector<Array>& out) {
-  auto next = out[0].data.begin();
-  ForEachIndex(out[0].dims,
-               [&](const Dims& index) { *next++ = At(op, in, index); });
+  int64_t next = 0;
+  ForEachIndex(out[0].dims, [&](const Dims& index) {
+    out[0].Set(next++, At(op, in, index));
+  });
 }
 
 void Fill(const ScatterOp& op, const Arrays& in, std::vector<Array>& out) {
   Array& y = out[0] = *in[0];
+  const Formula add = PointwiseOp(FindPointwiseMode("add")).FormulaFor(y.dtype);
+  std::map<int64_t, Number> changed;  // By offset. A sum saturates only once.
   ForEachIndex(in[2]->dims, [&](const Dims& index) {
     const Dims to = Indexed(op.axis, *in[1], index);
-    if (y.Contains(to)) y[to] = (op.adds ? y[to] : 0) + (*in[2])[index];
+    if (!y.Contains(to)) return;
+    Number& value =
+        changed.try_emplace(y.Offset(to), y.Exact(to)).first->second;
+    const Number update = in[2]->Exact(index);
+    value = op.adds ? Compute(add, y.dtype, value, update) : update;
   });
+  for (const auto& [offset, value] : changed) y.Set(offset, value);
 }
 
 void Fill(const DynamicUpdateSliceOp&, const Arrays& in,
@@ -160,7 +174,7 @@ void Fill(const DynamicUpdateSliceOp&, const Arrays& in,
   ForEachIndex(in[2]->dims, [&](const Dims& index) {
     Dims to = index;
     for (size_t i = 0; i < to.size(); ++i) to[i] += ToIndex(in[1]->data[i]);
-    if (y.Contains(to)) y[to] = (*in[2])[index];
+    if (y.Contains(to)) y.Set(y.Offset(to), in[2]->Exact(index));
   });
 }
 
@@ -181,10 +195,8 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
     Arrays in;
     for (const ValueId operand : node.operands) in.push_back(&values[operand]);
     std::vector<Array> out;
-    for (const TensorType& type : graph.types(node.results)) {
-      out.push_back(
-          {type.dtype, type.dims, std::vector<double>(type.elements())});
-    }
+    for (const TensorType& type : graph.types(node.results))
+      out.emplace_back(type);
     if (node.op.As<GroupSumOp>()) {
       if (std::ranges::any_of(in[1]->data, std::identity()))
         return Invalid(
@@ -203,12 +215,8 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
       return absl::InternalError(
           absl::StrCat("the reference lacks the primitive ", node.op.name()));
     }
-    for (size_t i = 0; i < out.size(); ++i) {
-      if (!IsFloat(out[i].dtype)) {
-        for (double& x : out[i].data) x = RoundTo(out[i].dtype, x);
-      }
+    for (size_t i = 0; i < out.size(); ++i)
       values[node.results[i]] = std::move(out[i]);
-    }
     for (const ValueId operand : node.operands) {
       const ValueInfo& info = graph.value(operand);
       if (info.users.back() == id && !info.is_output) values[operand] = {};
@@ -233,22 +241,21 @@ absl::StatusOr<std::vector<Tensor>> EvaluateInF64(
       return Invalid("input \"%s\" is %v, got %v", port.name, port.type,
                      inputs[i].type());
     }
-    values[port.value] = {port.type.dtype, port.type.dims,
-                          inputs[i].ToDoubles()};
-    if (port.type.dtype == kI64 &&
-        std::ranges::any_of(values[port.value].data, [](double x) {
-          return std::abs(x) >= kLargestExact;
-        })) {
-      return Invalid(
-          "input \"%s\" reaches 2^53, past which the reference is not exact",
-          port.name);
-    }
+    Array& x = values[port.value] = Array(port.type);
+    const void* const data = inputs[i].view().data;
+    ReadRow(x.dtype, data, 0, 1, std::ssize(x.data), x.data.data());
+    ReadRow(x.dtype, data, 0, 1, std::ssize(x.integers), x.integers.data());
   }
   RETURN_IF_ERROR(Evaluate(primitives, values));
   std::vector<Tensor> outputs;
   for (const Port& port : primitives.outputs()) {
-    outputs.emplace_back(TensorType{kF64, port.type.dims},
-                         values[port.value].data);
+    const Array& y = values[port.value];
+    if (y.dtype == kI64) {
+      WriteRow(kI64, outputs.emplace_back(port.type).view().data, 0, 1,
+               std::ssize(y.integers), y.integers.data());
+    } else {
+      outputs.emplace_back(TensorType{kF64, y.dims}, y.data);
+    }
   }
   return outputs;
 }

@@ -9,8 +9,8 @@
 namespace sednn {
 
 // What the graph means: plain f64 loops over the primitives, on one thread.
-// Floats round only where the graph says `convert`, and integers are exact up
-// to 2^53. Takes a tensor per input, and gives an f64 tensor per output.
+// Floats round only where the graph says `convert`, and integers are exact.
+// Takes a tensor per input, and gives one per output: i64 for i64, else f64.
 absl::StatusOr<std::vector<Tensor>> EvaluateInF64(
     const Graph& graph, const std::vector<Tensor>& inputs);
 

@@ -51,12 +51,14 @@ void Fill(const ConvOp& op, const Arrays& in, std::vector<Array>& out) {
       }
     });
   });
+  for (int64_t i = 0; i < std::ssize(result); ++i) out[0].Set(i, result[i]);
 }
 
 void Fill(const PoolOp& op, const Arrays& in, std::vector<Array>& out) {
   const Array& x = *in[0];
   ForEachIndex(out[0].dims, [&](const Dims& index) {
     double& y = out[0][index];
+    if (!op.average) y = -INFINITY;
     bool first = true;
     ForEachTap(op.motion(), x, index, [&](int64_t tap, int64_t i) {
       if (op.average) {
@@ -64,7 +66,7 @@ void Fill(const PoolOp& op, const Arrays& in, std::vector<Array>& out) {
       } else if (std::exchange(first, false) ||
                  (!std::isnan(y) && (x.data[i] > y || std::isnan(x.data[i])))) {
         y = x.data[i];
-        out[1][index] = static_cast<double>(tap);
+        out[1].Set(out[1].Offset(index), tap);
       }
     });
     if (op.average) y /= Divisor(op, x, index);

@@ -1,6 +1,7 @@
 // The inside of `sednn.Builder`, which names values by handles.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
 #include "dnn/ops/ops.h"
@@ -11,7 +12,9 @@ namespace sednn::python {
 namespace {
 
 using Handle = int;
-using HandleOrNumber = std::variant<Handle, double>;
+// The tuple tells a long integer from a handle.
+using LongInteger = std::tuple<int64_t>;
+using HandleOrNumber = std::variant<Handle, double, LongInteger>;
 using PythonAttribute =
     std::variant<bool, int64_t, double, std::string, Dims, Graph>;
 
@@ -112,6 +115,8 @@ class Builder {
   Operand ToOperand(const HandleOrNumber& operand) const {
     if (const Handle* handle = std::get_if<Handle>(&operand))
       return values_.at(*handle);
+    if (const auto* integer = std::get_if<LongInteger>(&operand))
+      return std::get<0>(*integer);
     return std::get<double>(operand);
   }
 

@@ -14,6 +14,7 @@ from sednn._ops import Ops
 from sednn.errors import InvalidArgumentError
 
 _Binary = Callable[["Value", "Value | float"], "Value"]
+_Operand = int | float | tuple[int]  # A handle, a number, or a long integer.
 
 
 def _operator(op: str, *, reflected: bool = False) -> _Binary:
@@ -171,10 +172,11 @@ class Builder(Ops):
             raise InvalidArgumentError(f"{value} belongs to another builder")
         return value._handle
 
-    def _operand(self, op: str, operand: object) -> int | float:
-        """A handle as an int, or a number as a float."""
+    def _operand(self, op: str, operand: object) -> _Operand:
         if isinstance(operand, Value):
             return self._handle_of(operand)
+        if isinstance(operand, numbers.Integral) and _is_long(int(operand)):
+            return (int(operand),)
         if isinstance(operand, numbers.Real):
             return float(operand)
         raise TypeError(
@@ -183,7 +185,7 @@ class Builder(Ops):
 
     def _split(
         self, op: str, keywords: Mapping[str, Any]
-    ) -> tuple[dict[str, int | float], dict[str, Any]]:
+    ) -> tuple[dict[str, _Operand], dict[str, Any]]:
         """The operands and the attributes among `keywords`."""
         names = _native.keyword_operands(op)
         given = {k: v for k, v in keywords.items() if v is not None}
@@ -191,6 +193,11 @@ class Builder(Ops):
             {k: self._operand(op, v) for k, v in given.items() if k in names},
             {k: _attribute(op, k, v) for k, v in given.items() if k not in names},
         )
+
+
+def _is_long(integer: int) -> bool:
+    """Whether i64 holds it, and a float might not."""
+    return abs(integer) >= 2**53 and -(2**63) <= integer < 2**63
 
 
 def _attribute(op: str, name: str, value: Any) -> Any:

@@ -21,10 +21,17 @@ void AddReductions(Cases& c) {
                 absl::StrCat(mode.info.name, "(x, axes=[1,3])"));
     c.Add(name("nan"), {"f64"}, "fusion", text("input x: $T[4,3]; ", "[1]"),
           {{"x", {1, NAN, 3, 4, -5, 6, -INFINITY, -2, -1, 0, 0, NAN}}});
+    if (!mode.integer.map.defined()) continue;
+    // Odd, so that a product keeps all its bits.
+    c.Add(name("long_integers"), {"i64"}, "fusion",
+          absl::StrCat("input x: $T[3,200]; output y = ", mode.info.name,
+                       "(add(mul(x, 2), 4611686018427387905), axes=[1])"));
   }
   c.Add("reduce_all", {"f32"}, "fusion",
         "input x: $T[301,500]; output y = sqrt(reduce_sum(mul(x, x), "
         "axes=[0,1]))");
+  c.Add("reduce_integer_columns", {"i8", "i64"}, "fusion",
+        "input x: $T[4200,16]; output y = sub(reduce_sum(x, axes=[0]), 1)");
   c.Add("softmax", {"f32", "f16"}, "fusion",
         "input x: $T[2,5,300]; output y = softmax(x)");
   c.Add("softmax_inner_axis", {"f64"}, "fusion",

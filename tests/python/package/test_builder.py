@@ -136,3 +136,23 @@ def test_a_graph_draws_itself_and_names_stay_text(examples):
     assert texts[::2] == [name, "relu", "y"]
     assert sum(e.tag.endswith("path") for e in svg.iter()) == 2
     assert sednn.load(examples / "resnet50_train.graph")._repr_svg_() is None
+
+
+@pytest.mark.parametrize("n", [2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63)])
+def test_integers_keep_all_their_bits(n):
+    b = sednn.Builder()
+    x, s = b.input("x", "i64", [2]), b.scalar("s", "i64")
+    same = b.constant(value=n, type="i64", dims=[1])
+    parts = [x * n, x * np.int64(n), x * s, b.pad(same, after=1, value=n)]
+    y = b.concatenate(*parts, b.reduce_sum(x * n, axes=[0], keep_dims=True), axis=0)
+    assert run(b, np.array([1, 0]), n, y=y).tolist() == [n, 0] * 3 + [n] * 3
+
+
+@pytest.mark.parametrize("n", [2**63, -(2**63) - 1, 2.0**53])
+def test_a_number_that_i64_may_not_hold_is_refused(n):
+    b = sednn.Builder()
+    with pytest.raises(sednn.InvalidArgumentError, match="may have been rounded"):
+        b.input("x", "i64", [2]) + n
+    with pytest.raises(sednn.InvalidArgumentError, match="may have been rounded"):
+        b.constant(value=n, type="i64")
+    assert (b.input("y", "f32", [2]) + n).dtype == "f32"
