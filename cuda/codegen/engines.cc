@@ -20,7 +20,8 @@ enum Scheme : uint8_t {
   kLaneByLane = 4,
   kUpdate = 5,
   kTiles = 6,
-  kSplitRows = 7
+  kSplitRows = 7,
+  kCtc = 8
 };
 enum Knob : uint8_t { kLanes = 0, kThreads = 1, kBlocks = 2, kSlabs = 3 };
 
@@ -82,6 +83,7 @@ absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
 absl::StatusOr<std::vector<KernelSource>> Emit(const Piece& piece,
                                                const Plan& plan) {
   if (plan.id == kAttention) return EmitAttention(piece);
+  if (plan.id == kCtc) return EmitCtc(piece);
   if (plan.id == kUpdate)
     return EmitUpdate(piece, static_cast<int>(plan.knobs.at(kLanes)));
   if (plan.id == kSplitRows && !HasProducts(piece)) {
@@ -154,6 +156,10 @@ void AddSplitRows(const Piece& piece, int lanes, std::vector<Plan>& plans) {
 }
 
 absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
+  if (piece.Head().op.As<CtcLossOp>()) {
+    RETURN_IF_ERROR(EmitCtc(piece).status());
+    return std::vector<Plan>{{.id = kCtc}};
+  }
   if (HasProducts(piece)) {
     return Decline("leaves %s to other engines", piece.Head().op.name());
   }
@@ -212,11 +218,12 @@ absl::StatusOr<std::vector<Plan>> FusionPlans(const Piece& piece) {
 
 absl::StatusOr<std::vector<Plan>> PlainPlans(const Piece& piece) {
   const Op& head = piece.Head().op;
-  if (head.As<RnnOp>() || head.As<CtcLossOp>())
-    return Decline("takes %s step by step", head.name());
+  if (head.As<RnnOp>()) return Decline("takes %s step by step", head.name());
   if (head.As<GroupSumOp>()) return Decline("does not communicate");
   Plan plan = LoopPlan(1);
-  if (HasProducts(piece)) {
+  if (head.As<CtcLossOp>()) {
+    plan = {.id = kCtc};
+  } else if (HasProducts(piece)) {
     plan = {.id = piece.Head().op.As<AttentionOp>() ? kAttention : kProduct};
   } else if (IsUpdate(piece)) {
     plan = UpdatePlan(1);
@@ -275,7 +282,8 @@ class GeneratingEngine final : public Engine {
              found->second <= most &&
              std::has_single_bit<uint64_t>(found->second);
     };
-    if (plan.id == kProduct || plan.id == kAttention) return plan.knobs.empty();
+    if (plan.id == kProduct || plan.id == kAttention || plan.id == kCtc)
+      return plan.knobs.empty();
     if (!in_range(kLanes, 1, kMaxLanes)) return false;
     if (plan.id == kRows)
       return plan.knobs.size() == 2 && in_range(kThreads, 32, 1024);

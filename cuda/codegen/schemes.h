@@ -48,4 +48,7 @@ absl::StatusOr<KernelSource> EmitProduct(const Piece& piece);
 // Attention or its gradient with any options, as kernels to launch in order.
 absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece);
 
+// A CTC loss alone, as kernels to launch in order.
+absl::StatusOr<std::vector<KernelSource>> EmitCtc(const Piece& piece);
+
 }  // namespace sednn::gpu

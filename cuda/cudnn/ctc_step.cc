@@ -1,7 +1,7 @@
 // CTC, between two small kernels. The first packs the labels, and puts a
-// harmless sample in the place of one that cuDNN cannot take. The second clears
-// those samples and all padding, and computes those without labels, which cuDNN
-// gets wrong.
+// harmless sample in the place of one that cuDNN cannot take. The second fills
+// those samples and all padding with 0, or an invalid sample with NaN, and
+// computes those without labels, which cuDNN gets wrong.
 #include <algorithm>
 #include <mutex>
 
@@ -20,7 +20,7 @@ constexpr int64_t kLeastRoom = 32;
 constexpr int kThreads = 256;
 
 // The workspace starts with these, each with an int per sample, and then the
-// labels.
+// labels. An invalid sample has -1 for its kept steps.
 enum Table : uint8_t { kSteps, kCounts, kKeptSteps, kLabels };
 
 constexpr std::string_view kPackLabels = R"cuda(
@@ -29,13 +29,14 @@ constexpr std::string_view kPackLabels = R"cuda(
     const int length = clamp(input_lengths[n], 0, kSteps), count = clamp(label_lengths[n], 0, kLongest);
     const int* const own = labels + n * kLongest;
     int needed = clamp(count, 1, kLongest);
+    bool valid = length == input_lengths[n] && count == label_lengths[n];
     for (int i = 0; i < count; ++i) {
-      if (own[i] < 1 || own[i] >= kClasses) needed = kSteps + 1;
+      if (own[i] < 1 || own[i] >= kClasses) valid = false;
       if (i > 0 && own[i] == own[i - 1]) ++needed;
     }
-    kept_steps[n] = needed <= length ? length : 0;
+    kept_steps[n] = !valid ? -1 : needed <= length ? length : 0;
     steps[n] = clamp(kept_steps[n], 1, kSteps);
-    counts[n] = needed <= length ? count : 0;
+    counts[n] = kept_steps[n] > 0 ? count : 0;
   }
   __syncthreads();
   for (int n = threadIdx.x; n < kBatch; n += blockDim.x) {
@@ -56,12 +57,13 @@ constexpr std::string_view kFinish = R"cuda(
     for (int c = 0; c < kClasses; ++c) sum += expf(row[c] - most);
     return [=](int c) { return row[c] - most - logf(sum); };
   };
+  const float fill = length < 0 ? __int_as_float(0x7FC00000) : 0;
   float* const row = grad + blockIdx.x * kClasses;
   if (t < length) {
     const auto odds = log_softmax(t);
     for (int c = threadIdx.x; c < kClasses; c += blockDim.x) row[c] = expf(odds(c)) - (c == 0);
   } else {
-    for (int c = threadIdx.x; c < kClasses; c += blockDim.x) row[c] = 0;
+    for (int c = threadIdx.x; c < kClasses; c += blockDim.x) row[c] = fill;
   }
   if (t > 0) return;
   __shared__ double parts[1024];
@@ -71,7 +73,7 @@ constexpr std::string_view kFinish = R"cuda(
   __syncthreads();
   if (threadIdx.x > 0) return;
   for (int i = 1; i < blockDim.x; ++i) sum += parts[i];
-  loss[n] = sum;
+  loss[n] = sum + fill;
 )cuda";
 
 class CtcStep final : public Step {

@@ -49,6 +49,11 @@ class LegacyEngine final : public Engine {
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
     ASSIGN_OR_RETURN(std::vector<Plan> plans, AllPlans(piece));
+    // The tuner's data cannot show this, since it depends on the logits.
+    if (options.strict_numerics && piece.Head().op.As<CtcLossOp>())
+      return Decline(
+          "its f32 recursion loses digits of the gradient as the loss grows, "
+          "which strict numerics bar");
     // The two passes around a reserve must agree, so they have no choice.
     if (const auto* rnn = piece.Head().op.As<RnnOp>();
         rnn && rnn->IsPrimitive())

@@ -21,6 +21,8 @@ Value Both(Value a, Value b) { return Pointwise("logical_and", {a, b}); }
 Value Equal(Operand a, Operand b) { return Pointwise("cmp_eq", {a, b}); }
 Value Less(Operand a, Operand b) { return Pointwise("cmp_lt", {a, b}); }
 Value Unequal(Operand a, Operand b) { return Pointwise("cmp_neq", {a, b}); }
+// Whether x lies in [0, end).
+Value Below(Value x, int64_t end) { return Both(Less(-1, x), Less(x, end)); }
 
 Value LogSum(Value a, Value b, Value c) {
   const Value most = Pointwise("max", {a, Pointwise("max", {b, c})});
@@ -49,7 +51,8 @@ const OpInfo& CtcLossOp::Info() {
        {"label_lengths", OperandSpec::kControl}},
       "-log P(labels) for each sample, from logits [T, N, classes] and labels "
       "[N, longest], and its gradient in the logits. Both are 0 where no "
-      "alignment exists.",
+      "alignment exists, and NaN for a sample with a length out of range, or a "
+      "label that is the blank or no class.",
       {"loss", "grad"}};
   return info;
 }
@@ -77,8 +80,8 @@ absl::StatusOr<Types> CtcLossOp::Infer(const OperandTypes& in) {
 std::optional<Range> CtcLossOp::ValidRange(int slot,
                                            const OperandTypes& in) const {
   if (slot == kLogits) return std::nullopt;
-  const int64_t most[] = {0, in[kLogits].dims[2] - 1, in[kLogits].dims[0],
-                          in[kLabels].dims[1]};
+  const int64_t most[] = {0, (blank == 0 ? in[kLogits].dims[2] : blank) - 1,
+                          in[kLogits].dims[0], in[kLabels].dims[1]};
   const bool skips_blank = slot == kLabels && blank == 0 && most[slot] > 0;
   return Range{skips_blank ? 1.0 : 0.0, static_cast<double>(most[slot])};
 }
@@ -89,35 +92,32 @@ std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
       in[kLogits].dims()[0], in[kLogits].dims()[1], in[kLogits].dims()[2]);
   const int64_t longest = in[kLabels].dims()[1];
   const int64_t places = 2 * longest + 1;
-  const auto blank_class = static_cast<double>(blank);
 
   const Value place = Iota(builder, {{batch, places}, 1, kI64});
-  const Value last =
-      2 * Pointwise(
-              "min",
-              {Pointwise(
-                   "max",
-                   {Reshape(Convert(in[kLabelLengths], kI64), {batch, 1}), 0}),
-               static_cast<double>(longest)});
+  const Value count = Reshape(Convert(in[kLabelLengths], kI64), {batch, 1});
+  const Value last = 2 * count;
   const Value label = Gather(Convert(in[kLabels], kI64),
                              Iota(builder, {{places}, 0, kI64}) / 2, 1);
   const Value is_label =
       Both(Equal(Pointwise("mod", {place, 2}), 1), Less(place, last));
-  const Value symbol = Select(is_label, label, blank_class);
+  const Value symbol = Select(is_label, label, blank);
   const Value may_skip = Both(Equal(Pointwise("mod", {place, 2}), 1),
                               Unequal(symbol, Moved(symbol, 2, -1)));
+  const Value known =
+      Both(Below(symbol, classes), Unequal(is_label, Equal(symbol, blank)));
+  const Value valid =
+      Both(Both(Below(count, longest + 1),
+                Below(Reshape(Convert(in[kInputLengths], kI64), {batch, 1}),
+                      steps + 1)),
+           Equal(ReduceMin(Convert(known, kI32), {{1}, true}), 1));
 
   const Value within = WithinLengths(in[kInputLengths], steps);
   const Value logits = Select(within, Convert(in[kLogits], kF64), 0);
   const SoftmaxParts softmax = ExpandSoftmax(logits, 2);
   const Value sample = Iota(builder, {{batch, 1}, 0, kI64});
-  const Value picked =
-      Gather(Reshape(logits, {steps, batch * classes}),
-             sample * static_cast<double>(classes) + symbol, 1);
-  const Value emitted = Select(
-      Both(Both(Less(-1, symbol), Less(symbol, static_cast<double>(classes))),
-           Unequal(is_label, Equal(symbol, blank_class))),
-      picked - softmax.log_sum_exp, -INFINITY);
+  const Value picked = Gather(Reshape(logits, {steps, batch * classes}),
+                              sample * classes + symbol, 1);
+  const Value emitted = picked - softmax.log_sum_exp;
   const auto certain_where = [&](Value condition) {
     return Select(condition, Constant(builder, 0, kF64), -INFINITY);
   };
@@ -155,11 +155,12 @@ std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
                                  kF64);
   const Value expected =
       Transpose(Matmul(Transpose(visits, {1, 0, 2}), is_class), {1, 0, 2});
-  const DType dtype = in[kLogits].dtype();
-  return {Convert(Reshape(Select(possible, -likelihood, 0), {batch}), dtype),
-          Convert(Select(Both(within, possible),
-                         softmax.probabilities - expected, 0),
-                  dtype)};
+  const auto result = [&](Value where, Value x) {
+    return Convert(Select(valid, Select(where, x, 0), NAN),
+                   in[kLogits].dtype());
+  };
+  return {Reshape(result(possible, -likelihood), {batch}),
+          result(Both(within, possible), softmax.probabilities - expected)};
 }
 
 }  // namespace sednn

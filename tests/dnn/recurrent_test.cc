@@ -263,7 +263,8 @@ TEST_F(CtcTest, CountsTheAlignments) {
                                  {1.0 / 6, -1.0 / 6, -0.5, 0.5, 0.0, 0.0}));
   EXPECT_ERROR(loss({1, 1, 1}, scratch.GetSlice(0, 16)), kInvalidArgument,
                "scratch memory needs");
-  EXPECT_ERROR(loss({1, 1, 2}, scratch), kInvalidArgument, "[1, 2)");
+  for (const int label : {-1, 0, 2})
+    EXPECT_ERROR(loss({1, 1, label}, scratch), kInvalidArgument, "[1, 2)");
   EXPECT_ERROR(loss({1, 1}, scratch), kInvalidArgument, "add up to 3");
 }
 

@@ -105,27 +105,47 @@ void AddSequences(Cases& c) {
                           Inputs("labels", "i32[3,3]") +
                           Inputs("steps count", "i32[3]") +
                           "loss, grad = ctc_loss(x, labels, steps, count); ";
+  const auto add_ctc = [&](std::string_view name, std::string_view type,
+                           const std::string& text, const Case::Data& data) {
+    c.Add(name, {type}, type == "f32" ? "fusion cudnn_legacy" : "fusion", text,
+          data);
+    c.cases.back().strict_numerics = type != "f32";
+  };
   // A repeated label, no labels, and too few steps.
   for (const std::string_view type : {"f32", "f16"}) {
-    c.Add("ctc_loss", {type}, type == "f32" ? "cudnn_legacy" : "",
-          ctc + Outputs("loss grad"),
-          {{"labels", {1, 1, 2, 9, 9, 9, 3, 3, 3}},
-           {"steps", {6, 4, 4}},
-           {"count", {3, 0, 3}}});
+    add_ctc("ctc_loss", type, ctc + Outputs("loss grad"),
+            {{"labels", {1, 1, 2, 9, 9, 9, 3, 3, 3}},
+             {"steps", {6, 4, 4}},
+             {"count", {3, 0, 3}}});
   }
   // The blank and no class as labels, and lengths past both ends.
-  c.Add("ctc_loss_out_of_range", {"f32"}, "cudnn_legacy", ctc + Outputs("loss"),
-        {{"labels", {1, 0, 2, 4, 1, 1, 3, 2, 1}},
-         {"steps", {6, 6, 99}},
-         {"count", {3, 1, 99}}});
-  c.Add("ctc_loss_empty", {"f32"}, "cudnn_legacy", ctc + Outputs("loss grad"),
-        {{"steps", {0, -1, 1}}, {"count", {0, 1, -1}}});
-  c.Add("ctc_loss_long", {"f32"}, "cudnn_legacy",
-        Inputs("x", "$T[24,5,29]") + Inputs("labels", "i32[5,9]") +
-            Inputs("steps count", "i32[5]") +
-            "loss, grad = ctc_loss(x, labels, steps, count); " +
+  add_ctc("ctc_loss_out_of_range", "f32", ctc + Outputs("loss"),
+          {{"labels", {1, 0, 2, 4, 1, 1, 3, 2, 1}},
+           {"steps", {6, 6, 99}},
+           {"count", {3, 1, 99}}});
+  add_ctc("ctc_loss_empty", "f32", ctc + Outputs("loss grad"),
+          {{"steps", {0, -1, 1}}, {"count", {0, 1, -1}}});
+  add_ctc("ctc_loss_long", "f32",
+          Inputs("x", "$T[24,5,29]") + Inputs("labels", "i32[5,9]") +
+              Inputs("steps count", "i32[5]") +
+              "loss, grad = ctc_loss(x, labels, steps, count); " +
+              Outputs("loss grad"),
+          {{"steps", {24, 20}}, {"count", {9, 4, 1}}});
+  // One invalid sample beside valid ones, and only the gradient.
+  add_ctc("ctc_loss_bad_label", "f32", ctc + Outputs("grad"),
+          {{"labels", {1, 2, 2, 3, -1, 1, 3, 2, 1}},
+           {"steps", {6, 5, 0}},
+           {"count", {3, 2, 1}}});
+  // More places than a block has threads, and a loss of thousands.
+  c.Add("ctc_loss_large", {"f32"}, "fusion",
+        Inputs("x", "$T[300,1,40]") + Inputs("labels", "i64[1,260]") +
+            Inputs("steps count", "i64[1]") +
+            "loss, grad = ctc_loss(x, labels, steps, count, blank=39); " +
             Outputs("loss grad"),
-        {{"steps", {24, 20}}, {"count", {9, 4, 1}}});
+        {{"x", {9, -7, 0.3, 21, -1.7, 4.1, -13}},
+         {"labels", {0, 5, 38, 7, 2, 2, 11, 5, 30, 1, 17}},
+         {"steps", {300}},
+         {"count", {260}}});
   c.AddGradient("ctc_loss", ctc +
                                 "input dy: f64[3]; output y = loss; output dx "
                                 "= mul(grad, reshape(dy, dims=[3,1]))");
