@@ -27,12 +27,11 @@ absl::StatusOr<TensorType> Pooling::Resolve(const TensorType& x) {
   RETURN_IF_ERROR(ExpandList("stride", stride, axes, 1, 1));
   RETURN_IF_ERROR(ExpandPadding(padding, padding_after, axes));
   for (int i = 0; i < axes; ++i) {
-    if (padding[i] >= window[i] || padding_after[i] >= window[i] ||
-        x.dims[i + 2] == 0) {
+    if (padding[i] >= window[i] || padding_after[i] >= window[i]) {
       return Invalid(
           "a window could hold nothing but padding: padding %s and %s must be "
-          "less than window %s, over a non-empty image; x is %v",
-          ToString(padding), ToString(padding_after), ToString(window), x);
+          "less than window %s",
+          ToString(padding), ToString(padding_after), ToString(window));
     }
   }
   return motion().Slide(x);
@@ -46,13 +45,15 @@ const OpInfo& PoolOp::Info() const {
       "Over 1 to 3 spatial axes. Padding is less than the window, and takes no "
       "part. An index is the row-major place in its window of the first NaN or "
       "else the first maximum: an i8 for windows of up to 128 places, then an "
-      "i32, then an i64.",
+      "i32, then an i64. Over an empty axis, a window that fits the padding "
+      "gives -inf and index 0.",
       {"y", "indices"}};
   static const OpInfo mean = {
       "avg_pool",
       OpKind::kAnchor,
       {{"x"}},
-      "Likewise. With `include_padding`, the padding counts as zeros."};
+      "Likewise. With `include_padding`, the padding counts as zeros; without, "
+      "the mean of nothing is NaN."};
   return average ? mean : max;
 }
 

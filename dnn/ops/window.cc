@@ -8,14 +8,10 @@ namespace sednn {
 absl::StatusOr<TensorType> Window::Slide(TensorType x) const {
   for (size_t i = 0; i < taps.size(); ++i) {
     const int64_t padded = x.dims[i + 2] + padding[i] + padding_after[i];
-    if (taps[i] < 1 || padded < 1 || taps[i] - 1 > (padded - 1) / dilation[i]) {
-      return Invalid(
-          "a window of %d with dilation %d does not fit axis %d of x, whose "
-          "size with padding is %d",
-          taps[i], dilation[i], i + 2, padded);
-    }
-    const int64_t reach = (taps[i] - 1) * dilation[i] + 1;
-    x.dims[i + 2] = (padded - reach) / stride[i] + 1;
+    if (taps[i] < 1) return Invalid("the window is empty along axis %d", i + 2);
+    const bool fits = padded > 0 && taps[i] - 1 <= (padded - 1) / dilation[i];
+    x.dims[i + 2] =
+        fits ? (padded - 1 - (taps[i] - 1) * dilation[i]) / stride[i] + 1 : 0;
   }
   return x;
 }

@@ -8,7 +8,8 @@ namespace sednn {
 // How a window slides over an image [N, C, spatial...]. Each list has an entry
 // per spatial axis.
 struct Window {
-  // The type of x after the window has slid over it.
+  // The type of x after the window has slid over it. An axis that the window
+  // does not fit has size 0.
   absl::StatusOr<TensorType> Slide(TensorType x) const;
 
   Dims taps;

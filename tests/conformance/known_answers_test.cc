@@ -197,6 +197,88 @@ TEST_F(KnownAnswerTest, EachReplayDrawsNewNumbersOfTheRightDistribution) {
   EXPECT_NEAR(mean_product(first[1], resumed[1]), 0, 0.035);
 }
 
+// Two steps of equal odds between the blank and one label. Only the first
+// sample is valid: its second label is not used.
+TEST_F(KnownAnswerTest, AnInvalidCtcSampleIsNan) {
+  for (const Outputs& out :
+       OnEachEngine(R"(
+         input x: f32[2,8,2]
+         input labels: i32[8,2]
+         input steps: i32[8]
+         input count: i32[8]
+         loss, grad = ctc_loss(x, labels, steps, count)
+         output loss
+         output by_sample = transpose(grad, order=[1,0,2]))",
+                    {{7},
+                     {1, 9, 0, 1, 2, 1, 1, -1, 1, 1, 1, 1, 1, 1, 1, 1},
+                     {2, 2, 2, 2, 3, -1, 2, 2},
+                     {1, 1, 1, 2, 1, 1, 3, -1}})) {
+    EXPECT_NEAR(out[0][0], -std::log(0.75), 1e-6);
+    EXPECT_THAT(absl::MakeSpan(out[0]).subspan(1), Each(testing::IsNan()));
+    EXPECT_THAT(absl::MakeSpan(out[1]).first(4),
+                testing::Pointwise(DoubleNear(1e-6),
+                                   {1.0 / 6, -1.0 / 6, 1.0 / 6, -1.0 / 6}));
+    EXPECT_THAT(absl::MakeSpan(out[1]).subspan(4), Each(testing::IsNan()));
+  }
+}
+
+// With equal logits, each of the T (T + 1) / 2 paths of one label is as likely,
+// and (t + 1) (T - t) of them emit it at step t. The loss is above 1000.
+TEST_F(KnownAnswerTest, ALargeCtcLossKeepsTheDigitsOfItsGradient) {
+  constexpr int kSteps = 200;
+  constexpr int kClasses = 500;
+  constexpr double kPaths = kSteps * (kSteps + 1) / 2.0;
+  for (const Outputs& out : OnEachEngine(R"(
+         input x: f32[200,1,500]
+         input labels: i32[1,1]
+         input steps: i32[1]
+         input count: i32[1]
+         loss, grad = ctc_loss(x, labels, steps, count)
+         output loss
+         output grad)",
+                                         {{3}, {1}, {kSteps}, {1}})) {
+    EXPECT_NEAR(out[0][0], kSteps * std::log(kClasses) - std::log(kPaths),
+                2e-4);
+    for (int t = 0; t < kSteps; ++t) {
+      EXPECT_NEAR(out[1][t * kClasses + 1],
+                  1.0 / kClasses - (t + 1) * (kSteps - t) / kPaths, 5e-6);
+    }
+  }
+}
+
+TEST_F(KnownAnswerTest, AWindowThatDoesNotFitGivesNothingAndZeroGradients) {
+  for (const int width : {0, 2}) {
+    for (const Outputs& out : OnEachEngine(absl::StrFormat(R"(
+           input x: f32[1,2,4,%1$d]
+           input w: f32[3,2,2,2]
+           output y = conv(x, w, dilation=[1,2])
+           output dx = conv_dgrad(y, w, input=[1,2,4,%1$d], dilation=[1,2])
+           output dw = conv_wgrad(x, y, filter=[3,2,2,2], dilation=[1,2])
+           most, at = max_pool(x, window=3)
+           output of_max = max_pool_backward(most, at, input=[1,2,4,%1$d], window=3)
+           output of_mean = avg_pool_backward(avg_pool(x, window=3), input=[1,2,4,%1$d], window=3))",
+                                                           width),
+                                           {{NAN}, {NAN}})) {
+      const Values zeros(8 * width);
+      EXPECT_EQ(out, Outputs({{}, zeros, Values(24), zeros, zeros}));
+    }
+  }
+}
+
+TEST_F(KnownAnswerTest, AWindowMayLieInThePaddingOfAnEmptyAxis) {
+  for (const Outputs& out : OnEachEngine(R"(
+         input x: f32[1,1,0]
+         input w: f32[1,1,2]
+         most, at = max_pool(x, window=2, padding=1)
+         output most
+         output at
+         output mean = avg_pool(x, window=2, padding=1, include_padding=true)
+         output y = conv(x, w, padding=1))",
+                                         {{}, {1}})) {
+    EXPECT_EQ(out, Outputs({{-INFINITY}, {0}, {0}, {0}}));
+  }
+}
+
 TEST_F(KnownAnswerTest, BlockScalesRoundUp) {
   for (const Outputs& out : OnEachEngine(R"(
          input x: f32[8]

@@ -185,6 +185,30 @@ TEST_F(RunnersTest, EachKindOfConvolutionWritesItsOwnOperand) {
                   "= conv_wgrad(x, y, filter=[6,2,3], $O) $W"));
 }
 
+TEST_F(RunnersTest, AConvolutionThatDoesNotFitIsEmptyAndHasZeroGradients) {
+  const FilterDescriptor w = Filter({6, 4, 3});
+  const ConvolutionDescriptor conv(1);
+  for (const int64_t width : {0, 2}) {
+    const BatchDescriptor x = Batch({2, 4, width});
+    BatchDescriptor y;
+    ASSERT_OK(dnn_->DeriveOutputBatchDescriptor(x, w, conv, &y));
+    EXPECT_EQ(y.logical_dims(), Dims({2, 6, 0}));
+    const std::string dims = ToString(Dims{2, 4, width});
+    ExpectConv({ConvolutionKind::FORWARD, kFloat, kFloat, x, w, y, conv},
+               "input x: f32" + dims +
+                   "; input w: f32[6,4,3]; output y = "
+                   "constant(value=0, dims=[2,6,0])");
+    ExpectConv({ConvolutionKind::BACKWARD_DATA, kFloat, kFloat, x, w, y, conv},
+               "input y: f32[2,6,0]; input w: f32[6,4,3]; output x = "
+               "constant(value=0, dims=" +
+                   dims + ")");
+    ExpectConv(
+        {ConvolutionKind::BACKWARD_FILTER, kFloat, kFloat, x, w, y, conv},
+        "input y: f32[2,6,0]; input x: f32" + dims +
+            "; output w = constant(value=0, dims=[6,4,3])");
+  }
+}
+
 TEST_F(RunnersTest, AFusedConvolutionScalesAddsAndActivates) {
   const auto problem = [&](DataType type, double conv_scale, double side_scale,
                            ActivationMode mode) {
