@@ -13,16 +13,21 @@ namespace sednn {
 // How far from exact a result may be.
 struct Tolerance {
   double relative = 0;
-  // The share of elements that may differ by any amount, because an operand
-  // within its own tolerance lay on the other side of a step.
+  // The share of elements that may jump, because a value within its own
+  // tolerance lay on the other side of a comparison or an earlier rounding.
   double flips = 0;
+  // The largest such jump, as a share of the expected values' range.
+  double jump = 1;
+  // It is an inexact value rounded to an integer or a minifloat, so some
+  // elements may land on the neighbouring number of that type.
+  bool rounded = false;
 };
 
 // How far results are from the expected ones.
 class Difference {
  public:
   Difference() = default;
-  // Of two tensors with the same dims.
+  // Of two tensors with the same dims. Integers are compared in all 64 bits.
   Difference(const TensorView& got, const TensorView& want);
   Difference(const Tensor& got, const Tensor& want)
       : Difference(got.view(), want.view()) {}
@@ -33,29 +38,44 @@ class Difference {
   // Over the elements where both are finite.
   double relative_l2() const;
 
-  // Holds if NaN and infinities match and, the flips apart, the relative L2
-  // error is within the tolerance and no single error is above twice that share
-  // of the largest expected magnitude. The last rule catches a few badly wrong
-  // elements. Errors are relative to at least `magnitude`, for results that may
-  // cancel.
+  // Holds if NaN and infinities match and, the flips and roundings apart, the
+  // relative L2 error is within the tolerance and no single error is above
+  // twice that share of the largest expected magnitude. The last rule catches a
+  // few badly wrong elements. Errors are relative to at least `magnitude`, for
+  // results that may cancel.
   absl::Status Check(Tolerance tolerance, double magnitude = 0) const;
 
  private:
-  struct Values {
+  struct Magnitudes {
     void Add(double magnitude);
-    void Merge(const Values& other);
+    void Merge(const Magnitudes& other);
 
     int64_t count = 0;
     double squares = 0;
     double largest = 0;
   };
 
-  void AddRow(const double* got, const double* want, int64_t count,
-              DType got_type);
-  Values ErrorsWithout(double share) const;
+  class Histogram {
+   public:
+    void Add(double error);
+    void Merge(const Histogram& other);
+    Magnitudes WithoutLargest(double count) const;
 
-  std::array<Values, 64> errors_;  // By exponent, from 2^-40.
-  Values wanted_;
+   private:
+    std::array<Magnitudes, 64> by_exponent_;  // From 2^-40.
+  };
+
+  template <typename T>
+  void AddRow(const T* got, const T* want, int64_t count);
+  double FlipsAllowed(Tolerance tolerance) const;
+  double RoundingsAllowed(Tolerance tolerance) const;
+
+  DType dtype_ = kF64;  // Of the results.
+  Histogram errors_;
+  // What is left of each error after one step of an integer or a minifloat.
+  Histogram past_a_step_;
+  Magnitudes wanted_;
+  int64_t wanted_zeros_ = 0;
   int64_t special_mismatches_ = 0;
 };
 
