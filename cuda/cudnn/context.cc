@@ -1,20 +1,28 @@
 #include "cuda/cudnn/context.h"
 
+#include <algorithm>
+
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
 #include "cuda/runtime/stream_kernels.h"
 #include "nlohmann/json.hpp"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
 
 constexpr int kOldestVersion = 91400;
+constexpr int64_t kMemoryKilohertz = 3201000;  // An H200's.
 
 // cuDNN needs every one of these keys. Those without a source in `device` are
 // the same on all data-centre GPUs, or do not affect planning.
 std::string DeviceJson(const DeviceDescription& device) {
+  // In bits: what gives the device's bandwidth at two transfers per cycle.
+  const int64_t bus_width = std::clamp<int64_t>(
+      RoundUp(device.memory_bandwidth / (kMemoryKilohertz * 2000 / 8), 32), 32,
+      1 << 20);
   const nlohmann::json json = {
       {"deviceName", device.name},
       {"deviceVer", device.compute_capability * 10},
@@ -24,7 +32,8 @@ std::string DeviceJson(const DeviceDescription& device) {
       {"l2CacheSize", device.l2_cache_size},
       {"maxSharedMemoryPerBlockOptin", device.shared_memory_per_block},
       {"driverVer", CUDART_VERSION},
-      {"memClockRateKHz", 3201000},
+      {"memClockRateKHz", kMemoryKilohertz},
+      {"memoryBusWidth", bus_width},
       {"maxGridSize", {2147483647, 65535, 65535}},
       {"maxBlockSize", {1024, 1024, 64}},
       {"warpSize", 32},
@@ -43,16 +52,34 @@ std::string DeviceJson(const DeviceDescription& device) {
   return json.dump();
 }
 
-// cuDNN would load these one by one, and fail much later on a mixed set.
-absl::Status LoadGraphLibraries() {
+std::string SonameOf(std::string_view part) {
+  return absl::StrCat("libcudnn_", part, ".so.9");
+}
+
+absl::Status LoadSoname(const std::string& soname) {
+  return WithContext(absl::StrCat("cuDNN ", LoadedCudnnVersion()),
+                     Api().library.LoadCompanion(soname));
+}
+
+// cuDNN asks the loader for its parts by name, and fails much later if one
+// comes from another installation. So all that lie beside it are loaded here.
+absl::Status LoadAllParts() {
+  // Other parts link these two, so they come first.
+  RETURN_IF_ERROR(LoadPart("graph"));
+  std::set<std::string> sonames = Api().library.Companions("libcudnn_");
+  if (sonames.contains(SonameOf("ops"))) RETURN_IF_ERROR(LoadPart("ops"));
+
+  // A missing one of these is an error.
+  sonames.insert(SonameOf("engines_runtime_compiled"));
   const char* const config = std::getenv("CUDNN_LIB_CONFIG");
-  const bool jit_only =
-      config != nullptr && std::string_view(config) == "GRAPH_JIT_ONLY";
-  for (const std::string_view part : {"graph", "engines_runtime_compiled"})
-    RETURN_IF_ERROR(LoadPart(part));
-  if (jit_only) return absl::OkStatus();
-  for (const std::string_view part : {"engines_precompiled", "heuristic"})
-    RETURN_IF_ERROR(LoadPart(part));
+  for (const std::string_view part : {"engines_precompiled", "heuristic"}) {
+    if (config != nullptr && std::string_view(config) == "GRAPH_JIT_ONLY") {
+      sonames.erase(SonameOf(part));
+    } else {
+      sonames.insert(SonameOf(part));
+    }
+  }
+  for (const std::string& soname : sonames) RETURN_IF_ERROR(LoadSoname(soname));
   return absl::OkStatus();
 }
 
@@ -68,17 +95,14 @@ absl::StatusOr<cudnnHandle_t> NewHandle() {
 }  // namespace
 
 absl::Status LoadPart(std::string_view name) {
-  const absl::Status status =
-      Api().library.LoadCompanion(absl::StrCat("libcudnn_", name, ".so.9"));
-  return status.ok() ? status
-                     : WithContext(absl::StrCat("cuDNN ", LoadedCudnnVersion()),
-                                   status);
+  return LoadSoname(SonameOf(name));
 }
 
 absl::StatusOr<std::shared_ptr<Context>> Context::Create(
     const DeviceDescription& device, StreamExecutor* executor) {
+  if (executor == nullptr) LoadDriverOrStub();
   RETURN_IF_ERROR(Import<CudnnApi>().status());
-  RETURN_IF_ERROR(LoadGraphLibraries());
+  RETURN_IF_ERROR(LoadAllParts());
   const int version = LoadedCudnnVersion();
   if (version < kOldestVersion) {
     return absl::FailedPreconditionError(
@@ -89,7 +113,6 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
   context->installation_ = {version, device.compute_capability};
   context->executor_ = executor;
   if (executor == nullptr) {
-    LoadDriverOrStub();
     const std::string json = DeviceJson(device);
     RETURN_IF_ERROR(
         context->description_.emplace().SetAll(kDeviceJson, json).Finalize());
@@ -103,6 +126,8 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
 }
 
 Context::~Context() {
+  if (executor_ == nullptr) return;
+  const ScopedDevice active(*executor_);
   for (const Launcher& launcher : launchers_) idle_.push_back(launcher.handle);
   for (cudnnHandle_t handle : idle_) Api().cudnnDestroy(handle);
 }

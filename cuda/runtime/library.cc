@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
@@ -21,6 +22,14 @@ std::filesystem::path PathOf(void* handle) {
 std::string FileOf(void* handle) {
   std::error_code ignored;
   return std::filesystem::weakly_canonical(PathOf(handle), ignored);
+}
+
+// As ".so.9.19.0", or ".so.9" where no link leads to a fuller name.
+std::string VersionOf(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::string name =
+      std::filesystem::weakly_canonical(path, ignored).filename();
+  return name.substr(std::min(name.find(".so"), name.size()));
 }
 
 }  // namespace
@@ -66,6 +75,21 @@ absl::Status Library::LoadCompanion(const std::string& soname) const {
     dlclose(other);
   }
   return absl::FailedPreconditionError(message);
+}
+
+std::set<std::string> Library::Companions(std::string_view prefix) const {
+  const std::filesystem::path own = PathOf(handle_);
+  const std::string suffix = soname_.substr(soname_.find(".so"));
+  std::set<std::string> sonames;
+  std::error_code ignored;
+  for (const auto& file :
+       std::filesystem::directory_iterator(own.parent_path(), ignored)) {
+    const std::string name = file.path().filename();
+    if (name.starts_with(prefix) && name.ends_with(suffix) &&
+        VersionOf(file) == VersionOf(own))
+      sonames.insert(name);
+  }
+  return sonames;
 }
 
 void LoadDriverOrStub() {

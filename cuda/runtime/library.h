@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <set>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -23,6 +25,9 @@ class Library {
   // Loads a library that this one will ask for by name, from its own folder.
   // The loader might otherwise take it from another installation.
   absl::Status LoadCompanion(const std::string& soname) const;
+
+  // The sonames in its folder that start with `prefix` and are of its release.
+  std::set<std::string> Companions(std::string_view prefix) const;
 
   template <typename Function>
   Function* Find(const char* name) {
@@ -51,8 +56,9 @@ absl::StatusOr<const Api*> Import() {
   return api;
 }
 
-// cuDNN compiles kernels only if it finds a driver. Without a real one, this
-// loads the toolkit's stub, under which they compile and then fail to load.
+// cuDNN compiles kernels only if it finds a driver, and some releases link one.
+// Without a real one, this loads the toolkit's stub, under which kernels
+// compile and then fail to load.
 void LoadDriverOrStub();
 
 }  // namespace sednn::gpu

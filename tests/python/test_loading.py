@@ -74,3 +74,21 @@ def test_a_stray_part_earlier_on_the_path_is_passed_over(
     )
     assert result.returncode == 0, result.stderr
     assert re.search(r"attention +cudnn", result.stdout)
+
+
+def test_every_part_of_the_same_release_is_loaded_from_its_folder(
+    explain, installed, tmp_path
+):
+    whole = link(installed[0], tmp_path / "whole")
+    release = (whole / "libcudnn.so.9").resolve().name.removeprefix("libcudnn")
+    shutil.copy(installed[1], tmp_path / f"libcudnn_future{release}")
+    (whole / "libcudnn_future.so.9").symlink_to(tmp_path / f"libcudnn_future{release}")
+    (whole / "libcudnn_stale.so.9.1.0").write_text("Another release left it behind.")
+    (whole / "libcudnn_stale.so.9").symlink_to("libcudnn_stale.so.9.1.0")
+    result = explain(LD_LIBRARY_PATH=str(whole), LD_DEBUG="libs")
+    assert result.returncode == 0, result.stderr
+    loaded = re.findall(r"calling init: (\S*libcudnn\S*)", result.stderr)
+    assert {pathlib.Path(path) for path in loaded} == {
+        whole / name
+        for name in ["libcudnn_future.so.9", *(file.name for file in installed[0])]
+    }
