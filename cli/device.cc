@@ -85,16 +85,33 @@ int GpuCount() {
   return GpuPlatform() ? GpuPlatform()->VisibleDeviceCount() : 0;
 }
 
+// Fails if there is a driver that cannot be used, as one that is too old.
+absl::Status CheckDriver() {
+  Platform* const gpus = GpuPlatform();
+  if (gpus == nullptr || gpus->VisibleDeviceCount() > 0)
+    return absl::OkStatus();
+  const absl::Status status = gpus->ExecutorForDevice(0).status();
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
 }  // namespace
 
-std::string_view WhyNoGpu() {
-  return GpuPlatform() ? "no NVIDIA driver or GPU was found"
-                       : "this build has no CUDA backend";
+std::string WhyNoGpu() {
+  if (GpuPlatform() == nullptr) return "this build has no CUDA backend";
+  const absl::Status driver = CheckDriver();
+  return driver.ok() ? "no NVIDIA driver or GPU was found"
+                     : std::string(driver.message());
 }
 
 absl::StatusOr<Device> Device::Open(const std::string& name) {
   std::string plain = absl::AsciiStrToLower(name);
-  if (plain == "auto") plain = GpuCount() > 0 ? "cuda:0" : "cpu";
+  if (plain == "auto") {
+    if (const absl::Status driver = CheckDriver(); !driver.ok()) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          driver.message(), "; to do without the GPU, ask for the device cpu"));
+    }
+    plain = GpuCount() > 0 ? "cuda:0" : "cpu";
+  }
   if (plain == "cuda") plain = "cuda:0";
   if (plain == "cpu") return OpenPresent(plain, host::GetHostPlatform(), 0);
   if (!plain.starts_with("cuda:")) return OpenDescribed(name);
@@ -103,6 +120,7 @@ absl::StatusOr<Device> Device::Open(const std::string& name) {
       ordinal < 0) {
     return Invalid("the device %s: in cuda:N, N is a GPU's number", name);
   }
+  RETURN_IF_ERROR(CheckDriver());
   if (ordinal >= GpuCount()) {
     return Invalid("the device %s: %s", name,
                    GpuCount() == 0 ? WhyNoGpu() : "see `sednn devices`");

@@ -29,6 +29,6 @@ std::vector<std::pair<std::string, DeviceDescription>> PresentDevices();
 absl::StatusOr<std::string> DescriptionFile(const Device& device);
 
 // Why no GPU is listed.
-std::string_view WhyNoGpu();
+std::string WhyNoGpu();
 
 }  // namespace sednn::cli

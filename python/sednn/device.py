@@ -5,10 +5,12 @@ import functools
 import os
 import pathlib
 import sys
+import warnings
 from typing import Any
 
 from sednn import _native
 from sednn._native import Device
+from sednn.errors import Error
 
 # A `Device`, a name that `open_device` takes, or a `torch.device`.
 DeviceLike = Any
@@ -45,6 +47,8 @@ def prefer_pip_libraries() -> None:
 def open_device(device: DeviceLike = "auto") -> Device:
     """Opens "cpu", "cuda:N", or "auto": the first GPU, else the host.
 
+    "auto" raises if there is an NVIDIA driver that cannot be used, as one too old.
+
     "a100", "h100", "h200", "b200" or a file from `sednn devices -o` describe a GPU
     that need not be present. What is compiled for it can be explained and saved.
     """
@@ -57,6 +61,12 @@ def open_device(device: DeviceLike = "auto") -> Device:
 
 
 def devices() -> list[str]:
-    """The names of the devices that are present."""
+    """The names of the devices that are present. It warns of an unusable driver."""
     prefer_pip_libraries()
-    return _native.present_devices()
+    names = _native.present_devices()
+    if names == ["cpu"]:
+        try:
+            _native.open_device("auto")
+        except Error as error:
+            warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+    return names
