@@ -1,11 +1,14 @@
 #include "cuda/cudnn/errata.h"
 
+#include <cudnn_graph.h>
+
 #include <climits>
 
 #include "cuda/codegen/attention_writer.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/ops/norm.h"
 #include "dnn/ops/ops.h"
+#include "support/status.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -25,6 +28,16 @@ struct Case {
     return attention != nullptr && attention->backward;
   }
 
+  bool is_attention_forward() const {
+    return attention != nullptr && !attention->backward;
+  }
+  // Of attention. Unlike the other engines, it has one kernel for all GPUs.
+  bool on_ampere_engine() const { return plan.id == 1; }
+  bool has_knob(cudnnBackendKnobType_t knob, int64_t value) const {
+    const auto found = plan.knobs.find(knob);
+    return found != plan.knobs.end() && found->second == value;
+  }
+
   bool gives(std::string_view result) const {
     return attention != nullptr && AttentionPort(piece, result) != kNone;
   }
@@ -38,16 +51,26 @@ struct Case {
   const Plan& plan;
 };
 
-enum class Remedy : uint8_t { kAvoid, kPaddingMask };
+enum class Remedy : uint8_t { kNeverAsk, kAvoid, kPaddingMask };
+
+constexpr int kUnfixed = INT_MAX;
+
+// Of cuDNN. One number is the end.
+struct Versions {
+  constexpr Versions(int end) : end(end) {}  // NOLINT: implicit, for the table.
+  constexpr Versions(int first, int end) : first(first), end(end) {}
+  bool contains(int version) const { return first <= version && version < end; }
+
+  int first = 0;
+  int end;  // The first without the fault.
+};
 
 struct Erratum {
   std::string_view fault;
-  int fixed_in;  // The first version without it.
+  Versions versions;
   bool (*applies)(const Case&);
   Remedy remedy = Remedy::kAvoid;
 };
-
-constexpr int kUnfixed = INT_MAX;
 
 constexpr Erratum kErrata[] = {
     {"masked attention gives NaN unless its scale is known to be positive",
@@ -84,6 +107,54 @@ constexpr Erratum kErrata[] = {
        return c.attention != nullptr && !c.attention->backward && c.sm >= 100 &&
               c.attention->sizes.queries == 1;
      }},
+    {"FP8 attention with a split of the keys is reported to scale o wrongly",
+     {92400, 92600},
+     [](const Case& c) {
+       return c.is_attention_forward() && c.attention->is_fp8() &&
+              c.sm / 10 == 10 && c.has_knob(CUDNN_KNOB_TYPE_STREAM_K, 1);
+     }},
+    {"o is reported wrong if the value size alone is past 128",
+     {92301, 92900},
+     [](const Case& c) {
+       return c.is_attention_forward() && c.sm / 10 == 10 &&
+              c.attention->sizes.head_size <= 128 &&
+              c.attention->sizes.value_size > 128 && !c.on_ampere_engine();
+     }},
+    {"a packed sample without queries is reported to end the context on sm_12x",
+     92600,
+     [](const Case& c) {
+       return c.is_attention_forward() && c.attention->is_packed() &&
+              c.sm / 10 == 12 && !c.on_ampere_engine();
+     }},
+    {"narrow tiles are reported to misalign an f32 bias of 16-bit attention",
+     {92800, kUnfixed},
+     [](const Case& c) {
+       return c.is_attention_forward() && c.sm / 10 == 10 &&
+              BitWidth(c.x().dtype) == 16 && c.attention->has("bias") &&
+              c.attention->operand_types.at("bias").dtype == kF32 &&
+              c.has_knob(CUDNN_KNOB_TYPE_TILE_N, 1) && !c.on_ampere_engine();
+     }},
+    {"a single causal query with shared heads is reported wrong", 91900,
+     [](const Case& c) {
+       if (!c.is_attention_forward()) return false;
+       const AttentionSizes& s = c.attention->sizes;
+       return s.queries == 1 && c.attention->right_bound() &&
+              std::min(s.k_heads, s.v_heads) < s.heads;
+     }},
+    {"a backward of one query and one key is documented as unsupported",
+     kUnfixed,
+     [](const Case& c) {
+       return c.is_attention_backward() && c.attention->sizes.queries == 1 &&
+              c.attention->sizes.keys == 1;
+     }},
+    {"its heuristics crash on a backward of one sample, head and query",
+     {92500, 92900},
+     [](const Case& c) {
+       if (!c.is_attention_backward()) return false;
+       const AttentionSizes& s = c.attention->sizes;
+       return s.batch == 1 && s.heads == 1 && s.queries == 1;
+     },
+     Remedy::kNeverAsk},
     {"a window without a causal mask is wrong past 1,024 keys", 91401,
      [](const Case& c) {
        return c.attention != nullptr && c.attention->window &&
@@ -127,10 +198,10 @@ constexpr Erratum kErrata[] = {
        return c.attention->has_lengths() &&
               std::min(s.k_heads, s.v_heads) < s.heads;
      }},
-    {"before sm_90, a backward reads a packed lse as dense", kUnfixed,
+    {"on sm_8x and sm_12x, a backward reads a packed lse as dense", kUnfixed,
      [](const Case& c) {
        return c.is_attention_backward() && c.attention->is_packed() &&
-              c.sm < 90;
+              (c.sm / 10 == 8 || c.sm / 10 == 12);
      }},
     {"dq is NaN for very negative scores if the keys end in half a tile",
      kUnfixed,
@@ -215,11 +286,16 @@ const Erratum* Find(Remedy remedy, Installation installation,
                     const Piece& piece, const Plan& plan) {
   const Case c(installation, piece, plan);
   for (const Erratum& erratum : kErrata) {
-    if (erratum.remedy == remedy && installation.version < erratum.fixed_in &&
-        erratum.applies(c))
+    if (erratum.remedy == remedy &&
+        erratum.versions.contains(installation.version) && erratum.applies(c))
       return &erratum;
   }
   return nullptr;
+}
+
+absl::Status DeclineFor(const Erratum* erratum) {
+  return erratum == nullptr ? absl::OkStatus()
+                            : Decline("known fault: %s", erratum->fault);
 }
 
 }  // namespace
@@ -239,12 +315,14 @@ bool MayShareKernels(const Piece& piece) {
   return op == "matmul" || op == "conv";
 }
 
+absl::Status CheckMayAsk(Installation installation, const Piece& piece) {
+  return DeclineFor(Find(Remedy::kNeverAsk, installation, piece, {}));
+}
+
 absl::Status CheckErrata(Installation installation, const Piece& piece,
                          const Plan& plan) {
-  const Erratum* const erratum =
-      Find(Remedy::kAvoid, installation, piece, plan);
-  return erratum == nullptr ? absl::OkStatus()
-                            : Decline("known fault: %s", erratum->fault);
+  RETURN_IF_ERROR(CheckMayAsk(installation, piece));
+  return DeclineFor(Find(Remedy::kAvoid, installation, piece, plan));
 }
 
 bool NeedsPaddingMask(Installation installation, const Piece& piece) {

@@ -11,6 +11,9 @@ struct Installation {
   int compute_capability;
 };
 
+// Declines a piece that cuDNN must not even be asked about.
+absl::Status CheckMayAsk(Installation installation, const Piece& piece);
+
 // Declines a plan that cuDNN offers but is known to get wrong.
 absl::Status CheckErrata(Installation installation, const Piece& piece,
                          const Plan& plan);
