@@ -2,7 +2,9 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -19,6 +21,19 @@ T ReadAt(std::string_view bytes, uint64_t offset) {
   return value;
 }
 
+// The latest compute capability that NVRTC knows, up to this one. 0 if none.
+int ClosestKnown(const NvrtcApi& nvrtc, int compute_capability) {
+  int count = 0;
+  nvrtc.nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> all(count);
+  nvrtc.nvrtcGetSupportedArchs(all.data());
+  int closest = 0;
+  for (const int known : all) {
+    if (known <= compute_capability) closest = std::max(closest, known);
+  }
+  return closest;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
@@ -31,25 +46,33 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
     return absl::InternalError(nvrtc.nvrtcGetErrorString(result));
   }
   const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
+  const int known = ClosestKnown(nvrtc, compute_capability);
+  const bool as_ptx = known != compute_capability;
   const std::string architecture =
-      absl::StrCat("-arch=sm_", compute_capability);
+      absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known);
   const char* const options[] = {architecture.c_str(), "-std=c++17", "-minimal",
                                  "-default-device", "-w"};
   result = nvrtc.nvrtcCompileProgram(program, std::size(options), options);
 
-  const bool compiled = result == NVRTC_SUCCESS;
-  size_t size = 0;
-  (compiled ? nvrtc.nvrtcGetCUBINSize : nvrtc.nvrtcGetProgramLogSize)(program,
-                                                                      &size);
-  std::string bytes(size, '\0');
-  (compiled ? nvrtc.nvrtcGetCUBIN : nvrtc.nvrtcGetProgramLog)(program,
-                                                              bytes.data());
-  if (compiled) return bytes;
-  return absl::InternalError(
-      absl::StrCat(nvrtc.nvrtcGetErrorString(result), ": ", bytes.c_str()));
+  const auto read = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return bytes;
+  };
+  if (result != NVRTC_SUCCESS) {
+    const std::string log =
+        read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
+    return absl::InternalError(
+        absl::StrCat(nvrtc.nvrtcGetErrorString(result), ": ", log.c_str()));
+  }
+  return as_ptx ? read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+                : read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
 }
 
-int64_t SharedMemoryOf(std::string_view cubin) {
+std::optional<int64_t> SharedMemoryOf(std::string_view cubin) {
+  if (!cubin.starts_with(ELFMAG)) return std::nullopt;
   const auto header = ReadAt<Elf64_Ehdr>(cubin, 0);
   const auto section = [&](int i) {
     return ReadAt<Elf64_Shdr>(cubin, header.e_shoff + i * sizeof(Elf64_Shdr));

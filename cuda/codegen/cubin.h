@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,11 +10,14 @@
 
 namespace sednn::gpu {
 
+// For a GPU that this NVRTC does not know, it gives PTX for the closest earlier
+// one, which the driver compiles as it loads it.
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
                                            const std::string& source,
                                            int compute_capability);
 
 // The bytes of shared memory that a block of the cubin's one kernel takes.
-int64_t SharedMemoryOf(std::string_view cubin);
+// PTX does not say.
+std::optional<int64_t> SharedMemoryOf(std::string_view cubin);
 
 }  // namespace sednn::gpu

@@ -112,6 +112,13 @@ class Lowering {
     if ((columns > 1 && strides.column != 1) || leading < columns) {
       return Decline("needs row- or column-major matrices");
     }
+    // Its algorithm 68 is offered for these, at times alone, and fails to run.
+    const int64_t span = (view_.batch - 1) * strides.batch + rows * leading;
+    if (problem_.dtype == kF32 && span > INT32_MAX &&
+        api_.cublasLtGetVersion() / 100 == 1306) {
+      return Decline(
+          "known fault: 13.6 fails on f32 matrices that span 2^31 elements");
+    }
     RETURN_IF_ERROR(ToStatus(
         api_, api_.cublasLtMatrixLayoutInit_internal(&layout, sizeof(layout),
                                                      ToCudaType(problem_.dtype),

@@ -60,6 +60,10 @@ struct NvrtcApi {
   SEDNN_IMPORT(nvrtcGetProgramLog);
   SEDNN_IMPORT(nvrtcGetCUBINSize);
   SEDNN_IMPORT(nvrtcGetCUBIN);
+  SEDNN_IMPORT(nvrtcGetPTXSize);
+  SEDNN_IMPORT(nvrtcGetPTX);
+  SEDNN_IMPORT(nvrtcGetNumSupportedArchs);
+  SEDNN_IMPORT(nvrtcGetSupportedArchs);
 };
 
 // As 91900 for 9.19.0, or 0 if cuDNN cannot be loaded.
