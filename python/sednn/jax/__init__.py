@@ -4,6 +4,7 @@ Each takes `options`, a dict of the keywords of `sednn.compile`. Importing this
 module registers the handlers, which a cached or exported program needs too.
 """
 
+from sednn.jax import check_version  # noqa: F401
 from sednn.jax.convolution import conv
 from sednn.jax.dot_product import attention
 from sednn.jax.graphs import call

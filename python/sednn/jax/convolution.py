@@ -55,10 +55,10 @@ def conv(
         padding = jax.lax.padtype_to_pads(x.shape[1:-1], reach, stride, padding)
     pairs = _per_axis("padding", padding, x.ndim - 2)
 
-    # XLA crops and spreads the image, and sednn pads it.
-    edits = [
-        (min(a, 0), min(b, 0), n - 1) for (a, b), n in zip(pairs, spread, strict=True)
-    ]
+    # XLA crops and spreads the image, and sednn pads the axes that are not cropped.
+    crops = [pair if min(pair) < 0 else (0, 0) for pair in pairs]
+    pads = [(0, 0) if min(pair) < 0 else pair for pair in pairs]
+    edits = [(*crop, n - 1) for crop, n in zip(crops, spread, strict=True)]
     if any(map(any, edits)):
         x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *edits, (0, 0, 0)])
     dtype = jnp.dtype(
@@ -67,8 +67,8 @@ def conv(
     kernel = Convolution(
         options=freeze(options, precision),
         stride=stride,
-        padding=tuple(max(before, 0) for before, _ in pairs),
-        padding_after=tuple(max(after, 0) for _, after in pairs),
+        padding=tuple(before for before, _ in pads),
+        padding_after=tuple(after for _, after in pads),
         dilation=dilation,
         groups=feature_group_count,
         dtype=dtypes.name_of(dtype) if dtype.itemsize > x.dtype.itemsize else None,

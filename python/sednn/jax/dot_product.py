@@ -1,6 +1,7 @@
 """Attention, in the layout of `jax.nn.dot_product_attention`."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from sednn.jax.lowering import freeze
 
 # Between JAX's [batch, length, heads, size] and sednn's order, in both directions.
 _SWAP = (0, 2, 1, 3)
+# The score that JAX gives a hidden key.
+_HIDDEN = -0.7 * float(jnp.finfo(jnp.float32).max)
 
 
 def attention(
@@ -36,7 +39,7 @@ def attention(
 ) -> Any:
     """`jax.nn.dot_product_attention`, with dropout of the weights.
 
-    A query that sees no key gives 0. The head size of `value` may be its own.
+    The head size of `value` may be its own.
     """
     if implementation is not None:
         raise sednn.InvalidArgumentError(
@@ -45,37 +48,90 @@ def attention(
         )
     if dropout_rate and dropout_key is None:
         raise sednn.InvalidArgumentError("attention: dropout_rate needs a dropout_key")
-    q = _with_batch(query)
+    q, k, v, bias, mask = map(_with_batch, (query, key, value, bias, mask))
+    q_lengths = _with_batch(query_seq_lengths, 1)
+    kv_lengths = _with_batch(key_value_seq_lengths, 1)
     if isinstance(scale, jax.Array):  # It may be traced, and have a gradient.
         q, scale = (q * scale).astype(q.dtype), 1.0
     if bias is not None and not jnp.issubdtype(jnp.result_type(bias), jnp.floating):
         bias = jnp.asarray(bias, q.dtype)
+    if bias is not None and jnp.finfo(bias.dtype).maxexp > 16:
+        bias = jax.lax.platform_dependent(bias, cuda=_coarse, default=lambda x: x)
     attributes = _band(is_causal, local_window_size)
     if scale is not None:
         attributes["scale"] = float(scale)
     if dropout_rate:
         attributes |= {"dropout": dropout_rate, "generator": dropout_generator}
+
+    # A query that sees no key gets 0 from the kernel, and the values' mean from JAX.
+    keys = k.shape[1]
+    hides_keys = mask is not None or is_causal or local_window_size is not None
+    may_see_none = (
+        mask is not None
+        or bias is not None
+        or (hides_keys and kv_lengths is not None)
+        or q.shape[1] >= keys + attributes.get("window", math.inf)
+    )
+    empty = False
+    if kv_lengths is not None and not may_see_none:
+        # Equal scores give that mean, so decoding need not read its whole cache.
+        empty = kv_lengths[:, None, None] <= 0
+        q = jnp.where(empty[..., None], 0, q)
+        kv_lengths = jnp.where(kv_lengths <= 0, keys, kv_lengths)
+
     kernel = Attention(
         options=freeze(options),
         attributes=tuple(attributes.items()),
-        with_lse=return_residual,
+        with_lse=return_residual or may_see_none,
     )
     results = kernel(
         q=q,
-        k=_with_batch(key),
-        v=_with_batch(value),
-        bias=_with_batch(bias),
-        mask=_with_batch(mask),
-        q_lengths=_with_batch(query_seq_lengths, 1),
-        kv_lengths=_with_batch(key_value_seq_lengths, 1),
+        k=k,
+        v=v,
+        bias=bias,
+        mask=mask,
+        q_lengths=q_lengths,
+        kv_lengths=kv_lengths,
         state=state_of(dropout_key) if dropout_rate else None,
     )
+    o = results["o"]
+    if kernel.with_lse:
+        lse = jax.lax.stop_gradient(results["lse"]).swapaxes(1, 2)
+        sees_none = jnp.isneginf(lse) | empty
+        lse = jnp.where(sees_none & (keys > 0), _HIDDEN, lse)
+    if may_see_none and keys > 0:
+        o = _averaged(o, v, sees_none, q_lengths)
+        if bias is not None and not hides_keys and kv_lengths is None:
+            # No hidden key is there to take the weight, so JAX divides 0 by 0.
+            undefined = sees_none & jnp.isneginf(bias).all(-1).swapaxes(1, 2)
+            o *= jnp.where(undefined[..., None], jnp.nan, 1.0)
+            lse = jnp.where(undefined, -jnp.inf, lse)
     rows = jnp.shape(query)[:-1]
-    o = results["o"].reshape(*rows, results["o"].shape[-1])
-    if not return_residual:
-        return o
-    lse = jax.lax.stop_gradient(results["lse"])
-    return o, lse.swapaxes(1, 2).reshape(rows).astype(o.dtype)
+    o = o.reshape(*rows, o.shape[-1])
+    return (o, lse.reshape(rows).astype(o.dtype)) if return_residual else o
+
+
+def _coarse(bias: Any) -> Any:
+    """Rounds the huge negative numbers that stand for a mask to powers of 2.
+
+    A GPU's kernels may take exp(s - max) as exp2(s log2(e) - max log2(e)). For other
+    such numbers the products overflow, or are rounded so that they do not cancel.
+    """
+    fixed = jax.lax.stop_gradient(bias)
+    power = jnp.ldexp(jnp.ones_like(fixed), jnp.minimum(jnp.frexp(fixed)[1], 120))
+    return jnp.where(
+        jnp.isfinite(fixed) & (fixed <= -(2.0**29)), bias - fixed - power, bias
+    )
+
+
+def _averaged(o: Any, v: Any, rows: Any, q_lengths: Any) -> Any:
+    """Puts the mean of all values in these rows of o, but for its padding."""
+    if q_lengths is not None:
+        rows &= jnp.arange(o.shape[1])[:, None] < q_lengths[:, None, None]
+    # The gradient sums over the rows, so it is the wide mean that is broadcast.
+    mean = v.mean(1, jnp.promote_types(v.dtype, jnp.float32), keepdims=True)
+    mean = jnp.broadcast_to(mean.repeat(o.shape[2] // v.shape[2], 2), o.shape)
+    return jnp.where(rows[..., None], mean.astype(o.dtype), o)
 
 
 def _with_batch(x: Any, rank: int = 4) -> Any:
@@ -136,15 +192,27 @@ class _Pass(Kernel):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Attention(_Pass):
     with_lse: bool
+    with_sum: bool = False  # Gives lse's two parts in its place.
 
     def build(self, b: sednn.Builder, inputs: Values) -> Values:
-        o, lse, *_ = self.apply(b, "attention", ("q", "k", "v"), inputs)
+        o, lse, *_, largest, total = self.apply(b, "attention", ("q", "k", "v"), inputs)
         results = {"o": b.transpose(o, order=_SWAP)}
+        if self.with_sum:
+            return results | {"max": largest, "sum": total}
         return results | {"lse": lse} if self.with_lse else results
 
     def forward(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
-        results = dataclasses.replace(self, with_lse=True).run(inputs)
-        return results if self.with_lse else {"o": results["o"]}, inputs | results
+        kernel = dataclasses.replace(self, with_lse=True, with_sum="bias" in inputs)
+        saved = kernel.run(inputs)
+        if kernel.with_sum:
+            # Beside a bias such as -1e9, lse loses log(sum) to rounding, and the
+            # backward's weights no longer add up to 1. A factor on do makes up for it.
+            largest, total = saved.pop("max"), saved.pop("sum")
+            lse = saved["lse"] = jax.lax.optimization_barrier(largest + jnp.log(total))
+            factor = jnp.where(jnp.isfinite(lse), jnp.exp(lse - largest) / total, 1)
+            saved["factor"] = factor.swapaxes(1, 2)[..., None]
+        names = ("o", "lse") if self.with_lse else ("o",)
+        return {name: saved[name] for name in names}, inputs | saved
 
     def backward(self, saved: Arrays, given: Arrays, wanted: Collection[str]) -> Arrays:
         kernel = AttentionBackward(
@@ -152,7 +220,12 @@ class Attention(_Pass):
             attributes=self.attributes,
             with_dbias="bias" in wanted,
         )
-        gradients = kernel.run(saved | {"do": given["o"]})
+        operands = saved | {"do": given["o"]}
+        if "factor" in operands:
+            operands["do"] = (given["o"] * operands.pop("factor")).astype(
+                saved["o"].dtype
+            )
+        gradients = kernel.run(operands)
         return {name: gradients[f"d{name}"] for name in wanted}
 
 

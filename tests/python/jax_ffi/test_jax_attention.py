@@ -110,9 +110,64 @@ def test_dropout_follows_the_key_in_both_directions():
     np.testing.assert_array_equal(wide != 0, kept)
 
 
-def test_a_query_that_sees_no_key_gives_zero():
-    o = attention(*normal(Q, KV, KV), mask=np.arange(5)[:, None] != 2)
-    assert np.asarray(o).any(axis=(0, 2, 3)).tolist() == [True, True, False, True, True]
+NO_KEYS = {"key_value_seq_lengths": np.array([0, 2], np.int32)}
+THIRD_ROW = np.arange(5)[:, None] == np.full(7, 2)
+
+
+@pytest.mark.parametrize(
+    ("kv", "keywords"),
+    [
+        (KV, {"mask": ~THIRD_ROW}),
+        (KV, {"mask": np.arange(7) >= 2, "is_causal": True}),
+        (KV, LENGTHS | NO_KEYS),
+        (KV, LENGTHS | NO_KEYS | {"local_window_size": 1}),
+        ((2, 3, 2, 8), {"local_window_size": 1}),
+    ],
+)
+def test_a_query_that_sees_no_key_averages_the_values(kv, keywords):
+    ours, theirs = (partial(f, **keywords) for f in (attention, dot_product_attention))
+    arrays = normal(Q, kv, kv)
+    assert_same_with_gradients(ours, theirs, *arrays)
+    got, want = (
+        jax.jit(partial(f, return_residual=True))(*arrays)[1] for f in (ours, theirs)
+    )
+    np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("low", "causal"), [(np.finfo(np.float32).min, False), (-1e9, True)]
+)
+def test_a_row_of_a_huge_negative_bias_has_jaxs_gradients(low, causal):
+    assert_same_with_gradients(
+        partial(attention, is_causal=causal),
+        partial(dot_product_attention, is_causal=causal),
+        *normal(Q, KV, KV),
+        jnp.where(THIRD_ROW, np.float32(low), 0),
+    )
+
+
+@pytest.mark.parametrize("low", [jnp.finfo(jnp.bfloat16).min, -1e9])
+def test_a_row_of_a_huge_negative_bias_in_bf16(low):
+    bias = jnp.zeros((128, 128), jnp.bfloat16).at[2].set(low)
+    arrays = normal(*[(1, 128, 2, 64)] * 3, dtype=jnp.bfloat16)
+    got = with_gradients(partial(attention, bias=bias))(*arrays)
+    want = with_gradients(partial(dot_product_attention, bias=bias))(
+        *(x.astype(jnp.float32) for x in arrays)
+    )
+    assert_close(got, want, 2e-2)
+
+
+def test_a_row_of_minus_infinity_is_nan_as_in_jax():
+    arrays = *normal(Q, KV, KV), jnp.where(THIRD_ROW, -np.inf, 0)
+    got, want = (jax.jit(f)(*arrays) for f in (attention, dot_product_attention))
+    assert np.isnan(want[:, 2]).all()
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"is_causal": True}, LENGTHS])
+def test_the_common_forms_take_no_mean(keywords):
+    program = jax.make_jaxpr(partial(attention, **keywords))(*normal(Q, KV, KV))
+    assert "reduce_sum" not in str(program) and "with_lse=False" in str(program)
 
 
 @pytest.mark.parametrize(

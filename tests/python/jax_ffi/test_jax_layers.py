@@ -71,6 +71,18 @@ def test_conv_under_vmap_needs_no_loop(axes):
     assert not loops(with_gradients(ours), *normal(*shapes))
 
 
+@pytest.mark.parametrize(
+    ("length", "padding"),
+    [(0, "SAME"), (0, [(2, 2)]), (2, "VALID"), (2, [(-3, 4)])],
+)
+def test_conv_that_meets_no_pixel_is_empty_or_zero_as_in_lax(length, padding):
+    assert_same_with_gradients(
+        partial(conv, window_strides=(1,), padding=padding),
+        partial(conv_general_dilated, window_strides=(1,), padding=padding),
+        *normal((2, 3, length), (4, 3, 3)),
+    )
+
+
 def test_conv_has_second_derivatives():
     def penalty(f, x, w):
         return jax.grad(lambda x: jnp.sum(f(x, w, **NHWC) ** 2))(x)
