@@ -12,6 +12,9 @@ namespace sednn::gpu {
 namespace {
 
 constexpr int kOldestComputeCapability = 80;
+constexpr char kRevision[] =
+#include "cuda/revision.inc"
+    ;
 
 [[maybe_unused]] const bool kRegistered =
     dnn::RegisterPlugin<CudnnSupport>(GetCudaPlatform, "cuDNN");
@@ -31,6 +34,7 @@ absl::Status CudnnSupport::Init() {
       NvrtcBuilder(*nvrtc, device_.compute_capability, parent_);
 
   Target target = {device_, parent_};
+  const auto active = target.Activate();
   ASSIGN_OR_RETURN(const auto context,
                    cudnn::Context::Create(device_, parent_));
   for (const auto make :
@@ -52,7 +56,7 @@ absl::Status CudnnSupport::Init() {
       });
   if (device_.compute_capability >= 100)
     target.rewrites.emplace_back(TileScales);
-  target.last_rewrites = {Recompute};
+  target.last_rewrites = {SplitConcatenations, Recompute};
 
   int major = 0;
   int minor = 0;
@@ -62,6 +66,7 @@ absl::Status CudnnSupport::Init() {
       "%s, sm_%d, %d SMs, cuDNN %d, cuBLASLt %d, NVRTC %d.%d", device_.name,
       device_.compute_capability, device_.core_count, target.device.dnn_version,
       cublas->cublasLtGetVersion(), major, minor);
+  target.revision = kRevision;
   set_target(std::move(target));
   return absl::OkStatus();
 }

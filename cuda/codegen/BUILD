@@ -1,6 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:cuda.bzl", "NEEDS_CUDA")
-load("//tools/bazel:layers.bzl", "layers_above")
+load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 cc_library(
     name = "codegen",
@@ -13,3 +13,5 @@ cc_library(
         "//dnn/compiler",
     ],
 )
+
+revised_sources(name = "sources")

@@ -1,6 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:cuda.bzl", "NEEDS_CUDA", "cuda_library")
-load("//tools/bazel:layers.bzl", "layers_above")
+load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 DEVICE_HEADERS = [
     "array.h",
@@ -32,3 +32,5 @@ cc_library(
         "//dnn/compiler",
     ],
 )
+
+revised_sources(name = "sources")

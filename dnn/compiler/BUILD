@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//tools/bazel:layers.bzl", "layers_above")
+load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 cc_library(
     name = "compiler",
@@ -12,3 +12,5 @@ cc_library(
         "//stream_executor",
     ],
 )
+
+revised_sources(name = "sources")

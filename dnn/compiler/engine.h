@@ -100,11 +100,18 @@ struct Target {
     return nullptr;
   }
 
+  // Makes the device current on this thread, if it is present.
+  std::unique_ptr<ActivateContext> Activate() const {
+    return executor == nullptr ? nullptr : executor->Activate();
+  }
+
   DeviceDescription device;
   // Null for a described device, whose steps build but cannot run.
   StreamExecutor* executor = nullptr;
   // Names the device and libraries that plans and binaries are good for.
   std::string key;
+  // Changes with the engines' code, so that cached verdicts on it go stale.
+  std::string revision;
   // Of two equal estimates, the earlier engine's wins.
   std::vector<std::unique_ptr<const Engine>> engines;
   // The engine whose results a timed plan must match, if any.

@@ -37,24 +37,36 @@ void TakeResults(const TuningEntryProto& entry, Offer& offer) {
   }
 }
 
+std::string EnginesOf(const Target& target) {
+  return absl::StrJoin(target.engines, ",",
+                       [](std::string* text, const auto& engine) {
+                         absl::StrAppend(text, engine->name());
+                       });
+}
+
 }  // namespace
 
+std::string ConstraintsOf(const CompileOptions& options) {
+  return absl::StrFormat(
+      "deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s|lists=%s",
+      options.deterministic, options.allow_tf32, options.strict,
+      options.strict_numerics, std::max<int64_t>(options.workspace_limit, -1),
+      absl::StrJoin(std::set(options.engines.begin(), options.engines.end()),
+                    ","),
+      absl::StrJoin(options.heuristics, ",",
+                    [](std::string* text, Heuristic list) {
+                      absl::StrAppend(text, static_cast<int>(list));
+                    }));
+}
+
 TuningCache::TuningCache(const Target& target, const CompileOptions& options)
-    : folder_(options.cache_directory),
+    : executor_(target.executor),
+      folder_(options.cache_directory),
       size_limit_(options.cache_size_limit),
       context_(absl::StrFormat(
-          "%s|%s|deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s|"
-          "lists=%s",
-          target.key, target.executor == nullptr ? "described" : "real",
-          options.deterministic, options.allow_tf32, options.strict,
-          options.strict_numerics,
-          std::max<int64_t>(options.workspace_limit, -1),
-          absl::StrJoin(
-              std::set(options.engines.begin(), options.engines.end()), ","),
-          absl::StrJoin(options.heuristics, ",",
-                        [](std::string* text, Heuristic list) {
-                          absl::StrAppend(text, static_cast<int>(list));
-                        }))) {}
+          "%s|%s|has=%s|revision=%s|%s", target.key,
+          target.executor == nullptr ? "described" : "real", EnginesOf(target),
+          target.revision, ConstraintsOf(options))) {}
 
 std::string TuningCache::KeyOf(const Offer& offer) const {
   return absl::StrCat(context_, "|", offer.piece.Key());
@@ -77,7 +89,7 @@ bool TuningCache::Load(Tuning effort, Offer& offer) const {
 
 bool TuningCache::Recall(Tuning effort, Offer& offer) const {
   TuningEntryProto entry;
-  if (!Read(effort, offer, entry) || !entry.whole()) return false;
+  if (!Read(effort, offer, entry)) return false;
   for (const DeclineProto& declined : entry.declined())
     offer.declined.push_back(FromProto(declined));
   TakeResults(entry, offer);
@@ -87,6 +99,8 @@ bool TuningCache::Recall(Tuning effort, Offer& offer) const {
 void TuningCache::Store(Tuning effort, const Offer& offer,
                         const std::vector<Declined>& barred) const {
   if (folder_.path().empty()) return;
+  // The best plan may have failed only for want of memory.
+  if (executor_ != nullptr && executor_->IsNearlyFull()) return;
   TuningEntryProto entry;
   for (const std::string& op : offer.piece.OpNames()) entry.add_ops(op);
   entry.set_key(KeyOf(offer));
@@ -106,7 +120,6 @@ void TuningCache::Store(Tuning effort, const Offer& offer,
     if (std::ranges::count(barred, declined) == 0)
       *entry.add_declined() = ToProto(declined);
   }
-  entry.set_whole(true);
 
   const absl::Status written = folder_.Write(entry).status();
   if (written.ok()) grew_ = true;

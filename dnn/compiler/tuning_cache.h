@@ -8,6 +8,9 @@
 
 namespace sednn {
 
+// The options that bar plans, as text for a key.
+std::string ConstraintsOf(const CompileOptions& options);
+
 // What one compilation takes from a cache folder and adds to it. A damaged
 // entry is a miss, and it or a failure to write is a warning.
 class TuningCache {
@@ -18,8 +21,8 @@ class TuningCache {
   // of the offer's candidates, ahead of the fallbacks.
   bool Load(Tuning effort, Offer& offer) const;
 
-  // The same for an offer that no engine has seen, from an entry that holds all
-  // that they said.
+  // The same for an offer that no engine has seen: an entry holds all that they
+  // said.
   bool Recall(Tuning effort, Offer& offer) const;
 
   // `barred` are the plans that tuning found to be wrong.
@@ -34,6 +37,7 @@ class TuningCache {
   bool Read(Tuning effort, const Offer& offer, TuningEntryProto& entry) const;
   void WarnOnce(std::string_view loss, const absl::Status& cause) const;
 
+  const StreamExecutor* executor_;
   CacheFolder folder_;
   int64_t size_limit_;
   std::string context_;  // The part of the key that all pieces share.

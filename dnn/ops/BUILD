@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//tools/bazel:layers.bzl", "layers_above")
+load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 # For kernels, which include nothing else of the graph's.
 cc_library(
@@ -22,3 +22,5 @@ cc_library(
         "//dnn/graph",
     ],
 )
+
+revised_sources(name = "sources")

@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//tools/bazel:layers.bzl", "layers_above")
+load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 cc_library(
     name = "reference",
@@ -10,3 +10,5 @@ cc_library(
         "//dnn/ops",
     ],
 )
+
+revised_sources(name = "sources")

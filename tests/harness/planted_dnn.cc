@@ -99,10 +99,12 @@ class PlantedEngine final : public Engine {
 
 }  // namespace
 
-PlantedDnn::PlantedDnn(std::vector<Behavior> behaviors, std::string key) {
+PlantedDnn::PlantedDnn(std::vector<Behavior> behaviors, std::string key,
+                       std::string revision) {
   Target target = host::MakeHostTarget(
       *host::GetHostPlatform().ExecutorForDevice(0).value());
   target.key = std::move(key);
+  target.revision = std::move(revision);
   target.checker = target.engines[0].get();
   target.engines.push_back(
       std::make_unique<PlantedEngine>(std::move(behaviors), on_compile));

@@ -38,7 +38,7 @@ inline constexpr std::string_view kNegation =
 class PlantedDnn final : public dnn::DnnSupport {
  public:
   explicit PlantedDnn(std::vector<Behavior> behaviors,
-                      std::string key = "a device");
+                      std::string key = "a device", std::string revision = "");
 
   absl::Status Init() override { return absl::OkStatus(); }
   absl::StatusOr<dnn::VersionInfo> GetVersion() override {

@@ -25,3 +25,11 @@ def layers_above():
     """The visibility of the calling package: the layers above it, and tests."""
     above = _LAYERS[:_LAYERS.index(native.package_name())]
     return ["//%s:__pkg__" % layer for layer in above] + ["//tests:__subpackages__"]
+
+def revised_sources(name):
+    """Declares the calling package's files, on which cached tuning results depend."""
+    native.filegroup(
+        name = name,
+        srcs = native.glob(["*.cc", "*.cu", "*.h"], allow_empty = True),
+        visibility = ["//cuda:__pkg__"],
+    )

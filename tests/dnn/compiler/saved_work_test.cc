@@ -83,7 +83,7 @@ TEST_F(ReleasedFilesTest, GraphsAndExecutablesRun) {
       Read("h200.sednn"), {.may_grow_workspace = true, .cache_directory = ""}));
 }
 
-TEST_F(ReleasedFilesTest, CachesStillHit) {
+TEST_F(ReleasedFilesTest, CachesOpenAndAreStale) {
   const std::vector<std::string> folders = {FreshDirectory(), FreshDirectory(),
                                             FreshDirectory()};
   for (const auto& file :
@@ -92,14 +92,18 @@ TEST_F(ReleasedFilesTest, CachesStillHit) {
   ASSERT_OK(CacheFolder(folders[1]).Import(Read("cache.pb")));
   ASSERT_OK(CacheFolder(folders[2]).Import(Read("cache.txtpb")));
   for (const std::string& folder : folders) {
+    ASSERT_OK_AND_ASSIGN(const auto entries, CacheFolder(folder).List());
+    ASSERT_EQ(entries.size(), 1);
+    EXPECT_EQ(entries[0].winner, (Plan{"planted", kQuick}));
     ASSERT_OK_AND_ASSIGN(
         const Executable executable,
         PlantedDnn({kSlow, kQuick})
-            .Compile(Parse(kNegation), {.cache_directory = folder,
-                                        .require_cached = true,
+            .Compile(Parse(kNegation), {.strict_numerics = false,
+                                        .cache_directory = folder,
                                         .engines = {"planted"}}));
-    EXPECT_EQ(executable.pieces()[0].plan.id, kQuick);
-    EXPECT_TRUE(executable.pieces()[0].checked);
+    EXPECT_EQ(executable.cache_hits(), 0);
+    EXPECT_EQ(executable.candidates_timed(), 2);
+    EXPECT_EQ(CacheFolder(folder).List()->size(), 2);
   }
 }
 

@@ -5,7 +5,10 @@
 #include <latch>
 
 #include "absl/time/time.h"
+#include "dnn/compiler/compiler.h"
+#include "gtest/gtest-spi.h"
 #include "tests/harness/harness.h"
+#include "tests/harness/kept_promises.h"
 #include "tests/harness/planted_dnn.h"
 
 namespace sednn {
@@ -18,7 +21,7 @@ class TunerTest : public DeviceTest {
  protected:
   absl::StatusOr<Executable> Tune(std::vector<Behavior> behaviors,
                                   std::string_view text = kNegation) {
-    return PlantedDnn(std::move(behaviors), key_)
+    return PlantedDnn(std::move(behaviors), key_, revision_)
         .Compile(Parse(text), options_);
   }
 
@@ -29,6 +32,7 @@ class TunerTest : public DeviceTest {
   int Timed() { return Tune({kSlow, kQuick}).value().candidates_timed(); }
 
   std::string key_ = "a device";
+  std::string revision_;
   std::string cache_ = FreshDirectory();
   CompileOptions options_ = {.cache_directory = cache_, .engines = {"planted"}};
 };
@@ -194,6 +198,27 @@ TEST_F(TunerTest, EqualPiecesAreTunedOnceWhateverTheirNames) {
   EXPECT_EQ(Tune({kSlow, kQuick})->cache_hits(), 1);
 }
 
+TEST_F(TunerTest, AWarmCacheStillTriesANewEngine) {
+  options_.engines.clear();
+  const PlantedDnn dnn({kQuick});
+  Target before = WithKeptPromises(dnn.target());
+  before.checker = before.engines[0].get();
+  before.engines.pop_back();
+  ASSERT_OK(Compile(before, Parse(kNegation), options_));
+  ASSERT_EQ(Compile(before, Parse(kNegation), options_)->cache_hits(), 1);
+  ASSERT_OK_AND_ASSIGN(const Executable after, Tune({kQuick}));
+  EXPECT_EQ(after.cache_hits(), 0);
+  EXPECT_EQ(after.candidates_timed(), 2);
+}
+
+TEST_F(TunerTest, ConformanceFailsForAPlanThatDoesNotBuild) {
+  const PlantedDnn dnn({kUnbuildable, kQuick});
+  EXPECT_NONFATAL_FAILURE(
+      EXPECT_OK(Compile(WithKeptPromises(dnn.target()), Parse(kNegation),
+                        ByRule({"planted"}))),
+      "planted cannot build");
+}
+
 TEST_F(TunerTest, TheKeyHoldsAllThatCouldChangeTheChoice) {
   const std::vector<std::function<void()>> changes = {
       [] {},
@@ -201,10 +226,11 @@ TEST_F(TunerTest, TheKeyHoldsAllThatCouldChangeTheChoice) {
       [&] { options_.workspace_limit = 1; },
       [&] { options_.alignment = 4; },
       [&] { options_.strict = true; },
-      [&] { options_.strict_numerics = true; },
+      [&] { options_.strict_numerics = false; },
       [&] { options_.dynamic_shapes = true; },
       [&] { options_.heuristics = {Heuristic::kB}; },
       [&] { key_ = "another device"; },
+      [&] { revision_ = "changed kernels"; },
       [&] { options_.tuning = Tuning::kFull; },
   };
   for (const auto& change : changes) {
