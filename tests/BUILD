@@ -11,11 +11,13 @@ cc_library(
         "harness/call_test.cc",
         "harness/group.cc",
         "harness/harness.cc",
+        "harness/kept_promises.cc",
     ] + glob(["conformance/cases/*.cc"]),
     hdrs = glob(["conformance/**/*.h"]) + [
         "harness/call_test.h",
         "harness/group.h",
         "harness/harness.h",
+        "harness/kept_promises.h",
         "harness/late_inputs.h",
     ],
     data = ["//examples:graphs"] + glob(["saved/**"]),
@@ -135,8 +137,11 @@ cc_test(
     name = "gpu_test",
     size = "large",
     srcs = [
+        "cuda/context_test.cc",
         "cuda/gpu_test.cc",
         "cuda/kernels_test.cc",
+        "cuda/lifetime_test.cc",
+        "cuda/memory_test.cc",
         "harness/cuda_executor.cc",
         "harness/late_inputs.cc",
     ],
@@ -153,13 +158,25 @@ cc_test(
 cc_test(
     name = "described_gpu_test",
     size = "large",
-    srcs = glob(["cuda/described_*_test.cc"]),
+    srcs = glob(["cuda/described_*_test.cc"]) + ["cuda/mock_nccl.h"],
+    data = [":libmock_nccl.so"],
     shard_count = 2,
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":harness",
         "//:sednn",
     ],
+)
+
+cc_binary(
+    name = "libmock_nccl.so",
+    testonly = True,
+    srcs = [
+        "cuda/mock_nccl.cc",
+        "cuda/mock_nccl.h",
+    ],
+    linkopts = ["-Wl,-soname,libnccl.so.2"],
+    linkshared = True,
 )
 
 # The generated kernels' source, run on the CPU. Each takes a call of the compiler,

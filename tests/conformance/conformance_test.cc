@@ -9,6 +9,7 @@
 #include "tests/conformance/cases.h"
 #include "tests/conformance/random_graph.h"
 #include "tests/harness/harness.h"
+#include "tests/harness/kept_promises.h"
 
 namespace sednn {
 namespace {
@@ -18,7 +19,7 @@ class ConformanceTest : public DeviceTest,
 
 TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
   const Case& c = GetParam();
-  const Target& target = ConformanceTarget();
+  const Target target = WithKeptPromises(ConformanceTarget());
   const Graph graph = Parse(c.text);
   const std::vector<Tensor> inputs = c.Inputs(graph);
   ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
@@ -64,6 +65,7 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
       options.plan = plan;
       const absl::StatusOr<Executable> executable =
           Compile(target, graph, options);
+      // A vendor may decline only now. Our own engine has failed the test.
       if (IsDecline(executable.status())) continue;
       ASSERT_OK(executable);
       EXPECT_OK(CheckExecutable(*executable, *stream_, inputs, want))
@@ -74,7 +76,7 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
 
 TEST_P(ConformanceTest, MatchesWithSizesAsArguments) {
   const Case& c = GetParam();
-  const Target& target = ConformanceTarget();
+  const Target target = WithKeptPromises(ConformanceTarget());
   const Graph graph = Parse(c.text);
   const std::vector<Tensor> inputs = c.Inputs(graph);
   CompileOptions options = ByRule(
@@ -98,8 +100,9 @@ TEST_P(AttentionPairTest, MatchesTheReference) {
   const std::vector<Tensor> inputs = c.Inputs(graph);
   CompileOptions options = ByRule();
   options.deterministic = c.deterministic;
-  ASSERT_OK_AND_ASSIGN(const Executable executable,
-                       dnn_->Compile(graph, options));
+  ASSERT_OK_AND_ASSIGN(
+      const Executable executable,
+      Compile(WithKeptPromises(dnn_->target()), graph, options));
   ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
   EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want))
       << executable.Explain();
@@ -122,8 +125,9 @@ TEST_P(RandomGraphTest, MatchesTheReference) {
     CompileOptions options = ByRule();
     options.alignment = seed % 4 == 0 ? 1 : 16;
     options.dynamic_shapes = seed % 3 == 0;
-    ASSERT_OK_AND_ASSIGN(const Executable executable,
-                         dnn_->Compile(graph, options));
+    ASSERT_OK_AND_ASSIGN(
+        const Executable executable,
+        Compile(WithKeptPromises(dnn_->target()), graph, options));
     ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
     EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want,
                               {.alignment = options.alignment, .magnitude = 1}))
