@@ -2,6 +2,8 @@
 #include "cuda/cuda_dnn.h"
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
+#include "cuda/runtime/driver.h"
+#include "cuda/runtime/graph_references.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -11,6 +13,7 @@ absl::Status CudnnSupport::RecordInto(void* native_graph,
                                       bool do_update) const {
   if (native_graph == nullptr) return Invalid("the CUDA graph is null");
   auto* const graph = static_cast<cudaGraph_t>(native_graph);
+  const ScopedDevice active(*parent_);
   size_t count = 0;
   RETURN_IF_ERROR(CUDA_CALL(cudaGraphGetNodes, graph, nullptr, &count));
   if (count != (do_update ? 1 : 0)) {
@@ -19,6 +22,8 @@ absl::Status CudnnSupport::RecordInto(void* native_graph,
   }
 
   ASSIGN_OR_RETURN(const OwnedCudaGraph steps, Capture(*parent_, work));
+  RETURN_IF_ERROR(
+      AddReference(steps.get(), std::make_shared<StreamWork>(work)));
   cudaGraphNode_t node = nullptr;
   if (do_update) {
     RETURN_IF_ERROR(CUDA_CALL(cudaGraphGetNodes, graph, &node, &count));

@@ -338,9 +338,10 @@ absl::StatusOr<StreamWork> DnnGraph::WorkOn(
 absl::Status DnnGraph::Execute(Stream& stream,
                                absl::Span<DeviceAddressBase> operands,
                                int64_t local_device_ordinal) const {
-  ASSIGN_OR_RETURN(const StreamWork work,
+  ASSIGN_OR_RETURN(StreamWork work,
                    WorkOn(stream, operands, local_device_ordinal));
-  return work(stream);
+  RETURN_IF_ERROR(work(stream));
+  return stream.KeepAlive(std::make_shared<StreamWork>(std::move(work)));
 }
 
 absl::Status DnnGraph::ExecutePlan(Stream& stream,
@@ -350,7 +351,8 @@ absl::Status DnnGraph::ExecutePlan(Stream& stream,
   ASSIGN_OR_RETURN(const Executable built, executable(plan_id));
   ASSIGN_OR_RETURN(std::vector<DeviceAddressBase> by_port, ByPort(operands));
   RETURN_IF_ERROR(AddDropoutState(stream.parent()->device_ordinal(), by_port));
-  return built.Run(stream, by_port, workspace);
+  RETURN_IF_ERROR(built.Run(stream, by_port, workspace));
+  return dropout_ == nullptr ? absl::OkStatus() : stream.KeepAlive(dropout_);
 }
 
 }  // namespace sednn::dnn

@@ -61,6 +61,11 @@ class DnnSupport {
   absl::StatusOr<std::unique_ptr<DnnGraph>> DeserializeGraph(
       Stream& stream, std::string_view serialized_data) const;
 
+  // Fills a caller's empty `cudaGraph_t` with `work`, or updates one that it
+  // has filled. The graph keeps a copy of `work`.
+  virtual absl::Status RecordInto(void* native_graph, const StreamWork& work,
+                                  bool do_update) const;
+
   // Frees the scratch memory that calls without an allocator kept for the
   // stream, whose work must have ended.
   void NotifyStreamDestroyed(Stream* stream);
@@ -382,12 +387,6 @@ class DnnSupport {
   void set_target(Target target) { target_ = std::move(target); }
 
  private:
-  friend class DnnGraph;
-
-  // For `DnnGraph::PopulateOrUpdateRawCommandBuffer`.
-  virtual absl::Status RecordInto(void* native_graph, const StreamWork& work,
-                                  bool do_update) const;
-
   Target target_;
   std::unique_ptr<Launcher> launcher_;
 };

@@ -7,6 +7,14 @@
 #include "support/status.h"
 
 namespace sednn::dnn {
+namespace {
+
+// A later wrapper of another CUDA stream may have the same address.
+std::string KeyOf(const Stream& stream) {
+  return absl::StrFormat("%p %p", &stream, stream.native_handle());
+}
+
+}  // namespace
 
 absl::Status CheckStream(const Target& target, const Stream* stream) {
   if (stream == nullptr || stream->parent() == target.executor)
@@ -40,9 +48,7 @@ absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
   CompileOptions options = call.options;
   options.tuning = Tuning::kOff;
   uintptr_t addresses = options.alignment;
-  std::string key = graph.Fingerprint();
   for (const Port& port : graph.ports()) {
-    absl::StrAppend(&key, " ", port.uid);
     if (port.role == Role::kScalar || port.uid < 1 ||
         port.uid > std::ssize(call.operands))
       continue;
@@ -50,35 +56,25 @@ absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
         reinterpret_cast<uintptr_t>(call.operands[port.uid - 1].opaque());
   }
   options.alignment = 1 << std::countr_zero(addresses);
-  absl::StrAppendFormat(
-      &key, "|%d %d %v %v %s", options.alignment, options.sm_count,
-      options.deterministic, options.allow_tf32,
-      options.plan ? options.plan->engine + options.plan->Name() : "");
-  if (auto known = runners_.Find(key)) return *std::move(known);
-
-  ASSIGN_OR_RETURN(OpRunnerBase built, BuildRunner(target_, graph, options));
-  auto runner = std::make_shared<const OpRunnerBase>(std::move(built));
-  // The runner that makes room may have work queued.
-  if (const auto evicted = runners_.Insert(key, runner);
-      evicted && !target_.executor->SynchronizeAllActivity())
-    return absl::InternalError("waiting for the device failed");
-  // Another thread's may be the one that is kept.
-  return runners_.Find(key).value_or(runner);
+  return runners_.Get(
+      ExecutableKey(graph, options),
+      [&]() -> absl::StatusOr<std::shared_ptr<const OpRunnerBase>> {
+        ASSIGN_OR_RETURN(OpRunnerBase built,
+                         BuildRunner(target_, graph, options));
+        return std::make_shared<const OpRunnerBase>(std::move(built));
+      });
 }
 
 absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
                                           const Call& call) {
-  std::shared_ptr<Scratch> scratch;
-  {
-    const std::scoped_lock lock(mutex_);
-    std::shared_ptr<Scratch>& kept = scratch_[call.stream];
-    if (kept == nullptr) kept = std::make_shared<Scratch>();
-    scratch = kept;
-  }
+  const std::string key = KeyOf(*call.stream);
+  const auto fresh = std::make_shared<Scratch>();
+  scratch_.Insert(key, fresh);
+  const std::shared_ptr<Scratch> scratch = scratch_.Find(key).value_or(fresh);
   const std::scoped_lock lock(scratch->mutex);
-  std::vector<DeviceBuffer>& buffers = scratch->buffers;
-  if (buffers.empty() ||
-      buffers.back().address().size() < runner.GetWorkspaceSize()) {
+  std::shared_ptr<const DeviceBuffer>& buffer = scratch->buffer;
+  if (buffer == nullptr ||
+      buffer->address().size() < runner.GetWorkspaceSize()) {
     if (call.stream->IsCapturing()) {
       return absl::FailedPreconditionError(
           "the call needs scratch memory, which a capture cannot allocate: "
@@ -87,18 +83,16 @@ absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
     ASSIGN_OR_RETURN(DeviceBuffer larger,
                      ExecutorAllocator(*target_.executor)(
                          std::bit_ceil(runner.GetWorkspaceSize())));
-    buffers.push_back(std::move(larger));
+    buffer = std::make_shared<const DeviceBuffer>(std::move(larger));
   }
-  return runner.Launch(call.stream, call.profile, buffers.back().address(),
-                       call.operands);
+  absl::Status status = runner.Launch(call.stream, call.profile,
+                                      buffer->address(), call.operands);
+  status.Update(call.stream->KeepAlive(buffer));
+  return status;
 }
 
 absl::Status Launcher::Launch(const std::shared_ptr<const OpRunnerBase>& runner,
                               Call call) {
-  if (call.stream->IsCapturing()) {
-    const std::scoped_lock lock(mutex_);
-    captured_.insert(runner);
-  }
   call.operands.resize(runner->operand_count());
   DeviceAddressBase scratch;
   if (const int64_t bytes = runner->executable().workspace_size(); bytes > 0) {
@@ -115,8 +109,11 @@ absl::Status Launcher::Run(const absl::StatusOr<Graph>& graph, Call call) {
 }
 
 void Launcher::Forget(const Stream* stream) {
-  const std::scoped_lock lock(mutex_);
-  scratch_.erase(stream);
+  if (stream == nullptr) return;
+  if (const auto scratch = scratch_.Find(KeyOf(*stream))) {
+    const std::scoped_lock lock((*scratch)->mutex);
+    (*scratch)->buffer.reset();
+  }
 }
 
 }  // namespace sednn::dnn

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 
 #include "dnn/compiler/engine.h"
+#include "dnn/compiler/executable_cache.h"
 #include "dnn/op_runner.h"
-#include "support/lru_cache.h"
 
 namespace sednn::dnn {
 
@@ -52,22 +50,19 @@ class Launcher {
 
  private:
   static constexpr size_t kCapacity = 1024;
+  static constexpr size_t kMostStreams = 32;
 
   struct Scratch {
     std::mutex mutex;  // Held while a call queues its steps.
-    // Each is at least twice the size of the one before, which a recording may
-    // still use.
-    std::vector<DeviceBuffer> buffers;
+    std::shared_ptr<const DeviceBuffer> buffer;
   };
 
   absl::Status LaunchOnOwnScratch(const OpRunnerBase& runner, const Call& call);
 
   const Target& target_;
-  LruCache<std::shared_ptr<const OpRunnerBase>> runners_{kCapacity};
-  std::mutex mutex_;
-  std::map<const Stream*, std::shared_ptr<Scratch>> scratch_;
-  // Nothing says when a caller's recording ends, so these are kept for good.
-  std::set<std::shared_ptr<const OpRunnerBase>> captured_;
+  ExecutableCache<std::shared_ptr<const OpRunnerBase>> runners_{kCapacity};
+  // By stream. A caller need not say that one has ended.
+  LruCache<std::shared_ptr<Scratch>> scratch_{kMostStreams};
 };
 
 }  // namespace sednn::dnn

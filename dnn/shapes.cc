@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "dnn/compiler/executable_cache.h"
 #include "dnn/graph/builder.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/constant.h"
 #include "dnn/ops/random.h"
 #include "dnn/ops/split_batch_norm.h"
-#include "support/lru_cache.h"
 #include "support/status.h"
 
 namespace sednn::dnn {
@@ -131,20 +131,13 @@ ShapeCache::ShapeCache(const DnnSupport& dnn, CompileOptions options,
                        size_t capacity)
     : dnn_(dnn),
       options_(std::move(options)),
-      executables_(std::make_unique<LruCache<Executable>>(capacity)) {}
+      executables_(std::make_unique<ExecutableCache<>>(capacity)) {}
 
 ShapeCache::~ShapeCache() = default;
 
 absl::StatusOr<Executable> ShapeCache::For(const Graph& graph) const {
-  // An executable gives its ports' names and uids back, so they are in the key.
-  std::string key = graph.Fingerprint();
-  for (const Port& port : graph.ports())
-    absl::StrAppend(&key, " ", port.uid, " ", port.name.size(), " ", port.name);
-  if (std::optional<Executable> known = executables_->Find(key))
-    return *std::move(known);
-  ASSIGN_OR_RETURN(Executable executable, dnn_.Compile(graph, options_));
-  executables_->Insert(key, executable);
-  return executable;
+  return executables_->Get(ExecutableKey(graph, options_),
+                           [&] { return dnn_.Compile(graph, options_); });
 }
 
 }  // namespace sednn::dnn

@@ -11,8 +11,8 @@
 
 namespace sednn {
 
-template <typename T>
-class LruCache;
+template <typename Entry>
+class ExecutableCache;
 
 namespace dnn {
 
@@ -44,7 +44,7 @@ class ShapeCache {
  private:
   const DnnSupport& dnn_;
   CompileOptions options_;
-  std::unique_ptr<LruCache<Executable>> executables_;
+  std::unique_ptr<ExecutableCache<Executable>> executables_;
 };
 
 }  // namespace dnn

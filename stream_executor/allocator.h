@@ -30,7 +30,9 @@ class DeviceBuffer {
 };
 
 // Gives memory aligned to 256 bytes, or `ResourceExhausted`. A runtime with its
-// own memory pool passes one of these to tuning and to `Bind`.
+// own memory pool passes one of these to tuning and to `Bind`. What a CUDA
+// graph holds is released after that graph, on another thread, so a buffer's
+// `release` should own what it needs.
 using Allocator = std::function<absl::StatusOr<DeviceBuffer>(uint64_t bytes)>;
 
 // Takes memory from `executor`, holding at most `limit` bytes at a time

@@ -145,7 +145,8 @@ class CommandBuffer {
   absl::Status Update();
 
   // Queues the recorded work and returns without waiting. Submissions share
-  // their memory, so they must not overlap on different streams.
+  // their memory, so they must not overlap on different streams. During a
+  // capture, the commands become part of the caller's CUDA graph.
   absl::Status Submit(Stream& stream);
 
  private:

@@ -1,11 +1,13 @@
 #include "stream_executor/platform.h"
 
+#include "support/fork.h"
 #include "support/status.h"
 
 namespace sednn {
 
 absl::StatusOr<DeviceDescription> Platform::DescriptionForDevice(
     int ordinal) const {
+  RETURN_IF_ERROR(CheckDriver());
   const int count = VisibleDeviceCount();
   if (ordinal < 0 || ordinal >= count) {
     return absl::NotFoundError(absl::StrFormat(
@@ -15,6 +17,7 @@ absl::StatusOr<DeviceDescription> Platform::DescriptionForDevice(
 }
 
 absl::StatusOr<StreamExecutor*> Platform::ExecutorForDevice(int ordinal) {
+  const DelayForks delay;
   const std::scoped_lock lock(mutex_);
   if (!executors_.contains(ordinal)) {
     ASSIGN_OR_RETURN(DeviceDescription description,

@@ -76,6 +76,10 @@ absl::Status Stream::LaunchKernel(const Kernel& kernel,
   return DoLaunch(kernel, dimensions, args);
 }
 
+absl::Status Stream::KeepAlive(const std::shared_ptr<const void>& owner) {
+  return DoHostCallback([held = owner]() mutable { held.reset(); });
+}
+
 absl::Status Stream::EnqueueInBranches(
     absl::Span<const std::vector<int>> after,
     absl::FunctionRef<absl::Status(int)> enqueue) {

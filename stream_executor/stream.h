@@ -77,6 +77,12 @@ class Stream {
   // Whether its work is being recorded into a CUDA graph, in place of running.
   virtual bool IsCapturing() const { return false; }
 
+  // Keeps `owner` alive for the work that is queued so far. On CUDA that takes
+  // a reference only during a capture, until the CUDA graph, its instances and
+  // their launches have ended; other work is safe by `StreamExecutor::Release`.
+  // The reference is dropped on another thread.
+  virtual absl::Status KeepAlive(const std::shared_ptr<const void>& owner);
+
   // Calls `enqueue(i)` for each i in turn. In a recording, what it queues waits
   // only for the earlier parts that `after[i]` lists. Later work waits for all.
   virtual absl::Status EnqueueInBranches(

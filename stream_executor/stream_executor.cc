@@ -2,6 +2,7 @@
 
 #include "stream_executor/platform.h"
 #include "stream_executor/plugin_registry.h"
+#include "support/fork.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -22,18 +23,40 @@ absl::Status StreamExecutor::SynchronousMemcpy(void* to,
   return stream->BlockHostUntilDone();
 }
 
+bool StreamExecutor::IsNearlyFull() const {
+  // More than the vendors' libraries take to load a kernel or make a handle.
+  constexpr int64_t kReserve = 128 << 20;
+  int64_t free = 0;
+  int64_t total = 0;
+  return description_.compute_capability > 0 &&
+         DeviceMemoryUsage(&free, &total) && free < kReserve;
+}
+
+absl::Status StreamExecutor::BlameMemory(absl::Status status) const {
+  if ((!absl::IsInternal(status) && !absl::IsUnimplemented(status)) ||
+      !IsNearlyFull())
+    return status;
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the device is out of memory: ", status.message()));
+}
+
 absl::Status StreamExecutor::DnnStatus() {
-  std::call_once(dnn_once_, [this] {
-    const auto factory =
-        PluginRegistry::Instance()->GetFactory<PluginRegistry::DnnFactory>(
-            platform_->id());
-    dnn_ = factory.ok() ? (*factory)(this) : factory.status();
-  });
-  return dnn_.status();
+  const DelayForks delay;
+  const std::scoped_lock lock(dnn_mutex_);
+  if (dnn_) return dnn_->status();
+  const auto factory =
+      PluginRegistry::Instance()->GetFactory<PluginRegistry::DnnFactory>(
+          platform_->id());
+  absl::StatusOr<std::shared_ptr<dnn::DnnSupport>> made =
+      factory.ok() ? (*factory)(this) : factory.status();
+  absl::Status status = BlameMemory(made.status());
+  if (!absl::IsResourceExhausted(status)) dnn_ = std::move(made);
+  return status;
 }
 
 dnn::DnnSupport* StreamExecutor::AsDnn() {
-  return DnnStatus().ok() ? dnn_->get() : nullptr;
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  return DnnStatus().ok() ? (*dnn_)->get() : nullptr;
 }
 
 }  // namespace sednn

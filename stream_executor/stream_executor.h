@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <variant>
 
 #include "absl/status/status.h"
@@ -19,7 +20,8 @@ namespace dnn {
 class DnnSupport;
 }
 
-// Makes a device current on this thread for as long as it lives.
+// Makes a device current on this thread for as long as it lives, and then
+// leaves the thread as it was.
 class ActivateContext {
  public:
   virtual ~ActivateContext() = default;
@@ -66,6 +68,15 @@ class StreamExecutor {
   // Host memory that the device copies to and from without staging.
   virtual absl::StatusOr<DeviceBuffer> HostMemoryAllocate(uint64_t size) = 0;
   virtual bool DeviceMemoryUsage(int64_t* free, int64_t* total) const = 0;
+  // Whether so little memory is free that a library may fail in any call.
+  bool IsNearlyFull() const;
+  // Libraries report a lack of memory under many names. This turns an internal
+  // error or a decline into `ResourceExhausted` if the device is nearly full.
+  absl::Status BlameMemory(absl::Status status) const;
+
+  // Calls `release`, which may free memory and unload kernels, once the queued
+  // work is done with them. It spoils no capture, on this thread or another.
+  virtual void Release(absl::FunctionRef<void()> release) { release(); }
 
   // These wait for their own copy, not for any stream.
   absl::Status SynchronousMemcpy(DeviceAddressBase* to, const void* from,
@@ -78,7 +89,8 @@ class StreamExecutor {
   virtual bool CanEnablePeerAccessTo(StreamExecutor* other) = 0;
   virtual absl::Status EnablePeerAccessTo(StreamExecutor* other) = 0;
 
-  // This device's one DNN plugin, or null; `DnnStatus` then says why.
+  // This device's one DNN plugin, or null; `DnnStatus` then says why. A plugin
+  // that lacked memory is tried again.
   dnn::DnnSupport* AsDnn();
   absl::Status DnnStatus();
 
@@ -86,8 +98,8 @@ class StreamExecutor {
   const Platform* platform_;
   int device_ordinal_;
   DeviceDescription description_;
-  std::once_flag dnn_once_;
-  absl::StatusOr<std::shared_ptr<dnn::DnnSupport>> dnn_;
+  std::mutex dnn_mutex_;
+  std::optional<absl::StatusOr<std::shared_ptr<dnn::DnnSupport>>> dnn_;
 };
 
 }  // namespace sednn

@@ -37,11 +37,23 @@ class LruCache {
     return evicted;
   }
 
+  size_t size() const {
+    const std::scoped_lock lock(mutex_);
+    return entries_.size();
+  }
+
+  // `visit` must not use the cache.
+  template <typename Visitor>
+  void ForEach(Visitor visit) const {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [key, value] : entries_) visit(value);
+  }
+
  private:
   using Entries = std::list<std::pair<std::string, T>>;
 
   size_t capacity_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   Entries entries_;  // The latest first.
   std::map<std::string, typename Entries::iterator> positions_;
 };

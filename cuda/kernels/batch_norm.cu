@@ -237,7 +237,7 @@ class Tile {
     // It has the bits at its low end, in half the instructions of an integer.
     float sum = 1 << 23;
     UNROLL for (int l = 0; l < N; ++l) {
-      if (y[l] > 0) sum += 1 << l;
+      if (a_.mask_has_nan ? !(y[l] <= 0) : y[l] > 0) sum += 1 << l;
     }
     unsigned bits = __float_as_uint(sum);
     const uint64_t at = item.offset;

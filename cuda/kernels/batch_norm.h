@@ -41,6 +41,7 @@ struct BatchNormArguments {
   int64_t pixels = 0;
   uint64_t mask_bytes = 0;
   int channels = 0;
+  bool mask_has_nan = false;  // The mask is y != 0, and not y > 0.
   bool relu = false;  // A backward without a mask computes its input again.
   double gradient_share = 1;
 

@@ -35,7 +35,8 @@ class BatchNormScheme {
       for (const std::string& sum :
            {std::string(norm), absl::StrCat("add(", norm, ", t)")}) {
         add("relu(", sum, ")");
-        add("y = relu(", sum, "); convert(cmp_gt(y, 0))");
+        for (const std::string_view compare : {"cmp_gt", "cmp_neq"})
+          add("y = relu(", sum, "); convert(", compare, "(y, 0))");
       }
     }
     for (const std::string_view dz :
@@ -159,6 +160,16 @@ class BatchNormScheme {
         summed_ ? tiles * a.members * 2 * tile * int64_t{sizeof(double)} : 0};
   }
 
+  // A divisor of the teams pads the tiles no further.
+  void Shrink(int multiprocessors, Knobs& knobs,
+              DeviceDescription& device) const {
+    int& teams = knobs[1];
+    teams = std::min(teams, multiprocessors);
+    while (arguments.teams % teams != 0) --teams;
+    device.core_count =
+        teams * std::min(arguments.members, multiprocessors / teams);
+  }
+
   Arguments arguments;
 
  private:
@@ -227,11 +238,13 @@ class BatchNormScheme {
       y = ResultOf(relu);
     }
     BindImage(r, a.y, r.Output(y), image_.dtype);
-    const Node* compare = r.UserOf(y, "cmp_gt");
+    const Node* compare = r.UserOf(y, "cmp_neq");
+    a.mask_has_nan = compare != nullptr;
+    if (compare == nullptr) compare = r.UserOf(y, "cmp_gt");
     if (compare == nullptr) return;
     const ValueId mask = ResultOf(r.UserOf(ResultOf(compare), "convert"));
-    r.Require(r.IsZero(compare->operands[1]) && r.Output(y) != kNone,
-              "writes a mask only of y > 0, beside y");
+    r.Require(r.IsZero(compare->operands[1]) && r.Output(y) != kNone && a.relu,
+              "writes a mask only of y > 0 or y != 0, beside y");
     BindImage(r, a.mask, r.Output(mask), kB1);
     writes_mask_ = true;
     wide_ &= a.channels % 8 == 0;

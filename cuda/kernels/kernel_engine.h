@@ -7,6 +7,12 @@
 //   std::vector<Plan> Plans(const DeviceDescription&) const;
 //   absl::StatusOr<Launches> Configure(const Knobs&, const DeviceDescription&);
 //
+// One with a cooperative kernel has this too, for a stream that has fewer
+// multiprocessors. It lowers the knobs and the device's count to at most those,
+// in a way that needs no more workspace:
+//
+//   void Shrink(int multiprocessors, Knobs&, DeviceDescription&) const;
+//
 // The device's multiprocessors are those that the piece may use.
 #pragma once
 
@@ -16,6 +22,7 @@
 
 #include "cuda/kernels/launch.h"
 #include "cuda/kernels/piece_reader.h"
+#include "cuda/runtime/driver.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -49,12 +56,15 @@ inline absl::StatusOr<Knobs> KnobsOf(const Plan& plan) {
   return knobs;
 }
 
-template <typename Arguments>
+template <typename Scheme>
 class KernelStep final : public Step {
  public:
-  KernelStep(const Arguments& arguments, std::vector<ArrayBinding> bindings,
-             Launches launches)
-      : arguments_(arguments),
+  // `launches` are what the scheme configured for these knobs and this device.
+  KernelStep(Scheme scheme, Knobs knobs, DeviceDescription device,
+             std::vector<ArrayBinding> bindings, Launches launches)
+      : scheme_(std::move(scheme)),
+        knobs_(knobs),
+        device_(std::move(device)),
         bindings_(std::move(bindings)),
         launches_(std::move(launches)) {}
 
@@ -66,17 +76,38 @@ class KernelStep final : public Step {
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
-    Arguments arguments = arguments_;
+    if constexpr (requires { &Scheme::Shrink; }) {
+      const Launch& first = launches_.kernels[0];
+      const std::optional<int> few =
+          first.cooperative ? MultiprocessorsOf(stream) : std::nullopt;
+      if (few && *few < first.blocks) {
+        Scheme scheme = scheme_;
+        Knobs knobs = knobs_;
+        DeviceDescription device = device_;
+        scheme.Shrink(*few, knobs, device);
+        ASSIGN_OR_RETURN(const Launches fewer, scheme.Configure(knobs, device));
+        return Enqueue(scheme, fewer, stream, operands, workspace);
+      }
+    }
+    return Enqueue(scheme_, launches_, stream, operands, workspace);
+  }
+
+ private:
+  absl::Status Enqueue(const Scheme& scheme, const Launches& launches,
+                       Stream& stream, absl::Span<void* const> operands,
+                       void* workspace) const {
+    auto arguments = scheme.arguments;
     arguments.workspace = workspace;
     for (const ArrayBinding& binding : bindings_)
       binding.Apply(&arguments, operands);
-    for (const Launch& launch : launches_.kernels)
+    for (const Launch& launch : launches.kernels)
       RETURN_IF_ERROR(launch.Enqueue(stream, &arguments));
     return absl::OkStatus();
   }
 
- private:
-  Arguments arguments_;
+  Scheme scheme_;
+  Knobs knobs_;
+  DeviceDescription device_;
   std::vector<ArrayBinding> bindings_;
   Launches launches_;
 };
@@ -114,8 +145,10 @@ class KernelEngine final : public Engine {
     for (const Launch& launch : launches.kernels) {
       if (executor_ != nullptr) RETURN_IF_ERROR(launch.Load(*executor_));
     }
-    return std::make_unique<KernelStep<decltype(scheme.arguments)>>(
-        scheme.arguments, std::move(bindings), std::move(launches));
+    ASSIGN_OR_RETURN(const Knobs knobs, KnobsOf(plan));
+    return std::make_unique<KernelStep<Scheme>>(
+        std::move(scheme), knobs, DeviceFor(piece), std::move(bindings),
+        std::move(launches));
   }
 
  private:

@@ -14,15 +14,9 @@ int64_t SharedBytesFor(int blocks, const DeviceDescription& device) {
 }
 
 absl::Status Launch::Load(const StreamExecutor& executor) const {
-  constexpr int kPortableCluster = 8;
   const ScopedDevice active(executor);
   cudaFuncAttributes attributes = {};
   RETURN_IF_ERROR(CUDA_CALL(cudaFuncGetAttributes, &attributes, kernel));
-  if (cluster > kPortableCluster) {
-    RETURN_IF_ERROR(CUDA_CALL(cudaFuncSetAttribute, kernel,
-                              cudaFuncAttributeNonPortableClusterSizeAllowed,
-                              1));
-  }
   const int64_t most = SharedBytesFor(1, executor.GetDeviceDescription());
   if (shared_bytes == 0 || attributes.maxDynamicSharedSizeBytes == most)
     return absl::OkStatus();

@@ -7,6 +7,10 @@
 
 namespace sednn::gpu {
 
+// Every GPU with clusters can run this many blocks as one, also in a green
+// context.
+inline constexpr int kPortableCluster = 8;
+
 // A precompiled kernel, which takes one struct of arguments, and its grid.
 struct Launch {
   // Lets it take all shared memory, and loads it, which its first launch would
@@ -18,7 +22,7 @@ struct Launch {
   int64_t blocks = 1;
   int threads = 0;
   int64_t shared_bytes = 0;
-  int cluster = 1;
+  int cluster = 1;  // Up to `kPortableCluster`.
   // All its blocks are resident at once, or the launch fails.
   bool cooperative = false;
   // It may start early, and calls `AwaitPreviousKernel`. From sm_90 on.

@@ -141,6 +141,8 @@ class RowNormScheme {
     a.cluster = Cluster();
     if (a.cluster > 1 && device.compute_capability < 90)
       return Decline("needs clusters, from sm_90 on, for a row this long");
+    if (a.cluster > kPortableCluster)
+      return Decline("takes rows of up to 256 KiB");
     if (int64_t{team} * teams > kMaxThreads || team * teams % kWarp != 0 ||
         (team < kWarp ? kWarp % team : team % kWarp) != 0 ||
         team * kMany * lanes_ * a.cluster < a.length) {

@@ -81,6 +81,7 @@ absl::Status Patch(cudaGraphExec_t instance, cudaGraph_t graph) {
 }  // namespace
 
 CudaCommandBuffer::~CudaCommandBuffer() {
+  const ScopedDevice active(*parent());
   const RelaxedCapture relaxed;
   for (const Version& version : versions_) {
     CUDA_CALL(cudaEventSynchronize, version.launched->handle()).IgnoreError();
@@ -107,8 +108,13 @@ absl::Status CudaCommandBuffer::Instantiate(const Commands& commands) {
   return absl::OkStatus();
 }
 
-absl::Status CudaCommandBuffer::Launch(Stream& stream, const Commands&) {
+absl::Status CudaCommandBuffer::Launch(Stream& stream,
+                                       const Commands& commands) {
   const ScopedDevice active(*parent());
+  if (stream.IsCapturing()) {  // CUDA launches no graph there.
+    RETURN_IF_ERROR(stream.KeepAlive(std::make_shared<Commands>(commands)));
+    return CaptureCommands(stream, commands);
+  }
   RETURN_IF_ERROR(CUDA_CALL(cudaGraphLaunch, instance_, NativeHandle(stream)));
   return stream.RecordEvent(versions_.back().launched.get());
 }

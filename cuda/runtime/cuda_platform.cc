@@ -81,11 +81,26 @@ class CudaExecutor final : public StreamExecutor {
     void* memory = nullptr;
     RETURN_IF_ERROR(
         CUDA_CALL(cudaHostAlloc, &memory, size, cudaHostAllocPortable));
-    return DeviceBuffer(DeviceAddressBase(memory, size), cudaFreeHost);
+    return DeviceBuffer(DeviceAddressBase(memory, size), [this](void* pinned) {
+      const ScopedDevice active(*this);
+      const RelaxedCapture relaxed;
+      CUDA_CALL(cudaFreeHost, pinned).IgnoreError();
+    });
+  }
+
+  // Synchronizing the device would spoil every capture. Freeing memory waits
+  // for it too, and spoils none.
+  void Release(absl::FunctionRef<void()> release) override {
+    const ScopedDevice active(*this);
+    const RelaxedCapture relaxed;
+    DeviceAddressBase byte = Allocate(1);
+    Deallocate(&byte);
+    release();
   }
 
   bool DeviceMemoryUsage(int64_t* free, int64_t* total) const override {
     const ScopedDevice active(*this);
+    const RelaxedCapture relaxed;
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     if (!CUDA_CALL(cudaMemGetInfo, &free_bytes, &total_bytes).ok())
@@ -134,6 +149,23 @@ class CudaPlatform final : public Platform {
   }
 
  private:
+  absl::Status CheckDriver() const override {
+    int count = 0;
+    const cudaError_t error = cudaGetDeviceCount(&count);
+    const absl::Status status = ToStatus(error, "CUDA's driver cannot be used");
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    if (status.ok() || version == 0 || error == cudaErrorNoDevice ||
+        error == cudaErrorStubLibrary)
+      return absl::OkStatus();
+    if (error != cudaErrorInsufficientDriver)
+      return absl::FailedPreconditionError(status.message());
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the NVIDIA driver is too old: it is for CUDA %d.%d, and sednn needs "
+        "one for CUDA %d or later",
+        version / 1000, version % 1000 / 10, CUDART_VERSION / 1000));
+  }
+
   absl::StatusOr<DeviceDescription> Describe(int ordinal) const override {
     cudaDeviceProp device = {};
     int clock_khz = 0;

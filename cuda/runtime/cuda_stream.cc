@@ -4,6 +4,7 @@
 
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
+#include "cuda/runtime/graph_references.h"
 #include "cuda/runtime/stream_kernels.h"
 #include "support/status.h"
 
@@ -28,6 +29,7 @@ class CudaTimer final : public EventBasedTimer {
 
  private:
   absl::StatusOr<absl::Duration> Stop() override {
+    const ScopedDevice active(*stream_.parent());
     RETURN_IF_ERROR(stream_.RecordEvent(stop_.get()));
     if (release_) release_();
     float milliseconds = 0;
@@ -45,31 +47,22 @@ class CudaTimer final : public EventBasedTimer {
 
 }  // namespace
 
-// A thread's first call always sets the device: that also binds the context,
-// which libraries that use the driver directly need. Failures show in the next
-// call.
-ScopedDevice::ScopedDevice(const StreamExecutor& executor)
-    : ordinal_(executor.device_ordinal()), previous_(ordinal_) {
-  thread_local int bound = -1;
-  cudaGetDevice(&previous_);
-  if (std::exchange(bound, ordinal_) != ordinal_ || previous_ != ordinal_)
-    cudaSetDevice(ordinal_);
-}
-
-ScopedDevice::~ScopedDevice() {
-  if (previous_ != ordinal_) cudaSetDevice(previous_);
-}
-
 absl::StatusOr<std::unique_ptr<CudaEvent>> CudaEvent::Create(
     const StreamExecutor& executor, bool timed) {
   const ScopedDevice active(executor);
-  auto event = std::make_unique<CudaEvent>();
+  auto event = std::make_unique<CudaEvent>(executor);
   RETURN_IF_ERROR(CUDA_CALL(cudaEventCreateWithFlags, &event->handle_,
                             timed ? cudaEventDefault : cudaEventDisableTiming));
   return event;
 }
 
+CudaEvent::~CudaEvent() {
+  const ScopedDevice active(executor_);
+  if (handle_ != nullptr) cudaEventDestroy(handle_);
+}
+
 Event::Status CudaEvent::PollForStatus() {
+  const ScopedDevice active(executor_);
   const cudaError_t error = cudaEventQuery(handle_);
   if (error == cudaErrorNotReady) return Status::kPending;
   return error == cudaSuccess ? Status::kComplete : Status::kError;
@@ -92,12 +85,15 @@ absl::StatusOr<std::shared_ptr<const Kernel>> CudaKernel::Load(
 }
 
 CudaKernel::~CudaKernel() {
+  const ScopedDevice active(*parent());
   const RelaxedCapture relaxed;
   if (library_ != nullptr) cudaLibraryUnload(library_);
 }
 
 CudaStream::~CudaStream() {
-  if (owned_ || last_ticket_ > 0) BlockHostUntilDone().IgnoreError();
+  if (!owned_ && last_ticket_ == 0) return;
+  const ScopedDevice active(*parent());
+  BlockHostUntilDone().IgnoreError();
   if (owned_) cudaStreamDestroy(handle_);
 }
 
@@ -108,9 +104,17 @@ bool CudaStream::IsCapturing() const {
          status != cudaStreamCaptureStatusNone;
 }
 
+absl::Status CudaStream::KeepAlive(const std::shared_ptr<const void>& owner) {
+  if (!IsCapturing()) return absl::OkStatus();
+  const ScopedDevice active(*parent());
+  ASSIGN_OR_RETURN(const Frontier frontier, FrontierOf(handle_));
+  return AddReference(frontier.graph, owner);
+}
+
 absl::Status CudaStream::EnqueueInBranches(
     absl::Span<const std::vector<int>> after,
     absl::FunctionRef<absl::Status(int)> enqueue) {
+  const ScopedDevice active(*parent());
   return IsCapturing() ? CaptureBranches(handle_, after, enqueue)
                        : Stream::EnqueueInBranches(after, enqueue);
 }

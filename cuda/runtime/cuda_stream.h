@@ -4,30 +4,23 @@
 
 #include <memory>
 
+#include "cuda/runtime/driver.h"
 #include "stream_executor/stream_executor.h"
 
 namespace sednn::gpu {
-
-class ScopedDevice final : public ActivateContext {
- public:
-  explicit ScopedDevice(const StreamExecutor& executor);
-  ~ScopedDevice() override;
-
- private:
-  int ordinal_;
-  int previous_;
-};
 
 class CudaEvent final : public Event {
  public:
   static absl::StatusOr<std::unique_ptr<CudaEvent>> Create(
       const StreamExecutor& executor, bool timed);
-  ~CudaEvent() override { cudaEventDestroy(handle_); }
+  explicit CudaEvent(const StreamExecutor& executor) : executor_(executor) {}
+  ~CudaEvent() override;
 
   Status PollForStatus() override;
   cudaEvent_t handle() const { return handle_; }
 
  private:
+  const StreamExecutor& executor_;
   cudaEvent_t handle_ = nullptr;
 };
 
@@ -65,6 +58,7 @@ class CudaStream final : public Stream {
   void PushRange(const std::string& name) override;
   void PopRange() override;
   bool IsCapturing() const override;
+  absl::Status KeepAlive(const std::shared_ptr<const void>& owner) override;
   absl::Status EnqueueInBranches(
       absl::Span<const std::vector<int>> after,
       absl::FunctionRef<absl::Status(int)> enqueue) override;

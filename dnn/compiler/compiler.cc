@@ -9,6 +9,7 @@
 #include "dnn/compiler/simplify.h"
 #include "dnn/compiler/tuner.h"
 #include "dnn/graph/rewriter.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -129,17 +130,12 @@ absl::StatusOr<const Match*> MainMatch(const Matched& matched) {
 }
 
 // Builds `plan` for the main piece, at a price that keeps it in the cover.
-absl::Status Impose(const Plan& plan, const CompileOptions& options,
-                    const Matched& matched, Tuner& tuner) {
+absl::Status Impose(const Plan& plan, const Matched& matched, Tuner& tuner) {
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
   if (main == nullptr) return Invalid("the graph has no step to take a plan");
   Offer& offer = *main->offer;
   const auto offered =
       std::ranges::find(offer.candidates, plan, &Candidate::plan);
-  if (options.strict_numerics && offered == offer.candidates.end()) {
-    return Invalid("plan %s is not among those that strict numerics admit",
-                   plan.ToString());
-  }
   offer.candidates = {
       Candidate{offered == offer.candidates.end() ? plan : offered->plan}};
   offer.cached = true;  // The caller's choice is not one to store.
@@ -168,10 +164,8 @@ absl::StatusOr<std::vector<const Match*>> BuildCover(const Matched& matched,
   }
 }
 
-}  // namespace
-
-absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
-                                   const CompileOptions& options) {
+absl::StatusOr<Executable> CompileOnActiveDevice(
+    const Target& target, const Graph& graph, const CompileOptions& options) {
   CompileOptions tuner_options = options;
   // Cached timings could change the cover, and so what a plan refers to.
   if (options.plan) tuner_options.cache_directory = "";
@@ -181,9 +175,8 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
                    RewriteAndMatch(target, graph, options, shortcuts));
   absl::StatusOr<std::vector<const Match*>> cover;
   while (true) {
-    RETURN_IF_ERROR(options.plan
-                        ? Impose(*options.plan, options, matched, tuner)
-                        : RankAll(matched.matches, tuner));
+    RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
+                                 : RankAll(matched.matches, tuner));
     cover = BuildCover(matched, tuner);
     const std::vector<Match> failed = FailedComposites(matched);
     if (!IsDecline(cover.status()) || failed.empty()) break;
@@ -195,6 +188,7 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
   RETURN_IF_ERROR(cover.status());
   Program program = StartProgram(target, graph, options);
   Schedule(matched.layout, matched.matches, *cover, program);
+  RETURN_IF_ERROR(CheckCancelled());  // Then the program is unfinished.
   program.notes.assign(matched.notes.begin(), matched.notes.end());
   program.candidates_timed = tuner.candidates_timed();
   program.cache_hits = tuner.cache_hits();
@@ -202,10 +196,23 @@ absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
   return Executable(std::make_shared<Program>(std::move(program)));
 }
 
+}  // namespace
+
+absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
+                                   const CompileOptions& options) {
+  const CancellationScope scope(options.cancelled);
+  const auto active = target.Activate();
+  absl::StatusOr<Executable> executable =
+      CompileOnActiveDevice(target, graph, options);
+  if (executable.ok() || target.executor == nullptr) return executable;
+  return target.executor->BlameMemory(executable.status());
+}
+
 absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,
                                             const Graph& graph,
                                             const CompileOptions& options,
                                             std::vector<std::string>* ops) {
+  const CancellationScope scope(options.cancelled);
   ASSIGN_OR_RETURN(const Matched matched,
                    RewriteAndMatch(target, graph, options));
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
@@ -220,6 +227,7 @@ absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,
 
 absl::StatusOr<std::vector<PlanFamily>> ListPlanFamilies(
     const Target& target, const Graph& graph, const CompileOptions& options) {
+  const CancellationScope scope(options.cancelled);
   ASSIGN_OR_RETURN(const Matched matched,
                    RewriteAndMatch(target, graph, options));
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));

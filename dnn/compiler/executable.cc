@@ -15,9 +15,12 @@ namespace sednn {
 // A launch of a few operands allocates nothing.
 using Pointers = absl::InlinedVector<void*, 16>;
 
+// All that a run needs.
 struct Executable::Bound {
+  std::shared_ptr<const Program> program;
   Pointers ports;  // Set for the weights.
   DeviceBuffer folded;
+  std::shared_ptr<const void> weights_owner;
 };
 
 // Where each space of `Location` lies.
@@ -59,6 +62,17 @@ namespace {
 
 int64_t CountWeights(const Program& program) {
   return std::ranges::count(program.ports, Role::kWeight, &Port::role);
+}
+
+// `owned`, whose last reference may go while the device still uses it.
+template <typename T>
+std::shared_ptr<const T> ReleasedBy(StreamExecutor* executor,
+                                    std::shared_ptr<const T> owned) {
+  if (executor == nullptr) return owned;
+  const T* const raw = owned.get();
+  return {raw, [executor, owned = std::move(owned)](const T*) mutable {
+            executor->Release([&] { owned.reset(); });
+          }};
 }
 
 // Checks `given` and puts each in its place, for the weights or for the rest.
@@ -109,8 +123,10 @@ absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
 
 Executable::Executable(std::shared_ptr<const Program> program)
     : program_(std::move(program)) {
+  program_ = ReleasedBy(program_->executor, program_);
   if (CountWeights(*program_) == 0) {
-    bound_ = std::make_shared<Bound>(Bound{Pointers(program_->ports.size())});
+    bound_ = std::make_shared<Bound>(
+        Bound{program_, Pointers(program_->ports.size())});
   }
 }
 
@@ -139,10 +155,12 @@ bool Executable::uses_tf32() const {
   });
 }
 
-absl::StatusOr<Executable> Executable::Bind(Stream& stream, Operands weights,
-                                            const Allocator& allocator) const {
+absl::StatusOr<Executable> Executable::Bind(
+    Stream& stream, Operands weights, const Allocator& allocator,
+    std::shared_ptr<const void> weights_owner) const {
   RETURN_IF_ERROR(CheckExecutor(*program_, stream.parent()));
-  Bound bound{Pointers(program_->ports.size())};
+  Bound bound{
+      program_, Pointers(program_->ports.size()), {}, std::move(weights_owner)};
   RETURN_IF_ERROR(Assign(*program_, /*weights=*/true, weights, bound.ports));
   const Allocator allocate =
       allocator ? allocator : ExecutorAllocator(*program_->executor);
@@ -158,10 +176,11 @@ absl::StatusOr<Executable> Executable::Bind(Stream& stream, Operands weights,
       status = addresses.Enqueue(instruction, stream);
   }
   status.Update(stream.BlockHostUntilDone());  // Before the buffers are freed.
-  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(program_->executor->BlameMemory(status));
 
   Executable result = *this;
-  result.bound_ = std::make_shared<Bound>(std::move(bound));
+  result.bound_ = ReleasedBy(program_->executor,
+                             std::make_shared<const Bound>(std::move(bound)));
   return result;
 }
 
@@ -187,7 +206,9 @@ absl::Status Executable::Run(Stream& stream, Operands operands,
                              DeviceAddressBase workspace) const {
   ASSIGN_OR_RETURN(const Addresses addresses,
                    Resolve(stream.parent(), operands, workspace));
-  return addresses.EnqueueRun(*program_, stream);
+  absl::Status status = addresses.EnqueueRun(*program_, stream);
+  status.Update(stream.KeepAlive(bound_));
+  return status.ok() ? status : program_->executor->BlameMemory(status);
 }
 
 absl::StatusOr<StreamWork> Executable::WorkFor(

@@ -20,8 +20,8 @@ struct Program;
 struct Target;
 
 // A compiled graph. Immutable, cheap to copy, and safe to run from many threads
-// and streams at once, each with its own workspace. It must outlive the work
-// that `Run` queues; a command buffer keeps its own copy.
+// and streams at once, each with its own workspace. It may be dropped at any
+// time: queued work, command buffers and CUDA graphs keep what they need of it.
 //
 // `operands` are the graph's inputs in order, without the weights, and then its
 // outputs. A scalar is given by its address in host memory, and read during the
@@ -39,9 +39,11 @@ class Executable {
 
   // Runs the steps that need nothing but `weights`, which are in the graph's
   // order, and waits. The result owns what those steps made and borrows the
-  // weights, which must not change. A graph without weights needs no `Bind`.
-  absl::StatusOr<Executable> Bind(Stream& stream, Operands weights,
-                                  const Allocator& allocator = nullptr) const;
+  // weights, which must not change. It keeps `weights_owner` for as long as
+  // anything can read them. A graph without weights needs no `Bind`.
+  absl::StatusOr<Executable> Bind(
+      Stream& stream, Operands weights, const Allocator& allocator = nullptr,
+      std::shared_ptr<const void> weights_owner = nullptr) const;
 
   // Queues the steps. It never allocates device memory, waits or compiles, so
   // it may be called while the stream is being captured.

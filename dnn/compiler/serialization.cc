@@ -57,12 +57,14 @@ absl::StatusOr<std::shared_ptr<const BuiltPiece>> Load(
   piece.alignments.assign(proto.alignments().begin(), proto.alignments().end());
   piece.sm_count = options.sm_count;
   piece.dynamic_shapes = options.dynamic_shapes;
+  piece.strict_numerics = options.strict_numerics;
   built->plan = FromProto(proto.plan());
   const Engine* engine = target.FindEngine(built->plan.engine);
   if (engine == nullptr || piece.Work().empty() ||
       piece.alignments.size() != piece.graph.ports().size()) {
     return Invalid("a piece is malformed");
   }
+  const auto active = target.Activate();
   ASSIGN_OR_RETURN(built->step,
                    engine->Build(piece, built->plan, proto.binary()));
   if (built->step->workspace_size() > proto.workspace_size()) {
@@ -218,6 +220,8 @@ absl::StatusOr<Executable> CompileWithin(int64_t size, const Target& target,
 }  // namespace
 
 std::string Executable::Serialize() const {
+  const auto active =
+      program_->executor ? program_->executor->Activate() : nullptr;
   ExecutableProto proto;
   proto.set_version(kVersion);
   proto.set_target(program_->target_key);
@@ -257,14 +261,17 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
   RETURN_IF_ERROR(CheckFormatVersion("executable", proto.version(), kVersion));
   ASSIGN_OR_RETURN(const Graph graph, FromProto(proto.graph()));
   ASSIGN_OR_RETURN(CompileOptions saved, OptionsOf(proto));
+  const auto active = target.Activate();
   Program program = StartProgram(target, graph, saved);
   absl::Status loaded = LoadSteps(target, proto, program);
   if (loaded.ok())
     return Executable(std::make_shared<Program>(std::move(program)));
+  if (target.executor != nullptr) loaded = target.executor->BlameMemory(loaded);
   if (!absl::IsFailedPrecondition(loaded) && !IsDecline(loaded)) return loaded;
   if (options.strict) return absl::FailedPreconditionError(loaded.message());
 
   saved.cache_directory = options.cache_directory;
+  saved.cancelled = options.cancelled;
   absl::StatusOr<Executable> again =
       CompileWithin(proto.workspace_size(), target, graph, saved);
   if (IsDecline(again.status()) && options.may_grow_workspace)

@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/test_bench.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -42,6 +43,7 @@ void Drop(Offer& offer, const Plan& plan, const absl::Status& why) {
       std::ranges::find(offer.candidates, plan, &Candidate::plan));
 }
 
+// Before each plan, however quick the last one was.
 absl::Status CheckCancelled(const CompileOptions& options) {
   if (!options.cancelled || !options.cancelled()) return absl::OkStatus();
   return absl::CancelledError("the compilation was cancelled");
@@ -63,6 +65,7 @@ Tuner::Tuner(const Target& target, const CompileOptions& options)
 absl::Status Tuner::Build(const Offer& offer, Candidate& candidate) const {
   const Engine* engine = target_.FindEngine(candidate.plan.engine);
   if (engine == nullptr) return Decline("this device has no such engine");
+  const auto active = target_.Activate();
   ASSIGN_OR_RETURN(
       std::unique_ptr<Step> step,
       engine->Build(offer.piece, candidate.plan, candidate.binary));
@@ -77,6 +80,7 @@ absl::Status Tuner::Build(const Offer& offer, Candidate& candidate) const {
 
 absl::Status Tuner::BuildAll(std::vector<Job>& jobs) const {
   target_.pool->ParallelFor(std::ssize(jobs), [&](int64_t i) {
+    const CancellationScope scope(options_.cancelled);
     jobs[i].status = CheckCancelled(options_);
     if (jobs[i].status.ok())
       jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
@@ -202,7 +206,8 @@ absl::StatusOr<Executable> Tuner::CompileCheck(const Piece& piece) const {
                   .alignment = std::ranges::min(piece.alignments),
                   .cache_directory = "",
                   .dynamic_shapes = piece.dynamic_shapes,
-                  .engines = {std::string(target_.checker->name())}});
+                  .engines = {std::string(target_.checker->name())},
+                  .cancelled = options_.cancelled});
 }
 
 absl::Status Tuner::TuneBatch(absl::Span<Offer* const> offers, Stream& stream) {

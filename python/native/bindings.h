@@ -38,6 +38,9 @@ auto WithoutGil(Function function) {
   return function();
 }
 
+// A reference to `object` that any thread may drop, with or without the GIL.
+std::shared_ptr<const void> Hold(nb::handle object);
+
 inline std::string_view ViewOf(const nb::bytes& bytes) {
   return {bytes.c_str(), bytes.size()};
 }
@@ -67,6 +70,8 @@ void DefineGraphs(nb::module_& module);
 void DefineBuilder(nb::module_& module);
 void DefineOptions(nb::module_& module);
 void DefineExecutables(nb::module_& module);
+void DefineLifetimes(nb::module_& module);
+void DefineExecutableCache(nb::module_& module);
 void DefineRepeats(nb::module_& module);
 void DefinePlans(nb::module_& module);
 void DefineDevices(nb::module_& module);

@@ -24,10 +24,12 @@ ExecutableHandle Compile(Self self, const Graph& graph,
 
 ExecutableHandle Load(Self self, const nb::bytes& data, bool strict) {
   const std::string_view bytes = ViewOf(data);
-  return {self, Unwrap(WithoutGil([&] {
-            return self->dnn->Load(
-                bytes, {.strict = strict, .may_grow_workspace = true});
-          }))};
+  const auto callbacks = std::make_shared<Callbacks>(self, Options());
+  const LoadOptions options = {.strict = strict,
+                               .may_grow_workspace = true,
+                               .cancelled = callbacks->Attach({}).cancelled};
+  return {self,
+          callbacks->Run([&] { return self->dnn->Load(bytes, options); })};
 }
 
 PlansHandle Prepare(Self self, const Graph& graph, const Options& options) {

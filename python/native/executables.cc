@@ -36,19 +36,20 @@ ExecutableHandle Bind(const ExecutableHandle& self, nb::handle weights,
   options.python_allocator = std::move(allocator);
   const auto callbacks = std::make_shared<Callbacks>(self.device, options);
   const Allocator allocate = callbacks->Attach({}).allocator;
+  const auto owner = Hold(nb::tuple(weights));
   return {self.device, callbacks->Run([&] {
             return self.executable.Bind(call.stream(), call.operands(),
-                                        allocate);
+                                        allocate, owner);
           })};
 }
 
 // A command buffer, and the operands and workspace that it addresses.
 struct Commands {
   std::shared_ptr<Device> device;
-  nb::tuple arrays;
-  // The last operand alone, which is an array and so tells the stream.
-  Signature last;
-  nb::tuple last_operand;
+  std::shared_ptr<const void> arrays;
+  // An array of each type among them, in order. They tell the streams.
+  std::vector<nb::object> samples;
+  bool may_stop;
   DeviceBuffer own_workspace;
   std::unique_ptr<CommandBuffer> buffer;
 };
@@ -61,19 +62,32 @@ Commands* Record(const ExecutableHandle& self,
     return self.executable.Record(*call.stream().parent(), call.operands(),
                                   call.workspace());
   }));
+  std::vector<nb::object> samples;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const nb::object operand = operands[i];
+    const auto is_alike = [&](nb::handle s) {
+      return s.type().is(operand.type());
+    };
+    if (self.operands.ports[i].role != Role::kScalar &&
+        std::ranges::none_of(samples, is_alike))
+      samples.push_back(operand);
+  }
   return new Commands{self.device,
-                      nb::make_tuple(nb::tuple(operands), workspace),
-                      Signature({self.operands.ports.back()}),
-                      nb::make_tuple(operands[operands.size() - 1]),
+                      Hold(nb::make_tuple(nb::tuple(operands), workspace)),
+                      std::move(samples),
+                      MayStop(self.operands),
                       call.TakeWorkspace(),
                       std::move(buffer)};
 }
 
 void Submit(const Commands& self, std::optional<uintptr_t> stream) {
-  const Call call(self.device, self.last, self.last_operand, stream,
-                  /*raw=*/true);
-  Unwrap(WithoutGil(
-      [&] { return call.Finish(self.buffer->Submit(call.stream())); }));
+  CallStream on(*self.device, stream, self.samples.front());
+  for (const nb::object& array : self.samples) on.Join(array);
+  Unwrap(WithoutGil([&] {
+    absl::Status status = self.buffer->Submit(on.get());
+    status.Update(on.get().KeepAlive(self.arrays));
+    return on.Finish(status, self.may_stop);
+  }));
 }
 
 void DefinePiece(nb::module_& module) {
@@ -133,11 +147,8 @@ void DefineExecutables(nb::module_& module) {
       .def("explain", [](Self s) { return s.executable.Explain(); })
       .def("serialize",
            [](Self s) { return ToBytes(s.executable.Serialize()); })
-      // The result borrows the weights, and a recording of it does too.
-      .def("bind", Bind, "weights"_a, "allocator"_a.none(),
-           nb::keep_alive<0, 2>())
-      .def("record", Record, "operands"_a, "workspace"_a.none(),
-           nb::keep_alive<0, 1>())
+      .def("bind", Bind, "weights"_a, "allocator"_a.none())
+      .def("record", Record, "operands"_a, "workspace"_a.none())
       .def("run", Run, "operands"_a, "workspace"_a = nb::none(),
            "stream"_a = nb::none(), "raw"_a = false,
            R"(Runs on the caller's memory, and allocates nothing on a GPU.

@@ -198,12 +198,6 @@ class Layer {
                             peers_ ? &peers_->group : nullptr, exchange_.get(),
                             cta_launch_margin}))) {}
 
-  // A GPU may still run its kernels.
-  ~Layer() {
-    StreamExecutor& executor = *device_->dnn->target().executor;
-    if (IsGpu(executor)) executor.SynchronizeAllActivity();
-  }
-
   void Run(Pass pass, int64_t pixels, bool relu,
            const nb::typed<nb::dict, nb::str, nb::object>& arrays,
            nb::handle allocate) {

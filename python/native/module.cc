@@ -68,6 +68,8 @@ NB_MODULE(_native, module) {  // NOLINT: the macro takes it by value.
   DefineExecutables(module);
   DefineRepeats(module);
   DefineDevices(module);
+  DefineLifetimes(module);
+  DefineExecutableCache(module);
   DefineGroups(module);
   DefineXlaFfi(module);
   module.def("read_file", Read);

@@ -56,8 +56,14 @@ void RecordInto(Self self, uintptr_t cuda_graph, nb::handle operands,
   for (const auto& [uid, address] : ByUid(signature, call))
     ordered.push_back(address);
   ordered.push_back(call.workspace());
-  Ask(self, &DnnGraph::PopulateOrUpdateRawCommandBuffer, call.stream(),
-      absl::MakeSpan(ordered), ToPointer(cuda_graph), update);
+  const StreamWork work = Ask(self, &DnnGraph::WorkFor, call.stream(), ordered);
+  // The graph keeps the work, and so the workspace.
+  const StreamWork keeping = [work, held = Hold(workspace)](Stream& stream) {
+    return work(stream);
+  };
+  Unwrap(WithoutGil([&] {
+    return self.device->dnn->RecordInto(ToPointer(cuda_graph), keeping, update);
+  }));
 }
 
 void Filter(Self self, const std::vector<std::string>& select,

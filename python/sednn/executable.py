@@ -40,7 +40,7 @@ class Recording:
 class Executable:
     """A compiled graph. It is safe to call from many threads and streams at once.
 
-    Keep it alive for as long as a CUDA graph that captured it.
+    It may be dropped at any time: queued work and CUDA graphs keep what they need.
     """
 
     def __init__(self, native: _native.Executable, weights: Sequence[Any] = ()) -> None:
@@ -72,6 +72,9 @@ class Executable:
         """
         operands, workspace, framework = self._complete(inputs, named, out, stream)
         self.run(operands, workspace, stream)
+        if workspace is not None and framework and not framework.has_graph_pools:
+            on = framework.stream(self.device.ordinal)
+            _native.hold_during_capture(self.device, on or 0, workspace)
         if framework and framework.immutable and self.device.is_gpu:
             self.device.synchronize()
         return self._results(operands)

@@ -121,5 +121,8 @@ class Plans:
         update: bool = False,
         raw: bool = False,
     ) -> None:
-        """Fills an empty `cudaGraph_t` with the current plan, or updates one so made."""
+        """Fills an empty `cudaGraph_t` with the current plan, or updates one so made.
+
+        The graph keeps the plan and `workspace` alive.
+        """
         self._native.record_into(cuda_graph, operands, workspace, update, raw)
