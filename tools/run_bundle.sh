@@ -11,8 +11,9 @@
 #   run compile_time [DEVICE...], run first_result, run first_norm, run launch_cost,
 #   run python_launch, run host
 #                           one cost, with flags of its own
-#   run tuning_effort [WORD...], run new_shapes, run jax_attention
-#                           what tuning gains, the time to a new shape, and attention inside XLA
+#   run tuning_effort [WORD...], run new_shapes, run jax_attention, run strict_numerics
+#                           what tuning gains, the time to a new shape, attention inside XLA,
+#                           and what strict numerics cost
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -25,8 +26,8 @@ pip_library() {
   python3 -c "import nvidia.$1 as m; print(list(m.__path__)[0] + '/lib')" 2>/dev/null
 }
 
-# One reads the device's free memory, and the others need many of its queues.
-alone='StressTest.MemoryStaysLevel*:*.PeersMatch*'
+# Some read or take the device's free memory, and the others need many of its queues.
+alone='StressTest.MemoryStaysLevel*:FullDeviceTest.*:*.PeersMatch*'
 
 # Runs the tests that match $2 on every core, under the program in $3 and on, if any.
 # Their results go to the folder $1.
@@ -113,7 +114,7 @@ benchmarks() {
 
 case ${1:-} in
   tests | layers | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | first_norm | new_shapes | launch_cost | python_launch | jax_attention | host)
+  compile_time | tuning_effort | first_result | first_norm | new_shapes | launch_cost | python_launch | jax_attention | strict_numerics | host)
     benchmark "$@"
     ;;
   '') tests && layers && benchmarks ;;

@@ -43,6 +43,15 @@ struct Algorithm {
   cublasLtMatmulHeuristicResult_t result;
 };
 
+// cuBLASLt does not say what its ReLU makes of a NaN, and some algorithms drop
+// it. That of Hopper's 16-bit products keeps it, as conformance cases show.
+bool KeepsNan(const Piece& piece, const Plan& plan) {
+  constexpr int64_t kHopperAlgorithm = 66;
+  return std::ranges::count(piece.OpNames(), "relu") == 0 ||
+         (plan.id == kHopperAlgorithm &&
+          BitWidth(piece.graph.inputs()[0].type.dtype) == 16);
+}
+
 class CublasStep final : public Step {
  public:
   CublasStep(std::shared_ptr<const Context> context, const LtProblem& problem,
@@ -103,13 +112,10 @@ class CublasEngine final : public Engine {
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
-    const std::vector<std::string> ops = piece.OpNames();
-    if (options.strict_numerics && std::ranges::count(ops, "relu") > 0)
-      return Decline("its ReLU may drop a NaN, which strict numerics bar");
     const bool tf32 =
         options.allow_tf32 && piece.graph.outputs()[0].type.dtype == kF32;
     ASSIGN_OR_RETURN(LtProblem problem, LtProblem::Of(api_, piece, tf32));
-    ASSIGN_OR_RETURN(const auto algorithms, Algorithms(problem, tf32));
+    ASSIGN_OR_RETURN(const auto algorithms, Algorithms(piece, problem, tf32));
     std::vector<Plan> plans;
     for (const Algorithm& algorithm : algorithms) {
       if (std::ranges::count(plans, algorithm.plan) == 0) {
@@ -129,7 +135,7 @@ class CublasEngine final : public Engine {
                                               std::string_view) const override {
     const bool tf32 = plan.knobs.contains(kTf32Knob);
     ASSIGN_OR_RETURN(LtProblem problem, LtProblem::Of(api_, piece, tf32));
-    ASSIGN_OR_RETURN(const auto algorithms, Algorithms(problem, tf32));
+    ASSIGN_OR_RETURN(const auto algorithms, Algorithms(piece, problem, tf32));
     const auto found = std::ranges::find(algorithms, plan, &Algorithm::plan);
     if (found == algorithms.end()) return Decline("has no such plan");
     return std::make_unique<CublasStep>(context_, problem, found->result);
@@ -178,7 +184,8 @@ class CublasEngine final : public Engine {
     return plan;
   }
 
-  absl::StatusOr<std::vector<Algorithm>> Algorithms(LtProblem& p,
+  absl::StatusOr<std::vector<Algorithm>> Algorithms(const Piece& piece,
+                                                    LtProblem& p,
                                                     bool tf32) const {
     if (context_->handle == nullptr) {
       return Decline("can be asked only on a real GPU");
@@ -195,8 +202,11 @@ class CublasEngine final : public Engine {
     std::vector<Algorithm> algorithms;
     for (int i = 0; i < count; ++i) {
       ASSIGN_OR_RETURN(Plan plan, PlanOf(results[i].algo, tf32));
-      algorithms.push_back({std::move(plan), results[i]});
+      if (!piece.strict_numerics || KeepsNan(piece, plan))
+        algorithms.push_back({std::move(plan), results[i]});
     }
+    if (algorithms.empty())
+      return Decline("its ReLU may drop a NaN, which strict numerics bar");
     return algorithms;
   }
 

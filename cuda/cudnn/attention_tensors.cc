@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/cudnn/operand_guards.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
@@ -12,6 +13,9 @@ namespace {
 
 // A kernel may touch a whole tile of a ragged tensor's last rows.
 constexpr int64_t kSpareTokens = 128;
+
+// A forward reads no key past the tile that holds a sample's last.
+constexpr int kLargestTile = 256;
 
 Dims Swapped(Dims list) {
   std::swap(list[2], list[3]);
@@ -41,6 +45,7 @@ const TensorType& AttentionTensors::TypeOf(std::string_view name) const {
 
 TensorDesc AttentionTensors::Lengths(bool of_keys) {
   if (!lengths_.contains(of_keys)) {
+    lengths_at_[of_keys] = g_.scratch_size();
     lengths_[of_keys] = g_.Table(
         kI32, {op_.sizes.batch, 1, 1, 1}, [of_keys](const AttentionTerms& in) {
           return (of_keys ? in.Keys() : in.Queries()).length;
@@ -56,8 +61,13 @@ auto AttentionTensors::ShapeOf(std::string_view name) const -> Shape {
   Dims& dims = shape.dims;
   dims.resize(4, 1);
   const int port = AttentionPort(g_.piece(), name);
-  shape.strides = port == kNone ? DenseStrides(dims, shape.order)
-                                : g_.piece().port(port).strides;
+  const bool copied = NeedsCopy(name);
+  if (copied && op_.StorageOf(name) == RowStorage::kPaged) {
+    dims[0] = op_.sizes.batch;
+    dims[2] = op_.sizes.keys;
+  }
+  shape.strides = port == kNone || copied ? DenseStrides(dims, shape.order)
+                                          : g_.piece().port(port).strides;
   shape.strides.resize(4, 0);
   if (packed) {
     if (dims[2] == 1) shape.strides[2] = dims[1] * dims[3];
@@ -100,6 +110,92 @@ TensorDesc AttentionTensors::WithOffsets(const TensorDesc& tensor,
   return tensor.Set(kTensorRaggedOffsets, offsets_[{of_keys, stride}]);
 }
 
+// cuDNN multiplies the padding in a tile by 0, which keeps a NaN, and cannot
+// skip a page. Its kernels for one query read no padding, nor does any in a
+// packed tensor.
+bool AttentionTensors::NeedsCopy(std::string_view name) const {
+  if (!g_.piece().strict_numerics || !op_.has(name)) return false;
+  if (const RowStorage storage = op_.StorageOf(name);
+      storage != RowStorage::kDense)
+    return storage == RowStorage::kPaged;
+  const bool padded = AttentionOp::HasRowPerKey(name)
+                          ? op_.has("kv_lengths") || op_.has("kv_offsets")
+                          : op_.has("q_lengths");
+  return padded && (op_.backward || (name == "v" && op_.sizes.queries > 1));
+}
+
+int64_t AttentionTensors::PagesPerSample(std::string_view name) const {
+  return CeilDiv(op_.sizes.keys, TypeOf(name).dims[2]);
+}
+
+AttentionTerm AttentionTensors::PageEntries(std::string_view name,
+                                            bool marks) const {
+  return [marks, table = name == "k" ? "k_pages" : "v_pages",
+          end = Dims{op_.sizes.batch, PagesPerSample(name)},
+          last = static_cast<double>(TypeOf(name).dims[0] - 1)](
+             const AttentionTerms& in) {
+    const Value entries = Convert(Slice(in[table], {.end = end}), kI64);
+    const Value nearest =
+        Pointwise("min", {Pointwise("max", {entries, 0.0}), last});
+    return marks
+               ? Select(Pointwise("cmp_eq", {entries, nearest}), nearest, -1.0)
+               : nearest;
+  };
+}
+
+TensorDesc AttentionTensors::CopyOfLiveRows(std::string_view name,
+                                            const Port& port, bool transposed) {
+  const Dims dims = ShapeOf(name).dims;
+  if (Product(dims) > INT32_MAX) {
+    g_.Fail(Decline("takes tensors below 2^31 elements"));
+    return {};
+  }
+  const int per_word = kFullAlignment / ByteWidth(port.type.dtype);
+  LiveRows shape = {
+      .sample_stride = port.strides[0] / per_word,
+      .head_stride = port.strides[1] / per_word,
+      .row_stride = port.strides[2] / per_word,
+      .width = static_cast<int>(dims[3] / per_word),
+      .batch = static_cast<int>(dims[0]),
+      .heads = static_cast<int>(dims[1]),
+      .rows = static_cast<int>(dims[2]),
+      .zeros_up_to = op_.backward ? static_cast<int>(dims[2]) : kLargestTile};
+  const bool of_keys = AttentionOp::HasRowPerKey(name);
+  Lengths(of_keys);
+  int64_t pages = 0;
+  if (op_.StorageOf(name) == RowStorage::kPaged) {
+    shape.page_size = static_cast<int>(port.type.dims[2]);
+    shape.pages_per_sample = static_cast<int>(PagesPerSample(name));
+    pages = g_.ReserveTable(kI32, {dims[0], shape.pages_per_sample},
+                            PageEntries(name, /*marks=*/true));
+  }
+  g_.AddGuard({[shape, pages, from = AttentionPort(g_.piece(), name),
+                lengths = lengths_at_[of_keys], to = g_.scratch_size()](
+                   cudaStream_t stream, absl::Span<void* const> operands,
+                   char* scratch) {
+    const auto table = [&](int64_t at) {
+      return reinterpret_cast<const int32_t*>(scratch + at);
+    };
+    return LaunchCopyLiveRows(stream, shape, operands[from], table(lengths),
+                              shape.page_size > 0 ? table(pages) : nullptr,
+                              scratch + to);
+  }});
+  return transposed ? g_.Scratch(port.type.dtype, Swapped(dims),
+                                 SwappedOrder(RowMajorOrder(4)))
+                    : g_.Scratch(port.type.dtype, dims, RowMajorOrder(4));
+}
+
+TensorDesc AttentionTensors::CopyOfLiveLse() {
+  const AttentionSizes& s = op_.sizes;
+  return g_.Table(
+      kF32, {s.batch, s.heads, s.queries, 1}, [s](const AttentionTerms& in) {
+        const Value live = Pointwise(
+            "cmp_lt", {Reshape(in.Position(2), {1, 1, s.queries}),
+                       Reshape(in.Queries().length, {s.batch, 1, 1})});
+        return Select(live, in["lse"], 0.0);
+      });
+}
+
 TensorDesc AttentionTensors::LoadPages(std::string_view name,
                                        const TensorDesc& pool,
                                        bool transposed) {
@@ -107,21 +203,15 @@ TensorDesc AttentionTensors::LoadPages(std::string_view name,
   if (!std::has_single_bit<uint64_t>(d[2]))
     g_.Fail(Decline("needs a page size that is a power of two, got %d", d[2]));
   const int64_t batch = op_.sizes.batch;
-  const int64_t count = CeilDiv(op_.sizes.keys, d[2]);
-  const std::string_view table = name == "k" ? "k_pages" : "v_pages";
-  const auto pages =
-      [=, last = static_cast<double>(d[0] - 1)](const AttentionTerms& in) {
-        const Value entries =
-            Convert(Slice(in[table], {.end = {batch, count}}), kI64);
-        return Pointwise("min", {Pointwise("max", {entries, 0.0}), last});
-      };
   const Dims dims = {batch, d[1], op_.sizes.keys, d[3]};
   const TensorDesc rows =
       g_.Virtual(ToCudnnType(op_.dtype()), transposed ? Swapped(dims) : dims,
                  transposed ? Dims{0, 1, 3, 2} : RowMajorOrder(4));
   g_.Add(PagedOpDesc()
              .Set(kPagedOpPool, pool)
-             .Set(kPagedOpTable, g_.Table(kI32, {batch, 1, count, 1}, pages))
+             .Set(kPagedOpTable,
+                  g_.Table(kI32, {batch, 1, PagesPerSample(name), 1},
+                           PageEntries(name, /*marks=*/false)))
              .Set(kPagedOpLengths, Lengths(true))
              .Set(kPagedOpY, rows));
   return rows;
@@ -140,22 +230,26 @@ TensorDesc AttentionTensors::Rows(std::string_view name, bool transposed) {
   const Port* const port = DirectPort(name);
   if (port == nullptr) return {};
   const int per_word = kFullAlignment / ByteWidth(type.dtype);
+  const Dims& given = NeedsCopy(name) ? port->strides : strides;
   const bool fits =
       type.rank() == 3
           ? type.dtype == kF32 &&
                 port->strides ==
                     DenseStrides(type.dims,
                                  packed ? Dims{0, 2, 1} : RowMajorOrder(3))
-          : strides[3] == 1 &&
+          : given[3] == 1 &&
                 (!packed || dims[1] == 1 || strides[1] == dims[3]) &&
-                std::ranges::all_of(
-                    Permute(strides, {0, 1, 2}),
-                    [&](int64_t s) { return s % per_word == 0; });
+                std::ranges::all_of(Permute(given, {0, 1, 2}), [&](int64_t s) {
+                  return s % per_word == 0;
+                });
   if (!fits) {
     g_.Fail(Decline("cannot address %s, which is %v with strides %s", name,
                     type, ToString(port->strides)));
     return {};
   }
+  if (NeedsCopy(name))
+    return name == "lse" ? CopyOfLiveLse()
+                         : CopyOfLiveRows(name, *port, transposed);
   if (op_.StorageOf(name) == RowStorage::kPaged)
     return LoadPages(name, g_.Port(port->value, dims, strides, order),
                      transposed);

@@ -10,7 +10,8 @@ namespace sednn::gpu::cudnn {
 // does not fit fails the graph with a decline.
 //
 // Lengths, offsets and page tables go through the prologue, which brings them
-// into range: cuDNN would follow them out of bounds.
+// into range: cuDNN would follow them out of bounds. Under strict numerics, it
+// gets a copy of each operand whose padding or pages it would read wrongly.
 class AttentionTensors {
  public:
   explicit AttentionTensors(OperationGraph& graph);
@@ -49,6 +50,14 @@ class AttentionTensors {
 
   const TensorType& TypeOf(std::string_view name) const;
   Shape ShapeOf(std::string_view name) const;
+  bool NeedsCopy(std::string_view name) const;
+  TensorDesc CopyOfLiveRows(std::string_view name, const Port& port,
+                            bool transposed);
+  TensorDesc CopyOfLiveLse();
+  int64_t PagesPerSample(std::string_view name) const;
+  // As i64[B, pages], clamped to the pool. With `marks`, -1 if they were not in
+  // it.
+  AttentionTerm PageEntries(std::string_view name, bool marks) const;
   // Null, with a decline, unless cuDNN can address it.
   const Port* DirectPort(std::string_view name);
   TensorDesc WithOffsets(const TensorDesc& tensor, std::string_view name);
@@ -59,6 +68,7 @@ class AttentionTensors {
   const AttentionOp& op_;
   ByName<ValueId> values_;
   std::map<bool, TensorDesc> lengths_;
+  std::map<bool, int64_t> lengths_at_;  // In the workspace.
   // By side and token stride.
   std::map<std::pair<bool, int64_t>, TensorDesc> offsets_;
   ByName<TensorDesc> small_;

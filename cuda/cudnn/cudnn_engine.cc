@@ -27,22 +27,6 @@ bool IsElementwise(const Piece& piece) {
          (op.As<BatchNormApplyOp>() && piece.Work().size() == 1);
 }
 
-// Its kernels for several queries multiply padding by 0, which keeps a NaN.
-bool ReadsPadding(const Piece& piece) {
-  const auto* op = piece.Head().op.As<AttentionOp>();
-  return op != nullptr && (op->has_lengths() || op->is_paged()) &&
-         (op->backward || op->sizes.queries > 1);
-}
-
-// Fused, the first two may drop a NaN, a select keeps one that it masks, and a
-// ReLU's mask takes one for positive.
-bool TreatsNanOtherwise(const Piece& piece) {
-  return std::ranges::any_of(piece.OpNames(), [](std::string_view name) {
-    return name == "reduce_amax" || name == "relu_backward" ||
-           name == "select" || name == "cmp_gt";
-  });
-}
-
 class CudnnEngine final : public Engine {
  public:
   CudnnEngine(std::shared_ptr<Context> context, const DeviceDescription& device,
@@ -154,6 +138,10 @@ class CudnnEngine final : public Engine {
     ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
     OperationGraph lowered(piece, form);
     RETURN_IF_ERROR(Lower(lowered));
+    if (!lowered.guards().empty() && lowered.scratch_size() > LimitOf(options))
+      return Decline(
+          "needs %d bytes for copies without padding, above the limit of %d",
+          lowered.scratch_size(), LimitOf(options));
     return context_->WithHandle([&](cudnnHandle_t handle) -> absl::Status {
       ASSIGN_OR_RETURN(const GraphDesc graph, lowered.Finish(handle));
       return use(lowered, graph);
@@ -189,12 +177,13 @@ class CudnnEngine final : public Engine {
     return engine;
   }
 
+  int64_t LimitOf(const CompileOptions& options) const {
+    return options.workspace_limit < 0 ? memory_size_ / 8
+                                       : options.workspace_limit;
+  }
+
   absl::StatusOr<Form> FormFor(const Piece& piece,
                                const CompileOptions& options) const {
-    if (options.strict_numerics && ReadsPadding(piece))
-      return Decline("reads padding, which strict numerics bar");
-    if (options.strict_numerics && TreatsNanOtherwise(piece))
-      return Decline("has its own rule for NaN, which strict numerics bar");
     // Only the ordered form repeats its bits or gives dbias.
     const Form form = {
         .pads = NeedsPaddingMask(installation_, piece),
@@ -203,9 +192,7 @@ class CudnnEngine final : public Engine {
             (options.deterministic || AttentionPort(piece, "dbias") != kNone)};
     if (!form.ordered) return form;
     const int64_t bytes = 2 * Product(AttentionOf(piece).sizes.scores());
-    const int64_t limit = options.workspace_limit < 0 ? memory_size_ / 8
-                                                      : options.workspace_limit;
-    if (bytes > limit)
+    if (const int64_t limit = LimitOf(options); bytes > limit)
       return Decline("needs %d bytes to keep all scores, above the limit of %d",
                      bytes, limit);
     return form;

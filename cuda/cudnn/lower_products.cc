@@ -1,5 +1,6 @@
 // Convolutions and products.
 #include "cuda/cudnn/lowering.h"
+#include "cuda/cudnn/operand_guards.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 
@@ -16,6 +17,46 @@ void SetUnscaled(const Descriptor<K>& operation, Attribute<K, float> alpha,
                  Attribute<K, float> beta) {
   operation.Set(Attribute<K, T>{alpha.id, alpha.name}, 1)
       .Set(Attribute<K, T>{beta.id, beta.name}, 0);
+}
+
+// cuDNN follows offsets out of bounds, and computes the rows before the first.
+[[maybe_unused]] TensorDesc OrderedOffsets(const Node& node,
+                                           OperationGraph& graph) {
+  const Piece& piece = graph.piece();
+  const int given = piece.OperandOf(node.operands[2]);
+  const int result = piece.OperandOf(node.results[0]);
+  if (given == kNone || result == kNone ||
+      piece.port(given).role == Role::kScalar ||
+      piece.port(given).strides !=
+          RowMajorStrides(piece.port(given).type.dims)) {
+    graph.Fail(Decline("needs dense offsets and its result in device memory"));
+    return {};
+  }
+  const Port& y = piece.port(result);
+  const int groups = static_cast<int>(piece.port(given).type.elements());
+  const int64_t unclaimed = graph.Reserve(sizeof(int32_t));
+  graph.AddGuard({[=, rows = static_cast<int>(y.type.dims[0]),
+                   ordered = graph.scratch_size()](
+                      cudaStream_t stream, absl::Span<void* const> operands,
+                      char* scratch) {
+    return LaunchOrderOffsets(stream, groups, rows,
+                              static_cast<const int32_t*>(operands[given]),
+                              reinterpret_cast<int32_t*>(scratch + ordered),
+                              reinterpret_cast<int32_t*>(scratch + unclaimed));
+  }});
+  const MatrixRows shape = {static_cast<int>(y.type.dims[1]), y.strides[0],
+                            y.strides[1]};
+  graph.AddGuard(
+      {.launch =
+           [=](cudaStream_t stream, absl::Span<void* const> operands,
+               char* scratch) {
+             return LaunchClearRows(
+                 stream, shape,
+                 reinterpret_cast<const int32_t*>(scratch + unclaimed),
+                 static_cast<uint16_t*>(operands[result]));
+           },
+       .follows = true});
+  return graph.Scratch(kI32, {groups, 1, 1}, RowMajorOrder(3));
 }
 
 }  // namespace
@@ -91,13 +132,16 @@ absl::Status Lower(const GroupedMatmulOp&, const Node& node, Tensors& t) {
     return Decline("needs one 16-bit type, and an i32 offset per expert");
   }
   // Its gather mode makes illegal accesses, so a gather is a step of its own.
-  t.graph().Add(GroupedOpDesc()
-                    .Set(kGroupedOpMode, CUDNN_MOE_GROUPED_MATMUL_MODE_NONE)
-                    .Set(kGroupedOpType, CUDNN_DATA_FLOAT)
-                    .Set(kGroupedOpTokens, t.In(node.operands[0]))
-                    .Set(kGroupedOpWeights, t.Matrix(node.operands[1]))
-                    .Set(kGroupedOpOffsets, t.In(offsets, {experts, 1, 1}))
-                    .Set(kGroupedOpY, t.Out(node.results[0])));
+  t.graph().Add(
+      GroupedOpDesc()
+          .Set(kGroupedOpMode, CUDNN_MOE_GROUPED_MATMUL_MODE_NONE)
+          .Set(kGroupedOpType, CUDNN_DATA_FLOAT)
+          .Set(kGroupedOpTokens, t.In(node.operands[0]))
+          .Set(kGroupedOpWeights, t.Matrix(node.operands[1]))
+          .Set(kGroupedOpOffsets, t.graph().piece().strict_numerics
+                                      ? OrderedOffsets(node, t.graph())
+                                      : t.In(offsets, {experts, 1, 1}))
+          .Set(kGroupedOpY, t.Out(node.results[0])));
   return absl::OkStatus();
 #else
   return Decline("was built against headers without grouped products");

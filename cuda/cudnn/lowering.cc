@@ -82,6 +82,15 @@ absl::Status CheckPorts(const Piece& piece) {
   return absl::OkStatus();
 }
 
+// Fused, the first two may drop a NaN, a select keeps one that it masks, and a
+// ReLU's mask takes one for positive.
+bool TreatsNanOtherwise(const Piece& piece) {
+  return std::ranges::any_of(piece.OpNames(), [](std::string_view name) {
+    return name == "reduce_amax" || name == "relu_backward" ||
+           name == "select" || name == "cmp_gt";
+  });
+}
+
 template <typename... Ops>
 absl::Status LowerAmong(const Node& node, Tensors& t) {
   absl::Status status = Decline("does not take %s", node.op.name());
@@ -176,6 +185,8 @@ absl::Status Lower(OperationGraph& graph) {
   const Piece& piece = graph.piece();
   ASSIGN_OR_RETURN(const std::vector<Node> nodes, NodesToLower(piece));
   if (piece.Head().op.As<AttentionOp>()) return LowerAttention(graph);
+  if (piece.strict_numerics && TreatsNanOtherwise(piece))
+    return Decline("has its own rule for NaN, which strict numerics bar");
   RETURN_IF_ERROR(CheckPorts(piece));
   Tensors t(graph);
   for (const Node& node : nodes) {

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <ranges>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "dnn/compiler/engine.h"
@@ -62,24 +63,40 @@ TensorDesc OperationGraph::Virtual(cudnnDataType_t type, const Dims& dims,
                 Place::kVirtual);
 }
 
-TensorDesc OperationGraph::Scratch(DType dtype, const Dims& dims,
-                                   const Dims& order,
-                                   std::optional<int64_t> elements) {
-  bindings_.push_back({last_uid_ + 1, Binding::kScratch, scratch_size_});
-  scratch_size_ += RoundUp(BytesOf(dtype, elements.value_or(Product(dims))),
-                           kWorkspaceAlignment);
-  return Tensor(ToCudnnType(dtype), dims, DenseStrides(dims, order), order,
-                Place::kDevice);
+int64_t OperationGraph::Reserve(int64_t bytes) {
+  return std::exchange(scratch_size_,
+                       scratch_size_ + RoundUp(bytes, kWorkspaceAlignment));
 }
 
-TensorDesc OperationGraph::Table(DType dtype, const Dims& dims,
-                                 AttentionTerm compute) {
+int64_t OperationGraph::ReserveTable(DType dtype, const Dims& dims,
+                                     AttentionTerm compute) {
+  const int64_t offset = Reserve(BytesOf(dtype, Product(dims)));
   tables_.push_back(
       {[dtype, compute = std::move(compute)](const AttentionTerms& in) {
          return Convert(compute(in), dtype);
        },
-       scratch_size_});
-  return Scratch(dtype, dims, RowMajorOrder(static_cast<int>(dims.size())));
+       offset});
+  return offset;
+}
+
+TensorDesc OperationGraph::InWorkspace(int64_t offset, DType dtype,
+                                       const Dims& dims, const Dims& order) {
+  bindings_.push_back({last_uid_ + 1, Binding::kScratch, offset});
+  return Tensor(ToCudnnType(dtype), dims, DenseStrides(dims, order), order,
+                Place::kDevice);
+}
+
+TensorDesc OperationGraph::Scratch(DType dtype, const Dims& dims,
+                                   const Dims& order,
+                                   std::optional<int64_t> elements) {
+  return InWorkspace(Reserve(BytesOf(dtype, elements.value_or(Product(dims)))),
+                     dtype, dims, order);
+}
+
+TensorDesc OperationGraph::Table(DType dtype, const Dims& dims,
+                                 AttentionTerm compute) {
+  return InWorkspace(ReserveTable(dtype, dims, std::move(compute)), dtype, dims,
+                     RowMajorOrder(static_cast<int>(dims.size())));
 }
 
 TensorDesc OperationGraph::Literal(float value, int rank) {

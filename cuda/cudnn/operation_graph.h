@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +23,15 @@ struct Binding {
   // A position among the step's operands, a number's bits, or an offset in the
   // workspace.
   int64_t value;
+};
+
+// A kernel of operand_guards.h, which runs before the plan or after it.
+struct Guard {
+  // `scratch` is the start of the workspace.
+  std::function<cudaError_t(cudaStream_t, absl::Span<void* const> operands,
+                            char* scratch)>
+      launch;
+  bool follows = false;
 };
 
 // Which of the graphs that compute a piece to make. Only attention has several.
@@ -52,6 +64,9 @@ class OperationGraph {
                      std::optional<int64_t> elements = std::nullopt);
   // In the workspace too, and computed there before the plan runs.
   TensorDesc Table(DType dtype, const Dims& dims, AttentionTerm compute);
+  // The same, for guards alone. Each gives an offset in the workspace.
+  int64_t Reserve(int64_t bytes);
+  int64_t ReserveTable(DType dtype, const Dims& dims, AttentionTerm compute);
   TensorDesc Literal(float value, int rank = 4);
   TensorDesc Count(int64_t value, cudnnDataType_t type = CUDNN_DATA_INT64);
   // A constant or an f32 scalar of the piece.
@@ -69,6 +84,7 @@ class OperationGraph {
                     cudnnDataType_t compute = CUDNN_DATA_FLOAT,
                     const MatmulOpDesc& operation = {});
   void Add(const AnyDescriptor& operation) { operations_.push_back(operation); }
+  void AddGuard(Guard guard) { guards_.push_back(std::move(guard)); }
 
   // Keeps the first error for `status` and `Finish`.
   void Fail(const absl::Status& error) { status_.Update(error); }
@@ -83,7 +99,8 @@ class OperationGraph {
   const std::vector<AttentionPrologue::Table>& tables() const {
     return tables_;
   }
-  // At the start of the workspace.
+  const std::vector<Guard>& guards() const { return guards_; }
+  // At the start of the workspace. The next scratch tensor will lie there.
   int64_t scratch_size() const { return scratch_size_; }
   // Differs between two lowerings of one piece if their tensors do.
   std::string Fingerprint() const;
@@ -93,6 +110,8 @@ class OperationGraph {
  private:
   enum class Place : uint8_t { kDevice, kVirtual, kHost };
 
+  TensorDesc InWorkspace(int64_t offset, DType dtype, const Dims& dims,
+                         const Dims& order);
   TensorDesc Tensor(cudnnDataType_t type, const Dims& dims, Dims strides,
                     const Dims& order, Place place);
 
@@ -104,6 +123,7 @@ class OperationGraph {
   std::vector<AnyDescriptor> operations_;
   std::vector<Binding> bindings_;
   std::vector<AttentionPrologue::Table> tables_;
+  std::vector<Guard> guards_;
   std::string trace_;
   std::string topology_;
 };

@@ -24,6 +24,13 @@ bool MaySumWithAtomics(std::string_view op) {
          op.ends_with("_pool_backward");
 }
 
+// Older versions have no note for it.
+bool CallsCublas(const Op& op, const Plan& plan) {
+  return plan.notes.contains("CUBLASLT_DEPENDENCY") ||
+         (op.name() == "conv" && plan.id == 39) ||
+         (op.name() == "matmul" && plan.id == 0);
+}
+
 absl::StatusOr<std::set<std::string>> NotesOf(const EngineDesc& engine) {
   ASSIGN_OR_RETURN(
       const auto numerical,
@@ -55,6 +62,11 @@ absl::StatusOr<Plan> WithoutKnobs(const EngineDesc& engine,
       ((has("WINOGRAD") || has("FFT")) && ByteWidth(dtype) < 4)) {
     return Decline("its plans lose precision");
   }
+  if (piece.strict_numerics && (has("WINOGRAD") || has("FFT")))
+    return Decline("its plans spread a NaN, which strict numerics bar");
+  if (piece.strict_numerics && CallsCublas(head.op, plan) &&
+      std::ranges::count(piece.OpNames(), "relu") > 0)
+    return Decline("cuBLASLt's ReLU may drop a NaN, which strict numerics bar");
   plan.deterministic =
       IsAttentionBackward(piece)
           ? lowered.form().ordered && AttentionPort(piece, "dsink") == kNone

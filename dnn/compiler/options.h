@@ -34,9 +34,10 @@ struct CompileOptions {
   // vendor keeps for when nothing else works.
   bool strict = false;
 
-  // Bars what lets a NaN or an infinity in padding, or next to a window, reach
-  // a result: cuDNN's attention with lengths, and widened convolutions.
-  bool strict_numerics = false;
+  // NaN and infinities go exactly where the ops' definitions put them, and no
+  // padding, page entry or offset is trusted. Off, vendors' kernels may skip
+  // that care, which is faster for some fusions; docs/graphs.md lists them.
+  bool strict_numerics = true;
 
   // The most scratch memory that one step may ask for. Negative: none is
   // set, but one that grows with the square of a length may take only an eighth
@@ -82,7 +83,7 @@ struct CompileOptions {
   // Called as pieces are tuned.
   std::function<void(int done, int total)> progress;
 
-  // Asked often, from any thread, while plans are built and timed. Once it says
+  // Asked often, from any thread, in every stage of a compilation. Once it says
   // yes, the result is `Cancelled`. What was tuned by then stays in the cache.
   std::function<bool()> cancelled;
 
@@ -98,6 +99,7 @@ struct LoadOptions {
   bool may_grow_workspace = false;
   // For that compilation, as in `CompileOptions`.
   std::optional<std::string> cache_directory;
+  std::function<bool()> cancelled;
 };
 
 }  // namespace sednn

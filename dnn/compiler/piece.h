@@ -23,6 +23,7 @@ struct Piece {
   // As in `CompileOptions`.
   int sm_count = 0;
   bool dynamic_shapes = false;
+  bool strict_numerics = true;
 
   // Equal for pieces that any plan treats alike.
   std::string Key() const;

@@ -12,9 +12,10 @@ namespace sednn {
 // of such a convolution's stride into its channels and fills up the last word,
 // in the forward pass and in the filter's gradient.
 //
-// A filter that the stride does not divide gains taps of zero, through which an
-// infinity or NaN in x reaches the outputs next to those that it should. Strict
-// numerics leave such a filter alone.
+// A filter that the stride does not divide would gain taps of zero, through
+// which an infinity or NaN in x reaches the outputs next to those that it
+// should. So whole windows of the last axis move into the channels instead.
+// Strict numerics leave alone a window that is too long for that.
 absl::StatusOr<Graph> WidenChannels(const Graph& graph,
                                     const CompileOptions& options);
 
@@ -37,6 +38,11 @@ absl::StatusOr<Graph> HoistReductions(const Graph& graph,
 // Where a loop behind an anchor reads both x and a pointwise function of x, it
 // computes the function again, so that nothing need store it.
 absl::StatusOr<Graph> Recompute(const Graph& graph);
+
+// A kernel takes each part of a concatenation as a parameter and a branch, and
+// its compilation slows down faster than they grow. This makes a tree of one
+// that has more than 128 parts.
+absl::StatusOr<Graph> SplitConcatenations(const Graph& graph);
 
 // Where a graph has a network and its backward, this passes a reserve from one
 // to the other, which saves the backward a forward pass.

@@ -5,6 +5,7 @@
 #include "dnn/compiler/piece.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
+#include "dnn/graph/strides.h"
 #include "dnn/ops/attention_decomposition.h"
 #include "dnn/ops/checks.h"
 #include "dnn/ops/ops.h"
@@ -75,7 +76,7 @@ bool PrefersProducts(const AttentionOp& op, const CompileOptions& options) {
          std::min(s.queries, s.keys) >= 256 && !op.is_packed() &&
          !op.is_paged() && !op.window && !op.has("block_mask") &&
          !op.has("state") && options.Allows("cudnn") &&
-         !options.strict_numerics &&
+         !(options.strict_numerics && op.has_lengths()) &&
          bytes <= static_cast<double>(options.workspace_limit < 0
                                           ? kDefaultLimit
                                           : options.workspace_limit);
@@ -95,6 +96,21 @@ bool MaskBecomesBias(const Graph& graph, const Node& node,
          (source == nullptr || !source->op.As<BroadcastOp>()) &&
          (options.workspace_limit < 0 ||
           bias.bytes() <= options.workspace_limit);
+}
+
+// cuDNN's amaxes pass over a NaN. So each takes it from a result that has one
+// whenever it should.
+void RestoreNanInAmaxes(ByName<Value>& results) {
+  constexpr std::pair<std::string_view, std::string_view> kWitnesses[] = {
+      {"amax_s", "lse"}, {"amax_o", "o"},   {"amax_dp", "dq"},
+      {"amax_dq", "dq"}, {"amax_dk", "dk"}, {"amax_dv", "dv"}};
+  for (const auto& [amax, witness] : kWitnesses) {
+    if (!results.contains(amax)) continue;
+    const Value x = Convert(results.at(witness), kF32);
+    const Value largest = ReduceAmax(x, {RowMajorOrder(x.type().rank())});
+    results[amax] = Select(Pointwise("cmp_neq", {largest, largest}), largest,
+                           results[amax]);
+  }
 }
 
 }  // namespace
@@ -134,6 +150,8 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
           if (HasRows(name) && y.dims() != types.at(name).dims)
             y = Slice(y, {.end = types.at(name).dims});
         }
+        if (options.strict_numerics && options.Allows("cudnn"))
+          RestoreNanInAmaxes(results);
         return op->ResultsInOrder(results);
       });
 }

@@ -1,6 +1,9 @@
+#include <bit>
+
 #include "dnn/compiler/piece.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
+#include "dnn/graph/strides.h"
 #include "dnn/ops/ops.h"
 #include "dnn/ops/shape.h"
 #include "support/math.h"
@@ -70,8 +73,8 @@ Value DepthToSpace(Value w, const Dims& dims, const Dims& stride) {
 }
 
 // `second` is w, or for the filter's gradient dy.
-Value Widened(const ConvOp& op, Value x, Value second, const Dims& w,
-              const Dims& y) {
+Value ByPhases(const ConvOp& op, Value x, Value second, const Dims& w,
+               const Dims& y) {
   Dims taps = Spatial(w);
   Dims blocks = Spatial(y);
   for (size_t i = 0; i < taps.size(); ++i) {
@@ -90,10 +93,60 @@ Value Widened(const ConvOp& op, Value x, Value second, const Dims& w,
                       op.stride);
 }
 
+// [N, C, ..., taps] becomes [N, taps C, ...], with zeros up to a count that
+// tiles divide. `axis` is that of the taps.
+Value TapsToChannels(Value x, int axis) {
+  constexpr int64_t kLargestTile = 64;
+  Dims order = RowMajorOrder(x.type().rank());
+  order.erase(order.begin() + axis);
+  order.insert(order.begin() + 1, axis);
+  Dims dims = Permute(x.dims(), order);
+  const int64_t channels = dims[2] *= dims[1];
+  dims.erase(dims.begin() + 1);
+  const int64_t multiple = std::clamp<int64_t>(
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(channels)),
+      kFullAlignment / ByteWidth(x.dtype()), kLargestTile);
+  Dims fill(dims.size());
+  fill[1] = RoundUp(channels, multiple) - channels;
+  return Pad(Reshape(Transpose(x, order), dims), {.after = fill});
+}
+
+// Gives each output's whole window along the last axis to the channels of one
+// pixel. That copies more than `ByPhases`, but adds no tap.
+Value ByWindows(const ConvOp& op, Value x, Value second, const Dims& w,
+                const Dims& y) {
+  const int last = x.type().rank() - 1;
+  GraphBuilder& b = *x.builder();
+  const Value positions = Iota(b, {{w[last], y[last]}, 1, kI64}) *
+                              static_cast<double>(op.stride.back()) +
+                          Iota(b, {{w[last], y[last]}, 0, kI64}) -
+                          static_cast<double>(op.padding.back());
+  const Value wide = TapsToChannels(Gather(x, positions, last), last);
+  ConvOptions rest = op;
+  rest.stride.back() = 1;
+  rest.padding.back() = rest.padding_after.back() = 0;
+  Dims filter = w;
+  if (op.pass == ConvOp::kForward) {
+    filter.push_back(1);
+    return Conv(wide, TapsToChannels(Reshape(second, filter), last), rest);
+  }
+  filter[1] = wide.dims()[1];
+  filter[last] = 1;
+  const Value gradient = ConvWgrad(wide, second, filter, rest);
+  filter[1] = w[1] * w[last];
+  Dims split(w.begin(), w.end() - 1);
+  split.insert(split.begin() + 1, w[last]);
+  Dims order = RowMajorOrder(last + 1);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return Transpose(Reshape(Slice(gradient, {.end = filter}), split), order);
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> WidenChannels(const Graph& graph,
                                     const CompileOptions& options) {
+  // The most times that `ByWindows` copies a pixel.
+  constexpr int64_t kMostCopies = 8;
   return RewriteNodes(
       graph, [&](const Node& node, const auto& in) -> std::vector<Value> {
         const auto* conv = node.op.As<ConvOp>();
@@ -101,11 +154,13 @@ absl::StatusOr<Graph> WidenChannels(const Graph& graph,
         const auto [x, w, y] = conv->Roles(in[0].type(), in[1].type(),
                                            graph.type(node.results[0]));
         if (!IsNarrow(*conv, x, w)) return {};
-        for (size_t i = 0; i < conv->stride.size(); ++i) {
-          if (options.strict_numerics && w.dims[2 + i] % conv->stride[i] != 0)
-            return {};
-        }
-        return {Widened(*conv, in[0], in[1], w.dims, y.dims)};
+        bool adds_taps = false;
+        for (size_t i = 0; i < conv->stride.size(); ++i)
+          adds_taps |= w.dims[2 + i] % conv->stride[i] != 0;
+        if (adds_taps && w.dims.back() <= kMostCopies * conv->stride.back())
+          return {ByWindows(*conv, in[0], in[1], w.dims, y.dims)};
+        if (adds_taps && options.strict_numerics) return {};
+        return {ByPhases(*conv, in[0], in[1], w.dims, y.dims)};
       });
 }
 

@@ -17,7 +17,7 @@ const Cases& All() {
     for (const auto add :
          {AddPointwise, AddShapes, AddReductions, AddNorms, AddMatmuls,
           AddConvolutions, AddPooling, AddAttention, AddQuantization, AddRandom,
-          AddSequences, AddEmpty, AddKernels}) {
+          AddSequences, AddEmpty, AddKernels, AddNans}) {
       add(*cases);
     }
     return cases;
@@ -38,6 +38,7 @@ void Cases::Add(std::string_view name,
   for (const std::string_view type : types) {
     cases.push_back({absl::StrCat(name, "_", type), std::string(required),
                      Lines(text, type), data});
+    cases.back().strict_numerics = !absl::StrContains(required, ":lax");
   }
 }
 
@@ -88,8 +89,10 @@ absl::Status Case::CheckRunsOn(std::string_view engine,
   const bool many = absl::StrContains(required, absl::StrCat(engine, ":many"));
   int pieces = 0;
   for (const PieceReport& piece : executable.pieces()) {
-    const bool repacks = piece.ops.back() == "identity" ||
-                         (piece.ops.back() == "pad" && engine != "fusion");
+    const bool widens = piece.ops.back() == "pad" || piece.ops[0] == "iota" ||
+                        piece.ops[0] == "gather";
+    const bool repacks =
+        piece.ops.back() == "identity" || (widens && engine != "fusion");
     if (piece.at_bind || repacks) continue;
     if (piece.plan.engine != engine || (++pieces > 1 && !many)) {
       return absl::UnknownError(absl::StrCat(

@@ -17,13 +17,14 @@ struct Case {
   // The GPU engines that must run all of it but the copies, in one piece, so
   // that none can pass by declining. "host" and "kernel" must always run it.
   // After an engine, ":many" allows more pieces, ":9.19" asks that only from
-  // this cuDNN on, and ":sm90" or ":sm100" only of such a GPU.
+  // this cuDNN on, and ":sm90" or ":sm100" only of such a GPU. ":lax" turns
+  // strict numerics off for the case.
   std::string required;
   std::string text;
   // Values, repeated to fill the inputs of these names. The rest are random.
   Data data;
   bool deterministic = false;
-  bool strict_numerics = false;
+  bool strict_numerics = true;
 
   bool Requires(std::string_view engine, const DeviceDescription& device) const;
   // Fails unless the executable runs as `required` asks of `engine`.

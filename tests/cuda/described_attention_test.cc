@@ -117,10 +117,18 @@ TEST_F(DescribedAttentionTest, SaysWhyCudnnDeclines) {
       AttentionOn("f16[1,1,32,64]", true, ", q_offsets=at, kv_offsets=at",
                   "input at: i32[3]");
   EXPECT_THAT(Plan(packed, "a100").Explain(), HasSubstr("packed lse as dense"));
-  options_.strict_numerics = true;
-  EXPECT_THAT(
-      Plan(AttentionOn("f16[1,1,8,8]", false, ", kv_lengths=3")).Explain(),
-      HasSubstr("reads padding"));
+}
+
+TEST_F(DescribedAttentionTest, OnlyStrictNumericsCopyPaddedValues) {
+  const Graph graph = AttentionOn("f16[1,1,4096,64]", false, ", kv_lengths=3");
+  constexpr int64_t kValues = 4096 * 64 * 2;
+  EXPECT_EQ(Engines(Plan(graph)), "cudnn ");
+  EXPECT_GE(Plan(graph).workspace_size(), kValues);
+  EXPECT_LT(Plan(graph).workspace_size(), 2 * kValues);
+  options_.workspace_limit = kValues / 2;
+  EXPECT_THAT(Plan(graph).Explain(), HasSubstr("copies without padding"));
+  options_.strict_numerics = false;
+  EXPECT_EQ(Engines(Plan(graph)), "cudnn ");
 }
 
 // A slip in a template often leaves it accepted, with a workspace of all

@@ -118,6 +118,7 @@ TEST_P(CaseTest, BuildsOnTheEnginesThatItRequires) {
     if (!c.Requires(engine, dnn->target().device)) continue;
     CompileOptions options = ByRule({engine, "kernel"});
     options.deterministic = c.deterministic;
+    options.strict_numerics = c.strict_numerics;
     ASSERT_OK_AND_ASSIGN(const Executable executable,
                          dnn->Compile(graph, options));
     EXPECT_OK(c.CheckRunsOn(engine, executable));

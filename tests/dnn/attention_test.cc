@@ -212,37 +212,6 @@ TEST_F(AttentionTest, UnusedSlotsOfAPackedBatchAreZeroAndNeverRead) {
   }
 }
 
-TEST_F(AttentionTest, StrictNumericsKeepNanInPaddingOutOfEveryResult) {
-  const Graph graph = FromLines(Inputs("q k v do", "bf16[1,1,32,64]") +
-                                BothWays(", q_lengths=2, kv_lengths=17"));
-  std::vector<Tensor> inputs = RandomInputs(graph).MakeAll();
-  ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
-  for (int i = 0; i < 4; ++i) {
-    Values values = inputs[i].ToDoubles();
-    std::fill(values.begin() + (i % 3 == 0 ? 2 * 64 : 17 * 64), values.end(),
-              NAN);
-    inputs[i] = Tensor(inputs[i].type(), values);
-  }
-  CompileOptions options = ByRule();
-  options.strict_numerics = true;
-  EXPECT_OK(CheckExecutable(dnn_->Compile(graph, options).value(), *stream_,
-                            inputs, want));
-}
-
-// Unlike a single query, two meet the kernels that multiply padding by 0.
-TEST_F(AttentionTest, StrictNumericsKeepNanInAPageOutOfThePrefill) {
-  const Graph graph = FromLines(
-      "input q: bf16[1,1,2,64]; input v: bf16[2,1,16,64]; input t: i32[1,2]; "
-      "output o = attention(q, v, v, k_pages=t, v_pages=t, kv_lengths=17)");
-  Values pool = NumberedRows(32, 64);
-  std::fill(pool.begin() + 17 * 64, pool.end(), NAN);
-  CompileOptions options = ByRule();
-  options.strict_numerics = true;
-  const Replay replay = Start(dnn_->Compile(graph, options).value(),
-                              {{"q", {0}}, {"v", pool}, {"t", {0, 1}}});
-  EXPECT_THAT(Submit(replay)["o"], Each(DoubleNear(8, 0.05)));
-}
-
 TEST_F(AttentionTest, OptionsThatDifferShareNoCacheEntry) {
   const CompileOptions options = {.cache_directory = FreshDirectory()};
   for (const std::string_view option :
@@ -457,8 +426,11 @@ TEST_F(AttentionTest, TuningBarsNoPlanOfAnyPass) {
        {"long grouped causal", "packed", "decode paged kv_lengths forward",
         "f8e4m3 d128 tiles"}) {
     const Case c = AttentionCase(words, "cudnn:many");
+    // Strict numerics add steps to FP8 that look for a NaN.
+    const CompileOptions options = {.strict_numerics = !words.starts_with("f8"),
+                                    .cache_directory = ""};
     ASSERT_OK_AND_ASSIGN(const Executable executable,
-                         dnn_->Compile(Parse(c.text), {.cache_directory = ""}));
+                         dnn_->Compile(Parse(c.text), options));
     EXPECT_THAT(executable.Explain(),
                 testing::Not(testing::HasSubstr("barred")));
     // For one query, sednn's own kernel may win the race instead.

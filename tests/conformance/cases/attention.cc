@@ -85,13 +85,15 @@ void AddOptions(Cases& c) {
 
         "decode grouped",
         "decode paged kv_lengths forward",
-        "paged packed_q bottom_right forward",
-
-        "f8e4m3 d128 tiles",
-        "f8e4m3 d128 tiles grouped causal",
-        "f8e4m3 kv_lengths forward",
-        "f8e5m2 forward"}) {
+        "paged packed_q bottom_right forward"}) {
     c.cases.push_back(AttentionCase(words, "cudnn:many"));
+  }
+  // Strict numerics add steps that look for a NaN.
+  for (const std::string_view words :
+       {"f8e4m3 d128 tiles", "f8e4m3 d128 tiles grouped causal",
+        "f8e4m3 kv_lengths forward", "f8e5m2 forward"}) {
+    c.cases.push_back(AttentionCase(words, "cudnn:many"));
+    c.cases.back().strict_numerics = false;
   }
   for (const std::string_view words :
        {"packed grouped q_lengths kv_lengths causal",

@@ -33,6 +33,7 @@ void AddConvolutions(Cases& c);
 void AddEmpty(Cases& c);
 void AddKernels(Cases& c);
 void AddMatmuls(Cases& c);
+void AddNans(Cases& c);
 void AddNorms(Cases& c);
 void AddPointwise(Cases& c);
 void AddPooling(Cases& c);

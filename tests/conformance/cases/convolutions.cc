@@ -80,7 +80,7 @@ void AddFusions(Cases& c) {
       conv + Inputs("dx dw s", "f32[]") + "v = mul(mul(c, dx), dw); ";
   c.Add("conv_descaled", {"f8e4m3"}, "cudnn",
         scaled + "output y = convert(v, to=f16)" + out);
-  c.Add("conv_amax", {"f8e4m3", "f8e5m2"}, "cudnn",
+  c.Add("conv_amax", {"f8e4m3", "f8e5m2"}, "cudnn:lax",
         scaled +
             "output amax = reduce_amax(v, axes=[0,1,2,3]); output y = "
             "convert(mul(v, s), to=$T)" +
@@ -99,9 +99,9 @@ void AddFusions(Cases& c) {
         normed +
             "output dw = conv_wgrad(h, dy, filter=[64,64,3,3], padding=1)" +
             ChannelsLast({64, 64, 3, 3}));
-  c.Add("dgrad_relu", {"f16", "bf16"}, "cudnn",
+  c.Add("dgrad_relu", {"f16", "bf16"}, "cudnn:lax",
         dgrad + "output dx = relu_backward(d, x)" + out);
-  c.Add("dgrad_relu_dbn_weight", {"f16"}, "cudnn",
+  c.Add("dgrad_relu_dbn_weight", {"f16"}, "cudnn:lax",
         dgrad + Inputs("s b m r", "f32[64]") +
             "dx = relu_backward(d, batch_norm_apply(x, s, b, m, r)); g, h, i, "
             "j, k = dbn_weight(dx, x, s, m, r); " +
@@ -127,7 +127,7 @@ void AddConvolutions(Cases& c) {
         conv + "relu(add(c, b))" + out);
   c.Add("conv_bias_add_relu", {"f32", "f16", "bf16"}, "cudnn",
         conv + "relu(add(add(c, b), z))" + out);
-  c.Add("conv_1x1_bias_add_relu", {"bf16", "f32"}, "cudnn cublas",
+  c.Add("conv_1x1_bias_add_relu", {"bf16", "f32"}, "cudnn cublas:lax",
         Image("x", {2, 64, 9, 9}) + Image("z", y) +
             "input w: $T[32,64,1,1]; input b: $T[32,1,1]; "
             "output y = relu(add(add(conv(x, w), b), z))" +

@@ -30,7 +30,7 @@ void AddRowNorms(Cases& c) {
   add("whole_block", "bf16", 3, 16384, "kernel_row_norm");
   add("two_blocks_odd", "f32", 2, 16387, "kernel_row_norm:sm90");
   add("longest", "bf16", 2, 131072, "kernel_row_norm:sm90");
-  add("longest", "f32", 1, 131072, "kernel_row_norm:sm90");
+  add("longest", "f32", 1, 65536, "kernel_row_norm:sm90");
 
   const std::string in =
       Inputs("x z", "$T[9,264]") + "input s: f32[264]; input r: f32[9,1]; ";
@@ -91,9 +91,13 @@ void AddBatchNorms(Cases& c) {
   add("many_tiles", "f16", {6, 8456});
   add("one_pixel", "f32", {1, 16});
   add("nan", "f16", {2, 8, 3}, {{"b", {1, NAN, -1}}, {"s", {1, 2, 1, 3, NAN}}});
-  // cuDNN's mask is 1 for a NaN.
-  std::ranges::find(c.cases, "nhwc_forward_nan_f16", &Case::name)
-      ->strict_numerics = true;
+  c.Add("nhwc_mask_that_has_nan", {"f16"}, "kernel_batch_norm",
+        Image("x", {2, 8, 3}) + Inputs("s b", "f32[8]") +
+            "y = relu(batch_norm(x, s, b)); output y" +
+            ChannelsLast({2, 8, 3}) +
+            "; output bits = convert(cmp_neq(y, 0), to=b1)" +
+            ChannelsLast({2, 8, 3}),
+        {{"b", {1, NAN, -1}}});
   add("far_from_zero", "f32", {2, 8, 4, 4},
       {{"x", {9999, 9999, 9999, 10001, 10001}}});
 

@@ -65,7 +65,7 @@ void AddMatmuls(Cases& c) {
       ab + Inputs("da db s", "f32[]") + "v = mul(mul(p, da), db); ";
   c.Add("matmul_descaled", {"f8e4m3"}, "cudnn",
         scaled + "output y = convert(v, to=bf16)");
-  c.Add("matmul_amax", {"f8e4m3"}, "cudnn",
+  c.Add("matmul_amax", {"f8e4m3"}, "cudnn:lax",
         scaled +
             "output y = convert(mul(v, s), to=$T); output amax = "
             "reduce_amax(v, axes=[0,1,2])");

@@ -32,7 +32,7 @@ void AddNorm(Cases& c, const Shapes& s) {
         x + parameters + forward + Outputs(rms ? "r" : "m r"));
   const std::string given =
       x + parameters + Inputs("m r", "f32" + ToString(s.statistics));
-  c.Add(s.norm + "_backward", {"bf16", "f32"}, "fusion:many cudnn",
+  c.Add(s.norm + "_backward", {"bf16", "f32"}, "fusion:many cudnn:lax",
         given + backward + Outputs("ds db"));
   c.Add(s.norm + "_backward_in_x", {"f16"}, "fusion cudnn", given + backward);
 
@@ -69,9 +69,9 @@ void AddBatchNorms(Cases& c) {
         forward + "output y = relu(n)" + out);
   c.Add("batch_norm_add_relu", {"f16"}, "fusion cudnn",
         forward + "output y = relu(add(z, n))" + out);
-  c.Add("batch_norm_relu_mask", {"bf16"}, "fusion cudnn",
+  c.Add("batch_norm_relu_mask", {"bf16"}, "fusion cudnn:lax",
         forward + "y = relu(n)" + mask);
-  c.Add("batch_norm_add_relu_mask", {"f16", "bf16", "f32"}, "fusion cudnn",
+  c.Add("batch_norm_add_relu_mask", {"f16", "bf16", "f32"}, "fusion cudnn:lax",
         forward + "y = relu(add(n, z))" + mask);
   c.Add("batch_norm_forgets_nan", {"f32"}, "fusion",
         Inputs("x", "$T[4,3,5]") + Inputs("s b m r", "f32[3]") +
@@ -88,11 +88,11 @@ void AddBatchNorms(Cases& c) {
       Outputs("ds db") + "output dx" + out;
   const std::string masked =
       in + "input mask: b1" + ToString(dims) + out + "dz = select(mask, dy, 0)";
-  c.Add("batch_norm_backward_mask", {"bf16"}, "fusion cudnn",
+  c.Add("batch_norm_backward_mask", {"bf16"}, "fusion cudnn:lax",
         masked + backward);
   c.Add("batch_norm_backward_mask_residual", {"f16", "f32"},
-        "fusion:many cudnn", masked + backward + "output dz" + out);
-  c.Add("batch_norm_backward_relu", {"f16"}, "fusion:many cudnn",
+        "fusion:many cudnn:lax", masked + backward + "output dz" + out);
+  c.Add("batch_norm_backward_relu", {"f16"}, "fusion:many cudnn:lax",
         in + "dz = relu_backward(dy, batch_norm_apply(x, s, b, m, r))" +
             backward);
   c.Add("batch_norm_apply", {"f16"}, "fusion cudnn",

@@ -55,7 +55,7 @@ TEST(WidenChannelsTest, KeepsTheResultAndFillsAWord) {
   for (const std::string_view options :
        {"stride=2, padding=3",
         "stride=[3,1], padding=[0,2], padding_after=[4,0]", "stride=4",
-        "padding=1"}) {
+        "stride=[1,2]", "padding=1"}) {
     const Graph graph =
         Parse(absl::StrCat("input x: f16[2,3,15,14]\ninput w: "
                            "f16[4,3,7,4]\noutput y = conv(x, w, ",
