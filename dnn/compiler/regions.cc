@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kMaxEpilogue = 4;
 constexpr size_t kMaxLoopNodes = 48;
+// A kernel has room for 512 parameters, and compiles slowly long before that.
+constexpr size_t kMaxLoopOperands = 192;
 constexpr int kMaxSiblingDistance = 12;
 constexpr size_t kMaxEvaluations = 4;  // Of one node, per element of the root.
 
@@ -134,6 +136,7 @@ class LoopGrower {
     if (packs || kind >= OpKind::kUpdate || kind == OpKind::kConstant ||
         layout_.at_bind[id] != layout_.at_bind[root_] ||
         reach.indexings.size() > kMaxEvaluations ||
+        operands_ + node.operands.size() > kMaxLoopOperands ||
         (HasRows(node) && (has_rows_ || !in_step)) ||
         (reach.repeated && !IsCheap(node))) {
       return false;
@@ -153,6 +156,7 @@ class LoopGrower {
     const TensorType& result = graph_.type(node.results[0]);
     const OpKind kind = node.op.kind();
     region_.push_back(id);
+    operands_ += node.operands.size();
     has_rows_ |= HasRows(node);
     for (const ValueId operand : node.operands) {
       const ValueInfo& value = graph_.value(operand);
@@ -189,6 +193,7 @@ class LoopGrower {
   NodeId root_;
   bool side_outputs_;
   bool has_rows_ = false;
+  size_t operands_ = 0;  // Of all its nodes.
   int last_indexing_ = kRootIndexing;
   Region region_;  // Descending.
   // Latest first, so that all of a node's users are decided before it.

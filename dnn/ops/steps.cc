@@ -2,6 +2,7 @@
 
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/shape.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -9,22 +10,11 @@ namespace {
 
 constexpr int kMaxSteps = 8192;
 // A kernel takes each part as a parameter.
-constexpr int64_t kMaxParts = 16;
+constexpr size_t kMaxParts = 16;
 
 Dims WithFirst(int64_t size, Dims dims) {
   dims.insert(dims.begin(), size);
   return dims;
-}
-
-Value Join(absl::Span<const Value> parts) {
-  if (parts.size() == 1)
-    return Reshape(parts[0], WithFirst(1, parts[0].dims()));
-  size_t group = 1;
-  while (group * kMaxParts < parts.size()) group *= kMaxParts;
-  std::vector<Value> groups;
-  for (size_t i = 0; i < parts.size(); i += group)
-    groups.push_back(Join(parts.subspan(i, group)));
-  return Concatenate(groups, 0);
 }
 
 Value Part(Value x, size_t axis, int64_t start, int64_t count) {
@@ -45,13 +35,19 @@ absl::Status CheckUnrolledSteps(double steps) {
 
 Value StepOf(Value x, int64_t t) {
   if (x.dims().empty()) return x;
+  x.builder()->Fail(CheckCancelled());  // Unrolling can take seconds.
   return Reshape(Part(x, 0, t, 1), {x.dims().begin() + 1, x.dims().end()});
 }
 
 Value StackSteps(const std::vector<Value>& parts, Value like) {
-  return parts.empty() ? Constant(*like.builder(), 0, like.dtype(),
-                                  WithFirst(0, like.dims()))
-                       : Join(parts);
+  if (parts.empty())
+    return Constant(*like.builder(), 0, like.dtype(),
+                    WithFirst(0, like.dims()));
+  std::vector<Value> steps;
+  steps.reserve(parts.size());
+  for (const Value part : parts)
+    steps.push_back(Reshape(part, WithFirst(1, part.dims())));
+  return ConcatenateInGroups(steps, 0, kMaxParts);
 }
 
 Value WithinLengths(Value lengths, int64_t steps) {
