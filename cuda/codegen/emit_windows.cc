@@ -71,9 +71,8 @@ Lanes Emitter::Pool(const Node& node, const PoolOp& op, const Index& index) {
            absl::StrCat(total.at_lane(), " + (", inside, " ? ", term, " : 0)"));
   } else {
     // y does not depend on the indices, which often have no use.
-    const std::string wins =
-        absl::StrFormat("(%1$s) & !(%2$s <= %3$s) & %3$s == %3$s", inside, term,
-                        total.at_lane());
+    const std::string wins = absl::StrFormat(
+        "(%1$s) & (%2$s > %3$s | %2$s != %2$s)", inside, term, total.at_lane());
     Assign(chosen, absl::StrFormat("%1$s | (%2$s) & %3$s < 0 ? %4$s : %3$s",
                                    wins, inside, chosen.at_lane(), Text(tap)));
     Assign(total, absl::StrCat(wins, " ? ", term, " : ", total.at_lane()));

@@ -1,8 +1,11 @@
 // Convolutions as products with patches: a row per pixel, of all that its taps
 // reach. Filters are channels-last.
+#include <cmath>
+
 #include "dnn/graph/tensor.h"
 #include "dnn/host/blocks.h"
 #include "dnn/host/taps.h"
+#include "support/cancellation.h"
 
 namespace sednn::host {
 namespace {
@@ -38,11 +41,35 @@ Span Share(int64_t index, int64_t count, int64_t total) {
   return {index * size + std::min(index, longer), size + (index < longer)};
 }
 
+// A patch has zeros for the taps that miss the image, and those turn an
+// infinite weight into NaN. This sums each NaN of `product` again without them.
+template <typename T>
+void SumNansAgain(const Taps& taps, int64_t first_position,
+                  const Matrix<T>& patches, const Matrix<T>& weights,
+                  T* product) {
+  const int64_t channels = patches.columns / taps.count();
+  for (int64_t i = 0; i < patches.rows; ++i) {
+    for (int64_t j = 0; j < weights.columns; ++j) {
+      T& sum = product[i * weights.columns + j];
+      if (!std::isnan(sum)) continue;
+      sum = 0;
+      taps.Visit(first_position + i, [&](int64_t tap, const Dims&) {
+        const int64_t end = (tap + 1) * channels;
+        for (int64_t k = tap * channels; k < end && !std::isnan(sum); ++k) {
+          sum +=
+              patches.data[i * patches.row_stride + k] *
+              weights.data[k * weights.row_stride + j * weights.column_stride];
+        }
+      });
+    }
+  }
+}
+
 // Gives `to` from the patches of `from` and a matrix with a row per channel of
 // `to`.
 template <typename T>
 void Convolve(const Taps& taps, int64_t groups, const TensorView& from,
-              const TensorView& filters, const TensorView& to,
+              const TensorView& filters, const TensorView& to, bool is_gradient,
               const ThreadPool& pool) {
   constexpr int64_t kFewestTasks = 4, kNarrowest = 128;
   const int64_t outputs = to.type.dims[1] / groups;
@@ -53,16 +80,19 @@ void Convolve(const Taps& taps, int64_t groups, const TensorView& from,
     tasks[2] *= 2;
   pool.ParallelFor(Product(tasks), [&](int64_t task) {
     const Dims index = IndexAt(task, tasks);
-    const Patches<T> patches(taps, from,
-                             Share(index[1], tasks[1], taps.positions()),
+    const Span positions = Share(index[1], tasks[1], taps.positions());
+    const Patches<T> patches(taps, from, positions,
                              Group(index[0], from.type.dims[1] / groups));
     Span columns = Share(index[2], tasks[2], outputs);
     columns.start += index[0] * outputs;
     std::vector<T> product(patches.pixels.size() * columns.size);
-    Gemm(
-        patches.matrix(),
-        Block<T>(filters, 0, columns, {0, patches.depth}).matrix().Transposed(),
-        product.data());
+    const Block<T> block(filters, 0, columns, {0, patches.depth});
+    const Matrix<T> weights = block.matrix().Transposed();
+    Gemm(patches.matrix(), weights, product.data());
+    if (is_gradient) {
+      SumNansAgain(taps, positions.start, patches.matrix(), weights,
+                   product.data());
+    }
     for (size_t i = 0; i < patches.pixels.size(); ++i) {
       WritePixel(to, patches.pixels[i], columns.start, columns.size,
                  &product[i * columns.size]);
@@ -105,6 +135,7 @@ void FilterGradient(const Taps& taps, int64_t groups,
     std::vector<T> product(sum.size());
     std::vector<T> dy(kTile * rows.size);
     for (int64_t tile = 0; tile * kTile < taps.positions(); ++tile) {
+      if (!CheckCancelled().ok()) return;
       const Span pixels = TileAt(tile, taps.positions());
       const Patches<T> patches(taps, t.x, pixels,
                                Group(index[0], t.w.type.dims[1]));
@@ -129,13 +160,14 @@ void RunConv(const ConvOp& op, const Call& call) {
   if (op.pass == ConvOp::kDgrad) {
     const Tensor w = TransposedFilters(t.w, op.groups, call.pool);
     return Convolve<T>({window, t.x, t.y, /*backward=*/true}, op.groups, t.y,
-                       AsMatrix(w.view(), t.x.type.dims[1]), t.x, call.pool);
+                       AsMatrix(w.view(), t.x.type.dims[1]), t.x,
+                       /*is_gradient=*/true, call.pool);
   }
   const Taps taps(window, t.y, t.x, /*backward=*/false);
   if (op.pass == ConvOp::kWgrad)
     return FilterGradient<T>(taps, op.groups, t, call.pool);
   Convolve<T>(taps, op.groups, t.x, AsMatrix(t.w, t.w.type.dims[0]), t.y,
-              call.pool);
+              /*is_gradient=*/false, call.pool);
 }
 
 }  // namespace

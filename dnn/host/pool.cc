@@ -32,8 +32,8 @@ void Run(const PoolOp& op, const Call& call) {
       for (int64_t c = 0; c < channels; ++c) {
         if (op.average) {
           total[c] += pixel[c];
-        } else if (chosen[c] == kNone ||
-                   !(pixel[c] <= total[c] || std::isnan(total[c]))) {
+        } else if (chosen[c] == kNone || pixel[c] > total[c] ||
+                   std::isnan(pixel[c])) {
           total[c] = pixel[c];
           chosen[c] = tap;
         }

@@ -43,7 +43,7 @@ const OpInfo& PoolOp::Info() const {
       OpKind::kAnchor,
       {{"x"}},
       "Over 1 to 3 spatial axes. Padding is less than the window, and takes no "
-      "part. An index is the row-major place in its window of the first NaN or "
+      "part. An index is the row-major place in its window of the last NaN or "
       "else the first maximum: an i8 for windows of up to 128 places, then an "
       "i32, then an i64. Over an empty axis, a window that fits the padding "
       "gives -inf and index 0.",

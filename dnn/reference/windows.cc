@@ -63,8 +63,8 @@ void Fill(const PoolOp& op, const Arrays& in, std::vector<Array>& out) {
     ForEachTap(op.motion(), x, index, [&](int64_t tap, int64_t i) {
       if (op.average) {
         y += x.data[i];
-      } else if (std::exchange(first, false) ||
-                 (!std::isnan(y) && (x.data[i] > y || std::isnan(x.data[i])))) {
+      } else if (std::exchange(first, false) || x.data[i] > y ||
+                 std::isnan(x.data[i])) {
         y = x.data[i];
         out[1].Set(out[1].Offset(index), tap);
       }

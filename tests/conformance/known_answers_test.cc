@@ -279,6 +279,25 @@ TEST_F(KnownAnswerTest, AWindowMayLieInThePaddingOfAnEmptyAxis) {
   }
 }
 
+TEST_F(KnownAnswerTest, AMaximumNamesTheLastNanOrTheFirstOfEquals) {
+  for (const Outputs& out : OnEachEngine(
+           "input x: f32[1,1,8]\ny, at = max_pool(x, window=4)\noutput at",
+           {{NAN, 9, NAN, 1, 2, 5, 5, 1}})) {
+    EXPECT_THAT(out[0], ElementsAre(2, 1));
+  }
+}
+
+// With a stride of 2, each tap reaches every other element of dx.
+TEST_F(KnownAnswerTest, OnTheHostAnInfiniteTapReachesOnlyItsOwnGradients) {
+  if (dnn_->target().FindEngine("host") == nullptr) GTEST_SKIP();
+  EXPECT_THAT(OnEachEngine(R"(
+                input dy: f32[1,1,2]
+                input w: f32[1,1,2]
+                output dx = conv_dgrad(dy, w, input=[1,1,4], stride=2))",
+                           {{1, -2}, {INFINITY, 3}})[0][0],
+              ElementsAre(INFINITY, 3, -INFINITY, -6));
+}
+
 TEST_F(KnownAnswerTest, BlockScalesRoundUp) {
   for (const Outputs& out : OnEachEngine(R"(
          input x: f32[8]
