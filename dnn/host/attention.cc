@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "dnn/graph/strides.h"
 #include "dnn/host/attention_tiles.h"
+#include "support/cancellation.h"
 
 namespace sednn::host {
 namespace {
@@ -17,7 +18,7 @@ T Shift(T x) {
 
 template <typename Visit>
 void ForEachTile(int64_t length, Visit visit) {
-  for (int64_t tile = 0; tile * kTile < length; ++tile)
+  for (int64_t tile = 0; tile * kTile < length && CheckCancelled().ok(); ++tile)
     visit(TileAt(tile, length));
 }
 
