@@ -4,11 +4,48 @@
 
 #include <algorithm>
 #include <atomic>
-#include <latch>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <utility>
 
 #include "Eigen/ThreadPool"
+#include "support/cancellation.h"
+#include "support/fork.h"
 
 namespace sednn {
+namespace {
+
+thread_local const std::atomic<bool>* skips_tasks = nullptr;
+
+// Of one loop.
+struct Progress {
+  explicit Progress(int64_t count) : unfinished(count) {}
+
+  void Finish(int64_t tasks) {
+    if (unfinished.fetch_sub(tasks) != tasks) return;
+    const std::scoped_lock lock(mutex);
+    finished.notify_one();
+  }
+
+  // It goes on asking, since Python notices Ctrl-C only on this thread.
+  void Wait() {
+    while (unfinished > 0) {
+      CheckCancelled().IgnoreError();  // The tasks report it.
+      std::unique_lock lock(mutex);
+      finished.wait_for(lock, std::chrono::milliseconds(50),
+                        [this] { return unfinished == 0; });
+    }
+  }
+
+  std::atomic<int64_t> next = 0;
+  std::atomic<int64_t> unfinished;
+  std::mutex mutex;
+  std::condition_variable finished;
+};
+
+}  // namespace
 
 int AvailableCores() {
   cpu_set_t cores;
@@ -16,10 +53,18 @@ int AvailableCores() {
   return CPU_COUNT(&cores);
 }
 
-struct ThreadPool::Workers : Eigen::ThreadPool {
-  explicit Workers(int count)
-      : Eigen::ThreadPoolTempl<Eigen::StlThreadEnvironment>(
-            count, /*allow_spinning=*/false) {}
+struct ThreadPool::Workers {
+  explicit Workers(int count) : count(count) {}
+
+  Eigen::ThreadPool& threads() const {
+    return started.Get([this](const Eigen::ThreadPool*) {
+      return std::make_unique<Eigen::ThreadPool>(count,
+                                                 /*allow_spinning=*/false);
+    });
+  }
+
+  int count;
+  PerProcess<Eigen::ThreadPool> started;
 };
 
 ThreadPool::ThreadPool(int threads)
@@ -28,26 +73,38 @@ ThreadPool::ThreadPool(int threads)
 
 ThreadPool::~ThreadPool() = default;
 
+void ThreadPool::SkipTasksOnce(const std::atomic<bool>* flag) {
+  skips_tasks = flag;
+}
+
 void ThreadPool::ParallelFor(int64_t count,
                              absl::FunctionRef<void(int64_t)> task) const {
-  struct Progress {
-    explicit Progress(int64_t count) : unfinished(count) {}
-    std::atomic<int64_t> next = 0;
-    std::latch unfinished;
-  };
   // A worker that starts after the return finds no index and skips `task`.
   const auto progress = std::make_shared<Progress>(count);
-  const auto work = [progress, count, task] {
+  const auto work = [progress, count, task, skips = skips_tasks] {
+    const auto* const outer = std::exchange(skips_tasks, skips);
+    std::optional<CancellationScope> scope;  // For a long task to ask.
+    if (skips != nullptr) scope.emplace([skips] { return skips->load(); });
     for (int64_t i = progress->next++; i < count; i = progress->next++) {
-      task(i);
-      progress->unfinished.count_down();
+      int64_t finished = 1;
+      if (skips != nullptr && *skips) {
+        finished += count - std::min(progress->next.exchange(count), count);
+      } else {
+        // Other loops than a stream's call libraries with locks of their own.
+        std::optional<DelayForks> delay;
+        if (skips == nullptr) delay.emplace();
+        task(i);
+      }
+      progress->Finish(finished);
     }
+    skips_tasks = outer;
   };
+  const AllowForks between_tasks;
   const int64_t helpers =
-      workers_ ? std::min<int64_t>(workers_->NumThreads(), count - 1) : 0;
-  for (int64_t i = 0; i < helpers; ++i) workers_->Schedule(work);
+      workers_ ? std::min<int64_t>(workers_->count, count - 1) : 0;
+  for (int64_t i = 0; i < helpers; ++i) workers_->threads().Schedule(work);
   work();
-  progress->unfinished.wait();
+  progress->Wait();
 }
 
 }  // namespace sednn

@@ -19,6 +19,7 @@ Callbacks::~Callbacks() {
 
 template <typename Function>
 void Callbacks::CallPython(Function function) {
+  const AllowForks allow;  // Python forks with the GIL held.
   const nb::gil_scoped_acquire held;
   if (failed_) return;
   try {
@@ -52,25 +53,40 @@ absl::StatusOr<DeviceBuffer> Callbacks::Allocate(uint64_t bytes) {
     };
     const DeviceAddressBase memory =
         Unwrap(WithContext("the allocator's result", checked()));
-    buffer = DeviceBuffer(memory, [owner = made.release()](void*) {
-      const nb::gil_scoped_acquire held;
-      owner.dec_ref();
-    });
+    buffer = DeviceBuffer(
+        memory, [owner = Hold(made)](void*) mutable { owner.reset(); });
   });
   return buffer;
 }
 
+void Callbacks::CheckNotForked() const {
+  CheckUsableInProcess(*device_);
+  if (const int holder = running_in_;
+      holder != kNone && holder != ForkGeneration()) {
+    Raise(absl::FailedPreconditionError(
+        "another thread was using these plans when the process forked; "
+        "make them again"));
+  }
+}
+
+bool Callbacks::IsCancelled() {
+  // Taking the GIL costs milliseconds while another thread runs Python.
+  constexpr std::chrono::milliseconds kPeriod(50);
+  if (std::this_thread::get_id() != caller_ ||
+      std::chrono::steady_clock::now() < next_poll_)
+    return failed_;
+  if (HandlesSignals()) {
+    CallPython([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
+  }
+  next_poll_ = std::chrono::steady_clock::now() + kPeriod;
+  return failed_;
+}
+
 CompileOptions Callbacks::Attach(CompileOptions options) {
   const std::shared_ptr<Callbacks> self = shared_from_this();
-  options.cancelled = [self] {
-    // Python handles signals on its main thread alone.
-    if (std::this_thread::get_id() == self->caller_) {
-      self->CallPython([] {
-        if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      });
-    }
-    return self->failed_.load();
-  };
+  options.cancelled = [self] { return self->IsCancelled(); };
   if (!progress_.is_none()) {
     options.progress = [self](int done, int total) {
       self->CallPython([&] { self->progress_(done, total); });

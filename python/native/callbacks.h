@@ -1,13 +1,16 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <mutex>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "python/native/bindings.h"
 #include "python/native/handles.h"
+#include "support/fork.h"
 
 namespace sednn::python {
 
@@ -30,9 +33,14 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
   // Runs `work` without the GIL, one call at a time, and unwraps its result.
   template <typename Work>
   auto Run(Work work) {
+    CheckNotForked();
     auto result = WithoutGil([&] {
       const std::scoped_lock lock(running_);
+      const DelayForks delay;
+      running_in_ = ForkGeneration();
+      const absl::Cleanup ended = [this] { running_in_ = kNone; };
       caller_ = std::this_thread::get_id();
+      next_poll_ = {};
       auto result = work();
       failed_ = false;
       return std::pair(std::move(result), std::exchange(exception_, nullptr));
@@ -45,12 +53,16 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
   template <typename Function>
   void CallPython(Function function);
   absl::StatusOr<DeviceBuffer> Allocate(uint64_t bytes);
+  bool IsCancelled();
+  void CheckNotForked() const;
 
   std::shared_ptr<Device> device_;
   nb::object progress_;
   nb::object allocator_;
-  std::mutex running_;  // Taken without the GIL.
+  std::mutex running_;                   // Taken without the GIL.
+  std::atomic<int> running_in_ = kNone;  // The generation that holds it.
   std::thread::id caller_;
+  std::chrono::steady_clock::time_point next_poll_;
   std::exception_ptr exception_;
   std::atomic<bool> failed_ = false;
 };

@@ -12,7 +12,7 @@ absl::Status Enqueue(Stream& stream, const CommandBuffer::Commands& commands);
 
 // Runs to its end, on a stream of its own.
 absl::Status RunConditional(StreamExecutor* executor, const Command& command) {
-  StreamSet unlisted;
+  const StreamSet unlisted;
   HostStream stream(executor, unlisted);
   const auto run = [&](size_t part) {
     RETURN_IF_ERROR(Enqueue(stream, command.children[part]->children));

@@ -85,7 +85,9 @@ class HostExecutor final : public StreamExecutor {
     return true;
   }
 
-  bool SynchronizeAllActivity() override { return streams_.Synchronize(); }
+  bool SynchronizeAllActivity() override {
+    return streams_.queues().Synchronize();
+  }
 
   bool CanEnablePeerAccessTo(StreamExecutor* other) override {
     return other == this;

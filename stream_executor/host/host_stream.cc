@@ -11,39 +11,42 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The time at which `stream` gets to the end of what it holds now.
-std::future<Clock::time_point> TimeReached(Stream& stream) {
+// The time at which `queue` gets to the end of what it holds now.
+std::future<Clock::time_point> TimeReached(WorkQueue& queue) {
   const auto time = std::make_shared<std::promise<Clock::time_point>>();
   std::future<Clock::time_point> result = time->get_future();
-  stream.DoHostCallback([time] { time->set_value(Clock::now()); })
-      .IgnoreError();  // Queueing on the host cannot fail.
+  queue.Mark([time] { time->set_value(Clock::now()); });
   return result;
 }
 
 class HostTimer final : public EventBasedTimer {
  public:
-  HostTimer(Stream& stream, bool delay) : stream_(stream) {
+  HostTimer(WorkQueue& queue, bool delay) : queue_(queue) {
     if (delay) {
-      stream
-          .DoHostCallback([released = release_.get_future().share()] {
-            released.wait_for(std::chrono::milliseconds(20));
-          })
-          .IgnoreError();
+      queue.Mark([released = release_.get_future().share()] {
+        released.wait_for(std::chrono::milliseconds(20));
+      });
     }
-    start_ = TimeReached(stream);
+    start_ = TimeReached(queue);
   }
 
  private:
   absl::StatusOr<absl::Duration> Stop() override {
-    std::future<Clock::time_point> stop = TimeReached(stream_);
+    std::future<Clock::time_point> stop = TimeReached(queue_);
     release_.set_value();
+    const AllowForks allow;
     return absl::FromChrono(stop.get() - start_.get());
   }
 
-  Stream& stream_;
+  WorkQueue& queue_;
   std::promise<void> release_;
   std::future<Clock::time_point> start_;
 };
+
+absl::Status LostInFork() {
+  return absl::FailedPreconditionError(
+      "the process forked before the stream's work was done");
+}
 
 absl::StatusOr<HostEvent*> AsHostEvent(Event* event) {
   if (auto* host_event = dynamic_cast<HostEvent*>(event)) return host_event;
@@ -56,93 +59,78 @@ Event::Status HostEvent::PollForStatus() {
   const bool pending =
       reached.valid() &&
       reached.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-  return pending ? Status::kPending : Status::kComplete;
+  if (!pending) return Status::kComplete;
+  return generation == ForkGeneration() ? Status::kPending : Status::kError;
 }
 
-bool StreamSet::Synchronize() {
-  std::vector<std::future<bool>> results;
-  {
-    const std::scoped_lock lock(mutex);
-    for (HostStream* const stream : streams) {
-      const auto ok = std::make_shared<std::promise<bool>>();
-      results.push_back(ok->get_future());
-      // A stream that is being destroyed still empties its queue.
-      stream->DoHostCallback([stream, ok] { ok->set_value(stream->ok()); })
-          .IgnoreError();
-    }
-  }
-  bool all_ok = true;
-  for (std::future<bool>& ok : results) all_ok &= ok.get();
-  return all_ok;
+QueueSet& StreamSet::queues() const {
+  return queues_.Get(
+      [](const QueueSet*) { return std::make_unique<QueueSet>(); });
 }
 
-HostStream::HostStream(StreamExecutor* parent, StreamSet& siblings)
-    : Stream(parent),
-      siblings_(siblings),
-      worker_([this](const std::stop_token& stop) { Serve(stop); }) {
-  const std::scoped_lock lock(siblings_.mutex);
-  siblings_.streams.insert(this);
-}
+HostStream::HostStream(StreamExecutor* parent, const StreamSet& siblings)
+    : Stream(parent), siblings_(siblings) {}
 
+// Queued work may call this object's methods.
 HostStream::~HostStream() {
-  TimeReached(*this).wait();
-  const std::scoped_lock lock(siblings_.mutex);
-  siblings_.streams.erase(this);
+  if (WorkQueue* const own = queue_.Find()) own->Wait();
 }
 
-void HostStream::Serve(const std::stop_token& stop) {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (!work_queued_.wait(lock, stop, [this] { return !queue_.empty(); })) {
-      return;
-    }
-    const std::function<void()> task = std::move(queue_.front());
-    queue_.pop_front();
-    lock.unlock();
-    task();
-  }
+WorkQueue& HostStream::queue() const {
+  return queue_.Get([this](const WorkQueue* inherited) {
+    const bool lost = inherited != nullptr && !inherited->IsSettled();
+    return std::make_unique<WorkQueue>(siblings_.queues(),
+                                       lost ? LostInFork() : absl::OkStatus());
+  });
 }
 
 absl::Status HostStream::DoHostCallback(std::function<void()> callback) {
   if (callback == nullptr) return Invalid("the callback is null");
-  const std::scoped_lock lock(mutex_);
-  queue_.push_back(std::move(callback));
-  work_queued_.notify_one();
+  queue().Push(std::move(callback));
   return absl::OkStatus();
 }
 
-void HostStream::Report(const absl::Status& result) {
-  const std::scoped_lock lock(mutex_);
-  status_.Update(result);
-}
-
-bool HostStream::ok() const {
-  const std::scoped_lock lock(mutex_);
-  return status_.ok();
+absl::Status HostStream::KeepAlive(const std::shared_ptr<const void>& owner) {
+  queue().Hold(owner);
+  return absl::OkStatus();
 }
 
 absl::Status HostStream::BlockHostUntilDone() {
-  TimeReached(*this).wait();
-  const std::scoped_lock lock(mutex_);
-  return status_;
+  queue().Wait();
+  return queue().status();
+}
+
+absl::Status HostStream::BlockHostUntilDoneOr(
+    absl::FunctionRef<bool()> give_up) {
+  constexpr std::chrono::milliseconds kPeriod(100);
+  while (!queue().Wait(kPeriod)) {
+    if (!give_up()) continue;
+    queue().Abandon();
+    return BlockHostUntilDone();
+  }
+  return queue().status();
 }
 
 absl::Status HostStream::RecordEvent(Event* event) {
   ASSIGN_OR_RETURN(HostEvent* const host_event, AsHostEvent(event));
   const auto reached = std::make_shared<std::promise<void>>();
   host_event->reached = reached->get_future();
-  return DoHostCallback([reached] { reached->set_value(); });
+  host_event->generation = ForkGeneration();
+  queue().Mark([reached] { reached->set_value(); });
+  return absl::OkStatus();
 }
 
 absl::Status HostStream::WaitFor(Event* event) {
-  ASSIGN_OR_RETURN(const HostEvent* const host_event, AsHostEvent(event));
-  if (!host_event->reached.valid()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(HostEvent* const host_event, AsHostEvent(event));
+  const Event::Status status = host_event->PollForStatus();
+  if (status == Event::Status::kComplete) return absl::OkStatus();
+  if (status == Event::Status::kError) return LostInFork();
   return DoHostCallback([reached = host_event->reached] { reached.wait(); });
 }
 
 absl::StatusOr<std::unique_ptr<EventBasedTimer>>
 HostStream::CreateEventBasedTimer(bool use_delay_kernel) {
-  return std::make_unique<HostTimer>(*this, use_delay_kernel);
+  return std::make_unique<HostTimer>(queue(), use_delay_kernel);
 }
 
 absl::Status HostStream::DoCopy(void* to, const void* from, uint64_t size) {

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
 #include <future>
-#include <mutex>
-#include <set>
-#include <thread>
 
+#include "stream_executor/host/work_queue.h"
 #include "stream_executor/stream.h"
+#include "support/fork.h"
 
 namespace sednn::host {
 
@@ -16,6 +13,7 @@ struct HostEvent final : Event {
   Status PollForStatus() override;
 
   std::shared_future<void> reached;  // Of the latest recording, if any.
+  int generation = 0;                // Of the process that recorded it.
 };
 
 struct HostKernel final : Kernel {
@@ -25,34 +23,39 @@ struct HostKernel final : Kernel {
   HostCode code;
 };
 
-class HostStream;
+// The streams of an executor.
+class StreamSet {
+ public:
+  // Of those that this process has used.
+  QueueSet& queues() const;
 
-// The live streams of an executor.
-struct StreamSet {
-  // Waits for the work that all of them hold now, while streams may come and
-  // go. False if one has failed.
-  bool Synchronize();
-
-  std::mutex mutex;
-  std::set<HostStream*> streams;
+ private:
+  PerProcess<QueueSet> queues_;
 };
 
+// Its destructor finishes the queued work. It goes on working in a forked
+// child, but has failed there if it held unfinished work at the fork.
 class HostStream final : public Stream {
  public:
-  HostStream(StreamExecutor* parent, StreamSet& siblings);
-  // Finishes the queued work first.
+  HostStream(StreamExecutor* parent, const StreamSet& siblings);
   ~HostStream() override;
 
   // For queued work. The stream keeps the first error.
-  void Report(const absl::Status& result);
+  void Report(const absl::Status& result) { queue().Report(result); }
 
-  bool ok() const override;
+  // Asks `give_up` several times a second while it waits. On a yes, the stream
+  // cuts its work short, which leaves the results undefined, and has failed.
+  // Either way, no work is running when it returns.
+  absl::Status BlockHostUntilDoneOr(absl::FunctionRef<bool()> give_up);
+
+  bool ok() const override { return queue().status().ok(); }
   void* native_handle() const override { return nullptr; }
 
   using Stream::WaitFor;
   absl::Status RecordEvent(Event* event) override;
   absl::Status WaitFor(Event* event) override;
   absl::Status DoHostCallback(std::function<void()> callback) override;
+  absl::Status KeepAlive(const std::shared_ptr<const void>& owner) override;
   absl::Status BlockHostUntilDone() override;
   absl::StatusOr<std::unique_ptr<EventBasedTimer>> CreateEventBasedTimer(
       bool use_delay_kernel) override;
@@ -63,14 +66,10 @@ class HostStream final : public Stream {
   absl::Status DoLaunch(const Kernel& kernel, LaunchDimensions dimensions,
                         const KernelArgs& args) override;
 
-  void Serve(const std::stop_token& stop);
+  WorkQueue& queue() const;
 
-  StreamSet& siblings_;
-  mutable std::mutex mutex_;
-  absl::Status status_;
-  std::condition_variable_any work_queued_;
-  std::deque<std::function<void()>> queue_;
-  std::jthread worker_;  // Last, so that it stops before the rest is destroyed.
+  const StreamSet& siblings_;
+  PerProcess<WorkQueue> queue_;
 };
 
 }  // namespace sednn::host
