@@ -1,4 +1,5 @@
 // `sednn cache`.
+#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/str_join.h"
@@ -53,8 +54,16 @@ absl::Status ListCache(const Flags& flags) {
 }
 
 absl::Status ExportCache(const Flags& flags) {
-  ASSIGN_OR_RETURN(const std::string exported,
-                   CacheFolder(flags.cache).Export(flags.text));
+  const CacheFolder folder(flags.cache);
+  ASSIGN_OR_RETURN(const std::string exported, folder.Export(flags.text));
+  OverwriteGuard guard;
+  std::error_code absent;
+  for (const auto& file :
+       std::filesystem::directory_iterator(folder.path(), absent)) {
+    if (file.path().extension() == ".tuning")
+      guard.Protect(file.path(), "the cache entry");
+  }
+  RETURN_IF_ERROR(guard.Claim(flags.output));
   return AsBadInput(WriteFile(flags.output, exported));
 }
 

@@ -14,9 +14,6 @@
 namespace sednn::cli {
 namespace {
 
-constexpr int kFailure = 1;
-constexpr int kBadInput = 2;
-
 int ExitStatus(absl::Status status) {
   if (!std::cout.flush())
     status.Update(absl::DataLossError("cannot write to standard output"));
@@ -108,8 +105,9 @@ void AddCompileFlags(CLI::App& command, std::string_view devices,
   command.add_flag("--no-tf32", flags.no_tf32, "Keep f32 products in full f32");
   command.add_flag("--strict", flags.strict,
                    "Refuse a graph that needs a fallback");
-  command.add_flag("--strict-numerics", flags.strict_numerics,
-                   "Keep a NaN in padding out of every result");
+  command.add_flag("--strict-numerics,!--no-strict-numerics",
+                   flags.strict_numerics,
+                   "Keep a NaN in padding out of every result; the default");
 }
 
 int ParseAndRun(int argc, const char* const* argv) {
@@ -125,8 +123,11 @@ int ParseAndRun(int argc, const char* const* argv) {
       AddCommand(app, "run", "Compile, tune, record and replay", Run, chosen);
   AddCompileFlags(run, kPresent, flags);
   run.add_option("--inputs", flags.inputs,
-                 "A safetensors file of inputs and weights; may be repeated")
+                 "A safetensors file of inputs and weights, or the index.json "
+                 "of shards; may be repeated")
       ->allow_extra_args(false);
+  run.add_flag("--random-weights", flags.random_weights,
+               "Draw the weights that no file of --inputs gives");
   run.add_option("--outputs", flags.output, "A safetensors file to write")
       ->check(NeedsAName);
   run.add_option("--steps", flags.steps,

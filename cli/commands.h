@@ -20,7 +20,8 @@ struct Flags {
   bool deterministic = false;
   bool no_tf32 = false;
   bool strict = false;
-  bool strict_numerics = false;
+  std::optional<bool> strict_numerics;
+  bool random_weights = false;
   bool require_cached = false;
   std::string trace;
   std::string dump;
@@ -32,6 +33,9 @@ struct Flags {
   bool json = false;
   bool dot = false;
 };
+
+inline constexpr int kFailure = 1;
+inline constexpr int kBadInput = 2;
 
 // Gives the exit status. A process calls it once.
 int Main(int argc, const char* const* argv);

@@ -39,11 +39,19 @@ Json ToTrace(const std::vector<PieceReport>& pieces) {
 }
 
 absl::StatusOr<std::optional<FirstNan>> DumpSteps(const Replay& replay,
-                                                  const std::string& folder) {
+                                                  const std::string& folder,
+                                                  OverwriteGuard& guard) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) return Invalid("cannot create %s: %s", folder, error.message());
   const std::vector<PieceReport> pieces = replay.bound.pieces();
+  std::vector<std::string> paths;
+  for (const PieceReport& piece : pieces) {
+    // A piece's name is the user's text, and so no part of a path.
+    paths.push_back(absl::StrFormat("%s/%04d-%s.safetensors", folder,
+                                    paths.size(), piece.ops[0]));
+    RETURN_IF_ERROR(guard.Claim(paths.back()));
+  }
   std::optional<FirstNan> first;
   const auto save = [&](const Executable::StepTensors& step) {
     if (!first && std::ranges::any_of(step.outputs, HasNan))
@@ -53,11 +61,7 @@ absl::StatusOr<std::optional<FirstNan>> DumpSteps(const Replay& replay,
       named[absl::StrCat("input", i)] = step.inputs[i];
     for (size_t i = 0; i < step.outputs.size(); ++i)
       named[absl::StrCat("output", i)] = step.outputs[i];
-    // A piece's name is the user's text, and so no part of a path.
-    return AsBadInput(
-        WriteFile(absl::StrFormat("%s/%04d-%s.safetensors", folder, step.piece,
-                                  pieces[step.piece].ops[0]),
-                  ToSafetensors(named)));
+    return AsBadInput(WriteFile(paths[step.piece], ToSafetensors(named)));
   };
   RETURN_IF_ERROR(replay.bound.Inspect(*replay.stream,
                                        replay.buffers.operands(),

@@ -18,7 +18,9 @@ struct FirstNan {
 };
 
 // Runs once, and writes what each step read and wrote to a file in `folder`.
+// It writes none if `guard` refuses one.
 absl::StatusOr<std::optional<FirstNan>> DumpSteps(const Replay& replay,
-                                                  const std::string& folder);
+                                                  const std::string& folder,
+                                                  OverwriteGuard& guard);
 
 }  // namespace sednn::cli

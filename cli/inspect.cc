@@ -24,6 +24,7 @@ absl::Status Explain(const Flags& flags) {
 
 absl::Status Compile(const Flags& flags) {
   ASSIGN_OR_RETURN(Job job, Job::Open(flags, Tuning::kDefault));
+  RETURN_IF_ERROR(job.guard().Claim(flags.output));
   ASSIGN_OR_RETURN(const Executable executable, job.Compile());
   RETURN_IF_ERROR(AsBadInput(WriteFile(flags.output, executable.Serialize())));
   std::cout << job.SummaryText(executable);
@@ -33,6 +34,9 @@ absl::Status Compile(const Flags& flags) {
 absl::Status ListDevices(const Flags& flags) {
   if (!flags.output.empty()) {
     ASSIGN_OR_RETURN(const Device device, Device::Open(flags.device));
+    OverwriteGuard guard;
+    if (device.described) guard.Protect(flags.device, "the device");
+    RETURN_IF_ERROR(guard.Claim(flags.output));
     ASSIGN_OR_RETURN(const std::string description, DescriptionFile(device));
     RETURN_IF_ERROR(AsBadInput(WriteFile(flags.output, description)));
   }

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <filesystem>
 #include <iostream>
 
 #include "absl/time/clock.h"
@@ -20,16 +18,6 @@ void ShowProgress(int done, int total) {
   std::cerr << "\r\x1b[K";
   if (done < total)
     std::cerr << "Tuning: " << done << " of " << total << " pieces";
-}
-
-// Neither need exist yet.
-bool IsSamePath(const std::string& a, const std::string& b) {
-  const auto resolved = [](const std::string& path) {
-    std::error_code unreadable;
-    return std::filesystem::weakly_canonical(
-        std::filesystem::absolute(path, unreadable), unreadable);
-  };
-  return !a.empty() && !resolved(a).empty() && resolved(a) == resolved(b);
 }
 
 }  // namespace
@@ -52,29 +40,20 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
                      return LooksLikeExecutable(start) ? kMaxProtoBytes
                                                        : kMaxGraphBytes;
                    }));
-  for (const std::string& output : {flags.output, flags.trace}) {
-    if (std::error_code absent;
-        std::filesystem::equivalent(flags.graph, output, absent))
-      return Invalid("the output %s would overwrite the graph", output);
-  }
-  if (IsSamePath(flags.trace, flags.output) ||
-      std::ranges::any_of(flags.inputs, [&](const std::string& input) {
-        return IsSamePath(flags.trace, input);
-      })) {
-    return Invalid("the trace %s would overwrite a file of tensors",
-                   flags.trace);
-  }
   const bool compiled = LooksLikeExecutable(contents);
   if (!compiled) {
     ASSIGN_OR_RETURN(job.graph_, WithContext(flags.graph, ReadGraph(contents)));
-  } else if (flags.tuning || flags.deterministic || flags.strict_numerics ||
-             flags.no_tf32 || flags.require_cached) {
+  } else if (flags.tuning || flags.deterministic ||
+             flags.strict_numerics.has_value() || flags.no_tf32 ||
+             flags.require_cached) {
     return Invalid(
         "%s is compiled already, so --tune, --deterministic, "
-        "--strict-numerics, --no-tf32 and --require-cached do not apply",
+        "--[no-]strict-numerics, --no-tf32 and --require-cached do not apply",
         flags.graph);
   }
   ASSIGN_OR_RETURN(job.device_, Device::Open(flags.device));
+  job.guard_.Protect(flags.graph, "the graph");
+  if (job.device_.described) job.guard_.Protect(flags.device, "the device");
   if (flags.tuning.value_or(Tuning::kOff) != Tuning::kOff &&
       (flags.deterministic || job.device_.described)) {
     return Invalid("--tune needs a real device, and excludes --deterministic");
@@ -83,7 +62,7 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
                   .deterministic = flags.deterministic,
                   .allow_tf32 = !flags.no_tf32,
                   .strict = flags.strict,
-                  .strict_numerics = flags.strict_numerics,
+                  .strict_numerics = flags.strict_numerics.value_or(true),
                   .cache_directory = flags.cache,
                   .require_cached = flags.require_cached};
   if (isatty(STDERR_FILENO) != 0) job.options_.progress = ShowProgress;

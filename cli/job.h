@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "cli/commands.h"
 #include "cli/device.h"
+#include "cli/overwrites.h"
 #include "nlohmann/json.hpp"
 #include "support/file.h"
 
@@ -21,6 +22,8 @@ class Job {
   const Device& device() const { return device_; }
   const Graph& graph() const { return graph_; }
   const CompileOptions& options() const { return options_; }
+  // It knows the graph and the device's file.
+  OverwriteGuard& guard() { return guard_; }
 
   // Compiles the graph, unless the file was an executable.
   absl::StatusOr<Executable> Compile();
@@ -35,6 +38,7 @@ class Job {
 
   Device device_;
   Graph graph_;
+  OverwriteGuard guard_;
   CompileOptions options_;
   std::optional<Executable> loaded_;
   double compile_seconds_ = 0;

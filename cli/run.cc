@@ -125,8 +125,11 @@ absl::Status Run(const Flags& flags) {
         operations, kLimitOfReference);
   }
   RETURN_IF_ERROR(CheckFits(job.graph(), target.device));
-  ASSIGN_OR_RETURN(const Inputs inputs,
-                   GatherInputs(job.graph(), flags.inputs));
+  ASSIGN_OR_RETURN(const Inputs inputs, GatherInputs(job.graph(), flags));
+  for (const std::string& path : inputs.files)
+    job.guard().Protect(path, "the input");
+  RETURN_IF_ERROR(job.guard().Claim(flags.output));
+  RETURN_IF_ERROR(job.guard().Claim(flags.trace));
   ASSIGN_OR_RETURN(const Executable executable, job.Compile());
 
   ASSIGN_OR_RETURN(const auto stream, target.executor->CreateStream());
@@ -141,7 +144,7 @@ absl::Status Run(const Flags& flags) {
   std::optional<FirstNan> first_nan;
   if (!flags.dump.empty()) {
     ASSIGN_OR_RETURN(const Replay dumped, start());
-    ASSIGN_OR_RETURN(first_nan, DumpSteps(dumped, flags.dump));
+    ASSIGN_OR_RETURN(first_nan, DumpSteps(dumped, flags.dump, job.guard()));
   }
   ASSIGN_OR_RETURN(const Replay replay, start());
   // Taken now: the replays that are timed go on updating aliased inputs.

@@ -21,18 +21,6 @@ int WriteInPlace(const std::string& path, std::string_view contents) {
   return std::fclose(file) == 0 ? error : errno;
 }
 
-// Where the links that `path` names lead, whether or not a file is there.
-std::filesystem::path FollowLinks(std::filesystem::path path) {
-  constexpr int kMaxLinks = 40;  // As in Linux.
-  for (int i = 0; i < kMaxLinks; ++i) {
-    std::error_code no_link;
-    const auto target = std::filesystem::read_symlink(path, no_link);
-    if (no_link) break;
-    path = path.parent_path() / target;
-  }
-  return path;
-}
-
 int WriteByRename(const std::string& path, std::string_view contents) {
   const std::string draft =
       absl::StrCat(path, ".", absl::Hex(std::random_device()()), ".tmp");
@@ -81,12 +69,24 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, SizeLimit limit) {
   return contents;
 }
 
+std::string FollowLinks(const std::string& path) {
+  constexpr int kMaxLinks = 40;  // As in Linux.
+  std::filesystem::path end = path;
+  for (int i = 0; i < kMaxLinks; ++i) {
+    std::error_code no_link;
+    const auto target = std::filesystem::read_symlink(end, no_link);
+    if (no_link) break;
+    end = end.parent_path() / target;
+  }
+  return end;
+}
+
 absl::Status WriteFile(const std::string& path, std::string_view contents) {
   std::error_code ignored;
   // A rename would replace a link, and leave its target as it was.
   const int error = std::filesystem::is_other(path, ignored)
                         ? WriteInPlace(path, contents)
-                        : WriteByRename(FollowLinks(path).string(), contents);
+                        : WriteByRename(FollowLinks(path), contents);
   return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", path));
 }
 

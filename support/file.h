@@ -19,6 +19,9 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, SizeLimit limit);
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 inline constexpr int64_t kMaxProtoBytes = INT32_MAX;
 
+// Where the links that `path` names lead, whether or not a file is there.
+std::string FollowLinks(const std::string& path);
+
 // Replaces `path` by a rename, so a reader sees the old file or the whole new
 // one, even if the writer is killed. The file keeps its permissions, and a link
 // stays a link. Devices and pipes are written in place.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -72,85 +74,63 @@ std::optional<Dims> Counts(const Json& entry, const char* key) {
   return counts;
 }
 
-}  // namespace
-
-bool LooksLikeSafetensors(std::string_view start) {
-  return start.size() > sizeof(HeaderSize) && start[sizeof(HeaderSize)] == '{';
-}
-
-absl::StatusOr<Safetensors> Safetensors::Parse(std::string contents) {
-  HeaderSize header_size = 0;
-  if (!LooksLikeSafetensors(contents)) {
-    return Invalid("it is cut short, or not a safetensors file");
+// Finds a name that the header has twice. Parsing would keep only the last.
+struct RepeatFinder : Json::json_sax_t {
+  bool key(std::string& name) override {
+    if (depth == 1 && !names.insert(name).second) repeated = name;
+    return !repeated;
   }
-  std::memcpy(&header_size, contents.data(), sizeof(header_size));
-  if (header_size > kMaxSafetensorsHeaderBytes) {
-    return Invalid("its header is past the limit of %d bytes",
-                   kMaxSafetensorsHeaderBytes);
-  }
-  if (header_size > contents.size() - sizeof(header_size)) {
-    return Invalid("it is cut short: it has %d bytes, and its header alone %d",
-                   contents.size(), header_size);
-  }
-  const Json header = Json::parse(
-      std::string_view(contents).substr(sizeof(header_size), header_size),
-      nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) return Invalid("its header is not valid JSON");
+  bool start_object(size_t) override { return ++depth > 0; }
+  bool end_object() override { return --depth >= 0; }
 
-  Safetensors file;
-  const size_t start = sizeof(header_size) + header_size;
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
-    const std::optional<Dims> dims = Counts(entry, "shape");
-    const std::optional<Dims> range = Counts(entry, "data_offsets");
-    if (!dims || !range || range->size() != 2 || (*range)[0] > (*range)[1] ||
-        !entry.contains("dtype") || !entry["dtype"].is_string()) {
-      return Invalid("%s needs a dtype, a shape and two ascending data_offsets",
-                     Describe("tensor", name));
-    }
-    const size_t first = start + (*range)[0];
-    const size_t last = start + (*range)[1];
-    if (last > contents.size()) {
-      return Invalid("it is cut short: %s ends at byte %d, and the file at %d",
-                     Describe("tensor", name), last, contents.size());
-    }
-    file.entries_[name] = {entry["dtype"], *dims, first, last - first};
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(int64_t) override { return true; }
+  bool number_unsigned(uint64_t) override { return true; }
+  bool number_float(double, const std::string&) override { return true; }
+  bool string(std::string&) override { return true; }
+  bool binary(Json::binary_t&) override { return true; }
+  bool start_array(size_t) override { return true; }
+  bool end_array() override { return true; }
+  bool parse_error(size_t, const std::string&,
+                   const Json::exception&) override {
+    return false;
   }
-  file.contents_ = std::move(contents);
-  return file;
-}
 
-absl::StatusOr<Tensor> Safetensors::Read(const Port& port) const {
+  int depth = 0;
+  std::set<std::string> names;
+  std::optional<std::string> repeated;
+};
+
+// `bytes` hold a tensor of `dims`, whose type the format calls `stored_as`.
+absl::StatusOr<Tensor> Decode(std::string_view bytes,
+                              const std::string& stored_as, const Dims& dims,
+                              const Port& port) {
   const std::string where = Describe("tensor", port.name);
-  const auto found = entries_.find(port.name);
-  if (found == entries_.end()) return Invalid("%s is missing", where);
-  const Entry& entry = found->second;
-  std::string_view bytes =
-      std::string_view(contents_).substr(entry.offset, entry.size);
-  const auto widen = entry.dtype == "I16"   ? Widened<int16_t>
-                     : entry.dtype == "U16" ? Widened<uint16_t>
-                     : entry.dtype == "U32" ? Widened<uint32_t>
-                     : entry.dtype == "U64" ? Widened<uint64_t>
-                                            : nullptr;
+  const auto widen = stored_as == "I16"   ? Widened<int16_t>
+                     : stored_as == "U16" ? Widened<uint16_t>
+                     : stored_as == "U32" ? Widened<uint32_t>
+                     : stored_as == "U64" ? Widened<uint64_t>
+                                          : nullptr;
   const std::optional<Tensor> wide =
-      widen != nullptr ? widen(entry.dims, bytes) : std::nullopt;
+      widen != nullptr ? widen(dims, bytes) : std::nullopt;
   if (widen != nullptr && !wide)
-    return Invalid("%s does not hold %s%s that fit i64", where, entry.dtype,
-                   ToString(entry.dims));
+    return Invalid("%s does not hold %s%s that fit i64", where, stored_as,
+                   ToString(dims));
   if (wide)
     bytes = {reinterpret_cast<const char*>(wide->bytes().data()),
              wide->bytes().size()};
   ASSIGN_OR_RETURN(const DType dtype,
-                   WithContext(where, ParseName(wide ? "I64" : entry.dtype)));
-  const TensorType type{dtype, entry.dims};
+                   WithContext(where, ParseName(wide ? "I64" : stored_as)));
+  const TensorType type{dtype, dims};
   if (type.dims != port.type.dims ||
       IsFloat(dtype) != IsFloat(port.type.dtype)) {
     return Invalid("%s is %v, but the graph declares %v", where, type,
                    port.type);
   }
   if (bytes.size() != type.bytes()) {
-    return Invalid("%s has %d bytes, but %v takes %d", where, entry.size, type,
-                   type.bytes());
+    return Invalid("%s has %d bytes, but %v takes %d", where, bytes.size(),
+                   type, type.bytes());
   }
   const TensorView stored = {type, RowMajorStrides(type.dims),
                              const_cast<char*>(bytes.data())};
@@ -161,6 +141,119 @@ absl::StatusOr<Tensor> Safetensors::Read(const Port& port) const {
     return Invalid("%s holds a value that does not fit %v", where,
                    port.type.dtype);
   }
+  return tensor;
+}
+
+}  // namespace
+
+bool LooksLikeSafetensors(std::string_view start) {
+  // No header has 4 GiB, and text has no such run of zeros.
+  return start.size() > sizeof(HeaderSize) &&
+         start.substr(4, 4) == std::string_view("\0\0\0\0", 4) &&
+         (start[sizeof(HeaderSize)] == '{' ||
+          absl::ascii_isspace(start[sizeof(HeaderSize)]));
+}
+
+absl::StatusOr<Safetensors> Safetensors::Parse(MappedFile file) {
+  HeaderSize header_size = 0;
+  RETURN_IF_ERROR(file.View(
+      0, std::min(file.size(), sizeof(header_size) + 1),
+      [&](std::string_view start) {
+        if (!LooksLikeSafetensors(start))
+          return Invalid("it is cut short, or not a safetensors file");
+        std::memcpy(&header_size, start.data(), sizeof(header_size));
+        return absl::OkStatus();
+      }));
+  if (header_size > kMaxSafetensorsHeaderBytes) {
+    return Invalid("its header is past the limit of %d bytes",
+                   kMaxSafetensorsHeaderBytes);
+  }
+  if (header_size > file.size() - sizeof(header_size)) {
+    return Invalid("it is cut short: it has %d bytes, and its header alone %d",
+                   file.size(), header_size);
+  }
+  Safetensors parsed;
+  RETURN_IF_ERROR(file.View(
+      sizeof(header_size), header_size,
+      [&](std::string_view text) { return parsed.ReadHeader(text); }));
+  parsed.file_ = std::move(file);
+  RETURN_IF_ERROR(parsed.CheckRanges(sizeof(header_size) + header_size));
+  return parsed;
+}
+
+absl::Status Safetensors::ReadHeader(std::string_view text) {
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) return Invalid("its header is not valid JSON");
+  RepeatFinder finder;
+  Json::sax_parse(text, &finder);
+  if (finder.repeated)
+    return Invalid("%s is listed twice", Describe("tensor", *finder.repeated));
+
+  const size_t start = sizeof(HeaderSize) + text.size();
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") {
+      for (const auto& [key, value] : entry.items()) {
+        if (value.is_string()) metadata_[key] = value.get<std::string>();
+      }
+      continue;
+    }
+    const std::optional<Dims> dims = Counts(entry, "shape");
+    const std::optional<Dims> range = Counts(entry, "data_offsets");
+    if (!dims || !range || range->size() != 2 || (*range)[0] > (*range)[1] ||
+        !entry.contains("dtype") || !entry["dtype"].is_string()) {
+      return Invalid("%s needs a dtype, a shape and two ascending data_offsets",
+                     Describe("tensor", name));
+    }
+    entries_[name] = {entry["dtype"], *dims, start + (*range)[0],
+                      static_cast<size_t>((*range)[1] - (*range)[0])};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Safetensors::CheckRanges(size_t start) const {
+  std::vector<std::tuple<size_t, size_t, std::string_view>> ranges;
+  ranges.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_)
+    ranges.emplace_back(entry.offset, entry.offset + entry.size, name);
+  std::ranges::sort(ranges);
+  for (const auto& [first, last, name] : ranges) {
+    if (last > file_.size()) {
+      return Invalid("it is cut short: %s ends at byte %d, and the file at %d",
+                     Describe("tensor", name), last, file_.size());
+    }
+    if (first != start) {
+      return Invalid("%s %s", Describe("tensor", name),
+                     first < start ? "overlaps another" : "follows a gap");
+    }
+    start = last;
+  }
+  if (start == file_.size()) return absl::OkStatus();
+  return Invalid("it has %d bytes after its last tensor", file_.size() - start);
+}
+
+std::vector<std::string> Safetensors::names() const {
+  std::vector<std::string> names;
+  names.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) names.push_back(name);
+  return names;
+}
+
+const Dims* Safetensors::DimsOf(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second.dims;
+}
+
+absl::StatusOr<Tensor> Safetensors::Read(const Port& port) const {
+  const auto found = entries_.find(port.name);
+  if (found == entries_.end())
+    return Invalid("%s is missing", Describe("tensor", port.name));
+  const Entry& entry = found->second;
+  absl::StatusOr<Tensor> tensor;
+  RETURN_IF_ERROR(
+      file_.View(entry.offset, entry.size, [&](std::string_view bytes) {
+        tensor = Decode(bytes, entry.dtype, entry.dims, port);
+        return tensor.status();
+      }));
   return tensor;
 }
 

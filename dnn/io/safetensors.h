@@ -1,12 +1,13 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dnn/graph/graph.h"
 #include "dnn/graph/tensor.h"
+#include "support/mapped_file.h"
 
 namespace sednn {
 
@@ -15,11 +16,16 @@ bool LooksLikeSafetensors(std::string_view start);
 // The row-major tensors of a safetensors file, by name.
 class Safetensors {
  public:
-  // Checks that every tensor lies inside the file.
-  static absl::StatusOr<Safetensors> Parse(std::string contents);
+  // Reads only the header, and checks that the tensors fill the rest of the
+  // file, with no gap or overlap.
+  static absl::StatusOr<Safetensors> Parse(MappedFile file);
 
-  bool contains(const std::string& name) const {
-    return entries_.contains(name);
+  std::vector<std::string> names() const;
+  // Null if there is no such tensor.
+  const Dims* DimsOf(const std::string& name) const;
+  // The header's `__metadata__`.
+  const std::map<std::string, std::string>& metadata() const {
+    return metadata_;
   }
 
   // The tensor of the port's name, in the port's type. Floats convert to other
@@ -34,7 +40,11 @@ class Safetensors {
     size_t size = 0;
   };
 
-  std::string contents_;
+  absl::Status ReadHeader(std::string_view text);
+  absl::Status CheckRanges(size_t start) const;
+
+  MappedFile file_;
+  std::map<std::string, std::string> metadata_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -48,7 +48,7 @@ absl::Status ReadAnyGraph(std::string_view bytes) {
 
 absl::Status ReadSafetensors(std::string_view bytes) {
   ASSIGN_OR_RETURN(const Safetensors file,
-                   Safetensors::Parse(std::string(bytes)));
+                   Safetensors::Parse(MappedFile(std::string(bytes))));
   for (const char* name : {"a", "b"}) {
     for (const DType dtype : {kF32, kF8E4M3, kI8, kI64, kBool}) {
       for (const Dims& dims : {Dims{}, Dims{0}, Dims{2, 3}}) {

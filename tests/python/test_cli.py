@@ -164,13 +164,69 @@ def test_no_output_is_lost_or_destroys_the_graph(sednn):
     assert (
         "overwrite the graph" in sednn("compile", graph, "-o", graph, status=2).stderr
     )
-    for flag in ("--outputs", "--inputs"):
-        both = (flag, sednn.folder / "t", "--trace", f"{sednn.folder}/./t")
-        assert "a file of tensors" in sednn("run", graph, *both, status=2).stderr
+    both = ("--outputs", sednn.folder / "t", "--trace", f"{sednn.folder}/./t")
+    assert "overwrite the other" in sednn("run", graph, *both, status=2).stderr
     with open("/dev/full", "w") as full:
         assert subprocess.run([os.environ["SEDNN"], "ops"], stdout=full).returncode == 1
     reserved = sednn.graph("input x: f32\noutput __metadata__ = neg(x)")
     sednn("run", reserved, "--outputs", target, status=2)
+
+
+@pytest.mark.parametrize("flag", ["--outputs", "--trace"])
+def test_no_output_destroys_an_input_by_any_name(sednn, flag):
+    graph, model = sednn.graph(LAYER), sednn.tensors(weights())
+    before = model.read_bytes()
+    soft, hard, folder = (sednn.folder / name for name in ("soft", "hard", "folder"))
+    soft.symlink_to(model.name)
+    hard.hardlink_to(model)
+    folder.symlink_to(".")
+    for read, written in (
+        (model, model),
+        (model, soft),
+        (soft, model),
+        (model, hard),
+        (model, folder / model.name),
+    ):
+        result = sednn("run", graph, "--inputs", read, flag, written, status=2)
+        assert f"{written} would overwrite the input {read}" in result.stderr
+    assert model.read_bytes() == before
+
+
+def test_a_dump_overwrites_neither_an_input_nor_another_output(sednn):
+    graph = sednn.graph("input input0: f32[2]\noutput y = exp(neg(input0))")
+    dump = sednn.folder / "dump"
+    run = ("run", graph, "--device=cpu", "--dump", dump)
+    sednn(*run)
+    before = {path: path.read_bytes() for path in dump.iterdir()}
+    last = max(before)
+    for flag in ("--inputs", "--outputs"):
+        assert "would overwrite" in sednn(*run, flag, last, status=2).stderr
+    assert {path: path.read_bytes() for path in dump.iterdir()} == before
+
+
+def test_no_output_destroys_a_device_file_or_a_cache_entry(sednn, h200):
+    graph = sednn.graph("input x: f32[8,64]\noutput y = exp(x)")
+    gpu = sednn.folder / "gpu.json"
+    sednn("devices", "--device=h200", "-o", gpu)
+    for command in (["devices"], ["compile", graph]):
+        result = sednn(*command, "--device", gpu, "-o", gpu, status=2)
+        assert "would overwrite the device" in result.stderr
+    sednn("explain", graph, "--device", gpu)
+    (entry,) = (sednn.folder / "cache").glob("*.tuning")
+    assert "the cache entry" in sednn("cache", "export", entry, status=2).stderr
+
+
+def test_strict_numerics_is_the_default(sednn):
+    graph, saved = sednn.graph(LAYER), sednn.folder / "saved"
+
+    def compiled(*flags):
+        sednn("compile", graph, "--device=cpu", "--cache", "", "-o", saved, *flags)
+        return saved.read_bytes()
+
+    assert compiled("--strict-numerics") == compiled()
+    assert compiled("--no-strict-numerics") != compiled()
+    refused = sednn("run", saved, "--no-strict-numerics", status=2)
+    assert "compiled already" in refused.stderr
 
 
 def test_an_output_keeps_its_link_and_its_permissions(sednn):

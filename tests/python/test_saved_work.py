@@ -94,11 +94,12 @@ def test_a_huge_file_is_refused_unread(sednn):
     graph = sednn.graph("input x: f32\noutput y = neg(x)")
     for arguments in (
         ["run", huge],
-        ["run", graph, "--inputs", huge],
+        ["run", graph, "--inputs", "/dev/zero"],
         ["cache", "import", huge],
         ["run", "/dev/zero"],
     ):
         assert "past the limit" in sednn(*arguments, status=2).stderr
+    assert "not a safetensors" in sednn("run", graph, "--inputs", huge, status=2).stderr
 
 
 LOGS = """

@@ -110,8 +110,12 @@ TEST(TextTest, ErrorsGiveTheLineTheNodeAndTheRule) {
       {"output y, z = neg(x)", "output \"y\": an output is one value"},
       {"y = reshape(x, dims=[-1,-1])",
        "reshape \"y\": in dims [-1,-1], the size of -1 could be anything"},
-      {"y = add(convert(x, to=i64), 9007199254740993)",
-       "constant \"y\": an integer constant must lie below 2^53"},
+      {"y = add(convert(x, to=i64), 9007199254740993.0)",
+       "constant \"y\": the float 9007199254740992 may have been rounded"},
+      {"y = add(convert(x, to=i64), -9223372036854775809)",
+       "constant \"y\": the float -9223372036854775808 may have been rounded"},
+      {"y = add(convert(x, to=i32), 9007199254740993)",
+       "constant \"y\": i32 cannot hold 9007199254740993"},
       {"y = add(convert(x, to=i8), 0.5)", "constant \"y\": i8 cannot hold 0.5"},
       {"y = add(x, transpose(x, order=[1,0]))",
        "add \"y\": dims [2,3] and [3,2] do not broadcast"},
@@ -186,7 +190,8 @@ TEST(SafetensorsTest, ConvertsWhatFitsAndNamesWhatDoesNot) {
   const std::string bytes =
       ToSafetensors({{"a", Tensor({kBF16, {3}}, {1.5, -2, 300})},
                      {"b", Tensor({kI64, {2}}, {7, 1000})}});
-  ASSERT_OK_AND_ASSIGN(const Safetensors file, Safetensors::Parse(bytes));
+  ASSERT_OK_AND_ASSIGN(const Safetensors file,
+                       Safetensors::Parse(MappedFile(bytes)));
   const auto read = [&](const char* name, TensorType type) {
     return file.Read({.name = name, .type = std::move(type)});
   };
@@ -197,8 +202,8 @@ TEST(SafetensorsTest, ConvertsWhatFitsAndNamesWhatDoesNot) {
   EXPECT_ERROR(read("a", {kI32, {3}}), kInvalidArgument,
                "is bf16[3], but the graph declares i32[3]");
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT_ERROR(Safetensors::Parse(bytes.substr(0, size)), kInvalidArgument,
-                 "cut short");
+    EXPECT_ERROR(Safetensors::Parse(MappedFile(bytes.substr(0, size))),
+                 kInvalidArgument, "cut short");
   }
 }
 
