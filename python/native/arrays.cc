@@ -31,11 +31,16 @@ struct ArrayType {
   nb::handle type;
   const DLPackExchangeAPI* api = nullptr;  // Null if it has no such table.
   nb::handle is_neg;  // PyTorch negates some views lazily, unknown to DLPack.
+  bool immutable = false;
 };
 
-// The last two are remembered: a lookup costs more than the rest of an operand.
+nb::object InArraysModule(const char* name) {
+  return nb::module_::import_("sednn.arrays").attr(name);
+}
+
+// The last few are remembered: a lookup costs more than the rest of an operand.
 ArrayType TypeOf(nb::handle object) {
-  static ArrayType recent[2];
+  static ArrayType recent[4];
   const nb::handle type = object.type();
   for (const ArrayType& known : recent) {
     if (known.type.is(type)) return known;
@@ -51,10 +56,12 @@ ArrayType TypeOf(nb::handle object) {
                          api->dltensor_from_py_object_no_sync == nullptr)) {
     api = nullptr;
   }
+  const bool immutable = nb::cast<bool>(InArraysModule("is_immutable")(object));
   const ArrayType found = {type.inc_ref(), api,
-                           nb::getattr(type, "is_neg", nb::none()).release()};
-  const ArrayType oldest =
-      std::exchange(recent[1], std::exchange(recent[0], found));
+                           nb::getattr(type, "is_neg", nb::none()).release(),
+                           immutable};
+  std::ranges::rotate(recent, std::end(recent) - 1);
+  const ArrayType oldest = std::exchange(recent[0], found);
   oldest.type.dec_ref();
   oldest.is_neg.dec_ref();
   return found;
@@ -103,7 +110,8 @@ Description Describe(nb::handle object) {
 absl::StatusOr<Array> Array::Of(nb::handle object,
                                 std::optional<uintptr_t> stream) try {
   Array array;
-  const auto [type, api, is_neg] = TypeOf(object);
+  const auto [type, api, is_neg, immutable] = TypeOf(object);
+  array.immutable_ = immutable;
   if (!is_neg.is_none() && is_neg(object).is(Py_True))
     return Invalid("is negated lazily; call its resolve_neg");
   if (api != nullptr) {
@@ -119,6 +127,11 @@ absl::StatusOr<Array> Array::Of(nb::handle object,
   if (PyCapsule_IsValid(capsule, "dltensor_versioned") != 0) {
     const auto* managed = static_cast<const DLManagedTensorVersioned*>(
         PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    // Nothing but the version is known to lie where we expect it.
+    if (managed->version.major != DLPACK_MAJOR_VERSION) {
+      return Invalid("it comes in DLPack's version %d, and sednn reads %d",
+                     managed->version.major, DLPACK_MAJOR_VERSION);
+    }
     // It would end with this view, before the work that uses it.
     if ((managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
       return Invalid("DLPack gives only a copy of it");
@@ -187,12 +200,15 @@ absl::StatusOr<DeviceAddressBase> Array::memory() const {
   return DeviceAddressBase(data(), (elements * element_bits() + 7) / 8);
 }
 
+bool ClaimFreshArray(nb::handle object) {
+  return nb::cast<bool>(InArraysModule("claim_fresh")(object));
+}
+
 std::optional<uintptr_t> CurrentStreamOf(nb::handle object, int ordinal) {
   const DLPackExchangeAPI* api = TypeOf(object).api;
   if (api == nullptr || api->current_work_stream == nullptr) {
     return nb::cast<std::optional<uintptr_t>>(
-        nb::module_::import_("sednn.arrays")
-            .attr("current_stream")(object, ordinal));
+        InArraysModule("current_stream")(object, ordinal));
   }
   void* stream = nullptr;
   if (api->current_work_stream(kDLCUDA, ordinal, &stream) != 0)

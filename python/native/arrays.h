@@ -18,7 +18,7 @@ class Array {
  public:
   // With `stream`, a `cudaStream_t`, that stream waits for work that another of
   // the framework's still has to do on the array, unless its type has DLPack's
-  // table of C functions, as PyTorch's has.
+  // table of C functions, as PyTorch's has. `CallStream::Join` covers those.
   static absl::StatusOr<Array> Of(nb::handle object,
                                   std::optional<uintptr_t> stream = {});
 
@@ -33,6 +33,8 @@ class Array {
   // As "cpu" or "cuda:0".
   std::string device_name() const;
   bool read_only() const { return read_only_; }
+  // Its framework lets no array change, though DLPack does not say so.
+  bool immutable() const { return immutable_; }
 
   void* data() const {
     return static_cast<char*>(tensor_.data) + tensor_.byte_offset;
@@ -43,8 +45,12 @@ class Array {
  private:
   DLTensor tensor_ = {.device = {kDLCPU, 0}};
   bool read_only_ = false;
+  bool immutable_ = false;
   nb::object capsule_;
 };
+
+// True, once, for an immutable array that sednn has made to hold an output.
+bool ClaimFreshArray(nb::handle object);
 
 // The current stream of the array's framework on that GPU, if it has one.
 std::optional<uintptr_t> CurrentStreamOf(nb::handle object, int ordinal);

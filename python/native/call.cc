@@ -1,5 +1,7 @@
 #include "python/native/call.h"
 
+#include <algorithm>
+
 #include "dnn/compiler/program.h"
 #include "dnn/graph/builder.h"
 #include "dnn/graph/elements.h"
@@ -12,14 +14,24 @@ bool IsNumber(nb::handle object) {
   return PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr());
 }
 
-uintptr_t CurrentStream(int ordinal, const Signature& signature,
-                        const nb::tuple& operands) {
+nb::tuple AsTuple(nb::handle operands, const Signature& signature) {
+  if (!PyList_Check(operands.ptr()) && !PyTuple_Check(operands.ptr()))
+    throw nb::type_error("the operands must be a list or a tuple");
+  nb::tuple given(operands);
+  if (given.size() != signature.ports.size()) {
+    Raise(Invalid("the graph takes %d operands (inputs, then outputs), got %d",
+                  signature.ports.size(), given.size()));
+  }
+  return given;
+}
+
+nb::handle FirstArray(const Signature& signature, const nb::tuple& operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const nb::handle operand = operands[i];
-    if (signature.ports[i].role == Role::kScalar || IsNumber(operand)) continue;
-    return CurrentStreamOf(operand, ordinal).value_or(0);
+    if (signature.ports[i].role != Role::kScalar && !IsNumber(operand))
+      return operand;
   }
-  return 0;
+  return {};
 }
 
 absl::Status CheckLayout(const Array& array, const Port& port) {
@@ -54,12 +66,9 @@ Signature::Signature(std::vector<Port> given) : ports(std::move(given)) {
   for (const Port& port : ports) bytes.push_back(port.bytes());
 }
 
-absl::StatusOr<Stream*> HostStreamOfThread(StreamExecutor& host) {
-  thread_local std::unique_ptr<Stream> stream;
-  if (stream == nullptr || !stream->ok()) {
-    ASSIGN_OR_RETURN(stream, host.CreateStream());
-  }
-  return stream.get();
+bool MayStop(const Signature& signature) {
+  return std::ranges::all_of(
+      signature.ports, [](const Port& port) { return port.aliases == kNone; });
 }
 
 DeviceAddressBase AlignForWorkspace(DeviceAddressBase memory) {
@@ -86,38 +95,25 @@ absl::Status CheckDevice(const Array& array, const Device& device) {
 }
 
 Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
-           nb::handle operands, std::optional<uintptr_t> stream, bool raw)
-    : device_(*device), raw_(raw) {
-  const Target& target = device_.dnn->target();
-  if (target.executor == nullptr) {
-    Raise(absl::FailedPreconditionError(absl::StrCat(
-        "nothing runs on ", device_.label, "; save it, and load it on a GPU")));
-  }
-  if (!PyList_Check(operands.ptr()) && !PyTuple_Check(operands.ptr()))
-    throw nb::type_error("the operands must be a list or a tuple");
-  const nb::tuple given(operands);
-  if (given.size() != signature.ports.size()) {
-    Raise(Invalid("the graph takes %d operands (inputs, then outputs), got %d",
-                  signature.ports.size(), given.size()));
-  }
-  if (target.device.compute_capability > 0) {
-    native_stream_ = stream ? *stream
-                            : CurrentStream(target.executor->device_ordinal(),
-                                            signature, given);
-    wrapped_ = Unwrap(target.executor->WrapStream(ToPointer(*native_stream_)));
-  } else if (stream.value_or(0) != 0) {
-    Raise(Invalid("the host has no CUDA streams"));
-  }
-  stream_ =
-      wrapped_ ? wrapped_.get() : Unwrap(HostStreamOfThread(*target.executor));
+           nb::handle operands, std::optional<uintptr_t> stream, bool raw,
+           absl::Span<const Declaration> declared)
+    : Call(*device, signature, AsTuple(operands, signature), stream, raw,
+           declared) {}
 
-  scalars_.resize(given.size());
-  for (size_t i = 0; i < given.size(); ++i) {
+Call::Call(const Device& device, const Signature& signature,
+           const nb::tuple& operands, std::optional<uintptr_t> stream, bool raw,
+           absl::Span<const Declaration> declared)
+    : device_(device),
+      raw_(raw),
+      stream_(device, stream, FirstArray(signature, operands)) {
+  scalars_.resize(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
     const Port& port = signature.ports[i];
     const absl::StatusOr<DeviceAddressBase> address =
         port.role == Role::kScalar
-            ? Scalar(port, given[i], scalars_[i])
-            : Memory(&port, signature.bytes[i], given[i]);
+            ? Scalar(port, operands[i], scalars_[i])
+            : Memory(&port, signature.bytes[i], operands[i],
+                     declared.empty() ? nullptr : &declared[i]);
     if (!address.ok()) {
       Raise(WithContext(Describe(RoleName(port.role), port.name),
                         address.status()));
@@ -127,23 +123,32 @@ Call::Call(const std::shared_ptr<Device>& device, const Signature& signature,
 }
 
 Call::Call(const ExecutableHandle& handle, nb::handle operands,
-           nb::handle workspace, std::optional<uintptr_t> stream, bool raw)
-    : Call(handle.device, handle.operands, operands, stream, raw) {
+           nb::handle workspace, std::optional<uintptr_t> stream, bool raw,
+           absl::Span<const Declaration> declared)
+    : Call(handle.device, handle.operands, operands, stream, raw, declared) {
+  may_stop_ = !stream_.native() && MayStop(handle.operands);
   SetWorkspace(workspace, handle.executable.workspace_size());
 }
 
 // `port` is null for the workspace.
 absl::StatusOr<DeviceAddressBase> Call::Memory(const Port* port, int64_t bytes,
-                                               nb::handle object) {
+                                               nb::handle object,
+                                               const Declaration* declared) {
   if (uintptr_t address = 0;
       raw_ && PyLong_Check(object.ptr()) && nb::try_cast(object, address)) {
     return DeviceAddressBase(ToPointer(address), bytes);
   }
-  ASSIGN_OR_RETURN(const Array array, Array::Of(object, native_stream_));
+  ASSIGN_OR_RETURN(const Array array, Array::Of(object, stream_.native()));
   RETURN_IF_ERROR(CheckDevice(array, device_));
   if (array.read_only() && (port == nullptr || port->role == Role::kOutput))
     return Invalid("is read-only");
+  if (port != nullptr && port->role == Role::kOutput && array.immutable() &&
+      !ClaimFreshArray(object))
+    return Invalid("would overwrite an array, which JAX forbids");
   if (port != nullptr && !raw_) RETURN_IF_ERROR(CheckLayout(array, *port));
+  if (declared != nullptr) RETURN_IF_ERROR(declared->Check(array));
+  // As in cuDNN, such a caller orders its streams itself.
+  if (!raw_ || !stream_.is_named()) stream_.Join(object);
   return array.memory();
 }
 
@@ -180,20 +185,14 @@ void Call::SetWorkspace(nb::handle workspace, int64_t size) {
   if (size == 0) return;
   const int64_t padded = size + kWorkspaceAlignment - 1;
   if (!workspace.is_none()) {
-    workspace_ = AlignForWorkspace(Unwrap(
-        WithContext("the workspace", Memory(nullptr, padded, workspace))));
+    workspace_ = AlignForWorkspace(Unwrap(WithContext(
+        "the workspace", Memory(nullptr, padded, workspace, nullptr))));
     return;
   }
-  if (native_stream_)
+  if (stream_.native())
     Raise(Invalid("it needs a workspace of %d bytes", padded));
-  own_workspace_ = Unwrap(ExecutorAllocator(*stream_->parent())(size));
+  own_workspace_ = Unwrap(ExecutorAllocator(*stream().parent())(size));
   workspace_ = own_workspace_.address();
-}
-
-absl::Status Call::Finish(const absl::Status& queued) const {
-  absl::Status status = queued;
-  if (!native_stream_) status.Update(stream_->BlockHostUntilDone());
-  return status;
 }
 
 }  // namespace sednn::python

@@ -1,5 +1,6 @@
-// Launches that come again with the same buffers and scalars are replayed from
-// a command buffer, which costs the host less than a call into cuDNN.
+// The launches of `sednn.frontend`. Those that come again with the same buffers
+// and scalars are replayed from a command buffer, which costs the host less
+// than a call into cuDNN.
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -21,12 +22,32 @@ using Arguments = absl::InlinedVector<uint64_t, 32>;
 
 class Repeats {
  public:
-  explicit Repeats(const ExecutableHandle& handle) : handle_(handle) {}
+  Repeats(const ExecutableHandle& handle, std::vector<Declaration> declared)
+      : handle_(handle), declared_(std::move(declared)) {
+    if (declared_.size() != handle.operands.ports.size())
+      Raise(Invalid("each operand needs a declaration"));
+  }
 
   void Run(nb::handle operands, nb::handle workspace,
-           std::optional<uintptr_t> stream, bool raw) {
-    const Call call(handle_, operands, workspace, stream, raw);
+           std::optional<uintptr_t> stream) {
+    const Call call(handle_, operands, workspace, stream, /*raw=*/true,
+                    declared_);
     Unwrap(WithoutGil([&] { return call.Finish(Launch(call)); }));
+  }
+
+  void RunOnce(nb::handle operands, nb::handle workspace,
+               std::optional<uintptr_t> stream) const {
+    const Call call(handle_, operands, workspace, stream, /*raw=*/true,
+                    declared_);
+    Unwrap(WithoutGil([&] {
+      return call.Finish(handle_.executable.Run(call.stream(), call.operands(),
+                                                call.workspace()));
+    }));
+  }
+
+  void Check(nb::handle operands, std::optional<uintptr_t> stream) const {
+    const Call checked(handle_.device, handle_.operands, operands, stream,
+                       /*raw=*/true, declared_);
   }
 
   int recordings() const { return recordings_; }
@@ -90,6 +111,7 @@ class Repeats {
   }
 
   const ExecutableHandle& handle_;
+  std::vector<Declaration> declared_;
   std::mutex mutex_;
   absl::flat_hash_map<Arguments, Entry> entries_;
   std::atomic<int> recordings_ = 0;
@@ -98,12 +120,28 @@ class Repeats {
 }  // namespace
 
 void DefineRepeats(nb::module_& module) {
+  nb::class_<Declaration>(module, "Declaration")
+      .def(
+          "__init__",
+          [](Declaration* self, std::string_view dtype, Dims dims,
+             Dims strides) {
+            if (dims.size() != strides.size())
+              Raise(Invalid("each axis needs a stride"));
+            new (self) Declaration{Unwrap(ParseDType(dtype)), std::move(dims),
+                                   std::move(strides)};
+          },
+          "dtype"_a, "dims"_a, "strides"_a);
   nb::class_<Repeats>(module, "Repeats")
-      .def(nb::init<const ExecutableHandle&>(), "executable"_a,
-           nb::keep_alive<1, 2>())
+      .def(nb::init<const ExecutableHandle&, std::vector<Declaration>>(),
+           "executable"_a, "declared"_a, nb::keep_alive<1, 2>())
       .def_prop_ro("recordings", &Repeats::recordings)
       .def("run", &Repeats::Run, "operands"_a, "workspace"_a.none(),
-           "stream"_a.none(), "raw"_a, "As `Executable.run`.");
+           "stream"_a.none(),
+           "As `Executable.run` with `raw`, but arrays must be as declared.")
+      .def("run_once", &Repeats::RunOnce, "operands"_a, "workspace"_a.none(),
+           "stream"_a.none(), "Likewise, and it neither records nor replays.")
+      .def("check", &Repeats::Check, "operands"_a, "stream"_a.none(),
+           "Raises if `run` would refuse one of the arrays.");
 }
 
 }  // namespace sednn::python

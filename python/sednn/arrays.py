@@ -2,12 +2,16 @@
 
 import functools
 import importlib
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sednn._native import Device, Port
 from sednn.dtypes import FRAMEWORK_NAMES
 from sednn.errors import InvalidArgumentError
+
+# By `id`: immutable arrays that were made for outputs, and that no caller has seen.
+_fresh: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Framework:
@@ -16,6 +20,8 @@ class Framework:
     name = "numpy"
     # Its arrays never change, and it has no stream that others could join.
     immutable = False
+    #: Memory that is freed during a capture stays that CUDA graph's.
+    has_graph_pools = False
 
     def __init__(self) -> None:
         self.module: Any = importlib.import_module(self.name)
@@ -62,6 +68,8 @@ class _CuPy(Framework):
 
 
 class _Torch(Framework):
+    has_graph_pools = True
+
     name = "torch"
 
     def stream(self, ordinal: int) -> int:
@@ -99,7 +107,9 @@ class _Jax(Framework):
         )
         with jax.enable_x64(True):
             zeros = self.module.zeros(dims, dtype, device=place)
-            return zeros.copy().block_until_ready()  # No other array shares it.
+            array = zeros.copy().block_until_ready()  # No other array shares it.
+        _fresh[id(array)] = array
+        return array
 
 
 _FRAMEWORKS = {
@@ -127,6 +137,16 @@ def framework_of(array: object) -> Framework | None:
 
 def first_framework(candidates: Iterable[object]) -> Framework | None:
     return next(filter(None, map(framework_of, candidates)), None)
+
+
+def is_immutable(array: object) -> bool:
+    framework = framework_of(array)
+    return framework is not None and framework.immutable
+
+
+def claim_fresh(array: object) -> bool:
+    """True, once, for an immutable array that was made to hold an output."""
+    return _fresh.pop(id(array), None) is array
 
 
 def current_stream(array: Any, ordinal: int) -> int | None:

@@ -28,7 +28,7 @@ def _has_gpu() -> bool:
 def current_device() -> Device:
     """The GPU of this thread's CUDA context, else the first, else the host."""
     if not _has_gpu():
-        return open_device("cpu")
+        return open_device("auto")  # It raises if a driver is there, but too old.
     ordinal = ctypes.c_int(0)  # Without a context, the call leaves it so.
     with contextlib.suppress(OSError):
         ctypes.CDLL("libcuda.so.1").cuCtxGetDevice(ctypes.byref(ordinal))

@@ -6,19 +6,18 @@ them in. Buffers that differ from what was built get a variant of the graph, onc
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sednn import _native
 from sednn.errors import InvalidArgumentError, UnsupportedError
 from sednn.executable import Executable
-from sednn.frontend import ragged
+from sednn.frontend import buffers
 from sednn.frontend.enums import data_type
 from sednn.frontend.errors import UsageError
 from sednn.frontend.packs import Operands, Picker, VariantPack
 from sednn.frontend.planning import Candidate, Planner
-from sednn.strides import span
+from sednn.frontend.translation import Translated
 
 # Each is a uid, a field of its `Spec`, and that field's new value.
 Changes = tuple[tuple[int, str, Any], ...]
@@ -27,34 +26,46 @@ _MOST_VARIANTS = 64
 _FULL_ALIGNMENT = 16
 # Longer work hides its own launch.
 _MOST_MICROSECONDS_TO_REPLAY = 20
-_BYTES = {"f64": 8, "i64": 8, "f32": 4, "i32": 4, "f16": 2, "bf16": 2}
+
+
+class _OwnWorkspace(int):
+    """An address that keeps its memory alive, for a CUDA graph to hold."""
+
+    memory: _native.Memory
 
 
 class _Variant:
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: Candidate, translated: Translated) -> None:
         self.candidate = candidate
+        self.translated = translated
         self.executable: Executable = candidate.build()
+        self.launches = _native.Repeats(
+            self.executable._native, buffers.declarations(translated)
+        )
+        floor = sum(piece.roofline_microseconds for piece in self.executable.pieces)
+        replays = (
+            self.executable.device.is_gpu and floor <= _MOST_MICROSECONDS_TO_REPLAY
+        )
+        self.run_again: Callable[..., None] = (
+            self.launches.run if replays else self.launches.run_once
+        )
 
-    @functools.cached_property
-    def run_again(self) -> Callable[..., None]:
-        executable = self.executable
-        floor = sum(piece.roofline_microseconds for piece in executable.pieces)
-        if executable.device.is_gpu and floor <= _MOST_MICROSECONDS_TO_REPLAY:
-            return _native.Repeats(executable._native).run
-        return executable.run
+    def check(self, operands: Sequence[Any], stream: int) -> None:
+        try:
+            self.launches.check(operands, stream)
+        except InvalidArgumentError as error:
+            raise UsageError(str(error)) from None
 
 
 class Launcher:
     def __init__(self, planner: Planner, candidate: Candidate) -> None:
         self._planner = planner
-        self._built = _Variant(candidate)
-        self._variants: dict[Changes, _Variant] = {}
-        # By stream, where the script's is too small. CUDA graphs may hold the old ones.
-        self._workspaces: dict[int, list[_native.Memory]] = {}
-        self.executable = self._built.executable
         translated = planner.translated
-        # Pickers refer to this and not to the launcher: the cycle collector could free
-        # an executable during a stream capture, which unloading its kernels would end.
+        self._built = _Variant(candidate, translated)
+        self._variants = _native.ExecutableCache(_MOST_VARIANTS)
+        # By stream, where the script's is too small.
+        self._workspaces: dict[int, _OwnWorkspace] = {}
+        self.executable = self._built.executable
         self._graph = graph = Operands(translated)
         self._measured = [
             i
@@ -75,7 +86,9 @@ class Launcher:
         self, pack: VariantPack, workspace: Any, stream: int, overrides: Changes = ()
     ) -> None:
         def run(variant: _Variant, operands: Sequence[Any], scratch: Any) -> None:
-            variant.executable.run(operands, scratch, stream, True)
+            if isinstance(scratch, _OwnWorkspace):
+                _native.hold_during_capture(self._planner.device, stream, scratch)
+            variant.launches.run_once(operands, scratch, stream)
 
         variant, changes = self._apply(run, pack, workspace, stream, overrides)
         # Such a variant refuses other buffers itself, and is no slower.
@@ -91,6 +104,7 @@ class Launcher:
         update: bool,
     ) -> None:
         def record(variant: _Variant, operands: Sequence[Any], scratch: Any) -> None:
+            variant.check(operands, stream)
             variant.candidate.build()
             variant.candidate.plans.record_into(
                 cuda_graph, operands, scratch, update, True
@@ -112,12 +126,18 @@ class Launcher:
 
         def attempt(changes: Changes) -> tuple[_Variant, Changes]:
             variant = self._variant(changes)
+            if variant.translated.placements and not self._planner.device.is_gpu:
+                variant.check(operands, stream)
+                buffers.check_offsets(variant.translated, operands)
             action(variant, operands, self._workspace(variant, workspace, stream))
             return variant, changes
 
         try:
             return attempt(changes)
+        except UsageError:
+            raise
         except InvalidArgumentError:
+            self._variant(changes).check(operands, stream)
             placement = self._placement(operands)
             if not placement:
                 raise
@@ -143,11 +163,7 @@ class Launcher:
                         f"{spec} is ragged, so it needs an array: an address does not "
                         "tell how many tokens it has room for"
                     )
-                _, dims, strides = translated.shapes[spec]
-                elements = _bytes(operands[i]) // _BYTES.get(
-                    self._graph.ports[i].dtype, 1
-                )
-                tokens = ragged.room_in(dims, strides, elements)
+                tokens = buffers.tokens_in(operands[i], spec, translated.shapes[spec])
                 if tokens != translated.tokens[spec]:
                     changes.append((self._graph.uids[i], "tokens", tokens))
             elif not is_address:
@@ -175,11 +191,7 @@ class Launcher:
     def _variant(self, changes: Changes) -> _Variant:
         if not changes:
             return self._built
-        variant = self._variants.pop(changes, None) or self._compile(changes)
-        self._variants[changes] = variant
-        if len(self._variants) > _MOST_VARIANTS:
-            self._planner.device.synchronize()  # Queued work may still use it.
-            self._variants.pop(next(iter(self._variants)), None)
+        variant: _Variant = self._variants.get(changes, lambda: self._compile(changes))
         return variant
 
     def _compile(self, changes: Changes) -> _Variant:
@@ -190,32 +202,28 @@ class Launcher:
                 raise UsageError(f"no tensor has the uid {uid}")
             setattr(specs[uid], field, specs[value] if field == "aliases" else value)
         return _Variant(
-            self._planner.build_like(description, self._built.candidate.plan)
+            *self._planner.build_like(description, self._built.candidate.plan)
         )
 
     def _workspace(self, variant: _Variant, given: Any, stream: int) -> Any:
         """The script's, which was sized for cuDNN or for the graph as built, if it will do."""
         size, device = variant.executable.workspace_size, self._planner.device
         room = (
-            self.executable.workspace_size if isinstance(given, int) else _bytes(given)
+            self.executable.workspace_size
+            if isinstance(given, int)
+            else buffers.bytes_of(given)
         )
         if size <= room:
             return given
         if not device.is_gpu:
             return None  # The run brings its own.
-        own = self._workspaces.setdefault(stream, [])
-        most = own[-1].size if own else 0
+        own = self._workspaces.get(stream)
+        most = 0 if own is None else own.memory.size
         if size > most:
-            own.append(device.allocate(max(size, 2 * most)))
-        return own[-1].address
-
-
-def _bytes(array: Any) -> int:
-    """From its first element to the end of its last."""
-    if array is None:
-        return 0
-    like = _native.describe(array)
-    return span(like.dims, like.strides) * _BYTES.get(like.dtype, 1)
+            memory = device.allocate(max(size, 2 * most))
+            own = self._workspaces[stream] = _OwnWorkspace(memory.address)
+            own.memory = memory
+        return own
 
 
 def _unsuited(*_: Any) -> Any:

@@ -15,7 +15,7 @@ from sednn.frontend.datatypes import HALVES
 from sednn.frontend.description import Description
 from sednn.frontend.enums import heur_mode, knob_type
 from sednn.frontend.errors import UsageError
-from sednn.frontend.translation import Translation
+from sednn.frontend.translation import Translated, Translation
 from sednn.options import CompileOptions
 from sednn.plans import Plans
 
@@ -155,13 +155,15 @@ class Planner:
         index = plans.add(Plan(family.plan.engine, family.plan.id, numbered))
         return Candidate(plans, index, plans[index])
 
-    def build_like(self, description: Description, plan: Plan | None) -> Candidate:
+    def build_like(
+        self, description: Description, plan: Plan | None
+    ) -> tuple[Candidate, Translated]:
         """Builds another description with these options and filters, and `plan` if it can."""
         other = Planner(description, self.device, self.options)
         other._filters = self._filters
         candidates = other.heuristic_plans([heur_mode.A, heur_mode.FALLBACK])
         candidates.sort(key=lambda candidate: candidate.plan != plan)
-        return candidates[first_that_builds(candidates)]
+        return candidates[first_that_builds(candidates)], other.translated
 
     def _family(self, engine: int) -> PlanFamily:
         if engine not in self.engines():

@@ -230,15 +230,15 @@ class pygraph(
     ) -> None:
         """Queues the current plan on the handle's stream. On the host, it also waits.
 
-        Keys are tensors or uids, and buffers arrays or addresses. An array's device and
-        size are checked, but not its type, dims or strides.
+        Keys are tensors or uids, and buffers arrays or addresses. An array is refused
+        if its type or strides contradict the tensor's. Plain bytes never do.
         """
         launcher = self._launcher
         if launcher is not None and override_uids is None:
             try:
                 stream = self._streams[handle or self._handle]
                 return launcher.run(
-                    launcher.pick(tensor_to_device_buffer), workspace, stream, True
+                    launcher.pick(tensor_to_device_buffer), workspace, stream
                 )
             except (KeyError, InvalidArgumentError):
                 pass  # Nothing has been queued. The full path adapts, or names the fault.

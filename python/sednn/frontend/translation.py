@@ -37,6 +37,14 @@ class Storage(NamedTuple):
     strides: Dims | None = None
 
 
+class Placement(NamedTuple):
+    """What says where the samples of a ragged tensor lie."""
+
+    tensor: Spec
+    lengths: Spec
+    leader: Spec  # The tensor whose samples must start at the same tokens, or itself.
+
+
 @dataclasses.dataclass(frozen=True)
 class Translated:
     graph: Graph
@@ -44,6 +52,7 @@ class Translated:
     outputs: list[Spec]
     shapes: dict[Spec, Shape]
     tokens: dict[Spec, int]  # Those that each ragged tensor was taken to have room for.
+    placements: list[Placement]
 
 
 class Translation:
@@ -52,6 +61,7 @@ class Translation:
     def __init__(self, description: Description, narrow: str | None = None) -> None:
         self.b = Builder(description.name)
         self.tokens: dict[Spec, int] = {}
+        self.placements: list[Placement] = []
         self._description = description
         self._narrow = narrow
         self._uids = description.uids()
@@ -77,7 +87,12 @@ class Translation:
             self.b.output(self._label(spec), shaped, strides, aliases=aliases)
         inputs = [spec for spec, _ in self._inputs]
         return Translated(
-            self.b.build(), inputs, list(self._outputs), self._shapes, self.tokens
+            self.b.build(),
+            inputs,
+            list(self._outputs),
+            self._shapes,
+            self.tokens,
+            self.placements,
         )
 
     def translate(self, node: Node) -> None:

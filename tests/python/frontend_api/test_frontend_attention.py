@@ -1,6 +1,7 @@
 """The attention nodes, against PyTorch's plain mathematics."""
 
 import functools
+import unittest.mock
 
 import pytest
 import torch
@@ -374,18 +375,56 @@ def test_ragged_tensors(device, ragged):
         s.execute()
 
 
-def test_a_sample_whose_offsets_disagree_is_empty(device):
+def ragged_keys(device, key_offsets, value_offsets):
+    """A built script whose values lie at the tokens 0 and 12 of 20, as its keys do."""
     s, (q, k, v) = Script(device), operands()
     tensors = [s.input(q)]
-    for x, starts in ((k, [0, 12, 19]), (v, [0, 13, 20])):
-        offsets = s.input(ints(starts) * 2 * D)
-        shape = {"dim": x.shape, "stride": [SKV * 2 * D, D, 2 * D, 1]}
-        tensors.append(
-            s.input(packed(x, starts, KV_LENGTHS, 20), ragged_offset=offsets, **shape)
-        )
-    o = s.run(s.g.sdpa(*tensors, generate_stats=False, **padding(s))[0])
-    close(o[0], attend(q, k, v, visible=UNPADDED)[0][0], **NEAR)
-    assert not o[1].any()
+    for x, offsets in ((k, key_offsets), (v, value_offsets)):
+        shape = {"dim": x.shape, "stride": [SKV * TOKEN, D, TOKEN, 1]}
+        rows = packed(x, [0, 12], KV_LENGTHS, 20)
+        tensors.append(s.input(rows, ragged_offset=s.input(ints(offsets)), **shape))
+    o = s.g.sdpa(*tensors, generate_stats=False, **padding(s))[0].set_output(True)
+    s.pack[o] = torch.zeros(q.shape, device=device)
+    s.g.build([cudnn.heur_mode.A])
+    return s, tensors[2], o
+
+
+TOKEN = 2 * D
+OFFSETS = [0, 12 * TOKEN, 20 * TOKEN]
+MISPLACED = {
+    "is token 13, but": (OFFSETS, [0, 13 * TOKEN, 20 * TOKEN]),
+    "no multiple of a token": (OFFSETS, [0, 12 * TOKEN + 1, 20 * TOKEN]),
+    "is negative": [[-TOKEN, 12 * TOKEN, 20 * TOKEN]] * 2,
+    "leaves 3 tokens for a length": [[0, 3 * TOKEN, 20 * TOKEN]] * 2,
+    "past the array's 20 tokens": [[0, 19 * TOKEN, 40 * TOKEN]] * 2,
+}
+
+
+@pytest.mark.parametrize("message", MISPLACED)
+def test_offsets_that_misplace_a_sample_raise_or_on_a_gpu_give_nan(device, message):
+    s, _, o = ragged_keys(device, *MISPLACED[message])
+    if device == "cpu":
+        with pytest.raises(ValueError, match=message):
+            s.execute()
+        assert not s.pack[o].any()
+        # Without the host's look at the offsets, as on a GPU.
+        with unittest.mock.patch("sednn.frontend.buffers.check_offsets"):
+            s.execute()
+    else:
+        s.execute()
+    assert s.pack[o].isnan().all()
+
+
+def test_a_ragged_array_must_have_the_declared_rows(device):
+    s, v, o = ragged_keys(device, OFFSETS, OFFSETS)
+    rows = s.pack[v]
+    for view in (rows, rows.flatten(), rows.transpose(0, 1), rows.view(torch.uint8)):
+        s.pack[o].zero_()
+        s.g.execute(s.pack | {v: view}, s.workspace())
+        close(s.pack[o], attend(*operands(), visible=UNPADDED)[0], **NEAR)
+    for wrong in (rows.transpose(0, 1).contiguous(), rows.view(torch.int32)):
+        with pytest.raises(ValueError, match="is declared"):
+            s.g.execute(s.pack | {v: wrong}, s.workspace())
 
 
 def relative_error(got, want):

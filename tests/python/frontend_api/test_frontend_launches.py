@@ -77,8 +77,23 @@ def test_a_first_launch_without_a_workspace_spares_a_capture(on_the_captured_str
     close(s.pack[y], A @ B, **PRODUCT)
 
 
+@pytest.mark.gpu
+def test_a_cuda_graph_keeps_the_workspace_that_stood_in():
+    s = Script("cuda")
+    y = s.g.matmul(s.g.matmul(s.input(A), s.input(B)), s.input(torch.eye(24)[None]))
+    s.run(y)
+    pack, captured = s.pack, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        cudnn.set_stream(s.handle, torch.cuda.current_stream().cuda_stream)
+        s.g.execute(pack, None)
+    del s
+    gc.collect()
+    pack[y].zero_()
+    captured.replay()
+    close(pack[y], A @ B, **PRODUCT)
+
+
 def test_a_dropped_graph_does_not_wait_for_the_cycle_collector():
-    """That could run during a stream capture."""
     s = Script("cpu")
     s.run(s.g.mul(s.input(A), s.number(3)))
     executable = weakref.ref(s.g.executable())

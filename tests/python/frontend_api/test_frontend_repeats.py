@@ -17,7 +17,8 @@ def scaling(device):
     b = sednn.Builder()
     b.output("y", b.input("x", "f32", A.shape) * b.scalar("factor"))
     executable = sednn.compile(b.build(), device=device, tuning="off")
-    return _native.Repeats(executable._native), A.to(device, copy=True)
+    declared = [_native.Declaration("f32", A.shape, A.stride())] * 3
+    return _native.Repeats(executable._native, declared), A.to(device, copy=True)
 
 
 def test_a_replay_follows_its_buffers_contents_and_scalars(device):
@@ -27,31 +28,33 @@ def test_a_replay_follows_its_buffers_contents_and_scalars(device):
         x.copy_(A * step)
         for factor in (2, 3):
             for y in outputs:
-                repeats.run([x, factor, y], None, None, True)
+                repeats.run([x, factor, y], None, None)
                 close(y, A * step * factor)
     assert repeats.recordings == 4
 
 
-def test_a_recorded_address_is_still_checked_for_its_size(device):
+def test_a_recorded_address_is_still_checked(device):
     repeats, x = scaling(device)
     y = torch.empty_like(x)
     for _ in range(OFTEN):
-        repeats.run([x, 2, y], None, None, True)
+        repeats.run([x, 2, y], None, None)
     assert repeats.recordings == 1
     for _ in range(OFTEN):
         with pytest.raises(ValueError, match="needs 512 bytes, got 64"):
-            repeats.run([x, 2, y[0, 0]], None, None, True)
+            repeats.run([x, 2, y[0, 0]], None, None)
+    with pytest.raises(ValueError, match="declared as f32, but the array holds i32"):
+        repeats.run([x, 2, y.view(torch.int32)], None, None)
 
 
 def test_recordings_are_limited_and_only_of_what_repeats(device):
     repeats, x = scaling(device)
     y = torch.empty_like(x)
     for factor in range(1000):
-        repeats.run([x, factor, y], None, None, True)
+        repeats.run([x, factor, y], None, None)
     assert repeats.recordings == 0
     for factor in range(100):
         for _ in range(OFTEN):
-            repeats.run([x, factor, y], None, None, True)
+            repeats.run([x, factor, y], None, None)
         close(y, A * factor)
     assert repeats.recordings == 64
 
@@ -62,7 +65,7 @@ def test_threads_share_the_recordings(device):
 
     def launch(y, factor):
         for _ in range(OFTEN):
-            repeats.run([x, factor, y], None, None, True)
+            repeats.run([x, factor, y], None, None)
 
     threads = [
         threading.Thread(target=launch, args=(y, i)) for i, y in enumerate(outputs)

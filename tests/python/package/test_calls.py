@@ -1,4 +1,5 @@
 import concurrent.futures
+import ctypes
 import gc
 import importlib
 import weakref
@@ -138,6 +139,19 @@ class Copier:
         return X.__dlpack_device__()
 
 
+class FromTheFuture(Copier):
+    """An array whose capsule is of DLPack 2."""
+
+    def __dlpack__(self, **keywords):
+        capsule = X.__dlpack__(**keywords)
+        signature = ctypes.PYFUNCTYPE(
+            ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+        )
+        pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+        ctypes.c_uint32.from_address(pointer(capsule, b"dltensor_versioned")).value = 2
+        return capsule
+
+
 READ_ONLY = np.empty((2, 4), np.float32)
 READ_ONLY.flags.writeable = False
 WRONG_CALLS = {
@@ -153,6 +167,7 @@ WRONG_CALLS = {
     'input "x": DLPack cannot carry it': {"x": torch.empty(2, 3, device="meta")},
     'input "x": DLPack cannot carry': {"x": torch.ones(2, 3).to_sparse()},
     'input "x": DLPack gives only a copy': {"x": Copier()},
+    'input "x": it comes in DLPack.s version 2': {"x": FromTheFuture()},
     'input "x": needs an array, got list': {"x": X.tolist()},
     'input "x": needs an array, got int': {"x": X.ctypes.data},
     'input "x": needs an array, got NoneType': {"x": None},
@@ -169,6 +184,17 @@ WRONG_CALLS = {
 def test_a_wrong_operand_is_named(message):
     with pytest.raises(sednn.InvalidArgumentError, match=message):
         compiled(SCALED)(**{"x": X, "w": W, "gain": 2} | WRONG_CALLS[message])
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_run_overwrites_no_array_of_jax(raw):
+    negate = compiled("input x: f32[2,3]\noutput y = neg(x)")
+    x = on_jax(X, "cpu")
+    for y in (on_jax(X.copy(), "cpu"), negate(x)):
+        before = y.tolist()
+        with pytest.raises(sednn.InvalidArgumentError, match=r'"y".*JAX forbids'):
+            negate.run([on_jax(2 * X, "cpu"), y], raw=raw)
+        assert y.tolist() == before
 
 
 def test_a_lazily_negated_tensor_is_refused():
@@ -272,12 +298,42 @@ def test_work_follows_the_current_stream_and_its_capture():
         x.copy_(late)
         assert_close(executable(x, w, 2)[0], Y)
     graph = torch.cuda.CUDAGraph()
-    gc.collect()  # Earlier tests' executables must not end during the capture.
     with torch.cuda.graph(graph):
         y, _ = executable(x, w, 2)
     x.zero_()
     graph.replay()
     assert_close(y, np.full((2, 4), 0.5))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("how", ["call", "replay", "given stream"])
+def test_a_call_takes_its_place_in_the_stream_of_every_framework(how):
+    cupy = importlib.import_module("cupy")
+    add = compiled("input a: f32[4]\ninput b: f32[4]\noutput y = add(a, b)", "cuda")
+    a = cupy.ones(4, "float32")
+    b, y, seen = (torch.zeros(4, device="cuda") for _ in range(3))
+    of_torch, of_cupy, third = (torch.cuda.Stream() for _ in range(3))
+    call = {
+        "call": lambda: add(a, b, out=y),
+        "replay": add.record(a, b, out=y),
+        "given stream": lambda: add.run([a, b, y], stream=third.cuda_stream),
+    }[how]
+    # The first round loads the kernels, which may wait for the device.
+    for value, late in enumerate((of_torch, of_torch, of_cupy, third), 1):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(late):
+            torch.cuda._sleep(200_000_000)
+        with torch.cuda.stream(of_torch), cupy.cuda.ExternalStream(of_cupy.cuda_stream):
+            a.fill(value)
+            b.fill_(10 * value)
+            call()
+            if how == "given stream":  # Its caller decides who waits for it.
+                torch.cuda.synchronize()
+            seen.copy_(y)
+            a.fill(0)
+            b.fill_(0)
+        torch.cuda.synchronize()
+        assert seen.tolist() == [11 * value] * 4
 
 
 @pytest.mark.gpu

@@ -43,6 +43,7 @@ class _Attention:
         self._dims = self._row_dims()
         self._queries = self._side(_PER_QUERY, "q")
         self._keys = self._side(_PER_KEY, "kv")
+        self._faulty = ragged.any_fault(t, (self._queries, self._keys))
         self._add_storage()
         keys = self._options.get("max_keys") or self._unpaged_keys()
         self._scores = (*self._dims["q"][:3], keys)
@@ -79,9 +80,7 @@ class _Attention:
 
     def _side(self, roles: tuple[str, ...], name: str) -> ragged.Side:
         t, specs = self._t, self._inputs | self._node.outputs
-        lengths = None
-        if spec := self._inputs.get(f"{name}_lengths"):
-            lengths = t.convert(t.reshape(t.value(spec), -1), "i32")
+        lengths = self._inputs.get(f"{name}_lengths")
         tensors = [
             (specs[role], specs[role].dim or self._dims[role])
             for role in roles
@@ -226,7 +225,14 @@ class _Attention:
             value = results[role]
         if role in self._dims:
             side = self._keys if role in _PER_KEY else self._queries
-            side.write(spec, t.reshape(value, *(*value.dims, 1)[:4]), layouts.row_major)
+            side.write(
+                spec,
+                t.reshape(value, *(*value.dims, 1)[:4]),
+                layouts.row_major,
+                self._faulty,
+            )
         else:
             dims = {"dsink": (1, -1, 1, 1)}.get(role, value.dims or (1, 1, 1, 1))
+            if role != "rng_dump":
+                value = ragged.spoiled(value, self._faulty)
             t.define(spec, t.reshape(value, *dims), layouts.row_major)
