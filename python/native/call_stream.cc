@@ -88,7 +88,7 @@ void CallStream::JoinFramework(nb::handle array) {
   }
   auto other = Unwrap(executor.WrapStream(ToPointer(*current)));
   // The default stream is never captured, and asking it may be an error.
-  const bool is_capturing = *native_ != 0 && stream_->IsCapturing();
+  const bool is_capturing = native_ != 0 && stream_->IsCapturing();
   const bool other_is_capturing = *current != 0 && other->IsCapturing();
   // CUDA lets a capture wait for nothing outside it. Waiting for a capture
   // joins it, which must then wait for the call in turn.
