@@ -1,7 +1,9 @@
 """The package in environments that hold nothing else."""
 
+import collections
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import sys
@@ -64,6 +66,30 @@ def test_it_installs_and_runs_outside_the_checkout(form, tmp_path):
 def test_the_wheel_has_types():
     names = set(zipfile.ZipFile(setting("SEDNN_WHEEL")).namelist())
     assert {"sednn/py.typed", "sednn/_native.pyi", "sednn/_ops.py"} <= names
+
+
+def test_the_wheel_has_the_licences_of_the_code_in_it():
+    wheel = zipfile.ZipFile(setting("SEDNN_WHEEL"))
+    texts = collections.defaultdict(str)
+    for name in wheel.namelist():
+        _, found, path = name.partition(".dist-info/licenses/")
+        if found:
+            texts[path.split("/")[0]] += wheel.read(name).decode(errors="replace")
+    for project, words in {
+        "cli11": "University of Cincinnati",
+        "dlpack": "Apache License",
+        "eigen": "Mozilla Public License",
+        "libabseil": "Apache License",
+        "libprotobuf-static": "Google Inc.",
+        "nanobind": "Wenzel Jakob",
+        "nlohmann_json": "Niels Lohmann",
+        "xla": "Apache License",
+        "xxhash": "Yann Collet",
+    }.items():
+        assert words in texts[project]
+        assert f"\n{project}: " in texts["NOTICE"]
+    bundled = re.findall(r"^sednn\.libs/(.+)", "\n".join(wheel.namelist()), re.M)
+    assert bundled and all(name.startswith("libabsl_") for name in bundled)
 
 
 @pytest.mark.parametrize(
