@@ -135,6 +135,7 @@ class CudnnEngine final : public Engine {
       const Piece& piece, const CompileOptions& options,
       absl::FunctionRef<absl::Status(const OperationGraph&, const GraphDesc&)>
           use) const {
+    RETURN_IF_ERROR(CheckMayAsk(installation_, piece));
     ASSIGN_OR_RETURN(const Form form, FormFor(piece, options));
     OperationGraph lowered(piece, form);
     RETURN_IF_ERROR(Lower(lowered));

@@ -2,6 +2,7 @@
 
 #include <cudnn_graph.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "cuda/codegen/attention_writer.h"
@@ -36,6 +37,18 @@ struct Case {
   bool has_knob(cudnnBackendKnobType_t knob, int64_t value) const {
     const auto found = plan.knobs.find(knob);
     return found != plan.knobs.end() && found->second == value;
+  }
+
+  // Under strict numerics: this pass of a convolution, on one of these engines.
+  bool is_strict(ConvOp::Pass pass, std::initializer_list<int64_t> ids) const {
+    const auto* op = head.op.As<ConvOp>();
+    return piece.strict_numerics && op != nullptr && op->pass == pass &&
+           IsFloat(x().dtype) && std::ranges::count(ids, plan.id) > 0;
+  }
+  const Dims& filter() const { return graph.type(head.operands[1]).dims; }
+  bool has_groups_below(int64_t channels) const {
+    const int64_t groups = head.op.As<ConvOp>()->groups;
+    return groups > 1 && std::min(filter()[0] / groups, filter()[1]) < channels;
   }
 
   bool gives(std::string_view result) const {
@@ -259,6 +272,35 @@ constexpr Erratum kErrata[] = {
        return op != nullptr && op->pass == ConvOp::kWgrad &&
               op->padding != op->padding_after &&
               (c.plan.id == 1 || c.plan.id == 20);
+     }},
+    {"it packs small groups into one tile, so a NaN spreads between them",
+     kUnfixed,
+     [](const Case& c) {
+       const auto below = [&](int64_t channels, ConvOp::Pass pass,
+                              std::initializer_list<int64_t> ids) {
+         return c.is_strict(pass, ids) && c.has_groups_below(channels);
+       };
+       // A fusion numbers its engines otherwise.
+       if (c.piece.Work().size() > 1) {
+         return below(64, ConvOp::kForward, {10}) ||
+                below(16, ConvOp::kForward, {41, 51});
+       }
+       return below(64, ConvOp::kForward, {22}) ||
+              below(16, ConvOp::kForward, {62, 67}) ||
+              below(64, ConvOp::kDgrad, {78}) ||
+              below(16, ConvOp::kDgrad, {22, 28, 40, 46, 56, 67, 71});
+     }},
+    {"it fills a strided filter up with zeros, so a NaN in dy spreads",
+     kUnfixed,
+     [](const Case& c) {
+       if (!c.is_strict(ConvOp::kDgrad, {40, 43, 56, 57, 58})) return false;
+       const ConvOp& op = *c.head.op.As<ConvOp>();
+       for (size_t i = 0; i < op.stride.size(); ++i) {
+         if (op.stride[i] > 1 &&
+             (op.dilation[i] > 1 || c.filter()[i + 2] % op.stride[i] != 0))
+           return true;
+       }
+       return false;
      }},
     {"a batch norm's mask is wrong unless its channels fill whole bytes",
      kUnfixed,

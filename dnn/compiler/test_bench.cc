@@ -1,14 +1,51 @@
 #include "dnn/compiler/test_bench.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 #include "dnn/compiler/program.h"
+#include "dnn/graph/elements.h"
+#include "dnn/ops/conv.h"
+#include "dnn/ops/matmul.h"
 #include "dnn/reference/compare.h"
 #include "dnn/reference/random_inputs.h"
 #include "support/math.h"
 #include "support/status.h"
 
 namespace sednn {
+namespace {
+
+// The input in which one NaN shows whether a plan drops or spreads it, and
+// leaves nearly all results to be checked as numbers. Else kNone.
+int InputForNan(const Piece& piece) {
+  constexpr int64_t kLeastReaches = 16;
+  const Node& head = piece.Head();
+  const auto is_pointwise = [](const Node* node) {
+    return node->op.kind() == OpKind::kPointwise;
+  };
+  if (!piece.strict_numerics || head.operands.empty() ||
+      std::ranges::count_if(piece.Work(), std::not_fn(is_pointwise)) > 1)
+    return kNone;
+  const int input = piece.OperandOf(head.operands[0]);
+  if (input == kNone || piece.port(input).role == Role::kScalar) return kNone;
+  const TensorType& x = piece.port(input).type;
+  if (!std::isnan(RoundTo(x.dtype, NAN))) return kNone;
+  // The elements of x that reach the same results as one does.
+  int64_t alike = 1;
+  if (const auto* conv = head.op.As<ConvOp>();
+      conv != nullptr && conv->pass != ConvOp::kWgrad) {
+    alike =
+        x.dims[1] * Product(Spatial(piece.graph.type(head.operands[1]).dims));
+  } else if (head.op.As<MatmulOp>() != nullptr) {
+    alike = x.dims.back();
+  } else if (!is_pointwise(&head)) {
+    return kNone;
+  }
+  return x.elements() / alike >= kLeastReaches ? input : kNone;
+}
+
+}  // namespace
 
 absl::StatusOr<double> TimeMicroseconds(Stream& stream,
                                         const StreamWork& work) {
@@ -50,7 +87,18 @@ absl::Status TestBench::FillInputs() {
   for (int i = 0; i < std::ssize(piece_->graph.inputs()); ++i) {
     RETURN_IF_ERROR(operands_.Fill(i, random.Pattern(i)));
   }
-  return absl::OkStatus();
+  const int input = InputForNan(*piece_);
+  if (input == kNone) return absl::OkStatus();
+  const Port& port = piece_->port(input);
+  int64_t middle = 0;
+  for (int axis = 0; axis < port.type.rank(); ++axis)
+    middle += port.type.dims[axis] / 2 * port.strides[axis];
+  const Tensor nan({port.type.dtype, {}}, {NAN});
+  const uint64_t bytes = nan.bytes().size();
+  DeviceAddressBase element =
+      operands_.address(input).GetByteSlice(middle * bytes, bytes);
+  RETURN_IF_ERROR(stream_->Memcpy(&element, nan.bytes().data(), bytes));
+  return stream_->BlockHostUntilDone();
 }
 
 std::vector<void*> TestBench::Pointers() const {

@@ -1,5 +1,6 @@
 #include "tests/harness/planted_dnn.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "absl/time/clock.h"
@@ -33,6 +34,7 @@ class PlantedStep final : public Step {
         const bool keeps_sign =
             index_bytes_ > 0 || (behavior_ == kWrongBelowZero && x[i] < 0);
         y[i] = keeps_sign ? x[i] : -x[i];
+        if (behavior_ == kDropsNan && std::isnan(x[i])) y[i] = 0;
       }
       std::memset(indices, behavior_ == kWrongIndices, index_bytes_);
       if (behavior_ == kWrong) y[count_ - 1] = 0.5F - y[count_ - 1];

@@ -29,6 +29,7 @@ enum Behavior : uint8_t {
   kWrongBelowZero,
   kWrongIndices,
   kRoundsToTf32,  // Or so it says.
+  kDropsNan,
 };
 
 inline constexpr std::string_view kNegation =

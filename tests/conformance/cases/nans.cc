@@ -75,12 +75,29 @@ void AddWindows(Cases& c) {
                        window / 2, "), b))", out),
           {{"x", WithOneNan(x)}});
   }
-  c.Add("nan_depthwise_relu", {"f16", "f32"}, "",
-        Image("x", x) + Image("w", {32, 1, 3, 3}) +
-            "input b: $T[32,1,1]; "
-            "output y = relu(add(conv(x, w, padding=1, groups=32), b))" +
-            out,
-        {{"x", WithOneNan(x)}});
+  for (const int64_t width : {1, 8, 32}) {
+    const Dims wide = {2, 64, 8, 8};
+    const std::string in = Image("x", wide) + Image("w", {64, width, 3, 3});
+    const std::string options =
+        absl::StrCat("padding=1, groups=", 64 / width, ")");
+    const auto add = [&](std::string_view name, const std::string& text) {
+      c.Add(absl::StrCat("nan_", name, "_in_groups_of_", width),
+            {"bf16", "f32"}, "", in + text + ChannelsLast(wide),
+            {{"x", WithOneNan(wide)}});
+    };
+    add("conv", "output y = conv(x, w, " + options);
+    add("conv_relu", "input b: $T[64,1,1]; output y = relu(add(conv(x, w, " +
+                         options + ", b))");
+    add("dgrad", "output y = conv_dgrad(x, w, input=[2,64,8,8], " + options);
+  }
+  for (const int64_t window : {1, 3, 4}) {
+    c.Add(absl::StrCat("nan_strided_dgrad_", window), {"bf16", "f32"}, "",
+          absl::StrCat(Image("dy", x), Image("w", {32, 32, window, window}),
+                       "output dx = conv_dgrad(dy, w, input=[2,32,24,24], "
+                       "stride=2, padding=",
+                       (window - 1) / 2, ")", ChannelsLast({2, 32, 24, 24})),
+          {{"dy", WithOneNan(x)}});
+  }
   c.Add("nan_dgrad_relu", {"bf16"}, "",
         Image("x dy", x) + Image("w", {32, 32, 3, 3}) +
             "output dx = relu_backward(conv_dgrad(dy, w, input=[2,32,12,12], "

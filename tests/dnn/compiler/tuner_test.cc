@@ -85,6 +85,12 @@ TEST_F(TunerTest, ACancelledCompilationStoresNoHalfResult) {
   EXPECT_EQ(Timed(), 2);
 }
 
+TEST_F(TunerTest, StrictNumericsBarAPlanThatDropsNan) {
+  EXPECT_EQ(Winner({kDropsNan, kSlow}), kSlow);
+  options_.strict_numerics = false;
+  EXPECT_EQ(Winner({kDropsNan, kSlow}), kDropsNan);
+}
+
 TEST_F(TunerTest, AFirstSampleDecidesNothing) {
   EXPECT_EQ(Winner({kLucky, kUnlucky}), kUnlucky);
 }
