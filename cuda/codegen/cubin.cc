@@ -8,9 +8,18 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "support/cancellation.h"
+#include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
+
+// Lets a compilation be cancelled. `NvrtcApi` has loaded the library.
+struct NvrtcFlowApi {
+  Library library{absl::StrCat("libnvrtc.so.", CUDART_VERSION / 1000),
+                  SEDNN_CUDA_LIBRARY_DIR};
+  SEDNN_IMPORT(nvrtcSetFlowCallback);
+};
 
 // Zeros, if it lies outside.
 template <typename T>
@@ -52,7 +61,13 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
       absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known);
   const char* const options[] = {architecture.c_str(), "-std=c++17", "-minimal",
                                  "-default-device", "-w"};
+  if (const auto flow = Import<NvrtcFlowApi>(); flow.ok()) {
+    (*flow)->nvrtcSetFlowCallback(
+        program, [](void*, void*) { return CheckCancelled().ok() ? 0 : 1; },
+        nullptr);
+  }
   result = nvrtc.nvrtcCompileProgram(program, std::size(options), options);
+  RETURN_IF_ERROR(CheckCancelled());
 
   const auto read = [&](auto get_size, auto get) {
     size_t size = 0;

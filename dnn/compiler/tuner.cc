@@ -1,6 +1,8 @@
 #include "dnn/compiler/tuner.h"
 
 #include <algorithm>
+#include <chrono>
+#include <future>
 #include <map>
 
 #include "absl/log/log.h"
@@ -79,12 +81,23 @@ absl::Status Tuner::Build(const Offer& offer, Candidate& candidate) const {
 }
 
 absl::Status Tuner::BuildAll(std::vector<Job>& jobs) const {
-  target_.pool->ParallelFor(std::ssize(jobs), [&](int64_t i) {
-    const CancellationScope scope(options_.cancelled);
-    jobs[i].status = CheckCancelled(options_);
-    if (jobs[i].status.ok())
-      jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
-  });
+  const auto build = [&] {
+    target_.pool->ParallelFor(std::ssize(jobs), [&](int64_t i) {
+      const CancellationScope scope(options_.cancelled);
+      jobs[i].status = CheckCancelled(options_);
+      if (jobs[i].status.ok())
+        jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
+    });
+  };
+  if (options_.cancelled && target_.device.compute_capability > 0) {
+    // A kernel can take seconds, and Python sees Ctrl-C only on this thread.
+    const std::future<void> built = std::async(std::launch::async, build);
+    while (built.wait_for(std::chrono::milliseconds(20)) !=
+           std::future_status::ready)
+      options_.cancelled();
+  } else {
+    build();
+  }
   std::vector<std::pair<const Job*, Plan>>
       failed;  // Dropping moves candidates.
   for (const Job& job : jobs) {
