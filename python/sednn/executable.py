@@ -56,9 +56,9 @@ class Executable:
         # A scalar lies on the host, whatever framework it comes from.
         self._is_tensor = [port.role != "scalar" for port in self._inputs]
         self._outputs = self.graph.outputs
-        names = [port.name for port in self._inputs]
+        places = {port.name: i for i, port in enumerate(self._inputs)}
         self._aliases = [
-            names.index(p.aliases) if p.aliases else None for p in self._outputs
+            places[p.aliases] if p.aliases else None for p in self._outputs
         ]
 
     def __call__(
