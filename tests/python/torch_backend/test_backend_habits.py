@@ -1,6 +1,7 @@
 """What users of `torch.compile` take for granted."""
 
 import copy
+import functools
 import gc
 from unittest import mock
 
@@ -470,9 +471,15 @@ def test_a_function_with_streams_is_left_to_pytorch():
         compiled(annotated)(x)
 
 
+@functools.cache
+def lasting_stream_and_events():
+    """Once they are freed, PyTorch 2.11's next compilation crashes on its weak references."""
+    return torch.cuda.Stream(), torch.cuda.Event(), torch.cuda.Event()
+
+
 @pytest.mark.gpu
 def test_a_cuda_graph_captures_a_forked_stream():
-    side, fork, join = torch.cuda.Stream(), torch.cuda.Event(), torch.cuda.Event()
+    side, fork, join = lasting_stream_and_events()
 
     def forked(x):
         fork.record()
