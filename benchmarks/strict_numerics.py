@@ -45,19 +45,16 @@ GRAPHS = {
         weight w: bf16[128,4,3,3]
         dx = conv_dgrad(dy, w, input=[128,128,28,28], padding=1, groups=32)
         output dx strides[100352,1,3584,128]""",
+    "Gradient of a depthwise convolution": f"""
+        input dy: {IMAGE}
+        weight w: bf16[128,1,7,7]
+        dx = conv_dgrad(dy, w, input=[128,128,28,28], padding=3, groups=128)
+        output dx strides[100352,1,3584,128]""",
     "Gradient of a convolution of stride 2": f"""
         input dy: {IMAGE}
         weight w: bf16[128,128,3,3]
         dx = conv_dgrad(dy, w, input=[128,128,56,56], stride=2, padding=1)
         output dx strides[401408,1,7168,128]""",
-    "CTC": """
-        input logits: f32[500,32,30]
-        input labels: i32[32,100]
-        input steps: i32[32]
-        input lengths: i32[32]
-        loss, grad = ctc_loss(logits, labels, steps, lengths)
-        output loss
-        output grad""",
 }
 
 

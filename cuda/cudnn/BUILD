@@ -2,10 +2,15 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:cuda.bzl", "NEEDS_CUDA", "cuda_library")
 load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
+GUARD_HEADERS = [
+    "nan_repair.h",
+    "operand_guards.h",
+]
+
 cuda_library(
-    name = "operand_guards",
-    srcs = ["operand_guards.cu"],
-    hdrs = ["operand_guards.h"],
+    name = "guards",
+    srcs = glob(["*.cu"]),
+    hdrs = GUARD_HEADERS,
 )
 
 cc_library(
@@ -13,12 +18,12 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(
         ["*.h"],
-        exclude = ["operand_guards.h"],
+        exclude = GUARD_HEADERS,
     ),
     target_compatible_with = NEEDS_CUDA,
     visibility = layers_above(),
     deps = [
-        ":operand_guards",
+        ":guards",
         "//cuda/codegen",
         "//cuda/runtime",
         "//dnn/compiler",

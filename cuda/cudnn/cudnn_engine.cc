@@ -115,6 +115,12 @@ class CudnnEngine final : public Engine {
             ASSIGN_OR_RETURN(const bool generated, IsGenerated(engine));
             if (dynamic_shapes && !generated)
               return Decline("compiles nothing");
+            // A caller's own plan may come without its notes.
+            ASSIGN_OR_RETURN(const Plan noted, PlanOf(config, lowered));
+            RETURN_IF_ERROR(CheckErrata(installation_, piece, noted));
+            if (NeedsNanRepair(installation_, piece, noted) &&
+                lowered.guards().empty())
+              AddNanRepair(lowered);
             step = std::make_unique<GraphStep>(
                 context_, lowered, MayReadTooEarly(piece, generated));
             const auto shared = dynamic_shapes

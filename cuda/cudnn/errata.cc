@@ -17,6 +17,7 @@ namespace {
 struct Case {
   Case(Installation installation, const Piece& piece, const Plan& plan)
       : sm(installation.compute_capability),
+        version(installation.version),
         piece(piece),
         graph(piece.graph),
         head(piece.Head()),
@@ -40,10 +41,15 @@ struct Case {
   }
 
   // Under strict numerics: this pass of a convolution, on one of these engines.
+  // They were found on sm_90 with cuDNN up to 9.19. Elsewhere, any engine on
+  // tensor cores is taken for one.
   bool is_strict(ConvOp::Pass pass, std::initializer_list<int64_t> ids) const {
     const auto* op = head.op.As<ConvOp>();
+    const bool surveyed = sm == 90 && version < 92000;
     return piece.strict_numerics && op != nullptr && op->pass == pass &&
-           IsFloat(x().dtype) && std::ranges::count(ids, plan.id) > 0;
+           IsFloat(x().dtype) &&
+           (surveyed ? std::ranges::count(ids, plan.id) > 0
+                     : plan.notes.contains("TENSOR_CORE"));
   }
   const Dims& filter() const { return graph.type(head.operands[1]).dims; }
   bool has_groups_below(int64_t channels) const {
@@ -56,6 +62,7 @@ struct Case {
   }
 
   int sm;
+  int version;
   const Piece& piece;
   const Graph& graph;
   const Node& head;
@@ -64,7 +71,8 @@ struct Case {
   const Plan& plan;
 };
 
-enum class Remedy : uint8_t { kNeverAsk, kAvoid, kPaddingMask };
+// A piece that cannot be repaired avoids the plan.
+enum class Remedy : uint8_t { kNeverAsk, kAvoid, kPaddingMask, kNanRepair };
 
 constexpr int kUnfixed = INT_MAX;
 
@@ -289,19 +297,21 @@ constexpr Erratum kErrata[] = {
               below(16, ConvOp::kForward, {62, 67}) ||
               below(64, ConvOp::kDgrad, {78}) ||
               below(16, ConvOp::kDgrad, {22, 28, 40, 46, 56, 67, 71});
-     }},
+     },
+     Remedy::kNanRepair},
     {"it fills a strided filter up with zeros, so a NaN in dy spreads",
      kUnfixed,
      [](const Case& c) {
-       if (!c.is_strict(ConvOp::kDgrad, {40, 43, 56, 57, 58})) return false;
-       const ConvOp& op = *c.head.op.As<ConvOp>();
-       for (size_t i = 0; i < op.stride.size(); ++i) {
-         if (op.stride[i] > 1 &&
-             (op.dilation[i] > 1 || c.filter()[i + 2] % op.stride[i] != 0))
-           return true;
-       }
-       return false;
-     }},
+       return c.is_strict(ConvOp::kDgrad, {40, 43, 56, 57, 58}) &&
+              Product(c.head.op.As<ConvOp>()->stride) > 1;
+     },
+     Remedy::kNanRepair},
+    {"its transform of whole tiles spreads a NaN", kUnfixed,
+     [](const Case& c) {
+       return c.piece.strict_numerics && (c.plan.notes.contains("WINOGRAD") ||
+                                          c.plan.notes.contains("FFT"));
+     },
+     Remedy::kNanRepair},
     {"a batch norm's mask is wrong unless its channels fill whole bytes",
      kUnfixed,
      [](const Case& c) {
@@ -335,6 +345,15 @@ const Erratum* Find(Remedy remedy, Installation installation,
   return nullptr;
 }
 
+bool CanRepairNan(const Piece& piece) {
+  const auto* op = piece.Head().op.As<ConvOp>();
+  const DType dtype = piece.port(0).type.dtype;
+  return op != nullptr && op->pass != ConvOp::kWgrad &&
+         piece.Work().size() == 1 &&
+         (dtype == kF16 || dtype == kBF16 || dtype == kF32) &&
+         piece.graph.outputs()[0].type.dtype == dtype;
+}
+
 absl::Status DeclineFor(const Erratum* erratum) {
   return erratum == nullptr ? absl::OkStatus()
                             : Decline("known fault: %s", erratum->fault);
@@ -364,7 +383,15 @@ absl::Status CheckMayAsk(Installation installation, const Piece& piece) {
 absl::Status CheckErrata(Installation installation, const Piece& piece,
                          const Plan& plan) {
   RETURN_IF_ERROR(CheckMayAsk(installation, piece));
+  if (!CanRepairNan(piece))
+    RETURN_IF_ERROR(
+        DeclineFor(Find(Remedy::kNanRepair, installation, piece, plan)));
   return DeclineFor(Find(Remedy::kAvoid, installation, piece, plan));
+}
+
+bool NeedsNanRepair(Installation installation, const Piece& piece,
+                    const Plan& plan) {
+  return Find(Remedy::kNanRepair, installation, piece, plan) != nullptr;
 }
 
 bool NeedsPaddingMask(Installation installation, const Piece& piece) {

@@ -21,6 +21,10 @@ absl::Status CheckErrata(Installation installation, const Piece& piece,
 // Whether a mask by lengths cures a fault that this attention would meet.
 bool NeedsPaddingMask(Installation installation, const Piece& piece);
 
+// Whether a plan that `CheckErrata` admits must be followed by nan_repair.h.
+bool NeedsNanRepair(Installation installation, const Piece& piece,
+                    const Plan& plan);
+
 // Whether a plan may start while the kernel before it runs, as it can from
 // sm_90 on, and read an operand that is not yet written. `generated` says that
 // cuDNN compiles it at run time.

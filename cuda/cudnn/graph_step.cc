@@ -3,6 +3,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "cuda/codegen/generated_step.h"
+#include "cuda/cudnn/nan_repair.h"
 #include "cuda/cudnn/operand_guards.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
@@ -29,8 +30,10 @@ absl::Status GraphStep::Build(const ConfigDesc& config, bool generated,
   if (const auto bytes = config.Get(kConfigSharedMemory); bytes.ok())
     shared_memory_size_ = *bytes;
   if (handle == nullptr) return CompileWithoutDevice(config);
-  if (!guards_.empty())
+  if (!guards_.empty()) {
     RETURN_IF_ERROR(gpu::ToStatus(LoadOperandGuards(), "loading a kernel"));
+    RETURN_IF_ERROR(gpu::ToStatus(LoadNanRepair(), "loading a kernel"));
+  }
   worth_saving_ = generated;
   std::unique_lock<std::mutex> lock;
   if (shared != nullptr) lock = std::unique_lock(shared->mutex);

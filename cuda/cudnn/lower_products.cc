@@ -1,5 +1,6 @@
 // Convolutions and products.
 #include "cuda/cudnn/lowering.h"
+#include "cuda/cudnn/nan_repair.h"
 #include "cuda/cudnn/operand_guards.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
@@ -104,6 +105,41 @@ absl::Status Lower(const ConvOp& op, const Node& node, Tensors& t) {
         kWgradOpBeta);
   }
   return absl::OkStatus();
+}
+
+void AddNanRepair(OperationGraph& graph) {
+  const Piece& piece = graph.piece();
+  const Node& node = piece.Head();
+  const ConvOp& op = *node.op.As<ConvOp>();
+  const int source = piece.OperandOf(node.operands[0]);
+  const int filter = piece.OperandOf(node.operands[1]);
+  const int result = piece.OperandOf(node.results[0]);
+  const auto narrow = [](const Dims& from, int* to) {
+    for (const int64_t number : from) *to++ = static_cast<int>(number);
+  };
+  const DType dtype = piece.port(result).type.dtype;
+  RepairedConv conv = {.element = dtype == kF16    ? RepairedConv::kF16
+                                  : dtype == kBF16 ? RepairedConv::kBF16
+                                                   : RepairedConv::kF32,
+                       .backward = op.pass == ConvOp::kDgrad,
+                       .flip = op.flip,
+                       .groups = static_cast<int>(op.groups)};
+  narrow(op.stride, conv.stride);
+  narrow(op.padding, conv.padding);
+  narrow(op.dilation, conv.dilation);
+  for (const auto& [port, tensor] : {std::pair(source, &conv.source),
+                                     {filter, &conv.filter},
+                                     {result, &conv.result}}) {
+    narrow(piece.port(port).type.dims, tensor->dims);
+    narrow(piece.port(port).strides, tensor->strides);
+  }
+  graph.AddGuard(
+      {.launch =
+           [=](cudaStream_t stream, absl::Span<void* const> operands, char*) {
+             return LaunchNanRepair(stream, conv, operands[source],
+                                    operands[filter], operands[result]);
+           },
+       .follows = true});
 }
 
 absl::Status Lower(const MatmulOp&, const Node& node, Tensors& t) {

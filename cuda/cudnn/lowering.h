@@ -31,5 +31,7 @@ absl::Status Lower(const DbnWeightOp& op, const Node& node, Tensors& t);
 
 // lower_attention.cc
 absl::Status LowerAttention(OperationGraph& graph);
+// For a lone convolution that has been lowered; see nan_repair.h.
+void AddNanRepair(OperationGraph& graph);
 
 }  // namespace sednn::gpu::cudnn

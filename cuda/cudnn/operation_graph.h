@@ -25,7 +25,8 @@ struct Binding {
   int64_t value;
 };
 
-// A kernel of operand_guards.h, which runs before the plan or after it.
+// A kernel of operand_guards.h or nan_repair.h, which runs before the plan or
+// after it.
 struct Guard {
   // `scratch` is the start of the workspace.
   std::function<cudaError_t(cudaStream_t, absl::Span<void* const> operands,

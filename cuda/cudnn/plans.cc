@@ -62,8 +62,6 @@ absl::StatusOr<Plan> WithoutKnobs(const EngineDesc& engine,
       ((has("WINOGRAD") || has("FFT")) && ByteWidth(dtype) < 4)) {
     return Decline("its plans lose precision");
   }
-  if (piece.strict_numerics && (has("WINOGRAD") || has("FFT")))
-    return Decline("its plans spread a NaN, which strict numerics bar");
   if (piece.strict_numerics && CallsCublas(head.op, plan) &&
       std::ranges::count(piece.OpNames(), "relu") > 0)
     return Decline("cuBLASLt's ReLU may drop a NaN, which strict numerics bar");

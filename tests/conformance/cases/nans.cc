@@ -1,5 +1,6 @@
 // A NaN reaches the results that depend on it, and no others. Padding, page
 // tables and offsets may hold anything.
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_replace.h"
@@ -90,6 +91,24 @@ void AddWindows(Cases& c) {
                          options + ", b))");
     add("dgrad", "output y = conv_dgrad(x, w, input=[2,64,8,8], " + options);
   }
+  // An infinity times a zero is NaN too, but not in the results that it
+  // reaches.
+  Values infinite = WithOneNan({3, 12, 5, 6, 7});
+  std::ranges::replace_if(
+      infinite, [](double v) { return std::isnan(v); }, INFINITY);
+  c.Add("infinity_in_small_groups_of_a_volume", {"f16", "f32"}, "",
+        Image("x", {3, 12, 5, 6, 7}) + Image("w", {12, 4, 2, 3, 1}) +
+            "output y = conv(x, w, groups=3, flip=true, stride=[1,2,1], "
+            "dilation=[2,1,1], "
+            "padding=[1,0,0])" +
+            ChannelsLast({3, 12, 5, 2, 7}),
+        {{"x", infinite}, {"w", {1, -0.5, 0.25, 2, -1}}});
+  c.Add("nan_dgrad_in_unequal_groups", {"f16"}, "",
+        Image("dy", {3, 32, 7, 5}) + Image("w", {32, 4, 3, 3}) +
+            "output dx = conv_dgrad(dy, w, input=[3,16,13,9], groups=4, "
+            "stride=2, padding=1, flip=true)" +
+            ChannelsLast({3, 16, 13, 9}),
+        {{"dy", WithOneNan({3, 32, 7, 5})}});
   for (const int64_t window : {1, 3, 4}) {
     c.Add(absl::StrCat("nan_strided_dgrad_", window), {"bf16", "f32"}, "",
           absl::StrCat(Image("dy", x), Image("w", {32, 32, window, window}),
