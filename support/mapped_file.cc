@@ -69,7 +69,7 @@ absl::Status MappedFile::View(
            handle_->descriptor, static_cast<off_t>(offset - lead));
   if (pages == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map it");
   const absl::Cleanup unmap = [&] { munmap(pages, lead + size); };
-  const absl::Status status = use({static_cast<char*>(pages) + lead, size});
+  absl::Status status = use({static_cast<char*>(pages) + lead, size});
   RETURN_IF_ERROR(handle_->CheckUnchanged());
   return status;
 }

@@ -90,8 +90,8 @@ TEST_F(ContextTest, AGreenOneStaysCurrentAndRunsEveryKernel) {
 
   for (const std::string_view text :
        {"input x: f32[2,65536]\ninput s: f32[65536]\noutput y = rms_norm(x, s)",
-        "input x: f32[2,131072]\ninput s: f32[131072]\noutput y = rms_norm(x, "
-        "s)",
+        ("input x: f32[2,131072]\ninput s: f32[131072]\n"
+         "output y = rms_norm(x, s)"),
         ("input x: f32[8,64,32,32] strides[65536,1,2048,64]\ninput s: f32[64]\n"
          "output y = batch_norm(x, s, s) strides[65536,1,2048,64]"),
         ("input x: f16[512,2176]\ninput s: f32[2176]\n"

@@ -78,9 +78,8 @@ class Norm:
         tensors = {n: _checked(n, t, x) for n, t in given.items() if t is not None}
         key = (self, x.device, x.dtype, x.shape[-1])
         layer = _layers.get(key, lambda: _layer(*key))
-        if eager.is_capturing(
-            x.device
-        ):  # Replays need the group's mailboxes and state.
+        if eager.is_capturing(x.device):
+            # Replays need the group's mailboxes and state.
             stream = torch.cuda.current_stream(x.device).cuda_stream
             held = (layer, self.link)
             _native.hold_during_capture(sednn.open_device(x.device), stream, held)
