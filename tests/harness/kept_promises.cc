@@ -2,38 +2,26 @@
 
 #include "absl/strings/str_join.h"
 #include "gtest/gtest.h"
+#include "tests/harness/forwarding_engine.h"
 
 namespace sednn {
 namespace {
 
-class KeepsPromises final : public Engine {
+class KeepsPromises final : public ForwardingEngine {
  public:
-  explicit KeepsPromises(const Engine& engine) : engine_(engine) {}
-
-  std::string_view name() const override { return engine_.name(); }
-  absl::Span<const Pattern> patterns() const override {
-    return engine_.patterns();
-  }
-
-  absl::StatusOr<std::vector<Plan>> Propose(
-      const Piece& piece, const CompileOptions& options) const override {
-    return engine_.Propose(piece, options);
-  }
+  using ForwardingEngine::ForwardingEngine;
 
   absl::StatusOr<std::unique_ptr<Step>> Build(
       const Piece& piece, const Plan& plan,
       std::string_view binary) const override {
     auto step = engine_.Build(piece, plan, binary);
-    if (!step.ok() && !name().starts_with("cu")) {
+    if (!step.ok() && !is_vendors()) {
       ADD_FAILURE() << name() << " cannot build its " << plan.ToString()
                     << " for " << absl::StrJoin(piece.OpNames(), "+") << ": "
                     << step.status();
     }
     return step;
   }
-
- private:
-  const Engine& engine_;
 };
 
 }  // namespace

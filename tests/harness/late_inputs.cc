@@ -4,6 +4,7 @@
 #include "cuda/codegen/generated_step.h"
 #include "support/math.h"
 #include "support/status.h"
+#include "tests/harness/forwarding_engine.h"
 
 namespace sednn {
 namespace {
@@ -94,34 +95,23 @@ class OnLateCopies final : public Step {
   std::unique_ptr<Step> pass_on_;
 };
 
-class LateInputs final : public Engine {
+class LateInputs final : public ForwardingEngine {
  public:
   LateInputs(const Engine& engine, StreamExecutor& executor)
-      : engine_(engine),
+      : ForwardingEngine(engine),
         build_(gpu::NvrtcBuilder(
             **gpu::Import<gpu::NvrtcApi>(),
             executor.GetDeviceDescription().compute_capability, &executor)) {}
-
-  std::string_view name() const override { return engine_.name(); }
-  absl::Span<const Pattern> patterns() const override {
-    return engine_.patterns();
-  }
-
-  absl::StatusOr<std::vector<Plan>> Propose(
-      const Piece& piece, const CompileOptions& options) const override {
-    return engine_.Propose(piece, options);
-  }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
                                               const Plan& plan,
                                               std::string_view) const override {
     ASSIGN_OR_RETURN(auto step, engine_.Build(piece, plan, ""));
-    if (!name().starts_with("cu")) return step;
+    if (!is_vendors()) return step;
     return OnLateCopies::Create(std::move(step), piece, build_);
   }
 
  private:
-  const Engine& engine_;
   gpu::KernelBuilder build_;
 };
 
