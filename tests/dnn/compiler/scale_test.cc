@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "absl/time/clock.h"
+#include "dnn/compiler/compiler.h"
 #include "dnn/compiler/cover.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/simplify.h"
@@ -86,19 +87,19 @@ TEST_F(CancellationTest, AnUnrollingStopsAddingNodes) {
   }
 }
 
-// Unrolled, this takes seconds before the first plan is built.
-TEST_F(CancellationTest, ACompilationAsksBeforeItBuilds) {
-  const Graph graph = Parse(R"(
-    input x: f32[8000,1,4]
-    input labels: i32[1,2]
-    input n: i32[1]
-    loss, grad = ctc_loss(x, labels, n, n)
-    output grad)");
+TEST_F(CancellationTest, APassHearsTheCallbackOfItsCompilation) {
+  Target target;
+  target.rewrites.emplace_back([](const Graph&, const CompileOptions&) {
+    absl::SleepFor(absl::Milliseconds(50));  // Until a question is due.
+    absl::Status heard = CheckCancelled();
+    heard.Update(absl::InternalError("the pass heard nothing"));
+    return heard;
+  });
+  const Graph graph = Parse("input x: f32[8]\noutput y = neg(x)");
   CompileOptions options = ByRule();
+  EXPECT_ERROR(Compile(target, graph, options), kInternal, "heard nothing");
   options.cancelled = [] { return true; };
-  const absl::Time start = absl::Now();
-  EXPECT_ERROR(dnn_->Compile(graph, options), kCancelled, "cancelled");
-  EXPECT_LT(absl::Now() - start, absl::Seconds(1));
+  EXPECT_ERROR(Compile(target, graph, options), kCancelled, "cancelled");
 }
 
 }  // namespace
