@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cuda/kernels/engines.h"
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
 #include "support/status.h"
@@ -39,6 +40,7 @@ absl::StatusOr<IpcHandle> ExportData(StreamExecutor& executor,
 
 RemoteData::~RemoteData() {
   const ScopedDevice active(executor_);
+  const RelaxedCapture relaxed;
   for (const auto& [handle, mapping] : mappings_)
     cudaIpcCloseMemHandle(mapping.base);
 }

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_stream.h"
 #include "cuda/runtime/library.h"
 #include "support/status.h"
@@ -74,6 +75,7 @@ absl::StatusOr<std::unique_ptr<NcclExchange>> NcclExchange::Create(
       nccl->Check(nccl->ncclCommInitRank(&communicator, ranks, id, rank)));
   std::shared_ptr<void> owner(communicator, [nccl, &executor](void* owned) {
     const ScopedDevice destroying(executor);
+    const RelaxedCapture relaxed;
     nccl->ncclCommDestroy(owned);
   });
   ASSIGN_OR_RETURN(auto exchange, Wrap(communicator));

@@ -93,6 +93,7 @@ CudaKernel::~CudaKernel() {
 CudaStream::~CudaStream() {
   if (!owned_ && last_ticket_ == 0) return;
   const ScopedDevice active(*parent());
+  const RelaxedCapture relaxed;
   BlockHostUntilDone().IgnoreError();
   if (owned_) cudaStreamDestroy(handle_);
 }

@@ -1,5 +1,6 @@
 #include "cuda/runtime/driver.h"
 
+#include "cuda/runtime/capture.h"
 #include "cuda/runtime/library.h"
 
 namespace sednn::gpu {
@@ -8,6 +9,7 @@ namespace {
 struct DriverApi {
   Library library{"libcuda.so.1", SEDNN_CUDA_LIBRARY_DIR};
   SEDNN_IMPORT(cuCtxFromGreenCtx);
+  SEDNN_IMPORT(cuCtxGetCurrent);
   SEDNN_IMPORT(cuCtxGetDevice);
   SEDNN_IMPORT(cuCtxPopCurrent_v2);
   SEDNN_IMPORT(cuCtxPushCurrent_v2);
@@ -21,6 +23,16 @@ struct DriverApi {
 const DriverApi& Driver() {
   static const DriverApi* const api = *Import<DriverApi>();
   return *api;
+}
+
+// It asks for the context first, since compute-sanitizer reports every call
+// that fails.
+bool HasContextOn(CUdevice device) {
+  CUcontext context = nullptr;
+  CUdevice current = -1;
+  return Driver().cuCtxGetCurrent(&context) == CUDA_SUCCESS &&
+         context != nullptr &&
+         Driver().cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device;
 }
 
 // Null if it has none. The stream's device is current.
@@ -39,12 +51,11 @@ CUgreenCtx GreenContextOf(const Stream& stream) {
 ScopedDevice::ScopedDevice(const StreamExecutor& executor) {
   const DriverApi& driver = Driver();
   const CUdevice device = executor.device_ordinal();
-  CUdevice current = -1;
-  if (driver.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device)
-    return;
+  if (HasContextOn(device)) return;
   CUcontext primary = nullptr;
   if (driver.cuDevicePrimaryCtxRetain(&primary, device) != CUDA_SUCCESS) return;
   pushed_ += driver.cuCtxPushCurrent_v2(primary) == CUDA_SUCCESS;
+  const RelaxedCapture relaxed;
   // The runtime holds it for the executor.
   driver.cuDevicePrimaryCtxRelease_v2(device);
 }

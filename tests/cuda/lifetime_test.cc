@@ -2,11 +2,13 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <thread>
 
 #include "absl/time/clock.h"
 #include "cuda/cuda_dnn.h"
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_stream.h"
+#include "dnn/dnn_graph.h"
 #include "dnn/shapes.h"
 #include "tests/harness/harness.h"
 
@@ -71,6 +73,17 @@ class LifetimeTest : public DeviceTest {
         .value();
   }
 
+  // `drop` runs in the middle of a capture, which must then still replay.
+  void ExpectCaptureToSurvive(const std::function<void()>& drop) {
+    const DeviceAddressBase from = Upload({1, 2});
+    DeviceAddressBase to = Allocate(8);
+    ASSERT_NO_FATAL_FAILURE(CaptureAsCaller([&] {
+      EXPECT_OK(stream_->Memcpy(&to, from, 8));
+      drop();
+    }));
+    EXPECT_THAT(Launch(to), ElementsAre(1, 2));
+  }
+
   void ExpectReleaseWithTheGraph() {
     EXPECT_EQ(*held_, 1);
     ASSERT_EQ(cudaGraphExecDestroy(std::exchange(instance_, nullptr)),
@@ -127,6 +140,28 @@ TEST_F(LifetimeTest, AnEvictedExecutableStillReplays) {
       [&] { EXPECT_OK(cache.For(graph)->Run(*stream_, operands, {})); });
   ASSERT_OK(cache.For(Parse("input x: f32[2]\noutput y = mul(x, 5)")));
   EXPECT_THAT(Launch(operands[1]), ElementsAre(3, 6));
+}
+
+TEST_F(LifetimeTest, ACaptureSurvivesTheEndOfAStream) {
+  auto other = executor_->CreateStream().value();
+  ExpectCaptureToSurvive([&] { other.reset(); });
+}
+
+// As happens when another CUDA graph has ended.
+TEST_F(LifetimeTest, ACaptureSurvivesAReleaseOnAThreadWithoutAContext) {
+  std::optional<Executable> other = Bound();
+  ExpectCaptureToSurvive([&] { std::thread([&] { other.reset(); }).join(); });
+  EXPECT_EQ(*held_, 0);
+}
+
+TEST_F(LifetimeTest, ACaptureSurvivesTheEndOfEveryPlanOfAConvolution) {
+  std::optional<dnn::DnnGraph> plans(Parse(R"(
+    input x: f32[3,4,10,10]
+    input w: f32[8,4,3,3]
+    output y = conv(x, w))"));
+  ASSERT_OK(plans->PrepareWith(*dnn_, ByRule()));
+  ASSERT_OK(plans->BuildAll(*dnn_));
+  ExpectCaptureToSurvive([&] { plans.reset(); });
 }
 
 // The pool reuses its memory at once, as a framework's does.

@@ -404,12 +404,17 @@ def test_a_cuda_graph_captures_a_compiled_model():
 
 
 @pytest.mark.gpu
-def test_a_capture_survives_the_end_of_another_executable():
+@torch.no_grad()
+def test_a_capture_survives_the_end_of_other_executables():
+    gc.collect()  # What other libraries have left may not end inside a capture.
     x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
     other = eager.compile_for(x.device, "input x: f32[4]\noutput y = exp(x)")
+    model, image = block("cuda")
+    compiled(model.eval(), freeze=True)(image)
+    torch.compiler.reset()  # It leaves the executables to the collector.
     with torch.cuda.graph(graph):
         y = x * 2
-        del other
+        del other, model
         gc.collect()
     graph.replay()
     assert y.tolist() == [2] * 4
