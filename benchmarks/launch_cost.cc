@@ -9,7 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "cuda/runtime/cuda_platform.h"
-#include "dnn/compiler/operand_buffers.h"
+#include "dnn/compiler/tuning/operand_buffers.h"
 #include "dnn/dnn_support.h"
 #include "dnn/io/text.h"
 #include "dnn/reference/compare.h"

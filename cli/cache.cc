@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/job.h"
-#include "dnn/compiler/cache_folder.h"
+#include "dnn/compiler/tuning/cache_folder.h"
 #include "support/file.h"
 #include "support/status.h"
 

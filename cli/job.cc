@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "absl/time/clock.h"
-#include "dnn/compiler/serialization.h"
+#include "dnn/compiler/program/serialization.h"
 #include "dnn/io/graph_proto.h"
 #include "dnn/io/limits.h"
 #include "support/file.h"

@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/inputs.h"
-#include "cli/insight.h"
 #include "cli/job.h"
-#include "dnn/compiler/replay.h"
+#include "cli/step_dump.h"
+#include "dnn/compiler/tuning/replay.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/reference/compare.h"
 #include "dnn/reference/reference.h"

@@ -4,10 +4,10 @@ load("//tools/bazel:layers.bzl", "layers_above")
 cc_library(
     name = "dnn",
     srcs = glob(
-        ["*.cc"],
+        ["**/*.cc"],
         exclude = ["host_dnn.cc"],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(["**/*.h"]),
     visibility = layers_above(),
     deps = [
         "//dnn/compiler",

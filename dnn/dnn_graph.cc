@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "absl/strings/str_join.h"
+#include "dnn/calls/dropout_state.h"
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/test_bench.h"
+#include "dnn/compiler/tuning/trial.h"
 #include "dnn/dnn_support.h"
-#include "dnn/dropout_state.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"

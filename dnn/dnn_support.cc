@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "dnn/calls/immediate_calls.h"
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/serialization.h"
+#include "dnn/compiler/program/serialization.h"
 #include "dnn/dnn_graph.h"
-#include "dnn/launcher.h"
 #include "support/status.h"
 
 namespace sednn::dnn {

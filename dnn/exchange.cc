@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dnn/ops/group_mail.h"
+#include "dnn/ops/norm/group_mail.h"
 #include "support/status.h"
 
 namespace sednn::dnn {

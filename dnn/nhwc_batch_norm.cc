@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "dnn/launcher.h"
-#include "dnn/ops/group_mail.h"
+#include "dnn/calls/immediate_calls.h"
+#include "dnn/calls/translator.h"
+#include "dnn/ops/norm/group_mail.h"
 #include "dnn/ops/ops.h"
-#include "dnn/translator.h"
 #include "support/status.h"
 
 namespace sednn::dnn {

@@ -6,7 +6,7 @@
 
 #include "dnn/algorithm.h"
 #include "dnn/descriptors.h"
-#include "dnn/ops/rnn.h"
+#include "dnn/ops/sequence/rnn.h"
 #include "stream_executor/device_address.h"
 
 namespace sednn::dnn {

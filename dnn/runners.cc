@@ -1,9 +1,9 @@
 // Listing and rebuilding runners, which is the same for every kind.
 #include <algorithm>
 
+#include "dnn/calls/immediate_calls.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/dnn_support.h"
-#include "dnn/launcher.h"
 #include "support/status.h"
 
 namespace sednn::dnn {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "dnn/compiler/executable_cache.h"
+#include "dnn/compiler/program/executable_cache.h"
 #include "dnn/graph/builder.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/constant.h"
+#include "dnn/ops/norm/split_batch_norm.h"
 #include "dnn/ops/random.h"
-#include "dnn/ops/split_batch_norm.h"
 #include "support/status.h"
 
 namespace sednn::dnn {

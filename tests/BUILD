@@ -187,11 +187,11 @@ cc_test(
     name = "emulated_gpu_test",
     size = "large",
     srcs = [
-        "cuda/emulated_dnn.cc",
+        "cuda/emulator/emulated_dnn.cc",
         "harness/host_executor.cc",
     ],
     args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*:-*SizesAsArguments/attention*"],
-    data = ["cuda/emulated_device.inc"],
+    data = ["cuda/emulator/emulated_device.inc"],
     env = {"CC": "$(CC)"},
     shard_count = 2,
     target_compatible_with = NEEDS_CUDA,

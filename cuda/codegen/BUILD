@@ -4,12 +4,12 @@ load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 cc_library(
     name = "codegen",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     target_compatible_with = NEEDS_CUDA,
     visibility = layers_above(),
     deps = [
-        "//cuda/runtime",
+        "//cuda/jit",
         "//dnn/compiler",
     ],
 )

@@ -7,25 +7,11 @@
 
 #include "absl/status/statusor.h"
 #include "cuda/codegen/code_writer.h"
-#include "dnn/compiler/piece.h"
+#include "cuda/jit/kernel_source.h"
+#include "dnn/compiler/piece/piece.h"
 #include "dnn/ops/ops.h"
-#include "stream_executor/kernel.h"
 
 namespace sednn::gpu {
-
-// The text of one kernel. Its parameters are the piece's ports: a pointer each,
-// or for a scalar its value. If it has a workspace, `Int* scratch` follows, and
-// then the `sizes`.
-struct KernelSource {
-  std::string entry;
-  std::string text;
-  LaunchDimensions dimensions;
-  int64_t workspace_size = 0;
-  Dims sizes;
-  // If set, it only copies this operand to the last, and is not launched when
-  // they have one address.
-  int copies = kNone;
-};
 
 // Writes the code that computes any value of a piece at a given index, from its
 // inputs, in the accumulator type. A scheme (see schemes.h) decides which

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/codegen/rows.h"
-#include "cuda/codegen/schemes.h"
+#include "cuda/codegen/loops/rows.h"
+#include "cuda/codegen/scheme.h"
 #include "dnn/graph/rewriter.h"
 #include "support/status.h"
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cuda/codegen/generated_step.h"
+#include "cuda/jit/generated_step.h"
 #include "dnn/compiler/engine.h"
 
 namespace sednn::gpu {

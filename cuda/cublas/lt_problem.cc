@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "dnn/compiler/engine.h"
-#include "dnn/compiler/gemm_view.h"
+#include "dnn/compiler/piece/gemm_view.h"
 #include "support/status.h"
 
 namespace sednn::gpu {

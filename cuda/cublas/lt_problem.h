@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "cuda/runtime/vendor_apis.h"
-#include "dnn/compiler/piece.h"
+#include "dnn/compiler/piece/piece.h"
 
 namespace sednn::gpu {
 

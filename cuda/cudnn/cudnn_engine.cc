@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "cuda/cudnn/context.h"
+#include "cuda/cudnn/backend/context.h"
+#include "cuda/cudnn/backend/graph_step.h"
+#include "cuda/cudnn/backend/plans.h"
 #include "cuda/cudnn/errata.h"
 #include "cuda/cudnn/forms.h"
-#include "cuda/cudnn/graph_step.h"
-#include "cuda/cudnn/lowering.h"
-#include "cuda/cudnn/plans.h"
+#include "cuda/cudnn/lower/lowering.h"
 #include "support/hash.h"
 #include "support/lru_cache.h"
 #include "support/status.h"

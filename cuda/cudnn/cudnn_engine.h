@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "cuda/codegen/generated_step.h"
-#include "cuda/cudnn/context.h"
+#include "cuda/cudnn/backend/context.h"
+#include "cuda/jit/generated_step.h"
 #include "dnn/compiler/engine.h"
 
 namespace sednn::gpu {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <climits>
 
-#include "cuda/codegen/attention_writer.h"
+#include "cuda/codegen/attention/writer.h"
 #include "dnn/compiler/engine.h"
-#include "dnn/ops/norm.h"
+#include "dnn/ops/norm/norm.h"
 #include "dnn/ops/ops.h"
 #include "support/status.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "dnn/compiler/piece.h"
-#include "dnn/compiler/plan.h"
+#include "dnn/compiler/piece/piece.h"
+#include "dnn/compiler/piece/plan.h"
 
 namespace sednn::gpu::cudnn {
 

@@ -8,7 +8,7 @@
 
 #include "cuda/kernels/batch_norm.h"
 #include "cuda/kernels/device.h"
-#include "dnn/ops/group_mail.h"
+#include "dnn/ops/norm/group_mail.h"
 
 namespace sednn::gpu {
 namespace {

@@ -6,7 +6,7 @@
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
 #include "dnn/graph/strides.h"
-#include "dnn/ops/group_batch_norm.h"
+#include "dnn/ops/norm/group_batch_norm.h"
 #include "support/math.h"
 
 namespace sednn::gpu {

@@ -3,7 +3,7 @@
 #include "cuda/kernels/decode.h"
 #include "cuda/kernels/engines.h"
 #include "cuda/kernels/kernel_engine.h"
-#include "dnn/ops/attention.h"
+#include "dnn/ops/attention/attention.h"
 #include "support/math.h"
 
 namespace sednn::gpu {

@@ -3,8 +3,8 @@ load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 cc_library(
     name = "compiler",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     visibility = layers_above(),
     deps = [
         "//dnn/io",

@@ -13,8 +13,8 @@
 #include "absl/types/span.h"
 #include "dnn/compiler/options.h"
 #include "dnn/compiler/pattern.h"
-#include "dnn/compiler/piece.h"
-#include "dnn/compiler/plan.h"
+#include "dnn/compiler/piece/piece.h"
+#include "dnn/compiler/piece/plan.h"
 #include "stream_executor/stream_executor.h"
 #include "support/thread_pool.h"
 

@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
-#include "dnn/compiler/operand_checks.h"
-#include "dnn/compiler/program.h"
-#include "dnn/compiler/test_bench.h"
+#include "dnn/compiler/program/operand_checks.h"
+#include "dnn/compiler/program/program.h"
+#include "dnn/compiler/tuning/trial.h"
 #include "dnn/graph/builder.h"
 #include "support/status.h"
 

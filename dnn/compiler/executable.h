@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "dnn/compiler/report.h"
+#include "dnn/compiler/program/report.h"
 #include "dnn/graph/graph.h"
 #include "dnn/graph/tensor.h"
 #include "stream_executor/stream_executor.h"

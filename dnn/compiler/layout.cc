@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "dnn/compiler/piece.h"
+#include "dnn/compiler/piece/piece.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "dnn/compiler/piece.h"
+#include "dnn/compiler/piece/piece.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/ops.h"
 

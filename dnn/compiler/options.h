@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "dnn/compiler/plan.h"
+#include "dnn/compiler/piece/plan.h"
 #include "stream_executor/allocator.h"
 
 namespace sednn {

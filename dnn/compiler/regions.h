@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "dnn/compiler/layout.h"
-#include "dnn/compiler/piece.h"
+#include "dnn/compiler/piece/piece.h"
 
 namespace sednn {
 

@@ -5,9 +5,9 @@
 #include <ranges>
 #include <tuple>
 
-#include "dnn/compiler/arena.h"
-#include "dnn/compiler/branches.h"
 #include "dnn/compiler/cover.h"
+#include "dnn/compiler/program/arena.h"
+#include "dnn/compiler/program/branches.h"
 #include "dnn/graph/strides.h"
 #include "support/cancellation.h"
 

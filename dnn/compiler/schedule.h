@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "dnn/compiler/match.h"
-#include "dnn/compiler/program.h"
+#include "dnn/compiler/program/program.h"
 
 namespace sednn {
 

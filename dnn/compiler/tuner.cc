@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/test_bench.h"
+#include "dnn/compiler/tuning/trial.h"
 #include "support/cancellation.h"
 #include "support/status.h"
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "dnn/compiler/match.h"
-#include "dnn/compiler/tuning_cache.h"
+#include "dnn/compiler/tuning/tuning_cache.h"
 
 namespace sednn {
 

@@ -1,6 +1,6 @@
 #include "dnn/graph/strides.h"
 #include "dnn/host/kernels.h"
-#include "dnn/ops/group_mail.h"
+#include "dnn/ops/norm/group_mail.h"
 
 namespace sednn::host {
 

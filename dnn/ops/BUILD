@@ -4,14 +4,14 @@ load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 # For kernels, which include nothing else of the graph's.
 cc_library(
     name = "group_mail",
-    hdrs = ["group_mail.h"],
+    hdrs = ["norm/group_mail.h"],
     visibility = layers_above(),
 )
 
 cc_library(
     name = "ops",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.cc"]),
+    hdrs = glob(["**/*.h"]),
     # For the formulas' loops, also those that choose. No result changes.
     copts = [
         "-ftree-vectorize",

@@ -1,23 +1,23 @@
 #pragma once
 
 // Every op, with its builder functions. docs/ops.md says what each computes.
-#include "dnn/ops/attention.h"
+#include "dnn/ops/attention/attention.h"
 #include "dnn/ops/constant.h"
 #include "dnn/ops/conv.h"
-#include "dnn/ops/ctc.h"
-#include "dnn/ops/group_batch_norm.h"
-#include "dnn/ops/lrn.h"
 #include "dnn/ops/matmul.h"
-#include "dnn/ops/norm.h"
+#include "dnn/ops/norm/group_batch_norm.h"
+#include "dnn/ops/norm/lrn.h"
+#include "dnn/ops/norm/norm.h"
+#include "dnn/ops/norm/split_batch_norm.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/pool.h"
 #include "dnn/ops/quantize.h"
 #include "dnn/ops/random.h"
 #include "dnn/ops/reduce.h"
 #include "dnn/ops/resize.h"
-#include "dnn/ops/rnn.h"
+#include "dnn/ops/sequence/ctc.h"
+#include "dnn/ops/sequence/rnn.h"
 #include "dnn/ops/shape.h"
-#include "dnn/ops/split_batch_norm.h"
 #include "dnn/ops/update.h"
 
 namespace sednn {

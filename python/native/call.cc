@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dnn/compiler/program.h"
+#include "dnn/compiler/program/program.h"
 #include "dnn/graph/builder.h"
 #include "dnn/graph/elements.h"
 #include "support/status.h"

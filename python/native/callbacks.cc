@@ -1,6 +1,6 @@
 #include "python/native/callbacks.h"
 
-#include "dnn/compiler/program.h"
+#include "dnn/compiler/program/program.h"
 #include "python/native/call.h"
 #include "support/status.h"
 

@@ -1,5 +1,5 @@
 // The cache of executables, under Python's own keys.
-#include "dnn/compiler/executable_cache.h"
+#include "dnn/compiler/program/executable_cache.h"
 
 #include "python/native/bindings.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "dnn/compiler/program.h"
+#include "dnn/compiler/program/program.h"
 #include "python/native/call.h"
 #include "python/native/callbacks.h"
 #include "support/status.h"

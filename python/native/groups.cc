@@ -5,9 +5,9 @@
 #include <array>
 #include <cstring>
 
-#include "dnn/compiler/program.h"
+#include "dnn/compiler/program/program.h"
 #include "dnn/nhwc_batch_norm.h"
-#include "dnn/ops/group_mail.h"
+#include "dnn/ops/norm/group_mail.h"
 #include "python/native/call.h"
 #include "support/status.h"
 

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "dnn/compiler/serialization.h"
+#include "dnn/compiler/program/serialization.h"
 #include "dnn/io/limits.h"
 #include "python/native/bindings.h"
 #include "support/file.h"

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/replay.h"
+#include "dnn/compiler/tuning/replay.h"
 #include "dnn/io/graph_proto.h"
 #include "dnn/io/text.h"
 #include "dnn/reference/reference.h"

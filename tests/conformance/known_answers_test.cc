@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "dnn/compiler/replay.h"
+#include "dnn/compiler/tuning/replay.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/reference/random_inputs.h"

@@ -5,10 +5,10 @@
 #include "absl/strings/str_replace.h"
 #include "cuda/codegen/engines.h"
 #include "cuda/cuda_dnn.h"
-#include "cuda/cudnn/lowering.h"
+#include "cuda/cudnn/lower/lowering.h"
 #include "cuda/runtime/gpu_descriptions.h"
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/serialization.h"
+#include "dnn/compiler/program/serialization.h"
 #include "support/file.h"
 #include "tests/harness/harness.h"
 

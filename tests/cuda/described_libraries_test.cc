@@ -1,9 +1,9 @@
 // Other releases and settings of NVRTC, cuBLASLt and NCCL than those installed.
 #include <dlfcn.h>
 
-#include "cuda/codegen/cubin.h"
 #include "cuda/codegen/engines.h"
 #include "cuda/cublas/lt_problem.h"
+#include "cuda/jit/nvrtc.h"
 #include "cuda/nccl_exchange.h"
 #include "cuda/runtime/gpu_descriptions.h"
 #include "dnn/compiler/compiler.h"

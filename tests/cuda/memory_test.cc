@@ -1,5 +1,5 @@
 // With the device nearly full. These tests need it to themselves.
-#include "dnn/compiler/cache_folder.h"
+#include "dnn/compiler/tuning/cache_folder.h"
 #include "tests/harness/harness.h"
 
 namespace sednn {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "dnn/compiler/replay.h"
+#include "dnn/compiler/tuning/replay.h"
 #include "dnn/reference/random_inputs.h"
 #include "dnn/reference/reference.h"
 #include "tests/conformance/attention_options.h"

@@ -5,9 +5,9 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/match.h"
-#include "dnn/compiler/cache_folder.h"
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/serialization.h"
+#include "dnn/compiler/program/serialization.h"
+#include "dnn/compiler/tuning/cache_folder.h"
 #include "dnn/host/host_engine.h"
 #include "dnn/io/graph_proto.h"
 #include "dnn/io/safetensors.h"

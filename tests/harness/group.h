@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dnn/compiler/operand_buffers.h"
+#include "dnn/compiler/tuning/operand_buffers.h"
 #include "dnn/nhwc_batch_norm.h"
 #include "tests/harness/harness.h"
 

@@ -1,7 +1,7 @@
 #include "tests/harness/late_inputs.h"
 
 #include "absl/strings/str_cat.h"
-#include "cuda/codegen/generated_step.h"
+#include "cuda/jit/generated_step.h"
 #include "support/math.h"
 #include "support/status.h"
 #include "tests/harness/forwarding_engine.h"

@@ -6,6 +6,7 @@ _LAYERS = [
     "cuda/cudnn",
     "cuda/cublas",
     "cuda/codegen",
+    "cuda/jit",
     "cuda/kernels",
     "cuda/runtime",
     "dnn",
@@ -30,6 +31,6 @@ def revised_sources(name):
     """Declares the calling package's files, on which cached tuning results depend."""
     native.filegroup(
         name = name,
-        srcs = native.glob(["*.cc", "*.cu", "*.h"], allow_empty = True),
+        srcs = native.glob(["**/*.cc", "**/*.cu", "**/*.h"], allow_empty = True),
         visibility = ["//cuda:__pkg__"],
     )

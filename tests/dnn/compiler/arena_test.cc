@@ -1,9 +1,9 @@
-#include "dnn/compiler/arena.h"
+#include "dnn/compiler/program/arena.h"
 
 #include <algorithm>
 #include <random>
 
-#include "dnn/compiler/program.h"
+#include "dnn/compiler/program/program.h"
 #include "gtest/gtest.h"
 
 namespace sednn {

@@ -12,7 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "dnn/compiler/cache_folder.h"
+#include "dnn/compiler/tuning/cache_folder.h"
 #include "support/file.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/planted_dnn.h"

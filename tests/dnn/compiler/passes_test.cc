@@ -3,7 +3,7 @@
 
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/cover.h"
-#include "dnn/compiler/gemm_view.h"
+#include "dnn/compiler/piece/gemm_view.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/graph/strides.h"

@@ -1,7 +1,7 @@
 // Executables on other devices, and the files of every release.
 #include <filesystem>
 
-#include "dnn/compiler/cache_folder.h"
+#include "dnn/compiler/tuning/cache_folder.h"
 #include "dnn/io/graph_proto.h"
 #include "support/file.h"
 #include "tests/harness/harness.h"

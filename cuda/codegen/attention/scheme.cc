@@ -1,0 +1,157 @@
+// Chooses the kernels of an attention op, and the tiles of each.
+#include "cuda/codegen/scheme.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "cuda/codegen/attention/prologue.h"
+#include "cuda/codegen/attention/source.h"
+#include "cuda/codegen/tensor_cores.h"
+#include "dnn/compiler/engine.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+namespace source = attention_source;
+
+// As the text names them.
+enum Pass : uint8_t { kForward, kDq, kDk, kDv, kDbias };
+
+constexpr int kOwnRows = 64;
+constexpr int kChunkBytes = 256;
+constexpr int kSharedBytes = 47 << 10;
+
+struct Tiling {
+  int64_t chunk;
+  bool resident;  // Whether a block stages its own rows only once.
+  int own_tiles;
+  int others;
+  int64_t chunks_per_slice;
+  int64_t slices;
+};
+
+Tiling TilingOf(const AttentionOp& op, Pass pass) {
+  const AttentionSizes& s = op.sizes;
+  const int width = ByteWidth(ElementType(op));
+  const int64_t widest = std::max(s.head_size, s.value_size);
+  Tiling t = {.chunk =
+                  std::min<int64_t>(RoundUp(widest, 16), kChunkBytes / width)};
+  t.resident = widest <= t.chunk && pass != kDbias;
+  t.own_tiles = t.resident && (pass == kDq || pass == kDk) ? 2 : 1;
+  const int64_t pitch = t.chunk * width + kFullAlignment;
+  t.others = pass != kDbias && width < 8 &&
+                     (t.own_tiles * kOwnRows + 64) * pitch <= kSharedBytes
+                 ? 64
+                 : 32;
+  // Two chunks of sums take up to half of a thread's registers.
+  const int64_t chunks = CeilDiv(
+      pass == kForward || pass == kDv ? s.value_size : s.head_size, t.chunk);
+  t.chunks_per_slice = std::min<int64_t>(chunks, 2);
+  t.slices = CeilDiv(chunks, t.chunks_per_slice);
+  return t;
+}
+
+int64_t DeltaBytes(const AttentionOp& op) {
+  return op.backward ? BytesOf(AccumulatorType(op.dtype()),
+                               op.operand_types.at("lse").elements())
+                     : 0;
+}
+
+absl::StatusOr<std::unique_ptr<AttentionWriter>> Start(const Piece& piece) {
+  ASSIGN_OR_RETURN(auto writer, AttentionWriter::Create(piece));
+  writer->DeclareOperands();
+  if (AttentionOf(piece).backward) writer->DeclareDelta();
+  return writer;
+}
+
+absl::StatusOr<KernelSource> EmitTiled(const Piece& piece, Pass pass) {
+  const AttentionOp& op = AttentionOf(piece);
+  const AttentionSizes& s = op.sizes;
+  const Tiling t = TilingOf(op, pass);
+  const bool owns_keys = pass == kDk || pass == kDv;
+  const int64_t heads = !owns_keys    ? s.heads
+                        : pass == kDk ? s.k_heads
+                                      : s.v_heads;
+  ASSIGN_OR_RETURN(const auto writer, Start(piece));
+  writer->DeclareScores();
+  Emitter& e = writer->emitter();
+  int64_t blocks = s.batch * heads *
+                   CeilDiv(owns_keys ? s.keys : s.queries, kOwnRows) * t.slices;
+  if (pass == kForward) {
+    e.Line(source::kPlaceBlock, source::kForward);
+  } else if (pass != kDbias) {
+    e.Line(source::kWeigh, source::kPlaceBlock, source::kGradient);
+  } else {
+    Dims dims = op.operand_types.at("bias").dims;
+    dims.insert(dims.begin(), 4 - dims.size(), 1);
+    writer->DeclareStore("dbias", dims);
+    e.Line("constexpr int bias[] = {", absl::StrJoin(dims, ", "), "};",
+           source::kWeigh, source::kBiasGradient);
+    blocks = dims[0] * dims[1] * CeilDiv(dims[2], kOwnRows) *
+             CeilDiv(dims[3], t.others);
+  }
+  const std::string constants = absl::StrFormat(
+      "enum { kForward, kDq, kDk, kDv, kDbias };\n"
+      "constexpr int kPass = %d, kGroup = %d, kChunk = %d, kOwnTiles = %d, "
+      "kOthers = %d, kChunksPerSlice = %d, kSlices = %d;\n"
+      "constexpr bool kOwnsKeys = %v, kResident = %v;\n",
+      pass, s.heads / heads, t.chunk, t.own_tiles, t.others, t.chunks_per_slice,
+      t.slices, owns_keys, t.resident);
+  return writer->Finish(
+      blocks,
+      absl::StrCat(kTensorCores, kWarpProducts, constants, source::kTiles),
+      DeltaBytes(op));
+}
+
+absl::StatusOr<KernelSource> EmitDelta(const Piece& piece) {
+  const AttentionOp& op = AttentionOf(piece);
+  ASSIGN_OR_RETURN(const auto writer, Start(piece));
+  writer->emitter().Line(source::kDelta);
+  return writer->Finish(
+      CeilDiv(op.sizes.batch * op.sizes.heads * op.sizes.queries,
+              AttentionWriter::kThreads / 32),
+      "", DeltaBytes(op));
+}
+
+absl::StatusOr<KernelSource> EmitSinkGradient(const Piece& piece) {
+  const AttentionOp& op = AttentionOf(piece);
+  ASSIGN_OR_RETURN(const auto writer, Start(piece));
+  writer->DeclareStore("dsink", {op.sizes.heads});
+  writer->emitter().Line(source::kSinkGradient);
+  return writer->Finish(op.sizes.heads, "", DeltaBytes(op));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece) {
+  const auto* op = piece.Head().op.As<AttentionOp>();
+  if (op == nullptr || piece.Work().size() != 1)
+    return Decline("needs attention alone");
+  if (!op->WhyNotTiled().empty()) return Decline("%s", op->WhyNotTiled());
+  const auto wants = [&](std::initializer_list<std::string_view> results) {
+    return std::ranges::any_of(results, [&](std::string_view name) {
+      return AttentionPort(piece, name) != kNone;
+    });
+  };
+  std::vector<absl::StatusOr<KernelSource>> kernels;
+  ASSIGN_OR_RETURN(std::optional<KernelSource> prologue,
+                   EmitAttentionPrologue(piece, {}));
+  if (prologue) kernels.emplace_back(*std::move(prologue));
+  kernels.push_back(op->backward ? EmitDelta(piece)
+                                 : EmitTiled(piece, kForward));
+  if (wants({"dq", "amax_dq", "amax_dp"}))
+    kernels.push_back(EmitTiled(piece, kDq));
+  if (wants({"dk", "amax_dk"})) kernels.push_back(EmitTiled(piece, kDk));
+  if (wants({"dv", "amax_dv"})) kernels.push_back(EmitTiled(piece, kDv));
+  if (wants({"dbias"})) kernels.push_back(EmitTiled(piece, kDbias));
+  if (wants({"dsink"})) kernels.push_back(EmitSinkGradient(piece));
+  std::vector<KernelSource> sources;
+  for (absl::StatusOr<KernelSource>& kernel : kernels) {
+    ASSIGN_OR_RETURN(sources.emplace_back(), std::move(kernel));
+  }
+  return sources;
+}
+
+}  // namespace sednn::gpu

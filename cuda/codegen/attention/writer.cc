@@ -1,0 +1,244 @@
+#include "cuda/codegen/attention/writer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/match.h"
+#include "cuda/codegen/attention/source.h"
+#include "cuda/codegen/lambdas.h"
+#include "dnn/graph/rewriter.h"
+#include "dnn/graph/strides.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+bool IsScale(std::string_view name) { return absl::StrContains(name, "scale"); }
+
+ByName<Value> TermsOf(const AttentionOp& op, const AttentionTerms& terms) {
+  // The kernel gives its own number in place of this one.
+  const Value product = Constant(terms.builder(), 0, terms.wide());
+  const auto [score, slope] = terms.Scores(product);
+  const AttentionTerms::Extents queries = terms.Queries();
+  const AttentionTerms::Extents keys = terms.Keys();
+  ByName<Value> named = {{"product", product},
+                         {"score", score},
+                         {"slope", slope},
+                         {"kept", terms.DropoutFactor()},
+                         {"sink", terms.Number("sink", -INFINITY)},
+                         {"in_block", terms.Number("block_mask")},
+                         {"first_query", queries.start},
+                         {"query_room", queries.room},
+                         {"queries", queries.length},
+                         {"first_key", keys.start},
+                         {"key_room", keys.room},
+                         {"keys", keys.length}};
+  for (const OperandSpec& spec : op.Info().operands) {
+    if (IsScale(spec.name)) named[spec.name] = terms.Number(spec.name);
+    if (spec.name.ends_with("_pages") && op.has(spec.name))
+      named[spec.name] = terms[spec.name];
+  }
+  return named;
+}
+
+}  // namespace
+
+const AttentionOp& AttentionOf(const Piece& piece) {
+  return *piece.Head().op.As<AttentionOp>();
+}
+
+int AttentionPort(const Piece& piece, std::string_view name) {
+  const Node& node = piece.Head();
+  const ByName<ValueId> results = AttentionOf(piece).NamedResults(node.results);
+  const ValueId operand = node.operand(name);
+  return operand != kNone         ? piece.OperandOf(operand)
+         : results.contains(name) ? piece.OperandOf(results.at(name))
+                                  : kNone;
+}
+
+std::string_view RowsName(std::string_view tensor) {
+  return tensor == "do"    ? "d_o"
+         : tensor == "max" ? "row_max"
+         : tensor == "sum" ? "row_sum"
+                           : tensor;
+}
+
+absl::StatusOr<std::unique_ptr<AttentionWriter>> AttentionWriter::Create(
+    const Piece& piece, const std::vector<AttentionTerm>& more) {
+  Rewriter rewriter(piece.graph);
+  for (const Node& node : piece.graph.nodes()) rewriter.Keep(node);
+  const Node& head = piece.Head();
+  const AttentionTerms terms(AttentionOf(piece),
+                             head.op.Named(rewriter.Operands(head)));
+  ByName<ValueId> ids;
+  for (const auto& [name, value] : TermsOf(AttentionOf(piece), terms))
+    ids[name] = value.id();
+  std::vector<ValueId> more_ids;
+  more_ids.reserve(more.size());
+  for (const AttentionTerm& term : more) more_ids.push_back(term(terms).id());
+  ASSIGN_OR_RETURN(Graph graph, std::move(rewriter).Finish());
+  return std::unique_ptr<AttentionWriter>(
+      new AttentionWriter({std::move(graph), piece.alignments, piece.sm_count,
+                           piece.dynamic_shapes},
+                          std::move(ids), std::move(more_ids)));
+}
+
+AttentionWriter::AttentionWriter(Piece piece, ByName<ValueId> terms,
+                                 std::vector<ValueId> more)
+    : piece_(std::move(piece)),
+      terms_(std::move(terms)),
+      more_(std::move(more)),
+      op_(AttentionOf(piece_)),
+      e_(piece_, 1) {
+  e_.Line("const int kBatch = ", e_.Size(op_.sizes.batch), ";");
+  e_.Line("const int kQueries = ", e_.Size(op_.sizes.queries), ";");
+  e_.Line("const int kKeys = ", e_.Size(op_.sizes.keys), ";");
+}
+
+void AttentionWriter::DeclareSample() {
+  Lambda(e_, "sample", {op_.sizes.batch}, false, [&](const Index& batch) {
+    std::string members = absl::StrCat("int(", e_.Text(batch[0]), ")");
+    for (const std::string_view name : {"first_query", "query_room", "queries",
+                                        "first_key", "key_room", "keys"}) {
+      absl::StrAppend(&members, ", int(",
+                      e_.Evaluate(terms_.at(name), batch).name, ")");
+    }
+    e_.Line("return Sample{", members, "};");
+  });
+}
+
+std::string AttentionWriter::RowAddress(std::string_view name, const Dims& dims,
+                                        const Dims& strides,
+                                        std::string_view base) {
+  std::string outer = "s.batch";
+  std::string row = "i";
+  std::string exists = "true";
+  const RowStorage storage = op_.StorageOf(name);
+  if (storage == RowStorage::kPacked) {
+    row = AttentionOp::HasRowPerKey(name) ? "(s.first_key + i)"
+                                          : "(s.first_query + i)";
+  } else if (storage == RowStorage::kPaged) {
+    const ValueId table = terms_.at(name == "k" ? "k_pages" : "v_pages");
+    const Dims& size = piece_.graph.type(table).dims;
+    outer =
+        e_.Evaluate(table, {e_.Existing("s.batch", size[0]),
+                            e_.Declare(absl::StrCat("i / ", dims[2]), size[1])})
+            .name;
+    row = absl::StrCat("i % ", dims[2]);
+    exists = absl::StrCat("U(", outer, ") < ", dims[0]);
+  }
+  const std::string outer_stride = e_.Size(strides[0]);
+  const std::string head_stride = e_.Size(strides[1]);
+  return absl::StrFormat(
+      "%s ? %s + %s * i64(%s) + h / %d * i64(%s) + %s * %dll : nullptr", exists,
+      base, outer, outer_stride, op_.sizes.heads / dims[1], head_stride, row,
+      strides[2]);
+}
+
+void AttentionWriter::DeclareRows(std::string_view name) {
+  const Node& node = piece_.Head();
+  const int operand = AttentionPort(piece_, name);
+  const bool is_delta = name == "delta";
+  const ValueId id = is_delta ? node.operand("lse")
+                     : node.operand(name) != kNone
+                         ? node.operand(name)
+                         : op_.NamedResults(node.results).at(name);
+  Dims dims = piece_.graph.type(id).dims;
+  Dims strides =
+      operand == kNone ? RowMajorStrides(dims) : piece_.port(operand).strides;
+  dims.resize(4, 1);
+  strides.resize(4, 0);
+  const DType dtype = piece_.graph.type(id).dtype;
+  const int per_word = kFullAlignment / ByteWidth(dtype);
+  const bool wide =
+      operand != kNone && dtype == ElementType(op_) &&
+      piece_.alignments[operand] == kFullAlignment && strides[3] == 1 &&
+      std::ranges::all_of(Dims{dims[3], strides[0], strides[1], strides[2]},
+                          [&](int64_t n) { return n % per_word == 0; });
+  e_.Open(
+      absl::StrFormat("const auto %s = MakeRows<%d, %d, %d, %v>([&](const "
+                      "Sample& s, int h, int i)",
+                      RowsName(name), dims[1], dims[3], strides[3], wide));
+  const std::string base =
+      is_delta ? "reinterpret_cast<T*>(scratch)" : absl::StrCat("p", operand);
+  const std::string address = operand == kNone && !is_delta
+                                  ? "static_cast<T*>(nullptr)"
+                                  : RowAddress(name, dims, strides, base);
+  e_.Line("return ", address, ";");
+  e_.Close(");");
+}
+
+void AttentionWriter::DeclareOperands() {
+  DeclareSample();
+  Lambda(e_, "sink", {op_.sizes.heads}, false,
+         [&](const Index& head) { Return(e_, terms_.at("sink"), head); });
+  for (const auto& [name, id] : terms_) {
+    if (!IsScale(name)) continue;
+    const Lanes scale = e_.Evaluate(id, {});
+    e_.Line("const T ", name, " = ", scale.name, ";");
+  }
+  for (const std::string_view name : op_.Info().results) {
+    if (!name.starts_with("amax")) continue;
+    const int operand = AttentionPort(piece_, name);
+    e_.Line("f32* const ", name, " = ",
+            operand == kNone ? "nullptr" : absl::StrCat("p", operand), ";");
+  }
+  for (const std::string_view name : {"q", "k", "v", "o", "lse"})
+    DeclareRows(name);
+  using Names = std::vector<std::string_view>;
+  for (const std::string_view name :
+       op_.backward ? Names{"do", "dq", "dk", "dv"} : Names{"max", "sum"})
+    DeclareRows(name);
+}
+
+void AttentionWriter::DeclareScores() {
+  const Dims scores = op_.sizes.scores();
+  for (const std::string_view name : {"score", "slope"}) {
+    Lambda(e_, name, scores, true, [&](const Index& at) {
+      e_.Remember(terms_.at("product"), {}, {"result"});
+      Return(e_, terms_.at(name), at);
+    });
+  }
+  Lambda(e_, "kept", scores, false,
+         [&](const Index& at) { Return(e_, terms_.at("kept"), at); });
+  Lambda(e_, "in_block",
+         {scores[0], scores[1], CeilDiv(scores[2], kMaskBlock),
+          CeilDiv(scores[3], kMaskBlock)},
+         false,
+         [&](const Index& at) { Return(e_, terms_.at("in_block"), at); });
+}
+
+void AttentionWriter::DeclareStore(std::string_view result, const Dims& dims) {
+  const Port& port = piece_.port(AttentionPort(piece_, result));
+  Lambda(e_, absl::StrCat("store_", result), dims, true, [&](const Index& at) {
+    e_.Store(port, Broadcasted(at, port.type.dims), Lanes{"result"});
+  });
+}
+
+absl::StatusOr<KernelSource> AttentionWriter::Finish(
+    int64_t blocks, std::string_view definitions,
+    int64_t workspace_size) const {
+  const AttentionSizes& s = op_.sizes;
+  const std::string constants = absl::StrFormat(
+      "using T = %s;\nusing Element = %s;\nusing Probability = %s;\nusing "
+      "Gradient = %s;\n"
+      "constexpr int kHeads = %d, "
+      "kWindow = %d, kLookahead = %d;\n"
+      "constexpr bool kBottomRight = %v, kPackedQueries = %v, kPackedKeys = "
+      "%v, kDropout = %v, kFp8 = %v, kStoresMax = %v;\n",
+      ComputeType(op_.dtype()), StoredType(ElementType(op_)),
+      StoredType(op_.dtype()),
+      StoredType(op_.operand_types.at(op_.backward ? "do" : "q").dtype),
+      s.heads, op_.window.value_or(INT32_MAX),
+      op_.right_bound().value_or(INT32_MAX), op_.bottom_right,
+      op_.has("q_offsets"), op_.has("kv_offsets"),
+      op_.has("state") || op_.has("keep"), op_.is_fp8(),
+      AttentionPort(piece_, "max") != kNone);
+  return e_.Finish(
+      {blocks, kThreads},
+      absl::StrCat(constants, attention_source::kRows, definitions),
+      workspace_size);
+}
+
+}  // namespace sednn::gpu

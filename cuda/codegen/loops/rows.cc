@@ -1,0 +1,59 @@
+#include "cuda/codegen/loops/rows.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "dnn/compiler/engine.h"
+#include "dnn/graph/strides.h"
+#include "dnn/ops/reduce.h"
+
+namespace sednn::gpu {
+
+std::vector<const Node*> Reductions(const Piece& piece) {
+  std::vector<const Node*> nodes = piece.Work();
+  std::erase_if(nodes, [](const Node* node) {
+    return node->op.kind() != OpKind::kReduction;
+  });
+  return nodes;
+}
+
+int64_t RowLength(const Piece& piece) {
+  return Reductions(piece).empty() ? 0 : Product(Rows(piece).column_dims);
+}
+
+Rows::Rows(const Piece& piece)
+    : reductions(Reductions(piece)),
+      axes(reductions[0]->op.As<ReduceOp>()->axes),
+      dims(piece.graph.type(reductions[0]->operands[0]).dims),
+      row_dims(dims),
+      column_dims(dims.size(), 1),
+      order(RowMajorOrder(static_cast<int>(dims.size()))) {
+  for (const int64_t axis : axes) std::swap(row_dims[axis], column_dims[axis]);
+  for (const Port& port : piece.graph.ports()) {
+    if (port.type.dims != dims) continue;
+    order = OrderOf(dims, port.strides);
+    break;
+  }
+}
+
+absl::Status Rows::CheckAgreement(const Graph& graph) const {
+  for (const Node* node : reductions) {
+    if (node->op.As<ReduceOp>()->axes != axes ||
+        graph.type(node->operands[0]).dims != dims)
+      return Decline("its reductions run over different rows");
+  }
+  for (const Port& output : graph.outputs()) {
+    if (output.type.dims != dims && output.type.elements() != Product(row_dims))
+      return Decline("an output has neither a value per row nor per element");
+  }
+  return absl::OkStatus();
+}
+
+bool Rows::AreContiguous() const {
+  for (const int64_t axis : std::views::reverse(order)) {
+    if (dims[axis] > 1) return column_dims[axis] > 1;
+  }
+  return true;
+}
+
+}  // namespace sednn::gpu

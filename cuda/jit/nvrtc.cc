@@ -1,0 +1,105 @@
+#include "cuda/jit/nvrtc.h"
+
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "support/cancellation.h"
+#include "support/status.h"
+
+namespace sednn::gpu {
+namespace {
+
+// Lets a compilation be cancelled. `NvrtcApi` has loaded the library.
+struct NvrtcFlowApi {
+  Library library{absl::StrCat("libnvrtc.so.", CUDART_VERSION / 1000),
+                  SEDNN_CUDA_LIBRARY_DIR};
+  SEDNN_IMPORT(nvrtcSetFlowCallback);
+};
+
+// Zeros, if it lies outside.
+template <typename T>
+T ReadAt(std::string_view bytes, uint64_t offset) {
+  T value = {};
+  if (offset <= bytes.size() && bytes.size() - offset >= sizeof(T))
+    std::memcpy(&value, &bytes[offset], sizeof(T));
+  return value;
+}
+
+// The latest compute capability that NVRTC knows, up to this one. 0 if none.
+int ClosestKnown(const NvrtcApi& nvrtc, int compute_capability) {
+  int count = 0;
+  nvrtc.nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> all(count);
+  nvrtc.nvrtcGetSupportedArchs(all.data());
+  int closest = 0;
+  for (const int known : all) {
+    if (known <= compute_capability) closest = std::max(closest, known);
+  }
+  return closest;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
+                                           const std::string& source,
+                                           int compute_capability) {
+  nvrtcProgram program = nullptr;
+  nvrtcResult result = nvrtc.nvrtcCreateProgram(
+      &program, source.c_str(), "sednn.cu", 0, nullptr, nullptr);
+  if (result != NVRTC_SUCCESS) {
+    return absl::InternalError(nvrtc.nvrtcGetErrorString(result));
+  }
+  const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
+  const int known = ClosestKnown(nvrtc, compute_capability);
+  const bool as_ptx = known != compute_capability;
+  const std::string architecture =
+      absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known);
+  const char* const options[] = {architecture.c_str(), "-std=c++17", "-minimal",
+                                 "-default-device", "-w"};
+  if (const auto flow = Import<NvrtcFlowApi>(); flow.ok()) {
+    (*flow)->nvrtcSetFlowCallback(
+        program, [](void*, void*) { return CheckCancelled().ok() ? 0 : 1; },
+        nullptr);
+  }
+  result = nvrtc.nvrtcCompileProgram(program, std::size(options), options);
+  RETURN_IF_ERROR(CheckCancelled());
+
+  const auto read = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return bytes;
+  };
+  if (result != NVRTC_SUCCESS) {
+    const std::string log =
+        read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
+    return absl::InternalError(
+        absl::StrCat(nvrtc.nvrtcGetErrorString(result), ": ", log.c_str()));
+  }
+  return as_ptx ? read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+                : read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN);
+}
+
+std::optional<int64_t> SharedMemoryOf(std::string_view cubin) {
+  if (!cubin.starts_with(ELFMAG)) return std::nullopt;
+  const auto header = ReadAt<Elf64_Ehdr>(cubin, 0);
+  const auto section = [&](int i) {
+    return ReadAt<Elf64_Shdr>(cubin, header.e_shoff + i * sizeof(Elf64_Shdr));
+  };
+  for (int i = 0; i < header.e_shnum; ++i) {
+    const uint64_t name =
+        section(header.e_shstrndx).sh_offset + section(i).sh_name;
+    if (name < cubin.size() &&
+        cubin.substr(name).starts_with(".nv.shared.sednn_"))
+      return static_cast<int64_t>(section(i).sh_size);
+  }
+  return 0;
+}
+
+}  // namespace sednn::gpu

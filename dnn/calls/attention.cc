@@ -1,0 +1,415 @@
+#include <cmath>
+
+#include "dnn/calls/dropout_state.h"
+#include "dnn/calls/translator.h"
+#include "dnn/dnn_support.h"
+#include "dnn/graph/strides.h"
+#include "dnn/graph_builders.h"
+#include "dnn/ops/ops.h"
+#include "support/math.h"
+#include "support/status.h"
+
+namespace sednn::dnn {
+namespace {
+
+constexpr int64_t kDropoutIncrement = 16;
+
+absl::StatusOr<DnnGraph> Built(
+    DnnSupport& dnn, Translator&& t, bool deterministic = false,
+    std::optional<int64_t> dropout_seed = std::nullopt) {
+  ASSIGN_OR_RETURN(Graph graph, std::move(t).Finish());
+  DnnGraph built(std::move(graph));
+  RETURN_IF_ERROR(built.Prepare(dnn, {.require_determinism = deterministic}));
+  RETURN_IF_ERROR(built.Build(dnn, std::nullopt));
+  if (const StreamExecutor* executor = dnn.target().executor;
+      dropout_seed && executor != nullptr) {
+    RETURN_IF_ERROR(built.InitDropoutState(executor->device_ordinal() + 1,
+                                           *dropout_seed, kDropoutIncrement));
+  }
+  return built;
+}
+
+// What the four attention builders share. Its methods declare operands, so
+// their order is that of the uids.
+class AttentionTranslator : public Translator {
+ public:
+  AttentionTranslator(double scale, FMHAMaskKind mask, int window = 0,
+                      int segments = 1)
+      : Translator("attention"),
+        padded_(mask == FMHAMaskKind::PADDING ||
+                mask == FMHAMaskKind::PADDING_CAUSAL),
+        segments_(segments) {
+    if (mask > FMHAMaskKind::ALIBI)
+      Check(
+          Invalid("FMHAMaskKind %d is not supported", static_cast<int>(mask)));
+    if (window < 0 || segments < 1)
+      Check(
+          Invalid("sliding_window_length must be 0 or more, and "
+                  "max_seg_per_batch 1 or more, got %d and %d",
+                  window, segments));
+    options.scale = scale;
+    options.causal = mask >= FMHAMaskKind::CAUSAL;
+    options.alibi = mask == FMHAMaskKind::ALIBI;
+    if (window > 0) options.window = window;
+  }
+
+  bool packed() const { return segments_ > 1; }
+
+  // [b, h, s, d], or if it is packed, [1, h, b s, d].
+  Value Rows(const std::string& name, const TensorDescriptor& tensor) {
+    const Value x = Input(name, tensor);
+    if (tensor.ndims() != 4)
+      Check(Invalid("%s must come out as [b, h, s, d], got %s", name,
+                    ToString(tensor.dimensions())));
+    if (!status().ok()) return x;
+    if (name == "q") q_ = tensor;
+    if (name == "k") k_ = tensor;
+    const Dims& d = tensor.dimensions();
+    return packed() ? Reshape(Transpose(x, {1, 0, 2, 3}),
+                              {1, d[1], d[0] * d[2], d[3]})
+                    : x;
+  }
+
+  // `like` is the operand whose batch and length it has.
+  void GiveRows(const std::string& name, Value value,
+                const TensorDescriptor& like, const TensorDescriptor& tensor) {
+    if (packed() && status().ok()) {
+      const Dims& d = like.dimensions();
+      value = Transpose(
+          Reshape(value, {value.dims()[1], d[0], d[2], value.dims()[3]}),
+          {1, 0, 2, 3});
+    }
+    Output(name, value, tensor);
+  }
+
+  // These need q and k.
+
+  void Lengths(bool paged = false) {
+    if (!status().ok() || !(padded_ || paged || packed())) return;
+    options.q_lengths = Input("q_lengths", {DataType::kInt32, Dims{samples()}});
+    options.kv_lengths =
+        Input("kv_lengths", {DataType::kInt32, Dims{samples()}});
+    if (!packed()) return;
+    options.q_offsets = TokenOffsets("q", q_);
+    options.kv_offsets = TokenOffsets("kv", k_);
+    options.max_queries = q_.dimensions()[2];
+    options.max_keys = k_.dimensions()[2];
+  }
+
+  // The statistics lie as the first three axes of the probabilities do.
+  Value Stats(const MatmulTensorDescriptor& p) {
+    const TensorDescriptor scores = p.AsOperand(/*is_lhs=*/false);
+    Check(WithContext("p", scores.status()));
+    if (!status().ok()) return Input("stats", {DataType::kFloat, Dims{}});
+    Dims dims = q_.dimensions();
+    dims[3] = k_.dimensions()[2];
+    if (scores.dimensions() != dims)
+      Check(Invalid("p must come out as %s, got %s", ToString(dims),
+                    ToString(scores.dimensions())));
+    Dims order = scores.minor_to_major();
+    std::erase(order, 3);
+    return Input("stats",
+                 TensorDescriptor::For(DataType::kFloat,
+                                       {samples(), dims[1], dims[2]}, order));
+  }
+
+  // Between XLA's statistics, [samples, h, s], and those of packed tokens.
+  Value UnpackStats(Value lse) {
+    if (!packed() || !status().ok()) return lse;
+    const Value query = Iota(builder(), {{1, q_.dimensions()[2]}, 1});
+    const Value picked = Gather(Reshape(lse, {lse.dims()[1], lse.dims()[2]}),
+                                Starts() + query, 1);
+    const Value exists = Pointwise(
+        "cmp_lt", {query, Reshape(options.q_lengths, {samples(), 1})});
+    return Transpose(Select(exists, picked, -INFINITY), {1, 0, 2});
+  }
+  Value PackStats(Value stats) {
+    if (!packed() || !status().ok()) return stats;
+    const Dims& q = q_.dimensions();
+    const Value token = Iota(builder(), {{q[0] * q[2]}});
+    const Value begun =
+        ReduceSum(Convert(Pointwise("cmp_le", {Starts(), token}), kF32), {{0}});
+    const Value sample = Convert(begun, kI32) - 1;
+    const Value place = sample * static_cast<double>(q[2]) + token -
+                        Gather(options.q_offsets, sample);
+    return Gather(
+        Reshape(Transpose(stats, {1, 0, 2}), {1, q[1], samples() * q[2]}),
+        place, 2);
+  }
+
+  void Extras(const ScoreModFunc* mod) {
+    if (mod == nullptr) return;
+    options.score_mod = mod->function;
+    if (mod->extras.size() > options.aux.size())
+      return Check(Invalid("a score modification takes up to %d extras, got %d",
+                           options.aux.size(), mod->extras.size()));
+    for (size_t i = 0; i < mod->extras.size(); ++i) {
+      Dims dims = mod->extras[i].dimensions();
+      if (dims.size() < 4) dims.resize(4, 1);
+      options.aux[i] =
+          Reshape(Input(absl::StrCat("extra ", i), mod->extras[i]), dims);
+      if (!IsFloat(options.aux[i].dtype()))
+        options.aux[i] = Convert(options.aux[i], kF32);
+    }
+  }
+
+  void Dropout(bool used, std::optional<double> rate) {
+    if (!used) return;
+    if (!rate) Check(Invalid("use_dropout needs a dropout_rate"));
+    options.dropout = rate.value_or(0);
+    options.state = DropoutState::Declare(builder());
+  }
+
+  void Scales(std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names)
+      options.fp8_scales[name] =
+          Input(std::string(name), {DataType::kFloat, Dims{}});
+  }
+  void GiveAmaxes(const ByName<Value>& results,
+                  std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names)
+      Output(std::string(name), results.at(name), {DataType::kFloat, Dims{}});
+  }
+
+  AttentionOptions options;
+
+ private:
+  int64_t samples() const { return q_.dimensions()[0] * segments_; }
+  Value Starts() const {
+    return Reshape(Slice(options.q_offsets, {.end = {samples()}}),
+                   {samples(), 1});
+  }
+
+  // XLA's offsets count elements of q or k. As tokens they serve every tensor.
+  Value TokenOffsets(const std::string& side, const TensorDescriptor& tensor) {
+    const Dims& dims = tensor.dimensions();
+    const Dims strides = tensor.GetLogicalStrides();
+    if (dims[0] > 1 && strides[0] != dims[2] * strides[2]) {
+      Check(
+          Invalid("to be packed, the tokens of %s must follow each other "
+                  "across the batch, but its strides are %s",
+                  side, ToString(strides)));
+    }
+    return Input(side + "_offsets", {DataType::kInt32, Dims{samples() + 1}}) /
+           static_cast<double>(strides[2]);
+  }
+
+  bool padded_;
+  int segments_;
+  TensorDescriptor q_;
+  TensorDescriptor k_;
+};
+
+// [b, 1, pages, 1] as [b, pages].
+Value PageTable(Translator& t, const std::string& name,
+                const TensorDescriptor& table) {
+  const Value pages = t.Input(name, table);
+  return pages.type().rank() == 0 ? pages
+                                  : Reshape(pages, {pages.dims()[0], -1});
+}
+
+absl::Status CheckFp8(const MatmulTensorDescriptor& q, FMHAMaskKind mask) {
+  if (q.type() != DataType::kF8E4M3FN && q.type() != DataType::kF8E5M2)
+    return Invalid("q must be FP8");
+  if (mask != FMHAMaskKind::PADDING && mask != FMHAMaskKind::PADDING_CAUSAL)
+    return absl::OkStatus();
+  return Invalid(
+      "the FP8 builders have no operands for the lengths of a padding mask; "
+      "the op `attention` has");
+}
+
+// An operand of the product, in floats. In memory, both are [..., rows, k].
+Value Dequantized(Translator& t, const std::string& name,
+                  const TensorDescriptor& data, const TensorDescriptor& scale,
+                  int block, bool is_rhs) {
+  const int position = is_rhs ? 1 : 0;
+  t.Check(WithContext(name, data.status()));
+  t.Check(WithContext(name + " scale", scale.status()));
+  if (data.ndims() != 2 && data.ndims() != 3)
+    t.Check(Invalid("%s must have rank 2 or 3, got %d", name, data.ndims()));
+  const Value x = t.Input(
+      name, {data.type(), data.GetPhysicalDimensionsMajorToMinor()}, position);
+  if (!t.status().ok()) return x;
+  Dims exact = x.dims();
+  exact.back() = CeilDiv(exact.back(), block);
+  Dims padded = exact;
+  padded.end()[-2] = RoundUp(exact.end()[-2], 128);
+  padded.back() = RoundUp(exact.back(), 4);
+  if (const Dims given = scale.GetPhysicalDimensionsMajorToMinor();
+      given != exact && given != padded) {
+    t.Check(Invalid("the scale of %s must be %s or %s in memory, got %s", name,
+                    ToString(exact), ToString(padded), ToString(given)));
+  }
+  Dims tiled(padded.begin(), padded.end() - 2);
+  tiled.insert(tiled.end(),
+               {padded.end()[-2] / 128, padded.back() / 4, 32, 4, 4});
+  const Value scales =
+      t.Input(name + " scale", {scale.type(), tiled}, position + 2);
+  if (!is_rhs)
+    return Apply(BlockDequantizeOp{{1, block}, kF32, /*tiled=*/true},
+                 {x, scales})[0];
+  const Value transposed =
+      Transpose(x, data.ndims() == 2 ? Dims{1, 0} : Dims{0, 2, 1});
+  return Apply(BlockDequantizeOp{{block, 1}, kF32, /*tiled=*/true},
+               {transposed, scales})[0];
+}
+
+}  // namespace
+
+absl::StatusOr<DnnGraph> GetCudnnFlashAttentionOperationGraph(
+    DnnSupport& dnn_support, const MatmulTensorDescriptor& q_descriptor,
+    const MatmulTensorDescriptor& k_descriptor,
+    const MatmulTensorDescriptor& v_descriptor,
+    const TensorDescriptor& o_descriptor,
+    const std::optional<TensorDescriptor>& bias_descriptor,
+    const std::optional<TensorDescriptor>& stats_descriptor,
+    const std::optional<TensorDescriptor>& page_table_k_descriptor,
+    const std::optional<TensorDescriptor>& page_table_v_descriptor,
+    double scale, bool use_dropout, std::optional<double> dropout_rate,
+    FMHAMaskKind mask_type, int sliding_window_length, int max_seg_per_batch,
+    const ScoreModFunc* score_mod) {
+  AttentionTranslator t(scale, mask_type, sliding_window_length,
+                        max_seg_per_batch);
+  const bool paged = page_table_k_descriptor && page_table_v_descriptor;
+  if (!paged && (page_table_k_descriptor || page_table_v_descriptor))
+    return Invalid("paging needs both page tables");
+  if (paged && t.packed()) return Invalid("a paged cache cannot be packed too");
+  const TensorDescriptor queries = q_descriptor.AsOperand(/*is_lhs=*/true);
+  const Value q = t.Rows("q", queries);
+  const Value k = t.Rows("k", k_descriptor.AsOperand(/*is_lhs=*/true));
+  const Value v = t.Rows("v", v_descriptor.AsOperand(/*is_lhs=*/false));
+  if (bias_descriptor) t.options.bias = t.Input("bias", *bias_descriptor);
+  t.Lengths(paged);
+  if (page_table_k_descriptor)
+    t.options.k_pages = PageTable(t, "k_pages", *page_table_k_descriptor);
+  if (page_table_v_descriptor)
+    t.options.v_pages = PageTable(t, "v_pages", *page_table_v_descriptor);
+  t.Extras(score_mod);
+  t.Dropout(use_dropout, dropout_rate);
+  const ByName<Value> results = AttentionForward(q, k, v, t.options);
+  RETURN_IF_ERROR(t.status());
+  t.GiveRows("o", results.at("o"), queries, o_descriptor);
+  if (stats_descriptor)
+    t.Output("stats", t.UnpackStats(results.at("lse")), *stats_descriptor);
+  return Built(dnn_support, std::move(t), /*deterministic=*/false,
+               use_dropout ? std::optional(0) : std::nullopt);
+}
+
+absl::StatusOr<DnnGraph> GetCudnnFlashAttentionBackwardOperationGraph(
+    DnnSupport& dnn_support, const MatmulTensorDescriptor& q_desc,
+    const MatmulTensorDescriptor& k_desc, const MatmulTensorDescriptor& p_desc,
+    const MatmulTensorDescriptor& v_desc, const MatmulTensorDescriptor& do_desc,
+    const TensorDescriptor& dq_desc, const TensorDescriptor& dk_desc,
+    const TensorDescriptor& dv_desc,
+    const std::optional<TensorDescriptor>& bias_descriptor,
+    const std::optional<TensorDescriptor>& dbias_descriptor,
+    std::optional<double> dropout_rate, std::optional<int64_t> seed,
+    double scale, bool use_dropout, bool use_bias, FMHAMaskKind mask_type,
+    bool force_deterministic, int sliding_window_length, int max_seg_per_batch,
+    const ScoreModFunc* score_mod) {
+  if (use_bias != bias_descriptor.has_value() ||
+      (dbias_descriptor && !use_bias))
+    return Invalid(
+        "use_bias needs a bias descriptor, and it and dbias need use_bias");
+  AttentionTranslator t(scale, mask_type, sliding_window_length,
+                        max_seg_per_batch);
+  const TensorDescriptor queries = q_desc.AsOperand(/*is_lhs=*/false);
+  const TensorDescriptor keys = k_desc.AsOperand(/*is_lhs=*/false);
+  const TensorDescriptor outputs = do_desc.AsOperand(/*is_lhs=*/false);
+  const Value q = t.Rows("q", queries);
+  const Value k = t.Rows("k", keys);
+  const Value v = t.Rows("v", v_desc.AsOperand(/*is_lhs=*/true));
+  const Value stats = t.Stats(p_desc);
+  const Value d_o = t.Rows("do", outputs);
+  if (bias_descriptor) t.options.bias = t.Input("bias", *bias_descriptor);
+  const Value o = t.Rows("o", outputs);
+  t.Lengths();
+  t.Extras(score_mod);
+  t.Dropout(use_dropout, dropout_rate);
+  const ByName<Value> results =
+      AttentionBackward(d_o, q, k, v, o, t.PackStats(stats), t.options);
+  RETURN_IF_ERROR(t.status());
+  t.GiveRows("dq", results.at("dq"), queries, dq_desc);
+  t.GiveRows("dk", results.at("dk"), keys, dk_desc);
+  t.GiveRows("dv", results.at("dv"), keys, dv_desc);
+  if (dbias_descriptor)
+    t.Output("dbias", results.at("dbias"), *dbias_descriptor);
+  return Built(dnn_support, std::move(t), force_deterministic,
+               use_dropout ? std::optional(seed.value_or(0)) : std::nullopt);
+}
+
+absl::StatusOr<DnnGraph> GetCudnnFlashAttentionF8OperationGraph(
+    DnnSupport& dnn_support, const MatmulTensorDescriptor& q_descriptor,
+    const MatmulTensorDescriptor& k_descriptor,
+    const MatmulTensorDescriptor& v_descriptor,
+    const TensorDescriptor& o_descriptor,
+    const std::optional<TensorDescriptor>& stats_descriptor, double scale,
+    FMHAMaskKind mask_type) {
+  RETURN_IF_ERROR(CheckFp8(q_descriptor, mask_type));
+  AttentionTranslator t(scale, mask_type);
+  const Value q = t.Rows("q", q_descriptor.AsOperand(/*is_lhs=*/true));
+  const Value k = t.Rows("k", k_descriptor.AsOperand(/*is_lhs=*/true));
+  const Value v = t.Rows("v", v_descriptor.AsOperand(/*is_lhs=*/false));
+  t.Scales({"descale_q", "descale_k", "descale_v", "descale_s", "scale_s",
+            "scale_o"});
+  t.options.type = Memory(o_descriptor).dtype;
+  const ByName<Value> results = AttentionForward(q, k, v, t.options);
+  RETURN_IF_ERROR(t.status());
+  t.Output("o", results.at("o"), o_descriptor);
+  t.GiveAmaxes(results, {"amax_s", "amax_o"});
+  if (stats_descriptor) t.Output("stats", results.at("lse"), *stats_descriptor);
+  return Built(dnn_support, std::move(t));
+}
+
+absl::StatusOr<DnnGraph> GetCudnnFlashAttentionBackwardF8OperationGraph(
+    DnnSupport& dnn_support, const MatmulTensorDescriptor& q_desc,
+    const MatmulTensorDescriptor& k_desc, const MatmulTensorDescriptor& p_desc,
+    const MatmulTensorDescriptor& v_desc, const MatmulTensorDescriptor& do_desc,
+    const TensorDescriptor& dq_desc, const TensorDescriptor& dk_desc,
+    const TensorDescriptor& dv_desc, double scale, FMHAMaskKind mask_type) {
+  RETURN_IF_ERROR(CheckFp8(q_desc, mask_type));
+  AttentionTranslator t(scale, mask_type);
+  const Value q = t.Rows("q", q_desc.AsOperand(/*is_lhs=*/false));
+  const Value k = t.Rows("k", k_desc.AsOperand(/*is_lhs=*/false));
+  const Value v = t.Rows("v", v_desc.AsOperand(/*is_lhs=*/true));
+  const Value o = t.Rows("o", do_desc.AsOperand(/*is_lhs=*/false));
+  const Value d_o = t.Rows("do", do_desc.AsOperand(/*is_lhs=*/false));
+  const Value stats = t.Stats(p_desc);
+  t.Scales({"descale_q", "descale_k", "descale_v", "descale_s", "descale_o",
+            "descale_do", "descale_dp", "scale_s", "scale_dp", "scale_dq",
+            "scale_dk", "scale_dv"});
+  t.options.type = Memory(dq_desc).dtype;
+  const ByName<Value> results =
+      AttentionBackward(d_o, q, k, v, o, stats, t.options);
+  RETURN_IF_ERROR(t.status());
+  t.Output("dq", results.at("dq"), dq_desc);
+  t.Output("dk", results.at("dk"), dk_desc);
+  t.Output("dv", results.at("dv"), dv_desc);
+  t.GiveAmaxes(results, {"amax_dq", "amax_dk", "amax_dv", "amax_dp"});
+  return Built(dnn_support, std::move(t));
+}
+
+absl::StatusOr<DnnGraph> GetCudnnBlockScaledDotOperationGraph(
+    DnnSupport& dnn_support, const TensorDescriptor& lhs_data,
+    const TensorDescriptor& lhs_scale, const TensorDescriptor& rhs_data,
+    const TensorDescriptor& rhs_scale, DataType result_type, int block_size,
+    bool has_global_scale) {
+  if (block_size < 1)
+    return Invalid("block_size must be positive, got %d", block_size);
+  if (result_type != DataType::kFloat && result_type != DataType::kHalf &&
+      result_type != DataType::kBF16)
+    return Invalid("the result must be float, half or bf16");
+  Translator t("block-scaled dot");
+  const Value a =
+      Dequantized(t, "lhs", lhs_data, lhs_scale, block_size, /*is_rhs=*/false);
+  Value product = Matmul(a, Dequantized(t, "rhs", rhs_data, rhs_scale,
+                                        block_size, /*is_rhs=*/true));
+  if (has_global_scale)
+    product =
+        product * Widen(t.Input("global scale", {result_type, Dims{}}, 4));
+  t.Output("result", product, {result_type, product.dims()},
+           has_global_scale ? 5 : 4);
+  return Built(dnn_support, std::move(t));
+}
+
+}  // namespace sednn::dnn

@@ -1,0 +1,20 @@
+#include "dnn/compiler/program/executable_cache.h"
+
+#include "absl/strings/str_cat.h"
+#include "dnn/compiler/tuning/tuning_cache.h"
+
+namespace sednn {
+
+std::string ExecutableKey(const Graph& graph, const CompileOptions& options) {
+  std::string key = absl::StrCat(
+      graph.Fingerprint(), "|", ConstraintsOf(options), "|",
+      static_cast<int>(options.tuning), " ", options.alignment, " ",
+      options.sm_count, " ", options.dynamic_shapes, " ",
+      options.plan ? options.plan->engine + options.plan->Name() : "");
+  // An executable gives its ports' names and uids back.
+  for (const Port& port : graph.ports())
+    absl::StrAppend(&key, " ", port.uid, " ", port.name.size(), " ", port.name);
+  return key;
+}
+
+}  // namespace sednn
