@@ -2,12 +2,12 @@
 
 import torch
 
-from sednn.torch import groupbn
-from sednn.torch.compiler import backend
-from sednn.torch.explanation import Explanation, explain
+from sednn.torch import bnp, groupbn
+from sednn.torch.dynamo.compiler import backend
+from sednn.torch.dynamo.explanation import Explanation, explain
+from sednn.torch.dynamo.partition import Fallback
 from sednn.torch.functional import attention, layer_norm, rms_norm
 from sednn.torch.groupbn import BatchNorm2d_NHWC
-from sednn.torch.partition import Fallback
 
 __all__ = [
     "BatchNorm2d_NHWC",
@@ -15,6 +15,7 @@ __all__ = [
     "Fallback",
     "attention",
     "backend",
+    "bnp",
     "explain",
     "groupbn",
     "layer_norm",

@@ -7,7 +7,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
-from sednn.torch.partition import stitch
+from sednn.torch.dynamo.partition import stitch
 
 aten = torch.ops.aten
 

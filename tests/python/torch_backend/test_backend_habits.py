@@ -15,9 +15,9 @@ from torch.utils.checkpoint import checkpoint
 import sednn
 import sednn.torch
 from sednn.torch import eager
-from sednn.torch.decompositions import ATTENTION, RMS_NORM
-from sednn.torch.frozen import idle_allocator
-from sednn.torch.partition import stitch
+from sednn.torch.dynamo.decompositions import ATTENTION, RMS_NORM
+from sednn.torch.dynamo.frozen import idle_allocator
+from sednn.torch.dynamo.partition import stitch
 
 F = nn.functional
 aten = torch.ops.aten

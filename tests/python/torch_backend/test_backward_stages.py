@@ -9,8 +9,8 @@ from eager_comparison import assert_matches_eager, compiled
 from torch import nn
 
 import sednn.torch
-from sednn.torch import stages
-from sednn.torch.region import Region
+from sednn.torch.dynamo import stages
+from sednn.torch.dynamo.region import Region
 
 
 @pytest.fixture

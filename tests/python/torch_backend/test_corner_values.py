@@ -12,9 +12,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import sednn
 import sednn.torch
-from sednn.torch import private_ops
 from sednn.torch.aten import reductions
-from sednn.torch.translator import Translator
+from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo.translator import Translator
 
 F = nn.functional
 aten = torch.ops.aten

@@ -14,7 +14,7 @@ from single_ops import through_sednn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from sednn.torch.translator import RULES
+from sednn.torch.dynamo.translator import RULES
 
 aten = torch.ops.aten
 

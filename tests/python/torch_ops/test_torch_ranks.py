@@ -14,7 +14,8 @@ from torch.testing import assert_close
 from train_rank import SETUPS, batches, make_model, train
 
 import sednn
-from sednn.torch import bnp, peers
+from sednn.torch import bnp
+from sednn.torch.batch_norm import peers
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}

@@ -11,7 +11,8 @@ import torch
 import torch.distributed as dist
 
 import sednn
-from sednn.torch import BatchNorm2d_NHWC, bnp, peers
+from sednn.torch import BatchNorm2d_NHWC, bnp
+from sednn.torch.batch_norm import peers
 
 # The keywords of the norms, and whether their sums should pass through memory.
 SETUPS = {

@@ -7,8 +7,8 @@ import torch
 import sednn.torch.custom_ops  # noqa: F401 (It defines the ops.)
 from sednn.builder import Value
 from sednn.torch import biases, layouts
-from sednn.torch.nodes import tensors_of
-from sednn.torch.translator import Translator, translates
+from sednn.torch.dynamo.nodes import tensors_of
+from sednn.torch.dynamo.translator import Translator, translates
 
 
 def _whole(op: str) -> None:

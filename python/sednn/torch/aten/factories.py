@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch.translator import (
+from sednn.torch.dynamo.translator import (
     Dims,
     Operand,
     Translator,

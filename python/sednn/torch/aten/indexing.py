@@ -6,8 +6,14 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch.ranges import Range
-from sednn.torch.translator import Dims, Translator, is_float, require, translates
+from sednn.torch.dynamo.ranges import Range
+from sednn.torch.dynamo.translator import (
+    Dims,
+    Translator,
+    is_float,
+    require,
+    translates,
+)
 
 aten = torch.ops.aten
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch import private_ops
 from sednn.torch.aten.products import convolution
-from sednn.torch.translator import Dims, Translator, accumulator, translates
+from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo.translator import Dims, Translator, accumulator, translates
 
 aten = torch.ops.aten
 

@@ -10,8 +10,8 @@ from torch.fx import Node
 
 from sednn.builder import Value
 from sednn.torch import layouts
-from sednn.torch.ranges import LIMITS
-from sednn.torch.translator import (
+from sednn.torch.dynamo.ranges import LIMITS
+from sednn.torch.dynamo.translator import (
     Operand,
     Translator,
     accumulator,

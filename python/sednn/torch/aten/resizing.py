@@ -4,8 +4,9 @@ import ctypes
 from collections.abc import Sequence
 
 from sednn.builder import Value
-from sednn.torch import layouts, private_ops
-from sednn.torch.translator import Dims, Translator, translates
+from sednn.torch import layouts
+from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo.translator import Dims, Translator, translates
 
 Factors = Sequence[float] | None
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch.translator import Dims, Translator, number, translates
+from sednn.torch.dynamo.translator import Dims, Translator, number, translates
 
 aten = torch.ops.aten
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
-from sednn.torch import private_ops
 from sednn.torch.aten.products import per_axis
-from sednn.torch.translator import Dims, Translator, require, translates
+from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo.translator import Dims, Translator, require, translates
 
 aten = torch.ops.aten
 

@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from sednn.torch import layouts
 from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
-from sednn.torch.nodes import is_view, tensors_of, views_of
+from sednn.torch.dynamo.nodes import is_view, tensors_of, views_of
 
 # Marks the first node of a stage, but for the first stage.
 STARTS_STAGE = "sednn_starts_stage"

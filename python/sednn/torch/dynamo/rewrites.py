@@ -9,9 +9,10 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
-from sednn.torch import layouts, private_ops
-from sednn.torch.nodes import arguments_of, constant_nodes, results_of
-from sednn.torch.translator import why_declined
+from sednn.torch import layouts
+from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo.nodes import arguments_of, constant_nodes, results_of
+from sednn.torch.dynamo.translator import why_declined
 
 aten = torch.ops.aten
 

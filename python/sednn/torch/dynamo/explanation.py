@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 import sednn
-from sednn.torch.compiler import Compiler
-from sednn.torch.partition import Fallback, Stitched
+from sednn.torch.dynamo.compiler import Compiler
+from sednn.torch.dynamo.partition import Fallback, Stitched
 
 
 @dataclasses.dataclass

@@ -13,12 +13,12 @@ from sednn.torch import (
     aten,  # noqa: F401 (It registers the rules.)
     tangents,
 )
-from sednn.torch.decompositions import DECOMPOSITIONS
-from sednn.torch.nodes import mutates, uses_streams
-from sednn.torch.partition import Fallback, Stitched, stitch
-from sednn.torch.rewrites import rewrite
-from sednn.torch.saving import split_passes
-from sednn.torch.whole_ops import keep_whole
+from sednn.torch.dynamo.decompositions import DECOMPOSITIONS
+from sednn.torch.dynamo.nodes import mutates, uses_streams
+from sednn.torch.dynamo.partition import Fallback, Stitched, stitch
+from sednn.torch.dynamo.rewrites import rewrite
+from sednn.torch.dynamo.saving import split_passes
+from sednn.torch.dynamo.whole_ops import keep_whole
 
 # The options of `sednn.compile` that suit a whole model.
 _COMPILE_OPTIONS = (

@@ -12,7 +12,7 @@ import sednn
 from sednn import _native, dtypes
 from sednn._native import Pass
 from sednn.torch import eager
-from sednn.torch.peers import Link
+from sednn.torch.batch_norm.peers import Link
 
 _IMAGES = ("x", "z", "dy", "y", "dx", "dz")
 _layers = _native.ExecutableCache(1024)

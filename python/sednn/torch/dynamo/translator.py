@@ -14,9 +14,9 @@ from sednn import dtypes
 from sednn.builder import Builder, Value
 from sednn.errors import InvalidArgumentError
 from sednn.torch import layouts
-from sednn.torch.checks import CHECKED, Checks
-from sednn.torch.nodes import arguments_of, tensors_of
-from sednn.torch.ranges import LIMITS, Range, Ranges
+from sednn.torch.dynamo.checks import CHECKED, Checks
+from sednn.torch.dynamo.nodes import arguments_of, tensors_of
+from sednn.torch.dynamo.ranges import LIMITS, Range, Ranges
 
 Operand = Value | float
 Dims = Sequence[int]

@@ -15,11 +15,11 @@ from sednn import _native
 from sednn.builder import Value
 from sednn.strides import dense_strides
 from sednn.torch import eager, layouts, tangents
-from sednn.torch.checks import Verdict
-from sednn.torch.frozen import Bindings, idle_allocator
-from sednn.torch.nodes import mutates
-from sednn.torch.saving import SAVED_ORDER
-from sednn.torch.translator import Declined, Translator
+from sednn.torch.dynamo.checks import Verdict
+from sednn.torch.dynamo.frozen import Bindings, idle_allocator
+from sednn.torch.dynamo.nodes import mutates
+from sednn.torch.dynamo.saving import SAVED_ORDER
+from sednn.torch.dynamo.translator import Declined, Translator
 
 _ALIGNMENT = 16
 _MOST_SIZES = 64

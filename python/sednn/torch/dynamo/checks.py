@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_map_only
 
 from sednn import dtypes
 from sednn.builder import Builder, Value
-from sednn.torch.nodes import tensors_of
-from sednn.torch.ranges import LIMITS
+from sednn.torch.dynamo.nodes import tensors_of
+from sednn.torch.dynamo.ranges import LIMITS
 
 #: Marks a node of a backward whose indices the forward has checked.
 CHECKED = "sednn_checked"

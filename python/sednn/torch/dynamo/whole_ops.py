@@ -12,7 +12,8 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule, Node
 
-from sednn.torch import functional, layouts, private_ops
+from sednn.torch import functional, layouts
+from sednn.torch.dynamo import private_ops
 
 F = torch.nn.functional
 

@@ -17,11 +17,11 @@ from torch.fx import GraphModule, Node
 from sednn.options import CompileOptions
 from sednn.torch import layouts
 from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
-from sednn.torch.nodes import is_view, mutates, tensors_of, views_of
-from sednn.torch.region import Region
-from sednn.torch.saving import SAVED_ORDER
-from sednn.torch.stages import STARTS_STAGE
-from sednn.torch.translator import RULES, why_declined
+from sednn.torch.dynamo.nodes import is_view, mutates, tensors_of, views_of
+from sednn.torch.dynamo.region import Region
+from sednn.torch.dynamo.saving import SAVED_ORDER
+from sednn.torch.dynamo.stages import STARTS_STAGE
+from sednn.torch.dynamo.translator import RULES, why_declined
 
 aten = torch.ops.aten
 

@@ -12,9 +12,15 @@ from sednn.strides import channels_last_order
 from sednn.torch import custom_ops  # noqa: F401 (It defines the norms.)
 from sednn.torch.aten.indexing import INDEXING
 from sednn.torch.aten.products import CONVOLUTIONS
-from sednn.torch.checks import mark_checked
-from sednn.torch.nodes import constant_nodes, is_view, mutates, tensors_of, views_of
-from sednn.torch.stages import mark_stages
+from sednn.torch.dynamo.checks import mark_checked
+from sednn.torch.dynamo.nodes import (
+    constant_nodes,
+    is_view,
+    mutates,
+    tensors_of,
+    views_of,
+)
+from sednn.torch.dynamo.stages import mark_stages
 
 aten = torch.ops.aten
 
