@@ -8,6 +8,7 @@ import torch
 
 import sednn
 from sednn import _native
+from sednn.options import Allocator
 
 Values = dict[str, sednn.Value]
 Build = Callable[..., Sequence[sednn.Value]]
@@ -41,6 +42,22 @@ def compile_for(
 
 def scratch(device: torch.device, count: int) -> torch.Tensor:
     return torch.empty(count, dtype=torch.uint8, device=device)
+
+
+def idle_allocator(device: torch.device) -> Allocator:
+    """Allocates from PyTorch and waits, so that sednn may use it on any stream."""
+
+    def allocate(count: int) -> torch.Tensor:
+        try:
+            memory = scratch(device, count)
+        except torch.OutOfMemoryError as error:
+            # Tuning then goes on without the plan that asked.
+            raise MemoryError(str(error)) from None
+        if device.type == "cuda":
+            torch.cuda.current_stream(device).synchronize()
+        return memory
+
+    return allocate
 
 
 def random_state(device: torch.device) -> torch.Tensor:

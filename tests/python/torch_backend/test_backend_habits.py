@@ -15,8 +15,8 @@ from torch.utils.checkpoint import checkpoint
 import sednn
 import sednn.torch
 from sednn.torch import eager
-from sednn.torch.dynamo.decompositions import ATTENTION, RMS_NORM
-from sednn.torch.dynamo.frozen import idle_allocator
+from sednn.torch.dynamo.attention_kernels import ATTENTION
+from sednn.torch.dynamo.decompositions import RMS_NORM
 from sednn.torch.dynamo.partition import stitch
 
 F = nn.functional
@@ -88,7 +88,7 @@ def test_unknown_settings_are_refused(keywords, message):
 def test_tuning_hears_of_a_full_device_as_it_expects(monkeypatch):
     monkeypatch.setattr(torch, "empty", mock.Mock(side_effect=torch.OutOfMemoryError))
     with pytest.raises(MemoryError):
-        idle_allocator(torch.device("cpu"))(16)
+        eager.idle_allocator(torch.device("cpu"))(16)
 
 
 def optimize(model, **keywords):

@@ -13,6 +13,7 @@ import torch.distributed as dist
 import sednn
 from sednn.torch import BatchNorm2d_NHWC, bnp
 from sednn.torch.batch_norm import peers
+from sednn.torch.batch_norm.mailboxes import GpuMailboxes, HostMailboxes
 
 # The keywords of the norms, and whether their sums should pass through memory.
 SETUPS = {
@@ -109,7 +110,7 @@ def main(device):
             found[name] = train_together(device, **keywords)
     with apart:
         found["forced across machines"] = refusal(device)
-    mailboxes = peers._HostMailboxes if device == "cpu" else peers._GpuMailboxes
+    mailboxes = HostMailboxes if device == "cpu" else GpuMailboxes
     broken = mock.patch.object(mailboxes, "open", side_effect=OSError)
     with broken if rank == 1 else contextlib.nullcontext():
         found["forced without memory"] = refusal(device)

@@ -13,12 +13,8 @@ from torch import Tensor
 
 import sednn
 from sednn import _native
-from sednn.torch import eager
-from sednn.torch.batch_norm import peers
+from sednn.torch.batch_norm import butterfly, mailboxes, peers
 from sednn.torch.batch_norm.nhwc import Norm, Parameters
-
-_PAIR_BYTES = _native.PeerGroup.mailbox_bytes(2)
-_summations = _native.ExecutableCache(1024)
 
 
 def get_buffer_size(bn_sync_steps: int) -> int:
@@ -27,7 +23,7 @@ def get_buffer_size(bn_sync_steps: int) -> int:
         raise sednn.InvalidArgumentError(
             f"bn_sync_steps must lie in [0, 3], got {bn_sync_steps}"
         )
-    return bn_sync_steps * _PAIR_BYTES
+    return bn_sync_steps * butterfly.PAIR_BYTES
 
 
 def get_data_ptr(data: Tensor) -> int:
@@ -36,12 +32,12 @@ def get_data_ptr(data: Tensor) -> int:
 
 def get_remote_data_ptr(handle: Tensor, offset: int) -> int:
     """Maps another process's memory on the current GPU, by its CUDA IPC handle."""
-    return peers.remote_data(_current_gpu()).open(_ipc_handle(handle), offset)
+    return mailboxes.remote_data(_current_gpu()).open(_ipc_handle(handle), offset)
 
 
 def close_remote_data(handle: Tensor) -> None:
     """The last close of a handle unmaps it."""
-    peers.remote_data(_current_gpu()).close(_ipc_handle(handle))
+    mailboxes.remote_data(_current_gpu()).close(_ipc_handle(handle))
 
 
 def bn_fwd_nhwc(
@@ -259,45 +255,4 @@ def _link(x: Tensor, bn_group: int, *buffers: int | None) -> peers.Link | None:
             f"bn_group={bn_group} needs the rank from torch.distributed, my_data, and "
             f"the data of {len(partners)} partners"
         )
-    return _butterfly(x.device, dist.get_rank(), own, *partners)
-
-
-@functools.lru_cache(maxsize=1024)
-def _butterfly(device: torch.device, rank: int, own: int, *partners: int) -> peers.Link:
-    """In step t a rank adds up with rank xor 2^t, in that step's part of the buffers."""
-    eager.refuse_capture(device)
-    opened = sednn.open_device(device)
-    pairs = []
-    for step, partner in enumerate(partners):
-        side = rank >> step & 1
-        both = (partner, own) if side else (own, partner)
-        mailboxes = [start + step * _PAIR_BYTES for start in both]
-        pairs.append(_native.PeerGroup(opened, side, mailboxes, peers.TIMEOUT_SECONDS))
-    if len(pairs) == 1:
-        return peers.Link(pairs[0])
-
-    def all_reduce(sums: Tensor) -> None:
-        sizes = (len(sums), len(pairs))
-        executable = _summations.get(
-            (device, *sizes),
-            lambda: eager.compile_for(device, _sum_in_steps(*sizes), tuning="off"),
-        )
-        in_place = [sums, *(pair.state for pair in pairs)]
-        workspace = eager.scratch(device, executable.workspace_size)
-        executable.run(in_place * 2, workspace, raw=True)
-
-    return peers.Link(
-        exchange=_native.Exchange(2 ** len(pairs), all_reduce), pairs=pairs
-    )
-
-
-def _sum_in_steps(count: int, steps: int) -> sednn.Graph:
-    b = sednn.Builder()
-    total = b.input("sums", "f64", [count])
-    states = {}
-    for name in (f"state{step}" for step in range(steps)):
-        state = b.input(name, "i64", [_native.PEER_STATE_WORDS])
-        total, states[name] = b.group_sum(total, state).results
-    for name, value in {"sums": total, **states}.items():
-        b.output(name, value, aliases=name)
-    return b.build()
+    return butterfly.connect(x.device, dist.get_rank(), own, *partners)

@@ -1,14 +1,10 @@
-"""How the ranks of a batch norm's group add up their sums."""
+"""Connects the ranks of a batch norm's group, for the all-reduce of their sums."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import mmap
-import os
 import pathlib
-import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -19,6 +15,7 @@ import torch.distributed as dist
 import sednn
 from sednn import _native
 from sednn.torch import eager
+from sednn.torch.batch_norm.mailboxes import GpuMailboxes, HostMailboxes
 
 Exchange = Literal["auto", "ipc", "distributed"]
 
@@ -27,22 +24,22 @@ TIMEOUT_SECONDS = 600.0  # As for PyTorch's collectives on NCCL.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Link:
-    """One rank's way to the others. Calls on it must not overlap on the device."""
+    """One rank's connection to its group. Calls on it must not overlap on the device."""
 
-    # Inside the norm's kernel, or else between two kernels.
+    # `peers` reduces inside the norm's kernel, and `exchange` between two kernels.
     peers: _native.PeerGroup | None = None
     exchange: _native.Exchange | None = None
     pairs: Sequence[_native.PeerGroup] = ()  # What the exchange uses, if any.
     memory: object = None  # The mailboxes that it owns.
 
     def check(self) -> None:
-        """Raises if work that has ended gave up on a peer."""
+        """Raises if a finished call timed out waiting for a peer."""
         for group in [self.peers] if self.peers else self.pairs:
             group.check()
 
 
 class Group:
-    """This rank's part of the world, which is cut into runs of `size` ranks."""
+    """The `size` consecutive ranks of the world that this rank belongs to."""
 
     _made: dict[int, Group] = {}  # noqa: RUF012
 
@@ -63,7 +60,7 @@ class Group:
         world = dist.group.WORLD
         ranks = world if size == world.size() else dist.new_subgroups(size)[0]
         self._size = size
-        # `destroy_process_group` must be able to end these.
+        # Weak references, so that `destroy_process_group` can free the groups.
         self._world = weakref.ref(world)
         self._ranks = weakref.ref(ranks)
         self._links: weakref.WeakKeyDictionary[object, dict[Any, Link]]
@@ -72,7 +69,7 @@ class Group:
     def link(
         self, device: torch.device, exchange: Exchange, owner: object = None
     ) -> Link:
-        """Shared by all without an `owner`. The group's ranks connect it together."""
+        """Layers without an `owner` share one. A first call is collective."""
         links = self._links.setdefault(self if owner is None else owner, {})
         if (device, exchange) not in links:
             eager.refuse_capture(device)
@@ -81,7 +78,7 @@ class Group:
         return links[device, exchange]
 
     def check(self) -> None:
-        """Waits for this rank's devices, and raises if one gave up on a peer."""
+        """Waits for this rank's devices, and raises if one timed out on a peer."""
         for links in self._links.values():
             for (device, _), link in links.items():
                 if device.type == "cuda":
@@ -111,7 +108,7 @@ class Group:
         if len(set(self._on_all(machine))) > 1:
             raise sednn.UnsupportedError("IPC needs all ranks on one machine")
         rank = dist.get_rank(self._ranks())
-        kind = _GpuMailboxes if device.type == "cuda" else _HostMailboxes
+        kind = GpuMailboxes if device.type == "cuda" else HostMailboxes
         with contextlib.closing(kind(device, self._size)) as mailboxes:
             names = self._on_all(mailboxes.create)
             addresses: list[int] = []
@@ -121,7 +118,7 @@ class Group:
         return Link(peers, memory=mailboxes)
 
     def _on_all(self, step: Callable[[], Any]) -> list[Any]:
-        """Each rank's result of a step that may fail on some."""
+        """Gathers each rank's result of `step`. If it fails on any, all raise."""
         outcome: tuple[Any, str | None]
         try:
             outcome = step(), None
@@ -138,59 +135,3 @@ class Group:
 def machine() -> str:
     """Equal for the processes of one running kernel, whatever their host names."""
     return pathlib.Path("/proc/sys/kernel/random/boot_id").read_text()
-
-
-@functools.cache
-def remote_data(device: torch.device) -> _native.RemoteData:
-    """A process may map a handle only once, so each device has one of these."""
-    return _native.RemoteData(sednn.open_device(device))
-
-
-class _GpuMailboxes:
-    def __init__(self, device: torch.device, ranks: int) -> None:
-        self._device = device
-        self._ranks = ranks
-
-    def create(self) -> bytes:
-        self._own = _native.Mailbox(sednn.open_device(self._device), self._ranks)
-        return self._own.handle
-
-    def open(self, handles: Sequence[bytes], rank: int) -> list[int]:
-        return [
-            self._own.address if i == rank else self._map(handle)
-            for i, handle in enumerate(handles)
-        ]
-
-    def close(self) -> None:
-        """A handle has no name to remove."""
-
-    def _map(self, handle: bytes) -> int:
-        remote = remote_data(self._device)
-        address = remote.open(handle, 0)
-        eager.when_dropped(self, remote.close, handle)
-        return address
-
-
-class _HostMailboxes:
-    def __init__(self, device: torch.device, ranks: int) -> None:
-        self._bytes = _native.PeerGroup.mailbox_bytes(ranks)
-        self._files = contextlib.ExitStack()
-        self._mapped: list[torch.Tensor] = []
-
-    def create(self) -> str:
-        file = self._files.enter_context(
-            tempfile.NamedTemporaryFile(prefix="sednn-", dir="/dev/shm")  # noqa: SIM115
-        )
-        os.posix_fallocate(file.fileno(), 0, self._bytes)
-        return file.name
-
-    def open(self, paths: Sequence[str], rank: int) -> list[int]:
-        for path in paths:
-            with open(path, "r+b") as file:
-                memory = mmap.mmap(file.fileno(), self._bytes)
-            self._mapped.append(torch.frombuffer(memory, dtype=torch.uint8))
-        return [mailbox.data_ptr() for mailbox in self._mapped]
-
-    def close(self) -> None:
-        """Removes the file's name. Its memory lasts while any rank maps it."""
-        self._files.close()

@@ -11,24 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import sednn
-from sednn.options import Allocator
 from sednn.torch import eager
-
-
-def idle_allocator(device: torch.device) -> Allocator:
-    """PyTorch's memory, for sednn to use on a stream of its own."""
-
-    def allocate(count: int) -> torch.Tensor:
-        try:
-            memory = eager.scratch(device, count)
-        except torch.OutOfMemoryError as error:
-            # Tuning then goes on without the plan that asked.
-            raise MemoryError(str(error)) from None
-        if device.type == "cuda":
-            torch.cuda.current_stream(device).synchronize()
-        return memory
-
-    return allocate
 
 
 @functools.cache
@@ -91,7 +74,7 @@ class Bindings:
         if self._device.type == "cuda":  # Binding reads them on a stream of its own.
             torch.cuda.synchronize(self._device)
         named = {name: w.detach() for name, w in zip(self._names, weights, strict=True)}
-        bound = self._executable.bind(named, idle_allocator(self._device))
+        bound = self._executable.bind(named, eager.idle_allocator(self._device))
         if known is None:
             eager.when_dropped(weights[0], _forget, weakref.ref(self), owner)
         self._known[owner] = _Binding(addresses, counters, versions, bound)

@@ -1,4 +1,4 @@
-"""Questions about the nodes of an ATen graph."""
+"""Questions about the nodes of an FX graph."""
 
 import operator
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ import torch
 from torch.fx import Node
 
 aten = torch.ops.aten
+
+FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
 def arguments_of(node: Node) -> list[Any]:
@@ -23,6 +25,11 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     value = node.meta.get("val")
     results = value if isinstance(value, list | tuple) else [value]
     return [result for result in results if isinstance(result, torch.Tensor)]
+
+
+def example_of(node: Any) -> Any:
+    """What Dynamo traced a node of its own graph with. None for any other argument."""
+    return node.meta.get("example_value") if isinstance(node, Node) else None
 
 
 def results_of(node: Node, index: int) -> list[Node]:
@@ -59,15 +66,13 @@ def uses_streams(module: torch.fx.GraphModule) -> bool:
     return any(
         "stream" in node.meta.get("custom", ())
         or str(node.target).startswith("streams.")
-        or (node.op == "call_method" and _is_stream_or_event(node.args[0]))
+        or (
+            node.op == "call_method"
+            and isinstance(example_of(node.args[0]), torch.Stream | torch.Event)
+        )
         for graph in graphs
         for node in graph.nodes
     )
-
-
-def _is_stream_or_event(node: Any) -> bool:
-    value = node.meta.get("example_value") if isinstance(node, Node) else None
-    return isinstance(value, torch.Stream | torch.Event)
 
 
 def constant_nodes(graph: torch.fx.Graph) -> set[Node]:

@@ -1,4 +1,4 @@
-"""Runs the nodes that sednn has taken, with an executable for each set of sizes."""
+"""A region: a run of ATen nodes that becomes one sednn graph for each set of sizes."""
 
 from __future__ import annotations
 
@@ -15,15 +15,14 @@ from sednn import _native
 from sednn.builder import Value
 from sednn.strides import dense_strides
 from sednn.torch import eager, layouts, tangents
-from sednn.torch.dynamo.checks import Verdict
-from sednn.torch.dynamo.frozen import Bindings, idle_allocator
 from sednn.torch.dynamo.nodes import mutates
+from sednn.torch.dynamo.program import EmptyProgram, Program, Translation
 from sednn.torch.dynamo.saving import SAVED_ORDER
 from sednn.torch.dynamo.translator import Declined, Translator
 
 _ALIGNMENT = 16
 _MOST_SIZES = 64
-# Past this many, sizes are taken to vary without end, and are not worth tuning.
+# Only the first few sets of sizes are tuned. More suggest that sizes keep changing.
 _TUNED_SIZES = 4
 
 # A call's sizes, and whether PyTorch's switches ask for determinism and allow TF32.
@@ -31,87 +30,19 @@ _Key = tuple[tuple[Any, ...], bool, bool]
 
 
 @dataclasses.dataclass
-class _Translation:
-    graph: sednn.Graph | None  # None if it would have no output.
-    # The argument behind each of the graph's inputs, by name. None: a random state.
-    sources: dict[str, int | None]
-    allocations: list[tuple[Sequence[int], Sequence[int], torch.dtype]]
-    overwritten: list[int]
-    numbers: list[Any]
-    verdict: Verdict | None
-
-
-class _Program:
-    """A region for one set of sizes and strides."""
-
-    def __init__(
-        self,
-        translation: _Translation,
-        executable: sednn.Executable,
-        device: torch.device,
-    ) -> None:
-        self._translation = translation
-        self._executable = executable
-        self._device = device
-        sources = translation.sources
-        inputs = executable.graph.inputs
-        ports = [port for port in inputs if port.role != "weight"]
-        weights = {p.name: sources[p.name] for p in inputs if p.role == "weight"}
-        self._bindings = Bindings(executable, weights, device) if weights else None
-        # A random state follows the arguments.
-        self._picks = [
-            -1 if sources[p.name] is None else sources[p.name] for p in ports
-        ]
-        self._scalars = [i for i, port in enumerate(ports) if port.role == "scalar"]
-        self._is_random = None in sources.values()
-
-    def run(self, arguments: Any) -> list[Any]:
-        """Raises `InvalidArgumentError`, before any work, if it is not for these."""
-        device, translation = self._device, self._translation
-        executable = (
-            self._bindings.bound(arguments) if self._bindings else self._executable
-        )
-        if self._is_random:
-            arguments = (*arguments, eager.random_state(device))
-        operands = [arguments[i] for i in self._picks]
-        for i in self._scalars:
-            operands[i] = operands[i].item()
-        results = [
-            torch.empty_strided(dims, strides, dtype=dtype, device=device)
-            for dims, strides, dtype in translation.allocations
-        ]
-        operands += results
-        operands += [arguments[i] for i in translation.overwritten]
-        if verdict := translation.verdict:
-            dims, dtype = verdict.allocation
-            operands.append(torch.empty(dims, dtype=dtype, device=device))
-        size = executable.workspace_size
-        executable.run(operands, eager.scratch(device, size) if size else None)
-        if verdict:
-            verdict.enforce(operands[-1])
-        return results + translation.numbers
-
-
-@dataclasses.dataclass
-class _Idle:
-    """Stands for a program that only writes to empty tensors, or gives sizes."""
-
-    numbers: list[Any]
-
-    def run(self, _: Any) -> list[Any]:
-        return self.numbers
-
-
-@dataclasses.dataclass
 class _Layouts:
     """The programs for one set of sizes, by the strides of their arguments."""
 
-    all: dict[Any, _Program | _Idle] = dataclasses.field(default_factory=dict)
-    latest: _Program | _Idle | None = None
+    all: dict[Any, Program | EmptyProgram] = dataclasses.field(default_factory=dict)
+    latest: Program | EmptyProgram | None = None
 
 
 class Region:
-    """Computes `nodes` from `inputs`. `exports` says which results may take their `SAVED_ORDER`."""
+    """Computes `nodes` from `inputs`.
+
+    `exports` has the nodes that others read, and for each whether it may be stored in
+    its `SAVED_ORDER` instead of with its traced strides.
+    """
 
     def __init__(
         self,
@@ -194,11 +125,11 @@ class Region:
 
     def _compile(
         self, key: _Key, arguments: Sequence[Any], frozen: frozenset[Node]
-    ) -> _Program | _Idle:
+    ) -> Program | EmptyProgram:
         sizes, deterministic, allow_tf32 = key
         options: sednn.CompileOptions = {
             "alignment": _ALIGNMENT,
-            "allocator": idle_allocator(self._device),
+            "allocator": eager.idle_allocator(self._device),
             "deterministic": deterministic,
             "allow_tf32": allow_tf32,
         }
@@ -208,15 +139,15 @@ class Region:
             options |= {"tuning": "off", "dynamic_shapes": True}
         translation = self._translate(arguments, frozen)
         if translation.graph is None:
-            return _Idle(translation.numbers)
+            return EmptyProgram(translation.numbers)
         executable = eager.compile_for(
             self._device, translation.graph, **options | self._options
         )
-        return _Program(translation, executable, self._device)
+        return Program(translation, executable, self._device)
 
     def _translate(
         self, arguments: Sequence[Any], frozen: frozenset[Node]
-    ) -> _Translation:
+    ) -> Translation:
         positions = {node: i for i, node in enumerate(self._inputs)}
         t = Translator(self._device, lambda node: arguments[positions[node]], frozen)
         for node in self._nodes:
@@ -242,12 +173,12 @@ class Region:
         sources = {name: positions.get(node) for name, node in t.sources.items()}
         verdict = t.checks.finish()
         graph = t.build() if allocations or overwritten or verdict else None
-        return _Translation(graph, sources, allocations, overwritten, numbers, verdict)
+        return Translation(graph, sources, allocations, overwritten, numbers, verdict)
 
     def _deliver(
         self, t: Translator, node: Node, value: Value
     ) -> tuple[Sequence[int], Sequence[int], torch.dtype]:
-        """Makes it an output, and says how to allocate that."""
+        """Makes `value` an output, and returns the dims, strides and type to allocate."""
         traced, dims = node.meta["val"], value.dims
         if value.dtype == "b1":
             strides = layouts.channels_last_strides(dims)

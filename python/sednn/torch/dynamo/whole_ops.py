@@ -1,9 +1,10 @@
-"""Keeps attention, RMS norm, global pooling and resizing whole, before autograd parts them."""
+"""Replaces calls in Dynamo's graph before AOTAutograd can decompose them.
+
+Attention, RMS norm, global pooling and resizing then reach sednn as one op each.
+"""
 
 import inspect
-import itertools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +15,11 @@ from torch.fx import GraphModule, Node
 
 from sednn.torch import functional, layouts
 from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo.nodes import FLOATS, example_of
+from sednn.torch.dynamo.rms_norm_pattern import match_rms_norm
 
 F = torch.nn.functional
 
-_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _POOLED_AXES = {
     F.adaptive_avg_pool1d: [-1],
     F.adaptive_avg_pool2d: [-2, -1],
@@ -28,31 +30,34 @@ _NEAREST_MODES = ("nearest", "nearest-exact")
 
 
 def keep_whole(module: GraphModule) -> None:
-    """Edits a graph of Dynamo's."""
     graph = module.graph
     for node in list(graph.nodes):
         if node.op not in ("call_function", "call_method") or not _is_plain(node):
             continue
         if node.target is F.interpolate:
             _keep_resizing(node)
-        elif not _traced(node).is_floating_point():
+        elif not example_of(node).is_floating_point():
             continue
         elif node.target is F.scaled_dot_product_attention:
-            if 0 not in layouts.hints(_traced(node).shape):  # Else eager reads no mask.
+            if 0 not in layouts.hints(
+                example_of(node).shape
+            ):  # Else eager reads no mask.
                 _call_instead(node, functional.attention, node.args, node.kwargs)
         elif node.target in (F.rms_norm, torch.rms_norm):
             _call_instead(node, _rms_norm, node.args, node.kwargs)
         elif _is_global_pool(node):
             axes = _POOLED_AXES[node.target]
             _call_instead(node, _global_pool, (node.args[0], axes), {})
-        elif node.target in (F.batch_norm, torch.batch_norm) and _traced(node).is_cpu:
+        elif (
+            node.target in (F.batch_norm, torch.batch_norm) and example_of(node).is_cpu
+        ):
             _lay_out_batch_norm(node)
-        elif found := _spelled_rms_norm(node):
+        elif found := match_rms_norm(node):
             x, weight, epsilon, steps = found
             _call_instead(
                 node,
                 functional.rms_norm,
-                (x, [_traced(x).shape[-1]], weight, epsilon),
+                (x, [example_of(x).shape[-1]], weight, epsilon),
                 {},
             )
             for step in sorted(steps, reverse=True):
@@ -61,19 +66,17 @@ def keep_whole(module: GraphModule) -> None:
     module.recompile()
 
 
-def _traced(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, Node) else None
-
-
 def _is_plain(node: Node) -> bool:
-    """Whether it works on ordinary tensors, and gives floats or an image's bytes."""
-    result = _traced(node)
+    """Whether it works on ordinary tensors, and gives floats or uint8."""
+    result = example_of(node)
     tensors = [
-        x for x in map(_traced, (node, *node.all_input_nodes)) if isinstance(x, Tensor)
+        x
+        for x in map(example_of, (node, *node.all_input_nodes))
+        if isinstance(x, Tensor)
     ]
     return (
         isinstance(result, Tensor)
-        and result.dtype in (*_FLOATS, torch.uint8)
+        and result.dtype in (*FLOATS, torch.uint8)
         and result.device.type in ("cpu", "cuda")
         and all(
             isinstance(x, torch._subclasses.FakeTensor)
@@ -86,12 +89,12 @@ def _is_plain(node: Node) -> bool:
 def _is_global_pool(node: Node) -> bool:
     if not node.args or node.target not in _POOLED_AXES:
         return False
-    sizes = (_traced(node).shape[axis] for axis in _POOLED_AXES[node.target])
+    sizes = (example_of(node).shape[axis] for axis in _POOLED_AXES[node.target])
     return all(isinstance(size, int) and size == 1 for size in sizes)
 
 
 def _as_autocast(op: str, x: Tensor) -> Tensor:
-    """x in f32, if autocast runs this op so. Tracing overlooks that for some ops."""
+    """Widens x if autocast runs `op` in f32, which tracing misses for some ops."""
     kind = x.device.type
     widens = (
         x.dtype in (torch.float16, torch.bfloat16)
@@ -116,12 +119,12 @@ def _lay_out_batch_norm(node: Node) -> None:
     """The CPU's result is row-major or channels-last, but a trace's is laid out like x."""
     if not node.args:
         return
-    norm, layout = node.target, suggest_memory_format(_traced(node.args[0]))
+    norm, layout = node.target, suggest_memory_format(example_of(node.args[0]))
 
     def batch_norm(*args: Any, **kwargs: Any) -> Tensor:
         return norm(*args, **kwargs).contiguous(memory_format=layout)
 
-    if not _traced(node.args[0]).is_contiguous():
+    if not example_of(node.args[0]).is_contiguous():
         node.target = batch_norm
 
 
@@ -131,8 +134,8 @@ def _keep_resizing(node: Node) -> None:
     x, size, factor, mode, aligned, recompute, antialias = call.args
     if mode == "area":  # It is adaptive pooling.
         return
-    factors = _per_axis(factor or 1, _traced(x))
-    others = (_traced(n) for n in node.all_input_nodes if n is not x)
+    factors = _per_axis(factor or 1, example_of(x))
+    others = (example_of(n) for n in node.all_input_nodes if n is not x)
     is_known = not any(isinstance(f, Node) for f in factors) and not any(
         isinstance(other, Tensor) for other in others
     )
@@ -145,8 +148,8 @@ def _keep_resizing(node: Node) -> None:
         is_known
         and mode in _LINEAR_MODES
         and not antialias
-        and _traced(x).is_floating_point()
-        # With any other factor, PyTorch's samples lie elsewhere than the sizes imply.
+        and example_of(x).is_floating_point()
+        # With a fractional factor, PyTorch samples by the factor, not by the sizes.
         and all(f == int(f) for f in factors)
     ):
         options = (private_ops.linear, bool(aligned))
@@ -176,7 +179,7 @@ def _interpolate(x: Tensor, *options: Any) -> Tensor:
 
 
 def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -> None:
-    order = layouts.order_of(_traced(node))
+    order = layouts.order_of(example_of(node))
 
     # Later nodes were traced for this layout.
     def sednn_op(*args: Any, **kwargs: Any) -> Tensor:
@@ -184,81 +187,3 @@ def _call_instead(node: Node, function: Any, args: Sequence[Any], kwargs: Any) -
 
     node.op, node.target = "call_function", sednn_op
     node.args, node.kwargs = tuple(args), kwargs
-
-
-class _Reader:
-    """Reads calls back from a result, and notes each that it has passed."""
-
-    def __init__(self) -> None:
-        self.steps: set[Node] = set()
-
-    def call(self, node: Any, name: str) -> list[Any]:
-        """Its arguments, if it is this method, function or operator. Else nothing."""
-        if not isinstance(node, Node) or not node.op.startswith("call_"):
-            return []
-        if node.target not in (
-            name,
-            getattr(torch, name, name),
-            getattr(operator, name, name),
-        ):
-            return []
-        self.steps.add(node)
-        return [*node.args, *node.kwargs.values()]
-
-    def before_casts(self, node: Any) -> Any:
-        for name in ("to", "float", "type_as"):
-            if given := self.call(node, name):
-                return self.before_casts(given[0])
-        return node
-
-    def either_way(self, node: Any, name: str) -> list[tuple[Any, ...]]:
-        given = self.call(node, name)
-        return list(itertools.permutations(given)) if len(given) == 2 else []
-
-
-def _spelled_rms_norm(node: Node) -> tuple[Node, Node, float, set[Node]] | None:
-    """Finds x, the weight, epsilon and the steps of this, with casts anywhere:
-
-    weight * (x * rsqrt(x.pow(2).mean(-1, keepdim=True) + epsilon))
-    """
-    for weight, normalized in _Reader().either_way(node, "mul"):
-        for place in (0, 1):
-            r = _Reader()
-            try:
-                wide, factor = r.either_way(r.before_casts(normalized), "mul")[place]
-                (shifted,) = r.call(factor, "rsqrt")
-                power, epsilon = r.call(shifted, "add")
-                squares, axis, keep = r.call(power, "mean")
-                base, exponent = r.call(squares, "pow")
-            except (IndexError, ValueError):
-                continue
-            x = r.before_casts(wide)
-            if (
-                r.before_casts(base) is x
-                and (axis, keep, exponent) == (-1, True, 2)
-                and isinstance(epsilon, float)
-                and _fits(_traced(x), _traced(weight), node, r.steps)
-            ):
-                return x, weight, epsilon, r.steps
-    return None
-
-
-def _fits(x: Any, weight: Any, last: Node, steps: set[Node]) -> bool:
-    if not (isinstance(x, Tensor) and isinstance(weight, Tensor) and weight.dim() == 1):
-        return False
-    y, sizes = _traced(last), (x.shape[-1], weight.shape[0])
-    # The steps must round no more than the result does.
-    precise = all(_traced(step).dtype in (x.dtype, torch.float32) for step in steps)
-    # Dynamo's graphs mutate, so nothing else may run between the steps.
-    between, node = [], min(steps)
-    while node is not last:
-        between.append(node)
-        node = node.next
-    return (
-        all(node in steps or node.op in ("placeholder", "get_attr") for node in between)
-        and all(isinstance(size, int) and size == sizes[0] for size in sizes)
-        and precise
-        and x.dtype == y.dtype
-        and weight.dtype in _FLOATS
-        and x.device == y.device
-    )
