@@ -15,7 +15,7 @@ _fresh: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Framework:
-    """NumPy, and the model for the others."""
+    """NumPy's behaviour, which the other frameworks override."""
 
     name = "numpy"
     # Its arrays never change, and it has no stream that others could join.
@@ -68,9 +68,8 @@ class _CuPy(Framework):
 
 
 class _Torch(Framework):
-    has_graph_pools = True
-
     name = "torch"
+    has_graph_pools = True
 
     def stream(self, ordinal: int) -> int:
         return int(self.module.cuda.current_stream(ordinal).cuda_stream)

@@ -24,7 +24,7 @@ class _Box:
 
 
 def _boxes(graph: Graph) -> list[_Box]:
-    """Each lies as low as it can: just above its first user."""
+    """A box for each port and node, in the row just above its first user."""
     boxes = [_Box(p.name, graph.type_of(p.value), [], True) for p in graph.inputs]
     giver = {port.value: box for port, box in zip(graph.inputs, boxes, strict=True)}
     for node in graph.nodes:

@@ -104,7 +104,7 @@ class Executable:
 
     @property
     def pieces(self) -> list[Piece]:
-        """Who runs each piece, and who declined it."""
+        """The engine that runs each piece, and those that declined it."""
         return self._native.pieces
 
     @property
@@ -149,7 +149,7 @@ class Executable:
         out: Any,
         stream: int | None,
     ) -> tuple[list[Any], Any, arrays.Framework | None]:
-        """The operands and workspace of a call, and whose they are."""
+        """A call's operands and workspace, and the framework that allocates for it."""
         if named or len(inputs) != len(self._inputs):
             inputs = in_order("input", self._inputs, inputs, named, required=True)
         if out is None:
@@ -255,6 +255,6 @@ def compile(
 def explain(
     graph: Graph | str, device: DeviceLike = "auto", **options: Unpack[CompileOptions]
 ) -> str:
-    """Who would run each piece, and why. Tuning is off unless the options ask for it."""
+    """Each piece's engine, and why. Tuning is off unless the options ask for it."""
     options.setdefault("tuning", "off")
     return compile(graph, device, **options).explain()

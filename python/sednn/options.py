@@ -1,4 +1,4 @@
-"""What steers a compilation."""
+"""The options of a compilation."""
 
 import os
 import sys
@@ -39,7 +39,7 @@ class CompileOptions(TypedDict, total=False):
 
 
 class _ProgressLine:
-    """Speaks once tuning has taken a second."""
+    """Prints tuning's progress, once it has taken a second."""
 
     def __init__(self) -> None:
         self._start = time.monotonic()

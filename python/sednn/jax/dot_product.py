@@ -192,7 +192,7 @@ class _Pass(Kernel):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Attention(_Pass):
     with_lse: bool
-    with_sum: bool = False  # Gives lse's two parts in its place.
+    with_sum: bool = False  # Gives each row's maximum and sum instead of lse.
 
     def build(self, b: sednn.Builder, inputs: Values) -> Values:
         o, lse, *_, largest, total = self.apply(b, "attention", ("q", "k", "v"), inputs)

@@ -126,7 +126,10 @@ def _varying(types: Any) -> frozenset[Any]:
 
 
 def _placed_alike(arrays: Arrays) -> Arrays:
-    """Whole, and varying alike. The casts' transposes sum the shards' gradients."""
+    """Replicates explicitly sharded arrays, and makes all vary over the same mesh axes.
+
+    The transposes of those casts sum the shards' gradients.
+    """
     varying = _varying(map(jax.typeof, arrays.values()))
 
     def place(x: Any) -> Any:

@@ -1,7 +1,8 @@
 """Attention whose bias hides a whole row with a huge number, such as the lowest float.
 
-Added to that, every score rounds to the same value, so the row averages the values. The
-kernels get this wrong in two ways, and their operands are adjusted to make up for both.
+With such a bias every score rounds to the same value, so the row averages the values.
+Fused kernels then overflow in the forward, and miscount the weights in the backward.
+This module adjusts the bias and `do` to make up for both.
 """
 
 import math

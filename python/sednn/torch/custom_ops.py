@@ -91,7 +91,7 @@ def attention(
     window: int | None,
     dropout: float,
 ) -> tuple[Tensor, Tensor]:
-    # Laid out as q is, o needs no copy when its heads are joined.
+    # o takes q's layout, so that merging its heads afterwards needs no copy.
     rows, size = q.shape[:-1], v.shape[-1]
     o = torch.empty_like(q) if size == q.shape[-1] else q.new_empty((*rows, size))
     return o, q.new_empty(rows, dtype=wide_type(q))

@@ -21,7 +21,7 @@ def is_capturing(device: torch.device) -> bool:
 
 
 def refuse_capture(device: torch.device) -> None:
-    """For what only a first call does."""
+    """Guards set-up work, such as compiling, that a CUDA graph cannot capture."""
     if is_capturing(device):
         raise sednn.UnsupportedError(
             "this call must be made once before a CUDA graph captures it"
@@ -29,7 +29,7 @@ def refuse_capture(device: torch.device) -> None:
 
 
 def when_dropped(owner: object, action: Callable[..., None], *arguments: Any) -> None:
-    """But not at exit, when CUDA may be gone."""
+    """Calls `action` when `owner` is freed, but not at exit, when CUDA may be gone."""
     weakref.finalize(owner, action, *arguments).atexit = False  # type: ignore[misc]
 
 
@@ -80,7 +80,7 @@ def run(
 ) -> None:
     """Fills `outputs` with the first results of `build(builder, inputs, **attributes)`.
 
-    Those without elements are left out.
+    Empty outputs are not computed.
     """
     filled = {i: x for i, x in enumerate(outputs) if x.numel() > 0}
     if not filled:
@@ -107,7 +107,7 @@ def run(
 
 
 class _Call(NamedTuple):
-    """All that decides a call's executable."""
+    """The cache key of a call's executable."""
 
     build: Build
     attributes: tuple[tuple[str, Any], ...]

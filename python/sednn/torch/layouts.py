@@ -41,7 +41,7 @@ def is_dense(x: torch.Tensor) -> bool:
 
 
 def laid_out(x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
-    """x itself, or a copy, that is dense in this order."""
+    """x, copied only if it is not already dense in this order of axes."""
     if x.permute(order).is_contiguous():
         return x
     return x.permute(order).contiguous().permute(strides.inverse(order))

@@ -10,12 +10,12 @@ from torch.fx import GraphModule
 
 
 def are_possible() -> bool:
-    """Cheap enough for every call."""
+    """Whether a level of forward-mode AD is open. Cheap enough for every call."""
     return bool(forward_ad._current_level >= 0)
 
 
 def are_made_in(module: GraphModule) -> bool:
-    """For a graph of Dynamo's."""
+    """Whether a graph of Dynamo's creates dual tensors itself."""
     names = (getattr(node.target, "__name__", "") for node in module.graph.nodes)
     return any(name.lstrip("_") in ("enter_dual_level", "make_dual") for name in names)
 

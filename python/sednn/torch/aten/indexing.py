@@ -18,7 +18,7 @@ from sednn.torch.dynamo.translator import (
 aten = torch.ops.aten
 
 _NO_REDUCTION, _MEAN = 0, 1
-# A GPU's scatter compares all pairs of indices.
+# On a GPU, sednn's scatter takes time quadratic in the count of indices.
 _MOST_SCATTERED = 1 << 16
 
 
@@ -59,7 +59,7 @@ def _check_along(
 def _scatter(
     t: Translator, op: str, x: Value, at: Value, part: Value, axis: int = 0
 ) -> Value:
-    # A rule must not decline later what it took when it was traced.
+    # Only the trial at trace time may decline: later sizes have no fallback.
     if t.device.type == "cuda" and t.is_trial:
         few = math.prod(at.dims) <= _MOST_SCATTERED
         require(few, f"scatters by more than {_MOST_SCATTERED} indices")

@@ -115,7 +115,7 @@ def _combine(
     alpha: float,
 ) -> Value:
     require_fit(t.dtype, alpha)
-    if t.device.type == "cpu" and is_float(t.dtype):  # It rounds a number here first.
+    if t.device.type == "cpu" and is_float(t.dtype):  # Eager rounds a scalar first.
         a, b = (x if isinstance(x, Value) else t.cast(x, t.dtype) for x in (a, b))
     if alpha == 1:
         return op(*_promote(t, a, b))
@@ -185,7 +185,7 @@ def floor_divide(t: Translator, a: Operand, b: Operand) -> Value:
 def power(t: Translator, x: Any, exponent: Operand) -> Value:
     if not is_float(t.dtype) and not isinstance(exponent, Value):
         require(exponent >= 0, "raises integers to a negative power")
-    # A root differs from the power at -inf. The CPU takes none for f16.
+    # sqrt and pow differ at -inf. Eager uses sqrt for these, except for f16 on the CPU.
     roots = () if (t.device.type, t.dtype) == ("cpu", "f16") else (0.5, -0.5)
     if isinstance(exponent, Value) or exponent not in (1, 2, 3, -1, *roots):
         return t.pow(x, exponent)
@@ -304,7 +304,7 @@ def gelu(t: Translator, x: Value, approximate: str) -> Value:
 @translates(aten.gelu_backward.default)
 def gelu_backward(t: Translator, dy: Value, x: Value, approximate: str) -> Value:
     dx = t.apply(f"{_GELUS[approximate]}_backward", dy, x)
-    # At infinity, PyTorch's formula multiplies it by 0. sednn's has the limit.
+    # At infinity PyTorch's formula gives inf * 0 = NaN, where sednn's gives the limit.
     return t.select(isinf(t, x), math.nan, dx) if approximate == "tanh" else dx
 
 

@@ -51,7 +51,7 @@ def nearest_backward(
 
 
 def _goes_by_pixel(t: Translator, x: Value, size: Dims) -> bool:
-    """PyTorch has two kernels for the CPU, and they round differently."""
+    """Whether eager takes its channels-last CPU kernel, which rounds differently."""
     if len(size) == 2 and sum(size) <= _SMALL_IMAGE:
         return True
     traced = t.node.args[0].meta["val"]
@@ -68,7 +68,7 @@ def _sources(
     centred: bool,
     by_axis: bool,
 ) -> Value:
-    """The place that each of `new` places reads, with each rounding that PyTorch makes.
+    """The source index of each of `new` outputs, rounded step by step as in PyTorch.
 
     Exact arithmetic would pick the neighbour wherever a product is close to an integer.
     """

@@ -31,9 +31,9 @@ def copy(t: Translator, target: Value, source: Value, _: bool) -> Value:
 
 @translates(aten.copy_.default)
 def overwrite(t: Translator, target: Value, source: Value, _: bool) -> Value:
-    """Eager would not have come to this write if an earlier op had raised.
+    """Keeps the target's values if an earlier check failed, since eager would have raised.
 
-    A scatter into the target sees to that itself, which spares a pass over all of it.
+    A scatter into the target already skips its writes then, so it needs no select.
     """
     origin = result = copy(t, target, source, _)
     while (earlier := t.updated.get(origin, t.before_view(origin))) is not origin:

@@ -83,7 +83,8 @@ class BatchNorm2d_NHWC(_BatchNorm):  # type: ignore[misc]
             and self.momentum is not None
             and self.running_mean.dtype == torch.float32
         )
-        # Otherwise copies become the batch's statistics, and are blended in below.
+        # Otherwise a momentum of 1 leaves the batch's statistics in f32 copies, which
+        # are blended into the buffers below.
         updated = (
             running if in_place else [r.to(torch.float32, copy=True) for r in running]
         )

@@ -46,7 +46,7 @@ class Norm:
         z: Tensor | None = None,
         bitmask: Tensor | None = None,
     ) -> Tensor:
-        """Writes the minibatch statistics and the bitmask, and updates the running."""
+        """Writes the minibatch statistics and the bitmask, and updates the running ones."""
         y = x.new_empty(x.shape)
         self._run(Pass.FORWARD, p, x=x, z=z, bitmask=bitmask, y=y)
         return y
@@ -59,7 +59,7 @@ class Norm:
     def backward(
         self, x: Tensor, dy: Tensor, p: Parameters, bitmask: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-        """dx, dz, dscale and dbias. The last two are the group's over its size."""
+        """dx, dz, dscale and dbias. The last two are averaged over the group's ranks."""
         dx = x.new_empty(x.shape)
         dz = None if bitmask is None else x.new_empty(x.shape)
         dscale, dbias = torch.empty_like(p.scale), torch.empty_like(p.scale)
@@ -90,7 +90,7 @@ class Norm:
 
 
 def _checked(name: str, tensor: Tensor, x: Tensor) -> Tensor:
-    """The library sees only bytes."""
+    """Checks the type, dims and layout here, since the library gets only an address."""
     dtype, dims = (
         (x.dtype, x.shape) if name in _IMAGES else (torch.float32, x.shape[3:])
     )

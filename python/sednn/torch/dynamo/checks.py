@@ -53,7 +53,7 @@ class _Suspect:
 
 
 class Verdict:
-    """Acts on the output that `Checks.finish` adds."""
+    """Raises the error that the output from `Checks.finish` reports, if any."""
 
     def __init__(self, suspects: Sequence[_Suspect], on_gpu: bool) -> None:
         self._suspects = suspects
@@ -73,7 +73,7 @@ class Verdict:
 
 
 class Checks:
-    """Those of one graph, in the order of the program."""
+    """The checks of one graph, in program order."""
 
     def __init__(self, builder: Builder, device: torch.device) -> None:
         self._b = builder
@@ -130,7 +130,10 @@ def _either(earlier: Value | None, x: Value) -> Value:
 
 
 def mark_checked(forward: Sequence[Node], backward: Sequence[Node]) -> None:
-    """Both list their pass's indexing ops. Autograd gives an op's gradient its number."""
+    """Marks the backward's indexing ops whose indices the forward has already checked.
+
+    Autograd gives an op and its gradient the same `seq_nr`, which pairs them here.
+    """
     checked: dict[int, set[str]] = {}
     for node in forward:
         checked.setdefault(node.meta.get("seq_nr"), set()).update(_indices_of(node))
@@ -141,7 +144,7 @@ def mark_checked(forward: Sequence[Node], backward: Sequence[Node]) -> None:
 
 
 def _indices_of(node: Node) -> set[str]:
-    """By name, which is the same in both passes."""
+    """The names of its integer operands, which are the same in both passes."""
     return {
         source.name
         for source in node.all_input_nodes

@@ -73,7 +73,7 @@ class Compiler:
         )(module, inputs)
 
     def _leave_to_pytorch(self, module: GraphModule) -> None:
-        """A traced graph runs on one stream, so its events would mark the wrong work."""
+        """Runs the frame eagerly: a traced graph has one stream, which breaks events."""
         fallback = Fallback("the whole function", "uses streams or events", "")
         stitched = Stitched(module, [], [fallback])
         if self._observer:

@@ -1,4 +1,4 @@
-"""Does the work on frozen weights once, and again whenever they have changed."""
+"""Constant folding for `freeze`: binds the weights, and again when they change."""
 
 import functools
 import gc
@@ -26,7 +26,7 @@ def _watch_optimizers() -> None:
 
 
 def _batch_counters(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Those of the batch norms whose statistics are among the weights.
+    """`num_batches_tracked` of the batch norms whose statistics are among the weights.
 
     Eager training writes the statistics without raising their versions, but it raises
     the counter's. Dynamo passes only tensors, so the modules must be looked for.

@@ -1,7 +1,7 @@
 """Cuts an ATen graph into regions for sednn, and the nodes that PyTorch runs.
 
-A view belongs to nobody: each side that reads it takes it again from its base. So views
-never cost a copy, and results share memory just as they would in PyTorch.
+Views are rematerialized: each region that reads one, and PyTorch too, takes it again
+from its base. So a view never costs a copy, and results alias as they would in eager.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class Fallback:
 class Stitched:
     """A graph as calls of regions and of PyTorch's ops."""
 
-    #: It takes a list of the inputs, and empties it, so that each can be freed early.
+    #: Boxed: it takes a list of the inputs and empties it, so that each is freed early.
     module: GraphModule
     regions: list[Region]
     fallbacks: list[Fallback]
@@ -77,7 +77,7 @@ class _Group:
 
 
 def _tf32_switches(node: Node) -> set[Any]:
-    """PyTorch has one for convolutions, and another for other products."""
+    """The TF32 setting that the node follows: cuDNN's for convolutions, else matmul's."""
     if node.target not in (*CONVOLUTIONS, *MATMULS, *_ATTENTIONS):
         return set()
     x = node.args[0].meta["val"]
@@ -92,7 +92,7 @@ def _disagree(switches: set[Any]) -> bool:
 
 
 class _Partition:
-    """Regions are as long as the graph's order allows."""
+    """Greedy: a region grows in graph order until a node needs a result of PyTorch's."""
 
     def __init__(self, module: GraphModule) -> None:
         self._module = module
@@ -102,7 +102,7 @@ class _Partition:
         self._owners: dict[Node, _Group] = {}
         self._steps: list[Node | _Group] = []
         self._open: _Group | None = None
-        self._waiting: dict[Node, None] = {}  # For the open group to end.
+        self._waiting: dict[Node, None] = {}  # To run after the open group.
         nodes = list(module.graph.nodes)
         self._has_gpu = any(x.is_cuda for node in nodes for x in tensors_of(node))
         for node in nodes:
@@ -166,7 +166,7 @@ class _Partition:
             self._join(node, self._owners[node.args[0]])
         elif node.target is operator.getitem or not self._has_work(node):
             self._place_bookkeeping(node, sources)
-        elif reason := why_declined(node) or self._why_not_in_place(node):
+        elif reason := why_declined(node) or self._why_not_stored(node):
             self._declined[node] = reason
             self._leave(node, sources, in_order=True)
         elif is_view(node):
@@ -175,13 +175,13 @@ class _Partition:
             self._take(node, sources)
 
     def _has_work(self, node: Node) -> bool:
-        """Dynamo passes Python's floats as CPU tensors, whatever the graph's device."""
+        """False for sizes, and for the CPU scalars that stand for floats in a GPU's graph."""
         return mutates(node) or any(
             x.dim() > 0 or x.is_cuda or not self._has_gpu for x in tensors_of(node)
         )
 
     def _place_bookkeeping(self, node: Node, sources: set[Node]) -> None:
-        """A size of a region's tensor is known there, without the tensor."""
+        """A size joins the region that makes its tensor, which then need not be stored."""
         value = node.meta.get("val")
         is_size = (
             isinstance(value, (int, *layouts.SYMBOLS))
@@ -194,8 +194,8 @@ class _Partition:
         else:
             self._leave(node, sources, in_order=value is None)
 
-    def _why_not_in_place(self, node: Node) -> str | None:
-        """Also keeps from a region any result whose strides it could not give."""
+    def _why_not_stored(self, node: Node) -> str | None:
+        """Why a region cannot make this write, or give the result's strides."""
         if not mutates(node):
             dense = is_view(node) or all(map(layouts.is_dense, tensors_of(node)))
             return None if dense else "gives a tensor with gaps"
@@ -250,7 +250,7 @@ class _Partition:
         self._open, self._waiting = None, {}
 
     def _with_views(self, nodes: Iterable[Node]) -> set[Node]:
-        """These, and all that the views among them are taken from."""
+        """These nodes and, for each view, its chain of operands down to the base."""
         found, pending = set(), list(nodes)
         while pending:
             node = pending.pop()
@@ -272,7 +272,7 @@ class _Partition:
         return sorted(own), sorted(reached - own)
 
     def _exports(self) -> dict[_Group, dict[Node, bool]]:
-        """What others need of each group, and whether that may be channels-last."""
+        """Each group's results that others read, and whether `SAVED_ORDER` may apply."""
         groups = [step for step in self._steps if isinstance(step, _Group)]
         passed = {node for group in groups for node in self._contents(group, ())[1]}
         theirs = {step for step in self._steps if isinstance(step, Node)}
@@ -293,7 +293,7 @@ class _Partition:
         return exports
 
     def _can_stand_for(self, view: Node, base: Node) -> bool:
-        """Whether the region can give the view itself, which spares PyTorch its calls."""
+        """Whether the region can return the view for its base, saving PyTorch's view ops."""
         value = view.meta["val"]
         return (
             view in self._views

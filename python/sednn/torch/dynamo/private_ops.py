@@ -25,7 +25,7 @@ max_pool_backward = _define(
 
 
 def _resizing(name: str, options: str) -> tuple[Any, Any]:
-    """An op and its gradient. PyTorch takes its own apart before autograd."""
+    """Defines an op and its gradient. ATen's resizing ops decompose before autograd."""
     forward = _define(f"{name}(Tensor x, SymInt[] size, {options}) -> Tensor")
     backward = _define(
         f"{name}_backward(Tensor dy, SymInt[] size, {options}) -> Tensor"

@@ -1,4 +1,4 @@
-"""What values the integers of a graph can take, as far as its ops alone tell.
+"""Range analysis of a graph's integers, by interval arithmetic.
 
 An index that is known to be in range needs no check, and a narrow integer that is known
 to fit needs no wrapping.
@@ -63,7 +63,7 @@ class Ranges:
         keywords: Mapping[str, Any],
         result: Value,
     ) -> None:
-        """Is told of each op that the graph gains."""
+        """Infers the result's range. The translator calls it for each op that it adds."""
         types = {x.dtype for x in (*operands, result) if isinstance(x, Value)}
         if result.dtype == "bool" or not types <= LIMITS.keys():
             return
@@ -78,7 +78,7 @@ class Ranges:
 def _extremes(
     op: str, operands: Sequence[Range], keywords: Mapping[str, Any], result: Value
 ) -> Sequence[int]:
-    """Numbers that the result lies between. Empty if there is no telling."""
+    """Numbers that the result lies between. Empty if the range is unknown."""
     if op == "constant":
         return [int(keywords["value"])]
     if op == "iota":

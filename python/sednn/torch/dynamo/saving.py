@@ -1,4 +1,4 @@
-"""Splits a training graph in two: what the forward saves, and in which layout."""
+"""Partitions the joint graph: what the forward saves, and in which layout."""
 
 from collections.abc import Set
 from typing import Any
@@ -24,8 +24,8 @@ from sednn.torch.dynamo.stages import mark_stages
 
 aten = torch.ops.aten
 
-# Marks what one pass or stage leaves for the next, and no user sees. It holds the
-# order of axes that sednn would like, whatever the traced strides.
+# A key of `node.meta`, for tensors that only a later pass or stage reads. No user sees
+# their strides, so they are stored in this order of axes, which suits sednn's kernels.
 SAVED_ORDER = "sednn_saved_order"
 
 _ROW_NORMS = (
@@ -96,7 +96,7 @@ def _own_orders(graph: torch.fx.Graph, hidden: Set[Node]) -> dict[Node, list[int
 
 
 def _steer(graph: torch.fx.Graph) -> None:
-    """Tells PyTorch's partitioner what it cannot know."""
+    """Marks what the min-cut partitioner must save, and what it must recompute."""
     constants = constant_nodes(graph)
     for node in graph.nodes:
         # Log-probabilities cost a subtraction, and take as much memory as the logits.
@@ -108,7 +108,7 @@ def _steer(graph: torch.fx.Graph) -> None:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
         elif _adds_bias(node) and "recompute" not in node.meta:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    # Drawn again in the backward, they would be other numbers.
+    # Recomputed in the backward, random numbers would differ from the forward's.
     for node in _draws(graph).values():
         node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     # An input that the forward overwrites is gone by the time of the backward.
@@ -120,7 +120,10 @@ def _steer(graph: torch.fx.Graph) -> None:
 
 
 def _adds_bias(node: Node) -> bool:
-    """To a product, which then gives the sum for nothing. `linear` may trace like this."""
+    """Whether it adds a bias to a matmul, as in a traced `linear`.
+
+    The add is free in the matmul's epilogue, so its result is the one to save.
+    """
     if node.target is not aten.add.Tensor or not isinstance(node.args[0], Node):
         return False
     source, bias = node.args[:2]
@@ -132,7 +135,7 @@ def _adds_bias(node: Node) -> bool:
 
 
 def _before_row_norms(graph: torch.fx.Graph) -> set[Node]:
-    """Their kernels take only row-major tensors."""
+    """The inputs of layer and RMS norms, whose kernels take only row-major tensors."""
     operands = (node.args[0] for node in graph.nodes if node.target in _ROW_NORMS)
     return {x for x in operands if x.op == "call_function" and not is_view(x)}
 

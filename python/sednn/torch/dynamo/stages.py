@@ -1,7 +1,7 @@
-"""Cuts a large backward into stages, between which PyTorch frees what they have read.
+"""Cuts a large backward into stages, to lower its peak memory.
 
-A region holds all its inputs, outputs and workspace at once. In one piece, a backward
-would add all that to everything that the forward saved.
+A region holds all its inputs, outputs and workspace at once. As one region, a backward
+could free no saved activation before its end. Between stages, PyTorch frees them.
 """
 
 import collections
@@ -15,17 +15,18 @@ from sednn.torch import layouts
 from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
 from sednn.torch.dynamo.nodes import is_view, tensors_of, views_of
 
-# Marks the first node of a stage, but for the first stage.
+# A key of `node.meta`, on the first node of each stage after the first.
 STARTS_STAGE = "sednn_starts_stage"
 
 # Below this many saved bytes, more launches cost more than the memory is worth.
 _LEAST_BYTES = 256 << 20
-# A stage ends once such a share is done with. Each then fits in what was freed before it.
+# A stage ends once this share of the saved bytes has had its last use. The shares grow,
+# so that each stage fits in the memory that the earlier ones freed.
 _SHARES = (1 / 32, 1 / 8, 1 / 2)
 
 
 def mark_stages(backward: torch.fx.Graph, saved: Collection[Node]) -> set[Node]:
-    """Gives the nodes that a later stage reads, and no user sees."""
+    """Marks where stages start, and returns the intermediates that cross a boundary."""
     ending = collections.Counter[Node]()
     for node in saved:
         if readers := _readers(node):
@@ -34,7 +35,7 @@ def mark_stages(backward: torch.fx.Graph, saved: Collection[Node]) -> set[Node]:
     goals = [share * total for share in _SHARES] if total >= _LEAST_BYTES else []
     done, stages, stage = 0, {}, 0
     for node in backward.nodes:
-        # Little fuses into a product from before it.
+        # Cut before a product, where the least fusion is lost.
         if goals and done >= goals[0] and node.target in (*CONVOLUTIONS, *MATMULS):
             node.meta[STARTS_STAGE] = True
             goals = [goal for goal in goals if goal > done]

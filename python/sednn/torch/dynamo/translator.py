@@ -223,7 +223,7 @@ class Translator(Builder):
         return self.constant(value=number(value, dtype), type=dtype, dims=dims)
 
     def view(self, x: Value, dims: Dims) -> Value:
-        """Reshapes what x was reshaped from, so that no chain of views parts two ops."""
+        """Collapses a chain of reshapes into one, since a chain would block fusion."""
         origin = x
         while origin in self._viewed:
             origin = self._viewed[origin]
