@@ -13,6 +13,17 @@ def compiled(model, dynamic=None, fullgraph=False, **options):
     )
 
 
+def block(device):
+    """A small convolutional model, and an input for it."""
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(4, 8, 3),
+        torch.nn.BatchNorm2d(8),
+        torch.nn.ReLU(),
+        torch.nn.MaxPool2d(2),
+    )
+    return model.to(device), torch.randn(3, 4, 10, 10, device=device)
+
+
 def tensors_in(result):
     return [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
 

@@ -18,7 +18,7 @@ from sednn.torch.dynamo.translator import RULES
 
 aten = torch.ops.aten
 
-# No single call shows these. test_backend_habits.py has writes and changing sizes.
+# No single call shows these. test_eager_semantics.py has writes and changing sizes.
 UNSAMPLED = {aten.copy_.default, aten.sym_size.int, aten.sym_numel.default}
 OPS = sorted(
     (op for op in RULES.keys() - UNSAMPLED if op.namespace in ("aten", "prims")),
