@@ -1,209 +1,211 @@
 """Times sednn beside the peers that are installed.
 
-A workload is a replay of one CUDA graph. A cost is a program of its own, in a fresh process.
+Workloads compile side by side, and each is timed while the others are frozen.
+Costs run first, one at a time.
 """
 
+import argparse
 import contextlib
-import json
+import dataclasses
+import math
 import pathlib
-import subprocess
 import sys
 import tempfile
 import time
-import traceback
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import numpy
 import torch
 
-from benchmarks import (
-    attention,
-    compiled,
-    figures,
-    fusions,
-    gradients,
-    models,
-    norms,
-    sequences,
-    serving,
-)
-from benchmarks.figures import NOT_INSTALLED
-from benchmarks.recorded import Recorded
-from benchmarks.timing import capture, copy_roof, peak_bytes, time_interleaved, time_jax
-from benchmarks.workload import Peer, Workload, bytes_of, relative_error
-
-WORKLOADS = (
-    models.WORKLOADS
-    | gradients.WORKLOADS
-    | compiled.WORKLOADS
-    | attention.WORKLOADS
-    | serving.WORKLOADS
-    | sequences.WORKLOADS
-    | norms.WORKLOADS
-    | fusions.WORKLOADS
+from benchmarks.harness import device, figures, pool
+from benchmarks.harness.figures import NOT_INSTALLED, NOT_RUN, OURS, OUT_OF_TIME
+from benchmarks.harness.peers import MODEL_CONTENDERS
+from benchmarks.harness.steps import NEW_SHAPE_CONTENDERS
+from benchmarks.harness.workload import Model, NewShapes
+from benchmarks.workloads.catalog import (
+    FAMILY_OF,
+    LARGE,
+    LARGE_BYTES,
+    SHRINKABLE,
+    WORKLOADS,
 )
 
-# The modules, with their arguments.
-COSTS = {
-    "launch_cost": [],
-    "python_launch": [],
-    "first_result": [],
-    "first_norm": [],
-    "host": [],
-    "compile_time": ["cpu", "h200"],
-}
+COSTS = ("launch_cost", "python_launch", "first_result", "host")
 
 
-def record(graph: str, workload: Workload) -> tuple[Recorded, tuple[torch.Tensor, ...]]:
-    outputs = {
-        name: workload.inputs[name].fill_(torch.nan)
-        if name in workload.inputs
-        else torch.full(x.shape, torch.nan, device="cuda").to(workload.dtype)
-        for name, x in workload.expected.items()
-    }
-    ours = Recorded(
-        graph,
-        {**workload.inputs, **outputs},
-        tuning=workload.tuning,
-        allow_tf32=workload.allow_tf32,
+@dataclasses.dataclass(frozen=True)
+class Task:
+    name: str  # Of a workload or a cost.
+    contenders: tuple[str, ...] = ()  # By default all.
+
+    @property
+    def label(self) -> str:
+        return ".".join([self.name, *self.contenders])
+
+
+def separate_contenders(name: str) -> Sequence[str]:
+    """Those of a model, which each get a process. Other workloads have none."""
+    if isinstance(WORKLOADS.get(name), NewShapes):
+        return NEW_SHAPE_CONTENDERS
+    return MODEL_CONTENDERS if isinstance(WORKLOADS.get(name), Model) else ()
+
+
+def tasks_of(argument: str, known: Sequence[str]) -> list[Task]:
+    name, _, listed = argument.partition(":")
+    if name not in known:
+        raise ValueError(f"{name} is no workload or cost that runs here; see --help")
+    chosen = tuple(filter(None, listed.split(",")))
+    separate = separate_contenders(name)
+    if chosen and name in COSTS:
+        raise ValueError(f"the contenders of the cost {name} cannot be chosen")
+    if not separate:
+        return [Task(name, chosen)]
+    if not set(chosen) <= set(separate):
+        raise ValueError(f"the contenders of {name} are {', '.join(separate)}")
+    return [Task(name, (who,)) for who in chosen or separate]
+
+
+class Batch:
+    """Runs tasks, and gathers their figures."""
+
+    def __init__(self, flags: argparse.Namespace, scratch: pathlib.Path) -> None:
+        self._flags, self._scratch = flags, scratch
+        self._began = time.monotonic()
+        self._logs: pathlib.Path = flags.json.with_name(f"{flags.json.stem}_logs")
+        self._logs.mkdir(parents=True, exist_ok=True)
+        self.figures = figures.Figures(flags.json)
+        self.failed: list[str] = []
+
+    def _file_of(self, task: Task) -> pathlib.Path:
+        return self._logs / f"{task.label}.json"
+
+    def _job(self, task: Task) -> pool.Job:
+        python, output = [sys.executable, "-u", "-m"], f"--json={self._file_of(task)}"
+        if task.name in COSTS:
+            return pool.Job(
+                task.label, [*python, f"benchmarks.costs.{task.name}", output]
+            )
+        caches = self._scratch / task.label
+        environment = {
+            "SEDNN_CACHE": f"{caches}/sednn",
+            "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
+            "TRITON_CACHE_DIR": f"{caches}/triton",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "OMP_NUM_THREADS": "1",
+            device.SHRUNKEN: "1" if self._flags.cpu else "",
+        }
+        workload = WORKLOADS[task.name]
+        # The other jobs fill the cores, unless it is the compiler that is timed.
+        if self._flags.jobs > 1 and not isinstance(workload, NewShapes):
+            threads = 4 if isinstance(workload, Model) else 1
+            environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
+        worker = [*python, "benchmarks.harness.worker", output]
+        command = [*worker, task.name, *task.contenders]
+        return pool.Job(task.label, command, environment, large=task.name in LARGE)
+
+    def _mark(self, task: Task, contenders: Sequence[str], why: str) -> None:
+        for who in contenders:
+            self.figures.add(task.name, FAMILY_OF[task.name], who, {"absent": why})
+
+    def expect(self, task: Task) -> None:
+        """Until it has figures, its contenders stand as having run out of time."""
+        self._file_of(task).unlink(missing_ok=True)
+        if task.name not in COSTS:
+            self._mark(task, separate_contenders(task.name), NOT_RUN)
+            self._mark(task, task.contenders or [OURS], OUT_OF_TIME)
+
+    def _gather(self, task: Task) -> None:
+        if self._file_of(task).exists():
+            self.figures.join(self._file_of(task))
+
+    def _finish(self, task: Task, job: pool.Job, status: int | None) -> None:
+        self._gather(task)
+        if status and task.name not in COSTS:
+            absences = self.figures.rows[task.name].absences()
+            own = task.contenders or absences
+            self._mark(
+                task, [x for x in own if absences.get(x) == OUT_OF_TIME], "failed"
+            )
+        if status != 0:
+            self.failed.append(task.name)
+        news = "is done" if status == 0 else OUT_OF_TIME
+        if status:
+            news = f"failed; see {pool.log_of(job, self._logs)}"
+        print(
+            f"{time.monotonic() - self._began:5.0f} s  {task.label} {news}", flush=True
+        )
+
+    def run(self, tasks: Sequence[Task], width: int, most_large: int = 1) -> None:
+        by_label = {task.label: task for task in tasks}
+        jobs = map(self._job, by_label.values())
+        deadline = self._began + self._flags.seconds
+        endings = pool.run(jobs, self._logs, width, most_large, deadline)
+        try:
+            with contextlib.closing(endings):
+                for job, status in endings:
+                    self._finish(by_label.pop(job.name), job, status)
+        finally:  # After Ctrl-C, too.
+            for task in by_label.values():
+                self._gather(task)
+
+
+def most_large() -> int:
+    memory: int = torch.cuda.get_device_properties().total_memory
+    return max(1, memory // LARGE_BYTES)
+
+
+def incomplete(rows: dict[str, figures.Row]) -> Iterator[str]:
+    """Those in which a contender failed, or sednn had no peer."""
+    for name, row in rows.items():
+        absences = set(row.absences().values())
+        alone = NOT_INSTALLED in absences and row.ratio() is None
+        if alone or not absences <= {NOT_INSTALLED, NOT_RUN}:
+            yield name
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"The names: {' '.join([*COSTS, *WORKLOADS])}"
     )
-    return ours, tuple(outputs.values())
-
-
-@contextlib.contextmanager
-def unless_it_fails(peer: str, left_out: dict[str, str]) -> Iterator[None]:
-    """The other contenders still get their figures, beside the reason."""
-    try:
-        yield
-    except ImportError:
-        left_out[peer] = NOT_INSTALLED
-    except Exception as error:
-        traceback.print_exc()
-        left_out[peer] = f"failed: {error!r}"[:200]
-
-
-def measure(workload: Workload) -> dict[str, Any]:
-    replays, memory, errors = {}, {}, {}
-    left_out: dict[str, str] = {}
-
-    def check(name: str, results: Iterable[torch.Tensor]) -> None:
-        error = relative_error(results, workload.expected.values())
-        if not error < workload.tolerance:
-            raise RuntimeError(f"{name} is wrong: relative error {error:.2g}")
-        errors[name] = error
-
-    def enter(name: str, peer: Peer) -> None:
-        replay, results = capture(peer)
-        replay()
-        check(name, results)
-        replays[name], memory[name] = replay, peak_bytes(peer)
-        kept.append((peer, results))
-
-    kept: list[object] = []  # A replay holds only the addresses of what it uses.
-    for name, peer in workload.peers.items():
-        with unless_it_fails(name, left_out):
-            enter(name, peer)
-    if workload.frontend:
-        with unless_it_fails("cudnn-frontend", left_out):
-            enter("cudnn-frontend", workload.frontend())
-    began, pieces = time.monotonic(), ""
-    if isinstance(workload.graph, str):
-        ours, outputs = record(workload.graph, workload)
-        ours()
-        check("sednn", outputs)
-        replays["sednn"] = ours
-        memory["sednn"] = ours.executable.workspace_size + bytes_of(*outputs)
-        pieces = ours.executable.explain()
-    else:
-        enter("sednn", workload.graph)
-    compile_seconds = time.monotonic() - began
-
-    samples = time_interleaved(replays)
-    if workload.jax:
-        with unless_it_fails("JAX", left_out):
-            call = workload.jax()
-            result = torch.as_tensor(numpy.array(call()).astype("float32"))
-            check("JAX", [result.to("cuda")])
-            samples["JAX"] = time_jax(call)
-    if len(samples) == 1:
-        raise RuntimeError(f"no peer ran: {left_out}")
-    summary = figures.summarize(samples)
-    speed = workload.least_bytes / summary["microseconds"]["sednn"]
-    return {
-        **summary,
-        "share_of_roof": speed / copy_roof(),
-        "relative_error": errors,
-        "peak_bytes": memory,
-        "left_out": left_out,
-        "compile_seconds": compile_seconds,
-        "pieces": pieces.splitlines(),
-    }
-
-
-def run_cost(name: str, run: dict[str, Any]) -> bool:
-    """Adds its figures to `run`, even those of a program that then failed."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = pathlib.Path(folder, "costs.json")
-        module = [sys.executable, "-m", f"benchmarks.{name}"]
-        done = subprocess.run([*module, *COSTS[name], f"--json={path}"])
-        if path.exists():
-            run["costs"] |= json.loads(path.read_text())["costs"]
-    return done.returncode == 0
-
-
-def set_up_gpu() -> dict[str, Any]:
-    torch.manual_seed(0)
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = True
-    setup = {
-        "gpu": torch.cuda.get_device_name(),
-        "pytorch": torch.__version__,
-        "cudnn": torch.backends.cudnn.version(),
-        "copy GB/s": round(copy_roof() / 1000),
-    }
-    print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
-    return setup
-
-
-def run_workload(name: str, run: dict[str, Any]) -> bool:
-    try:
-        if "gpu" not in run:
-            run |= set_up_gpu()
-        result = run["results"][name] = measure(WORKLOADS[name]())
-    except Exception:  # The other workloads still get their figures.
-        traceback.print_exc()
-        return False
-    times = ", ".join(f"{who} {us:.1f}" for who, us in result["microseconds"].items())
-    share = result["share_of_roof"]
-    roof = f", {share:.0%} of the copy roof" if share else ""
-    print(
-        f"{name:28} {result['ratio']:.3f} of the fastest peer{roof}; us: {times}",
-        flush=True,
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME[:CONTENDER,...]", help="by default all")
+    add(
+        "--json",
+        type=pathlib.Path,
+        default="benchmarks.json",
+        help="a file for all the figures; the logs go to a folder beside it",
     )
-    for peer, reason in result["left_out"].items():
-        print(f"  without {peer}: {reason}", flush=True)
-    return set(result["left_out"].values()) <= {NOT_INSTALLED}
+    add("--jobs", type=int, default=pool.cores(), help="how many compile at once")
+    add("--seconds", type=float, default=math.inf, help="stop after so long")
+    add("--cpu", action="store_true", help="try shrunken workloads without a GPU")
+    return parser
 
 
 def main() -> None:
-    known = [*COSTS, *WORKLOADS]
-    parser = figures.argument_parser(__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(known)}")
+    parser = argument_parser()
     flags = parser.parse_args()
-    for name in set(flags.names) - set(known):
-        parser.error(f"unknown workload or cost {name}")
+    known = SHRINKABLE if flags.cpu else [*COSTS, *WORKLOADS]
+    if flags.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    try:
+        tasks = [task for x in flags.names or known for task in tasks_of(x, known)]
+    except ValueError as error:
+        parser.error(str(error))
+    workloads = [task for task in tasks if task.name not in COSTS]
+    if workloads and not (flags.cpu or torch.cuda.is_available()):
+        parser.error("PyTorch finds no GPU; --cpu tries shrunken workloads without one")
 
-    run: dict[str, Any] = {"results": {}, "costs": {}}
-    failed = []
-    # Costs go first, while this process holds no GPU and no compiler's threads.
-    for name in sorted(flags.names or known, key=WORKLOADS.__contains__):
-        if not (run_cost if name in COSTS else run_workload)(name, run):
-            failed.append(name)
-        if flags.json and (run["results"] or run["costs"]):
-            flags.json.write_text(json.dumps(run, indent=1))
-    if failed:
-        raise SystemExit(f"These, or a peer of theirs, failed: {' '.join(failed)}")
+    pool.unwind_when_terminated()
+    with tempfile.TemporaryDirectory() as scratch:
+        batch = Batch(flags, pathlib.Path(scratch))
+        for task in tasks:
+            batch.expect(task)
+        batch.run([task for task in tasks if task.name in COSTS], 1)
+        if workloads:
+            batch.run(workloads, flags.jobs, flags.jobs if flags.cpu else most_large())
+    for name, row in batch.figures.rows.items():
+        print(f"{name:32}{row}")
+    if failed := dict.fromkeys([*batch.failed, *incomplete(batch.figures.rows)]):
+        sys.exit(f"These, or a peer of theirs, did not finish: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,87 +1,111 @@
-"""Turns the JSON of `compare` into the tables and the charts of a page.
+"""Puts the figures of `compare` into the manual's tables, and sums those up.
 
-The table of workloads, or that of costs, stays as it is if no file has a figure for it.
+A row that the files have no news of stays as it is. The chart and the summaries, on
+the page and in the README, are made from all the rows.
 """
 
 import argparse
-import json
 import math
 import pathlib
-from collections.abc import Callable
-from typing import Any
+import re
+import statistics
+from collections.abc import Iterable, Mapping
 from xml.etree import ElementTree
 
-from benchmarks.figures import duration
+from benchmarks.harness.figures import (
+    NOT_RUN,
+    OURS,
+    OUT_OF_TIME,
+    Figures,
+    Row,
+    duration,
+)
 
-Result = dict[str, Any]
-Results = dict[str, Result]
+Cells = dict[str, str]  # By column.
+Tables = dict[str, dict[str, Cells]]  # By family, and then by workload.
 
-ROW, PARITY, PER_DOUBLING = 18, 460, 100  # In pixels.
+COLUMNS = ("Workload", "Device", OURS, "Spread", "Peers", "Ratio", "Roof", "Memory")
+SUMMARY = "Summary"
+# A table stands between a comment that names its family and one that closes it.
+BLOCK = re.compile(r"<!-- table: (.*?) -->\n(.*?)<!-- /table -->", re.DOTALL)
+# Their times reach seconds, so each has a unit. The others are in microseconds.
+WITH_UNITS = ("Changing lengths", "A first result", "The CPU")
 
-
-def read(paths: list[pathlib.Path]) -> tuple[Results, Results]:
-    """Workloads and costs. Batches join, and a later figure replaces an earlier one."""
-    workloads, costs = {}, {}
-    for path in paths:
-        run = json.loads(path.read_text(encoding="utf-8-sig"))
-        if "results" not in run and "costs" not in run:
-            raise ValueError(f"{path} has no figures")
-        for name, result in run.get("results", {}).items():
-            workloads[name] = {**result, "device": run["gpu"]}
-        costs.update(run.get("costs", {}))
-    return workloads, costs
-
-
-def time_cells(result: Result, show: Callable[[float], str]) -> dict[str, str]:
-    peers = dict(result["microseconds"])
-    ours = peers.pop("sednn")
-    quartiles = result["quartiles"].get("sednn")  # A lone sample has none.
-    times = [f"{p} {show(peers[p])}" for p in sorted(peers, key=peers.__getitem__)]
-    absent = [f"{p} did not run" for p in result.get("left_out", {})]
-    return {
-        "sednn": show(ours),
-        "Spread": f"{(quartiles[2] - quartiles[0]) / ours:.1%}" if quartiles else "",
-        "Peers": "; ".join(times + absent),
-        "Ratio": f"{result['ratio']:.2f}",
-    }
+LINE, PARITY, PER_DOUBLING, DOUBLINGS = 18, 540, 60, 4  # Of the chart, in pixels.
 
 
-def workload_cells(name: str, result: Result) -> dict[str, str]:
-    memory = dict(result["peak_bytes"])
-    our_bytes = memory.pop("sednn")
+def memory_ratio(row: Row) -> float | None:
+    peaks = {who: row.contenders[who].get("peak_bytes") for who in row.times()}
+    ours = peaks.pop(OURS, None)
     # A peer with buffers of its own allocates nothing in a call.
-    least = min(filter(None, memory.values()), default=0)
+    least = min(filter(None, peaks.values()), default=None)
+    return ours / least if ours and least else None
+
+
+def cells_of(name: str, row: Row) -> Cells:
+    show = duration if row.family in WITH_UNITS else "{:,.1f}".format
+    times, absences, ours = row.times(), row.absences(), row.contenders.get(OURS, {})
+    peers = [f"{who} {show(us)}" for who, us in times.items() if who != OURS]
+    peers += [f"{who} {why}" for who, why in absences.items() if who != OURS]
+    cells = {"Workload": f"`{name}`", "Peers": "; ".join(peers)}
+    if OURS not in times:
+        return cells | {OURS: absences.get(OURS, NOT_RUN)}
+    cells |= {"Device": ours["device"].removeprefix("NVIDIA "), OURS: show(times[OURS])}
+    if quartiles := ours.get("quartiles"):
+        cells["Spread"] = f"{(quartiles[2] - quartiles[0]) / times[OURS]:.1%}"
+    if ratio := row.ratio():
+        cells["Ratio"] = f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+    if roof := ours.get("roof_microseconds"):
+        cells["Roof"] = f"{roof / times[OURS]:.0%}"
+    if memory := memory_ratio(row):
+        cells["Memory"] = f"{memory:.2f}"
+    return cells
+
+
+def parse(table: str) -> dict[str, Cells]:
+    lines = [[x.strip() for x in line.split("|")[1:-1]] for line in table.splitlines()]
+    rows = (dict(zip(lines[0], line, strict=True)) for line in lines[2:])
+    return {cells["Workload"].strip("`"): cells for cells in rows}
+
+
+def tables_of(page: str) -> Tables:
     return {
-        "Workload": f"`{name}`",
-        "GPU": result["device"].removeprefix("NVIDIA "),
-        **time_cells(result, "{:,.1f}".format),
-        "Roof": f"{result['share_of_roof']:.0%}" if result["share_of_roof"] else "",
-        "Memory": f"{our_bytes / least:.2f}" if least else "",
+        family: parse(table)
+        for family, table in BLOCK.findall(page)
+        if family != SUMMARY
     }
 
 
-def cost_cells(name: str, result: Result) -> dict[str, str]:
-    return {
-        "Cost": f"`{name}`",
-        "Device": result["device"].removeprefix("NVIDIA "),
-        **time_cells(result, duration),
-    }
+def markdown(rows: list[Cells], columns: Iterable[str]) -> str:
+    head = [column for column in columns if any(row.get(column) for row in rows)]
+    body = ([row.get(column, "") for column in head] for row in rows)
+    lines = [head, ["---"] * len(head), *body] if rows else []
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def table(records: list[dict[str, str]]) -> str:
-    head = list(records[0])
-    rows = [head, ["---"] * len(head), *(list(r.values()) for r in records)]
-    escaped = ([cell.replace("|", "\\|") for cell in row] for row in rows)
-    return "".join(f"| {' | '.join(row)} |\n" for row in escaped)
+def numbers(table: Mapping[str, Cells], column: str) -> dict[str, float]:
+    return {name: float(x[column]) for name, x in table.items() if x.get(column)}
 
 
-def chart(results: Results) -> str:
+def summary(tables: Tables) -> str:
+    rows = []
+    for family, table in tables.items():
+        ratios = numbers(table, "Ratio")
+        count = f"{len(ratios)}" + f" of {len(table)}" * (len(ratios) < len(table))
+        rows.append({"Family": family, "Workloads": count})
+        if ratios:
+            worst = min(ratios, key=ratios.__getitem__)
+            mean = statistics.geometric_mean(ratios.values())
+            rows[-1]["Geometric mean"] = f"{mean:.2f}"
+            rows[-1]["Worst"] = f"{table[worst]['Ratio']}, `{worst}`"
+    return markdown(rows, ("Family", "Workloads", "Geometric mean", "Worst"))
+
+
+def chart(tables: Tables) -> str:
     """Bars grow from parity on a log scale, so a loss is as long as an equal win."""
-    height = ROW * len(results)
     svg = ElementTree.Element(
         "svg",
         xmlns="http://www.w3.org/2000/svg",
-        viewBox=f"0 0 {PARITY + 2 * PER_DOUBLING} {height}",
         style="font: 12px sans-serif; background: white",
     )
 
@@ -89,47 +113,68 @@ def chart(results: Results) -> str:
         strings = {key: str(value) for key, value in attributes.items()}
         ElementTree.SubElement(svg, tag, strings).text = text
 
-    for row, (name, result) in enumerate(results.items()):
-        length = round(PER_DOUBLING * max(-2, min(2, math.log2(result["ratio"]))))
-        colour = "#2166ac" if length >= 0 else "#b2182b"
-        left, top = PARITY + min(length, 0), row * ROW
-        add("rect", x=left, y=top + 3, width=abs(length), height=ROW - 6, fill=colour)
-        add("text", f"{result['ratio']:.2f}  {name}", x=4, y=top + 13)
-    add("line", x1=PARITY, x2=PARITY, y1=0, y2=height, stroke="black")
+    top = 0
+    for family, table in tables.items():
+        add("text", family, x=4, y=top + 13, style="font-weight: bold")
+        top += LINE
+        for name, ratio in numbers(table, "Ratio").items():
+            doublings = max(-DOUBLINGS, min(DOUBLINGS, math.log2(ratio)))
+            length = round(PER_DOUBLING * doublings)
+            colour = "#2166ac" if length >= 0 else "#b2182b"
+            left, width = PARITY + min(length, 0), abs(length)
+            add("rect", x=left, y=top + 3, width=width, height=LINE - 6, fill=colour)
+            add("text", f"{table[name]['Ratio']}  {name}", x=16, y=top + 13)
+            top += LINE
+    add("line", x1=PARITY, x2=PARITY, y1=0, y2=top, stroke="black")
+    svg.set("viewBox", f"0 0 {PARITY + DOUBLINGS * PER_DOUBLING} {top}")
     return ElementTree.tostring(svg, encoding="unicode") + "\n"
 
 
-def rewrite(page: pathlib.Path, runs: list[pathlib.Path]) -> dict[pathlib.Path, str]:
-    """The new text of the page and of its charts."""
-    workloads, costs = read(runs)
-    files, text = {}, page.read_text()
-    for mark, suffix, results, cells in (
-        ("figures", ".svg", workloads, workload_cells),
-        ("costs", ".costs.svg", costs, cost_cells),
-    ):
-        if not results:
-            continue
-        opening, closing = f"<!-- {mark} -->", f"<!-- /{mark} -->"
-        before, _, rest = text.partition(opening)
-        if closing not in rest:
-            raise ValueError(f"{page} has no {opening} and {closing}")
-        picture = page.with_suffix(suffix)
-        files[picture] = chart(results)
-        rows = table([cells(*item) for item in results.items()])
-        after = rest[rest.index(closing) :]
-        text = f"{before}{opening}\n{rows}\n![The ratios]({picture.name})\n{after}"
-    return files | {page: text}
+def update(tables: Tables, figures: Figures) -> None:
+    for name, row in figures.rows.items():
+        if row.family not in tables:
+            raise ValueError(f"the page has no table of the family {row.family!r}")
+        cells = cells_of(name, row)
+        if cells[OURS] in (NOT_RUN, OUT_OF_TIME) and name in tables[row.family]:
+            print(f"{name} keeps its row, since sednn {cells[OURS]}")
+        else:
+            tables[row.family][name] = cells
+
+
+def filled(text: str, tables: Tables) -> str:
+    def block(match: re.Match[str]) -> str:
+        family = match[1]
+        if family == SUMMARY:
+            table = summary(tables)
+        else:
+            table = markdown([*tables[family].values()], COLUMNS)
+        return f"<!-- table: {family} -->\n{table}<!-- /table -->"
+
+    return BLOCK.sub(block, text)
+
+
+def rewrite(
+    page: pathlib.Path, readme: pathlib.Path, runs: Iterable[pathlib.Path]
+) -> dict[pathlib.Path, str]:
+    """The new text of each file. A later run's figure replaces an earlier one's."""
+    figures, tables = Figures(), tables_of(page.read_text())
+    for path in runs:
+        figures.join(path)
+    update(tables, figures)
+    texts = {path: filled(path.read_text(), tables) for path in (page, readme)}
+    return texts | {page.with_suffix(".svg"): chart(tables)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=pathlib.Path, help="JSON files")
+    parser.add_argument("runs", nargs="*", type=pathlib.Path, help="JSON files")
     parser.add_argument("--page", type=pathlib.Path, default="docs/benchmarks.md")
+    parser.add_argument("--readme", type=pathlib.Path, default="README.md")
     flags = parser.parse_args()
     try:
-        files = rewrite(flags.page, flags.runs)
+        files = rewrite(flags.page, flags.readme, flags.runs)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        parser.error(f"it needs a page, and the JSON of benchmarks.compare: {error!r}")
+        parser.error(f"it needs the pages, and JSON of benchmarks.compare: {error!r}")
     for path, text in files.items():
         path.write_text(text)
 

@@ -20,8 +20,8 @@ add_program bazel-bin/tests/gpu_test bin/gpu_test
 add_program bazel-bin/examples/runtime/backend bin/backend
 add_program bazel-bin/benchmarks/launch_cost bin/launch_cost
 python -m zipfile --extract "$2" "$out/site"
-cp -r --parents tests/saved examples/*.graph examples/*.py benchmarks/*.py docs/*.md README.md \
-  $(git ls-files tests/python) \
+cp -r --parents tests/saved examples/*.graph examples/*.py docs/*.md README.md \
+  $(git ls-files tests/python 'benchmarks/*.py') \
   tools/count_tests.py pyproject.toml "$out"
 install -m755 tools/run_bundle.sh "$out/run"
 echo "dev: on a machine with a GPU, run $out/run"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs sednn's GPU tests and benchmarks. It needs no Bazel, but a python3 with
 # the packages of tests/python/environment.yml for CUDA, and cudnn-frontend.
+# Tests and workloads run on all cores.
 #
 #   run                     tests, layers and benchmarks
 #   run tests [FILTER]      on the system's cuDNN, and on pip's if there is one;
@@ -8,12 +9,12 @@
 #   run layers [ARG...]     pytest on the GPU tests of the Python package, on both too
 #   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
 #   run benchmarks [ARG...] any or all workloads and costs; see `run benchmarks --help`
-#   run compile_time [DEVICE...], run first_result, run first_norm, run launch_cost,
-#   run python_launch, run host
+#   run launch_cost, run python_launch, run first_result, run host
 #                           one cost, with flags of its own
-#   run tuning_effort [WORD...], run new_shapes, run jax_attention, run strict_numerics
-#                           what tuning gains, the time to a new shape, attention inside XLA,
-#                           and what strict numerics cost
+#   run tuning_effort [WORD...], run new_shapes, run compile_time [DEVICE...],
+#   run jax_attention, run strict_numerics
+#                           what tuning gains, the time to a new shape or for a large graph,
+#                           attention inside XLA, and what strict numerics cost
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -29,33 +30,43 @@ pip_library() {
 # Some read or take the device's free memory, and the others need many of its queues.
 alone='StressTest.MemoryStaysLevel*:FullDeviceTest.*:*.PeersMatch*'
 
-# Runs the tests that match $2 on every core, under the program in $3 and on, if any.
-# Their results go to the folder $1.
-in_shards() {
-  local folder=$1 shards status=0 pids=()
-  shards=$(nproc)
-  rm -rf "$folder" && mkdir -p "$folder"
-  bin/sednn devices | grep ^cuda || { echo "There is no GPU." && exit 1; }
-  for ((shard = 0; shard < shards; ++shard)); do
-    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard "${@:3}" bin/gpu_test \
-      --gtest_filter="$2" --gtest_output="xml:$folder/$shard.xml" &>"$folder.$shard.log" &
-    pids+=($!)
+# Runs the jobs of its input on all cores, with their logs in the folder $1.
+# A job is a line: its name, and a command.
+pool() { python3 -m benchmarks.harness.pool "$1"; }
+
+# Prints the job named $1, whose command is the other arguments.
+job() { echo "$1 $(printf '%q ' "${@:2}")"; }
+
+# Prints jobs for the tests that match $2, under the program in $3 and on, if any. Their results
+# go to the folder $1. Shards outnumber the cores, so that a slow one leaves none idle.
+shards() {
+  local count=$((3 * $(nproc))) shard
+  for ((shard = 0; shard < count; ++shard)); do
+    job "shard_$shard" env GTEST_TOTAL_SHARDS=$count GTEST_SHARD_INDEX=$shard "${@:3}" bin/gpu_test \
+      --gtest_filter="$2" --gtest_output="xml:$1/$shard.xml"
   done
-  for shard in "${!pids[@]}"; do
-    wait "${pids[shard]}" || { status=1 && echo "Shard $shard failed; see $folder.log"; }
-  done
-  cat "$folder".*.log >"$folder.log" && rm "$folder".*.log
-  return $status
 }
+
+# Makes the empty folder $1 for the results of tests on the GPU.
+prepare() {
+  bin/sednn devices | grep ^cuda || { echo "There is no GPU." && exit 1; }
+  rm -rf "$1" "$1_logs" && mkdir -p "$1"
+}
+
+# Each worker has one thread, since together they fill the cores.
+pytest=(env OMP_NUM_THREADS=1 python3 -m pytest -q -m gpu -n "$(nproc)")
 
 # $1 names the run, and $2 is an optional filter.
 test_once() {
   local folder=$reports/$1 status=0
-  in_shards "$folder" "${2:--$alone}" || status=1
+  prepare "$folder"
+  {
+    [[ -n ${2:-} ]] || job python "${pytest[@]}" --junitxml="$folder/python.xml" tests/python/test_*.py
+    shards "$folder" "${2:--$alone}"
+  } | pool "${folder}_logs" || status=1
   if [[ -z ${2:-} ]]; then
-    CUDA_DEVICE_MAX_CONNECTIONS=32 bin/gpu_test --gtest_filter="$alone" \
-      --gtest_output="xml:$folder/alone.xml" &>>"$folder.log" || status=1
-    python3 -m pytest -q -m gpu --junitxml="$folder/python.xml" tests/python/test_*.py || status=1
+    job alone env CUDA_DEVICE_MAX_CONNECTIONS=32 bin/gpu_test --gtest_filter="$alone" \
+      --gtest_output="xml:$folder/alone.xml" | pool "${folder}_logs" || status=1
   fi
   python3 tools/count_tests.py "$folder"
   return $status
@@ -73,7 +84,7 @@ tests() {
 
 # $1 names the run.
 layers_once() {
-  python3 -m pytest -q -m gpu --junitxml="$reports/layers_$1.xml" tests/python/*/ "${@:2}"
+  "${pytest[@]}" --junitxml="$reports/layers_$1.xml" tests/python/*/ "${@:2}"
 }
 
 # sednn shares the cuDNN that PyTorch or JAX has loaded. They prefer pip's, and
@@ -94,7 +105,9 @@ sanitize() {
     [[ $tool == memcheck ]] && graphs=':*RandomGraphTest*/?' || graphs=
     # cuDNN's attention has hazards of its own.
     [[ $tool == racecheck ]] && spared=(--kernel-name-exclude kns=sdpa) || spared=()
-    in_shards "$reports/$tool" "$kernels$graphs" compute-sanitizer --tool $tool "${spared[@]}" --error-exitcode 1 || status=1
+    prepare "$reports/$tool"
+    shards "$reports/$tool" "$kernels$graphs" compute-sanitizer --tool $tool "${spared[@]}" --error-exitcode 1 |
+      pool "$reports/${tool}_logs" || status=1
     python3 tools/count_tests.py "$reports/$tool"
   done
   return $status
@@ -108,14 +121,13 @@ benchmark() {
 }
 
 benchmarks() {
-  mkdir -p "$reports"
   benchmark compare --json "$reports/benchmarks.json" "$@"
 }
 
 case ${1:-} in
   tests | layers | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | first_norm | new_shapes | launch_cost | python_launch | jax_attention | strict_numerics | host)
-    benchmark "$@"
+  compile_time | tuning_effort | first_result | new_shapes | launch_cost | python_launch | jax_attention | strict_numerics | host)
+    benchmark "costs.$1" "${@:2}"
     ;;
   '') tests && layers && benchmarks ;;
   *) sed -n '2,/^set /s/^# \?//p' "$0" >&2 && exit 2 ;;

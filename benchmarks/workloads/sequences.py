@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks.workload import Workload, normal
+from benchmarks.harness.workload import Workload, normal
 
 
 def run(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 
 import sednn
 import sednn.jax
-from benchmarks import figures
+from benchmarks.harness import figures
 
 ROUNDS = 40
 CALLS = 8  # In one XLA program: enough for XLA to record a command buffer.
@@ -91,7 +90,7 @@ def time_interleaved(runs: Mapping[str, Callable[[], Any]]) -> dict[str, list[fl
     return samples
 
 
-def measure(workload: Workload) -> dict[str, Any]:
+def measure(workload: Workload) -> figures.Samples:
     def normal(seed: int, heads: int) -> Any:
         dims = (workload.batch, workload.length, heads, workload.head_size)
         return jax.random.normal(jax.random.key(seed), dims, jnp.bfloat16)
@@ -104,24 +103,16 @@ def measure(workload: Workload) -> dict[str, Any]:
     def program(attend: Attend, queries: list[Any], *rest: Any) -> list[Any]:
         return [workload.run(attend, q, *rest) for q in queries]
 
-    runs, errors, compile_seconds = {}, {}, {}
+    runs = {}
     for name, attend in CONTENDERS.items():
-        began = time.monotonic()
         jitted = jax.jit(functools.partial(program, attend))
         compiled = jitted.lower(queries, k, v, do).compile()
-        compile_seconds[name] = time.monotonic() - began
         runs[name] = functools.partial(compiled, queries, k, v, do)
         pairs = zip(runs[name]()[0], want, strict=True)
         ratios = [jnp.linalg.norm(x - y) / jnp.linalg.norm(y) for x, y in pairs]
-        errors[name] = float(jnp.stack(ratios).max())
-        if not errors[name] < TOLERANCE:
-            raise RuntimeError(f"{name} is wrong: relative error {errors[name]:.2g}")
-
-    return {
-        **figures.summarize(time_interleaved(runs)),
-        "relative_error": errors,
-        "compile_seconds": compile_seconds,
-    }
+        if not (error := float(jnp.stack(ratios).max())) < TOLERANCE:
+            raise RuntimeError(f"{name} is wrong: relative error {error:.2g}")
+    return time_interleaved(runs)
 
 
 def main() -> None:
@@ -131,21 +122,11 @@ def main() -> None:
     for name in set(flags.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {name}")
 
-    setup = {
-        "gpu": jax.devices("cuda")[0].device_kind,
-        "jax": jax.__version__,
-        "cudnn": sednn.open_device("cuda").dnn_version,
-    }
-    print(*(f"{key} {value}" for key, value in setup.items()), sep=", ")
-    results = {}
+    gpu, cudnn = jax.devices("cuda")[0], sednn.open_device("cuda").dnn_version
+    print(f"{gpu.device_kind}, JAX {jax.__version__}, cuDNN {cudnn}")
+    costs = figures.Costs(flags.json, "Attention inside XLA")
     for name in flags.workloads or WORKLOADS:
-        result = results[name] = measure(WORKLOADS[name])
-        times = ", ".join(
-            f"{who} {us:.1f}" for who, us in result["microseconds"].items()
-        )
-        print(f"{name:28} {result['ratio']:.3f} of cuDNN; us: {times}", flush=True)
-        if flags.json:
-            flags.json.write_text(json.dumps({**setup, "results": results}, indent=1))
+        costs.add(f"jax_{name}", gpu.device_kind, measure(WORKLOADS[name]))
 
 
 if __name__ == "__main__":

@@ -9,11 +9,13 @@ import pathlib
 import subprocess
 import sys
 
-from benchmarks import figures
+from benchmarks.harness import figures
 
 
 def main() -> None:
-    costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
+    costs = figures.Costs(
+        figures.argument_parser(__doc__).parse_args().json, "A launch"
+    )
     program = pathlib.Path(os.environ["SEDNN"]).with_name("launch_cost")
     done = subprocess.run([program], stdout=subprocess.PIPE, text=True)
     for line in done.stdout.splitlines():

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks import frontend
-from benchmarks.attention import BACKENDS, attend
-from benchmarks.workload import Peer, Workload, declare, normal
+from benchmarks.harness import frontend
+from benchmarks.harness.workload import Peer, Workload, declare, normal
+from benchmarks.workloads.attention import BACKENDS, attend
 
 SCALE = 128**-0.5
 

@@ -7,9 +7,9 @@ import statistics
 
 import torch
 
-from benchmarks.recorded import Recorded
-from benchmarks.timing import time_interleaved
-from benchmarks.workload import normal
+from benchmarks.harness.recorded import Recorded
+from benchmarks.harness.timing import time_interleaved
+from benchmarks.harness.workload import normal
 
 OUTPUT_BYTES = 64 << 20  # Enough for every shape.
 

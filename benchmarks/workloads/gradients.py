@@ -8,17 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend
 
-from benchmarks import models
-from benchmarks.workload import (
-    Peer,
+from benchmarks.harness.checks import tolerance_beside
+from benchmarks.harness.peers import pytorch_forms
+from benchmarks.harness.workload import (
     Tensors,
     Workload,
     normal,
-    tolerance_beside,
     widened,
 )
+from benchmarks.workloads import networks
 from examples.llama import llama_gradients
 from examples.training import resnet50_gradients
+
+Passes = Callable[[], tuple[torch.Tensor, ...]]
 
 
 def both_passes(
@@ -29,14 +31,14 @@ def both_passes(
     return y.detach(), *torch.autograd.grad(y, list(leaves.values()), seed)
 
 
-def by_output(result: str, leaves: Tensors, passes: Peer) -> Tensors:
+def by_output(result: str, leaves: Tensors, passes: Passes) -> Tensors:
     names = [result, *(f"{name}.grad" for name in leaves)]
     return dict(zip(names, passes(), strict=True))
 
 
 def resnet50(batch: int) -> Workload:
     """Everyone keeps f32 parameters, computes in bf16 and updates the statistics."""
-    model, image = models.vision("resnet50", batch)
+    model, image = networks.vision("resnet50", batch)
     model.to(image.device)
     labels = torch.randint(1000, (batch,), device=image.device)
 
@@ -46,14 +48,14 @@ def resnet50(batch: int) -> Workload:
         with torch.autocast(x.device.type, torch.bfloat16, narrow, cache_enabled=False):
             return F.cross_entropy(model(x), labels)
 
-    def passes(call: Callable[..., torch.Tensor], x: torch.Tensor) -> Peer:
+    def passes(call: Callable[..., torch.Tensor], x: torch.Tensor) -> Passes:
         own = copy.deepcopy(model)
         leaves = dict(own.named_parameters())
         return functools.partial(both_passes, lambda: call(own, x), leaves, None)
 
     leaves = dict(model.named_parameters())
     expected = by_output("loss", leaves, passes(loss, image.float()))
-    eager = passes(loss, image)
+    peers = {who: passes(form, image) for who, form in pytorch_forms(loss).items()}
     layouts = {f"{name}.grad": torch.empty_like(x) for name, x in leaves.items()}
     layouts["loss"] = torch.empty_like(expected["loss"])
     return Workload(
@@ -65,34 +67,29 @@ def resnet50(batch: int) -> Workload:
             **layouts,
         },
         expected=expected,
-        peers={
-            "eager": eager,
-            "torch.compile": passes(torch.compile(loss, dynamic=False), image),
-        },
-        tolerance=tolerance_beside(eager, expected.values()),
+        peers=peers,
+        tolerance=tolerance_beside(peers["eager"](), expected.values()),
     )
 
 
 def llama_block() -> Workload:
-    t = models.llama_tensors()
+    t = networks.llama_tensors()
     leaves = {name: x for name, x in t.items() if name not in ("cos", "sin")}
     seed = normal(*t["x"].shape)
 
-    def passes(call: Callable[..., torch.Tensor], t: Tensors) -> Peer:
+    def passes(call: Callable[..., torch.Tensor], t: Tensors) -> Passes:
         own = {name: t[name].detach().requires_grad_() for name in leaves}
         wide = t["x"].dtype == torch.float32
         backend = SDPBackend.EFFICIENT_ATTENTION if wide else SDPBackend.CUDNN_ATTENTION
         forward = functools.partial(call, {**t, **own}, backend)
         return functools.partial(both_passes, forward, own, seed.to(t["x"].dtype))
 
+    forms = pytorch_forms(networks.decoder_block)
     return Workload(
         graph=llama_gradients(2, "bf16"),
         inputs={**t, "y.grad": seed},
-        expected=by_output("y", leaves, passes(models.decoder_block, widened(t))),
-        peers={
-            "eager": passes(models.decoder_block, t),
-            "torch.compile": passes(torch.compile(models.decoder_block), t),
-        },
+        expected=by_output("y", leaves, passes(networks.decoder_block, widened(t))),
+        peers={who: passes(form, t) for who, form in forms.items()},
     )
 
 

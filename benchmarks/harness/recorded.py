@@ -6,7 +6,7 @@ from typing import Unpack
 import torch
 
 import sednn
-from benchmarks.workload import Tensors
+from benchmarks.harness.workload import Tensors
 from sednn.dtypes import FRAMEWORK_NAMES
 
 

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import sednn
-from benchmarks import frontend
-from benchmarks.timing import capture_stream
-from benchmarks.workload import (
+from benchmarks.harness import frontend
+from benchmarks.harness.timing import capture_stream
+from benchmarks.harness.workload import (
     Peer,
     Tensors,
     Workload,
@@ -83,8 +83,8 @@ def on_torch(t: Tensors, backend: SDPBackend, causal: bool, passes: Passes) -> P
     return lambda: tuple(torch.autograd.grad(o, leaves, t["do"], retain_graph=True))
 
 
-def on_frontend(t: Tensors, causal: bool, passes: Passes) -> Peer:
-    options = {"attn_scale": t["q"].shape[-1] ** -0.5, "use_causal_mask": causal}
+def on_frontend(t: Tensors, causal: bool, passes: Passes, **options: object) -> Peer:
+    options |= {"attn_scale": t["q"].shape[-1] ** -0.5, "use_causal_mask": causal}
     o = torch.empty_like(t["q"])
     forward = frontend.Graph(o.dtype)
     results = forward.nodes.sdpa(

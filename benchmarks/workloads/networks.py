@@ -1,49 +1,36 @@
-"""Layers and models as sednn graphs, and as PyTorch runs them at its best."""
+"""ResNet-50 and a Llama block as sednn graphs, and as PyTorch runs them at its best."""
 
 import copy
+import functools
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch.fx.experimental.optimization import fuse
 from torch.nn.attention import SDPBackend
 
-from benchmarks import jax_resnet
-from benchmarks.attention import attend
-from benchmarks.workload import Tensors, Workload, normal, widened
+from benchmarks.harness import jax_resnet
+from benchmarks.harness.peers import on_pytorch, pytorch_forms
+from benchmarks.harness.workload import (
+    Tensors,
+    Workload,
+    channels_last,
+    normal,
+    widened,
+)
+from benchmarks.workloads.attention import attend
 from examples import llama
 from examples.resnet import resnet
 
 
-def matmul() -> Workload:
-    x, w, bias = normal(8192, 1024), normal(4096, 1024, scale=1 / 32), normal(4096)
+def from_torchvision(name: str) -> torch.nn.Module:
+    import torchvision  # Importing it takes seconds, and most workloads need none.
 
-    def layer(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        return F.gelu(F.linear(x, w, bias), approximate="tanh")
-
-    compiled = torch.compile(layer)
-    return Workload(
-        graph="""
-            input x: bf16[8192,1024]
-            weight w: bf16[4096,1024]
-            weight bias: bf16[4096]
-            p = matmul(x, transpose(w, order=[1,0]))
-            output y = gelu_approx_tanh(add(p, bias))""",
-        inputs={"x": x, "w": w, "bias": bias},
-        expected={"y": layer(x.float(), w.float(), bias.float())},
-        peers={
-            "eager": lambda: layer(x, w, bias),
-            "cuBLASLt epilogue": lambda: torch._addmm_activation(
-                bias, x, w.T, use_gelu=True
-            ),
-            "torch.compile": lambda: compiled(x, w, bias),
-        },
-    )
+    return torchvision.models.get_model(name)
 
 
 def resnet50_model() -> torch.nn.Module:
-    model = torchvision.models.resnet50().cuda().eval()
+    model = from_torchvision("resnet50").cuda().eval()
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.weight.uniform_(0.5, 1.0)
@@ -68,11 +55,11 @@ def for_inference(model: torch.nn.Module) -> torch.nn.Module:
 
 
 def images(batch: int) -> torch.Tensor:
-    return normal(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    return channels_last(normal(batch, 3, 224, 224))
 
 
 def vision(name: str, batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
-    model = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
+    model = from_torchvision(name).to(memory_format=torch.channels_last)
     for key, parameter in model.named_parameters():
         if key == "heads.head.weight":  # ViT's starts as zeros, which hide any error.
             torch.nn.init.normal_(parameter, std=0.02)
@@ -84,15 +71,12 @@ def vision(name: str, batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
 def resnet50(batch: int) -> Workload:
     model, image = resnet50_model(), images(batch)
     folded = for_inference(model)
-    compiled = torch.compile(folded, dynamic=False, options={"freezing": True})
+    forms = pytorch_forms(folded, freezing=True)
     return Workload(
         graph=resnet(50, batch, "bf16", nhwc=True),
         inputs={"image": image, **resnet50_weights(model)},
         expected={"logits": model(image.float())},
-        peers={
-            "eager": lambda: folded(image),
-            "torch.compile": lambda: compiled(image),
-        },
+        peers={who: functools.partial(form, image) for who, form in forms.items()},
         jax=lambda: jax_resnet.prepare(folded, image),
     )
 
@@ -144,20 +128,16 @@ def llama_tensors() -> Tensors:
 
 
 def llama_block() -> Workload:
-    t, compiled = llama_tensors(), torch.compile(decoder_block)
+    t = llama_tensors()
     return Workload(
         graph=llama.llama_block(2, "bf16"),
         inputs=t,
         expected={"y": decoder_block(widened(t), SDPBackend.EFFICIENT_ATTENTION)},
-        peers={
-            "eager": lambda: decoder_block(t, SDPBackend.CUDNN_ATTENTION),
-            "torch.compile": lambda: compiled(t, SDPBackend.CUDNN_ATTENTION),
-        },
+        peers=on_pytorch(decoder_block, t, SDPBackend.CUDNN_ATTENTION),
     )
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
-    "matmul": matmul,
     "resnet50_b1": lambda: resnet50(1),
     "resnet50_b128": lambda: resnet50(128),
     "llama_block": llama_block,

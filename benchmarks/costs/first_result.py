@@ -1,6 +1,7 @@
 """Seconds from a model to its first logits, each in a fresh process.
 
 The clock starts with the imports done, the device open and the weights on it.
+A cold start has empty caches, and a warm one those that a cold start left.
 """
 
 import argparse
@@ -17,26 +18,32 @@ from typing import Any
 import numpy
 import torch
 
-from benchmarks import figures, jax_resnet, models
-from benchmarks.figures import NOT_INSTALLED
-from benchmarks.recorded import Recorded
+from benchmarks.harness import checks, figures, jax_resnet
+from benchmarks.harness.figures import NOT_INSTALLED
+from benchmarks.harness.recorded import Recorded
+from benchmarks.workloads import networks
 from examples.resnet import resnet
 
 READY = "ready"
-SAMPLES = 3  # Of a warm start, which is short enough for noise to matter, and its peer.
-# Each figure's name, and its tuning. Runs of one tuning share a cache.
-OURS = [("untuned", "off"), ("tuned", "default"), *SAMPLES * [("warm", "default")]]
-PEERS = [*SAMPLES * [("JAX", "JAX")], ("torch.compile", "torch.compile")]
+SAMPLES = 3  # Of a warm start, which is short enough for noise to matter.
+PEERS = ("JAX", "torch.compile")
+# A run is one of sednn's tunings or a peer, and whether its cache is warm.
+Run = tuple[str, bool]
+OURS: dict[str, Run] = {
+    "untuned": ("off", False),
+    "tuned": ("default", False),
+    "warm": ("default", True),
+}
 First = Callable[[], Any]  # Gives the logits on the host.
 
 
 def on_jax(model: torch.nn.Module, image: torch.Tensor) -> First:
-    call = jax_resnet.prepare(models.for_inference(model), image)
+    call = jax_resnet.prepare(networks.for_inference(model), image)
     return lambda: numpy.array(call()).astype("float32")
 
 
 def on_torch(model: torch.nn.Module, image: torch.Tensor) -> First:
-    compiled = torch.compile(models.for_inference(model), dynamic=False)
+    compiled = torch.compile(networks.for_inference(model), dynamic=False)
     return lambda: compiled(image).cpu()
 
 
@@ -45,7 +52,7 @@ def on_sednn(
 ) -> First:
     graph = resnet(50, 1, "bf16", nhwc=True)
     logits = torch.empty(1, 1000, dtype=torch.bfloat16, device="cuda")
-    tensors = {"image": image, "logits": logits, **models.resnet50_weights(model)}
+    tensors = {"image": image, "logits": logits, **networks.resnet50_weights(model)}
 
     def first() -> torch.Tensor:
         recorded = Recorded(graph, tensors, tuning=tuning, cache_directory=cache)
@@ -60,7 +67,7 @@ def on_sednn(
 def measure(who: str, cache: str) -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    model, image = models.resnet50_model(), models.images(1)
+    model, image = networks.resnet50_model(), networks.images(1)
     peers = {"JAX": on_jax, "torch.compile": on_torch}
     try:
         first = (
@@ -78,52 +85,51 @@ def measure(who: str, cache: str) -> None:
     began = time.monotonic()
     logits = first()
     seconds = time.monotonic() - began
-    error = (torch.as_tensor(logits) - expected).norm() / expected.norm()
-    if not error < 3e-2:
-        raise RuntimeError(f"{who} is wrong: relative error {error:.2g}")
+    checks.check([torch.as_tensor(logits)], [expected])
     print(json.dumps([seconds, torch.cuda.get_device_name()]))
 
 
-def start(runs: list[tuple[str, str]], folder: str) -> list[subprocess.Popen[str]]:
-    cold = {
-        "CUDA_CACHE_DISABLE": "1",
-        "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
-        "TRITON_CACHE_DIR": f"{folder}/triton",
+def start(who: str, folder: str) -> subprocess.Popen[str]:
+    cache = f"{folder}/{who}"
+    caches = {
+        "CUDA_CACHE_PATH": f"{cache}.cuda",
+        "TORCHINDUCTOR_CACHE_DIR": f"{cache}.inductor",
+        "TRITON_CACHE_DIR": f"{cache}.triton",
+        "JAX_COMPILATION_CACHE_DIR": f"{cache}.jax",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
-    command = [sys.executable, "-m", __spec__.name, "--child"]
-    return [
-        subprocess.Popen(
-            [*command, who, f"{folder}/{who}"],
-            env=os.environ | cold,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for _, who in runs
-    ]
+    return subprocess.Popen(
+        [sys.executable, "-m", __spec__.name, "--child", who, cache],
+        env=os.environ | caches,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
 
 
-def run_in_turn(runs: list[tuple[str, str]]) -> tuple[dict[str, list[float]], str]:
-    """Microseconds by label, and the GPU's name. A missing peer has no samples."""
-    samples: dict[str, list[float]] = {label: [] for label, _ in runs}
+def run_in_turn(kinds: list[Run]) -> tuple[dict[Run, list[float]], str]:
+    """Microseconds of each, and the GPU's name. A missing peer has no samples."""
+    runs = [(who, warm) for who, warm in kinds for _ in range(SAMPLES if warm else 1)]
+    samples: dict[Run, list[float]] = {run: [] for run in kinds}
     with tempfile.TemporaryDirectory() as folder:
         # They start up together, and then each has the machine to itself.
         ready = []
-        for (label, _), child in zip(runs, start(runs, folder), strict=True):
+        for run, child in [(run, start(run[0], folder)) for run in runs]:
             said = child.stdout.readline().strip() if child.stdout else ""
             if said == READY:
-                ready.append((label, child))
-            elif said != NOT_INSTALLED or label in dict(OURS):
-                sys.exit(f"{label} did not start")
-        for label, child in ready:
+                ready.append((run, child))
+            elif said != NOT_INSTALLED or run[0] not in PEERS:
+                sys.exit(f"{run[0]} did not start")
+        for (who, warm), child in ready:
             printed = child.communicate("")[0]
             if child.returncode != 0:
-                sys.exit(f"{label} failed")
+                sys.exit(f"{who} failed")
             *notes, last = printed.splitlines()
             seconds, gpu = json.loads(last)
-            print(f"{label:16}{seconds:.2f} s", *notes, sep="; ", flush=True)
-            samples[label].append(seconds * 1e6)
+            label = f"{who}, {'warm' if warm else 'cold'}"
+            print(f"{label:24}{seconds:.2f} s", *notes, sep="; ", flush=True)
+            samples[who, warm].append(seconds * 1e6)
     return samples, gpu
 
 
@@ -137,15 +143,15 @@ def main() -> None:
     if flags.child:
         measure(*flags.child)
     elif flags.alone:
-        run_in_turn(OURS)
+        run_in_turn([*OURS.values()])
     else:
-        samples, gpu = run_in_turn(OURS + PEERS)
-        theirs = {peer: samples[peer] for peer in dict(PEERS) if samples[peer]}
-        missing = {peer: NOT_INSTALLED for peer in dict(PEERS) if peer not in theirs}
-        costs = figures.Costs(flags.json)
-        for label in dict(OURS):
-            times = {"sednn": samples[label], **theirs}
-            costs.add(f"first_result_{label}", gpu, times, left_out=missing)
+        theirs = [(peer, warm) for peer in PEERS for warm in (False, True)]
+        samples, gpu = run_in_turn([*OURS.values(), *theirs])
+        costs = figures.Costs(flags.json, "A first result")
+        for label, (tuning, warm) in OURS.items():
+            peers = {peer: samples[peer, warm] for peer in PEERS}
+            times = {figures.OURS: samples[tuning, warm], **peers}
+            costs.add(f"first_result_{label}", gpu, times)
 
 
 if __name__ == "__main__":

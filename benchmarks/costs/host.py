@@ -9,14 +9,15 @@ import torchvision
 from torch.fx.experimental.optimization import fuse
 
 import sednn
-from benchmarks import figures
+from benchmarks.harness import figures
+from benchmarks.harness.device import cpu_name
 from examples.resnet import resnet
 
 ROUNDS = 30
 
 
 def main() -> None:
-    costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
+    costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json, "The CPU")
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     device = sednn.open_device("cpu")
@@ -46,7 +47,7 @@ def main() -> None:
             began = time.perf_counter()
             run()
             samples[name].append((time.perf_counter() - began) * 1e6)
-    costs.add("host_resnet50", figures.cpu_name(), samples)
+    costs.add("host_resnet50", cpu_name(), samples)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.figures import NOT_INSTALLED
-from benchmarks.timing import capture, time_interleaved
+from benchmarks.harness.figures import NOT_INSTALLED
+from benchmarks.harness.timing import capture, time_interleaved
 
 TYPES = {
     torch.float32: "FLOAT",
@@ -31,7 +31,7 @@ def cudnn() -> Any:
 def require() -> None:
     """Ends a program that has no other peer, if this one is missing."""
     if not importlib.util.find_spec("cudnn"):
-        sys.exit(f"The only peer, nvidia-cudnn-frontend, is {NOT_INSTALLED}")
+        sys.exit(f"The only peer, nvidia-cudnn-frontend, {NOT_INSTALLED}")
 
 
 def data_type(dtype: torch.dtype) -> Any:

@@ -1,9 +1,9 @@
-"""How compile time without tuning grows from 1,000 nodes to 10,000.
+"""How compile time without tuning grows from 1,000 nodes to 10,000."""
 
-The peer is ten times the small graph's time, so a ratio of 1 is linear growth.
-"""
+import argparse
+import statistics
 
-from benchmarks import command, figures
+from benchmarks.harness import command, figures
 
 ROUNDS = 15
 
@@ -56,20 +56,18 @@ def microseconds(graph: str, device: str) -> float:
 
 
 def main() -> None:
-    parser = figures.argument_parser(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("devices", nargs="*", default=["auto"])
-    flags = parser.parse_args()
-    costs, cpu = figures.Costs(flags.json), figures.cpu_name()
-    for device in flags.devices:
+    for device in parser.parse_args().devices:
         for name, layer in LAYERS.items():
             graphs = [model(layer, nodes) for nodes in (1000, 10_000)]
             # Interleaved, since a machine's speed drifts.
             rounds = [[microseconds(g, device) for g in graphs] for _ in range(ROUNDS)]
-            samples = {
-                "sednn": [large for _, large in rounds],
-                "linear growth": [10 * small for small, _ in rounds],
-            }
-            costs.add(f"compile_{name}_for_{device}", cpu, samples)
+            small, large = (
+                figures.duration(statistics.median(times))
+                for times in zip(*rounds, strict=True)
+            )
+            print(f"{name} for {device}: {small}, then {large}", flush=True)
 
 
 if __name__ == "__main__":

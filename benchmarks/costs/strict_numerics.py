@@ -1,6 +1,6 @@
 """What strict numerics cost, on the graphs that they change."""
 
-from benchmarks.command import report
+from benchmarks.harness.command import report
 
 KEYS = "input k: bf16[{0}]\ninput v: bf16[{0}]\n"
 PADDED = "input q: bf16[8,32,2048,128]\n" + KEYS.format("8,8,2048,128")

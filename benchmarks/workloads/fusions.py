@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from benchmarks.workload import (
+from benchmarks.harness.peers import on_pytorch
+from benchmarks.harness.workload import (
     Tensors,
     Workload,
     bytes_of,
     declare,
-    eager_and_compiled,
     normal,
     widened,
 )
@@ -29,7 +29,7 @@ def fusion(
         + "".join(f"output {name} = {call}\n" for name, call in outputs.items()),
         inputs=t,
         expected=expected,
-        peers=eager_and_compiled(function, t),
+        peers=on_pytorch(function, t),
         least_bytes=bytes_of(*t.values()) + bytes_of(*expected.values()) // 2,
     )
 

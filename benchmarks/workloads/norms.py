@@ -6,14 +6,14 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from benchmarks import frontend
-from benchmarks.workload import (
+from benchmarks.harness import frontend
+from benchmarks.harness.peers import on_pytorch
+from benchmarks.harness.workload import (
     Peer,
     Tensors,
     Workload,
     bytes_of,
     declare,
-    eager_and_compiled,
     normal,
     widened,
 )
@@ -68,7 +68,7 @@ def row_norm(rows: int, length: int, centered: bool) -> Workload:
         graph=row_norm_graph(t),
         inputs=t | statistics,
         expected={"y": forward(widened(t))},
-        peers=eager_and_compiled(forward, t),
+        peers=on_pytorch(forward, t),
         frontend=lambda: frontend.peer([row_norm_on_frontend(t, y)], y),
         tuning="off",  # Nothing is compiled.
         least_bytes=bytes_of(y, y),
@@ -117,7 +117,7 @@ def row_norm_backward(rows: int, length: int, centered: bool) -> Workload:
         graph=f"{declare(t)}{', '.join(expected)} = {call}{outputs}",
         inputs=t,
         expected=expected,
-        peers=eager_and_compiled(backward, t),
+        peers=on_pytorch(backward, t),
         frontend=on_frontend,
         tuning="off",
         least_bytes=3 * t["x"].nbytes,
@@ -196,7 +196,7 @@ def batch_norm(channels: int, side: int) -> Workload:
         }
         | {"next_mean": t["running_mean"], "next_var": t["running_var"]},
         expected={"y": forward(widened(t))},
-        peers=eager_and_compiled(forward, t),
+        peers=on_pytorch(forward, t),
         frontend=on_frontend,
         least_bytes=3 * y.nbytes + y.numel() // 8,
     )
@@ -261,7 +261,7 @@ def batch_norm_backward(channels: int, side: int) -> Workload:
             output dbias""",
         inputs=t | {"mask": mask} | results(),
         expected=dict(zip(results(), backward(widened(t | {"y": y})), strict=True)),
-        peers=eager_and_compiled(backward, t | {"y": y}),
+        peers=on_pytorch(backward, t | {"y": y}),
         frontend=on_frontend,
         least_bytes=4 * x.nbytes + x.numel() // 8,
     )

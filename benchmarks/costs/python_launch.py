@@ -1,21 +1,23 @@
 """The host's time for one launch from Python, beside cudnn-frontend's `execute`.
 
 The graphs are those of launch_cost.cc, and one script builds them in both packages.
+No launch has the workspace of an earlier one, or sednn would replay a recording of it.
 """
 
-import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 import sednn.frontend
-from benchmarks import figures, frontend
-from benchmarks.workload import normal, relative_error
+from benchmarks.harness import figures, frontend
+from benchmarks.harness.checks import check
+from benchmarks.harness.timing import wall_microseconds
+from benchmarks.harness.workload import normal
 
 ROUNDS, BURST = 200, 32  # Short bursts, so that a full queue never holds a launch up.
 ATTENTION: dict[str, Any] = {"attn_scale": 0.125, "use_causal_mask": True}
+ALIGNMENT = 256  # Of a workspace.
 
 Tensors = Sequence[torch.Tensor]
 # From the package, its graph and the inputs to the outputs, which are like those inputs.
@@ -67,27 +69,30 @@ def prepare(
         pack[value] = torch.full_like(x, torch.nan)
         outputs.append(pack[value])
     graph.build([package.heur_mode.A])
-    workspace = inputs[0].new_empty(graph.get_workspace_size() + 1, dtype=torch.uint8)
-    launch = functools.partial(graph.execute, pack, workspace, handle)
+    size, launches = graph.get_workspace_size() + 1, ROUNDS * BURST + 1
+    memory = inputs[0].new_empty(size + launches * ALIGNMENT, dtype=torch.uint8)
+    workspaces = iter(memory.unfold(0, size, ALIGNMENT).unbind())
+
+    def launch() -> None:
+        graph.execute(pack, next(workspaces), handle)
+
     launch()
     return launch, outputs
 
 
 def main() -> None:
-    costs = figures.Costs(figures.argument_parser(__doc__).parse_args().json)
+    costs = figures.Costs(
+        figures.argument_parser(__doc__).parse_args().json, "A launch"
+    )
     frontend.require()
     for name, workload in workloads().items():
         ours, got = prepare(sednn.frontend, *workload)
         theirs, want = prepare(frontend.cudnn(), *workload)
-        if not (error := relative_error(got, [y.float() for y in want])) < 3e-2:
-            raise RuntimeError(f"{name}: the results differ by {error:.2g}")
+        check(got, [y.float() for y in want])
         samples: dict[Callable[[], None], list[float]] = {ours: [], theirs: []}
         for launch in [*samples] * ROUNDS:
             torch.cuda.synchronize()
-            began = time.perf_counter()
-            for _ in range(BURST):
-                launch()
-            samples[launch].append((time.perf_counter() - began) * 1e6 / BURST)
+            samples[launch].append(wall_microseconds(launch, BURST, wait=lambda: None))
         by_name = {"sednn": samples[ours], "cudnn-frontend": samples[theirs]}
         costs.add(f"python_launch_{name}", torch.cuda.get_device_name(), by_name)
 

@@ -1,0 +1,79 @@
+"""Every workload, by the family whose table has it. Those that take longest come first."""
+
+from collections.abc import Callable, Mapping
+
+from benchmarks.harness.workload import Model, NewShapes, Workload
+from benchmarks.workloads import (
+    attention,
+    compiled,
+    convolutions,
+    flex,
+    fusions,
+    gradients,
+    language_models,
+    layers,
+    masked_attention,
+    networks,
+    norms,
+    products,
+    sequences,
+    serving,
+    vision_models,
+)
+
+Group = Mapping[str, Model | NewShapes | Callable[[], Workload]]
+
+FAMILIES: dict[str, list[Group]] = {
+    "Training steps": [vision_models.TRAINING, language_models.TRAINING],
+    "Inference": [language_models.INFERENCE, vision_models.INFERENCE],
+    "Changing lengths": [language_models.NEW_SHAPES],
+    "Networks in a CUDA graph": [
+        networks.WORKLOADS,
+        gradients.WORKLOADS,
+        compiled.WORKLOADS,
+        sequences.WORKLOADS,
+    ],
+    "Attention with dropout, masks or biases": [
+        masked_attention.WORKLOADS,
+        flex.WORKLOADS,
+    ],
+    "Plain attention": [
+        attention.WORKLOADS,
+        masked_attention.WIDE_HEADS,
+        serving.WORKLOADS,
+    ],
+    "Products": [products.WORKLOADS],
+    "Depthwise and grouped convolutions": [convolutions.WORKLOADS],
+    "Layer, RMS and batch norms": [norms.WORKLOADS],
+    "Other memory-bound work": [layers.WORKLOADS, fusions.WORKLOADS],
+}
+_GROUPS = [(family, group) for family, groups in FAMILIES.items() for group in groups]
+WORKLOADS = {name: x for _, group in _GROUPS for name, x in group.items()}
+FAMILY_OF = {name: family for family, group in _GROUPS for name in group}
+
+# A job of these may take LARGE_BYTES of the GPU's memory.
+LARGE = {
+    *vision_models.TRAINING,
+    *language_models.TRAINING,
+    *gradients.WORKLOADS,
+    *(name for name in compiled.WORKLOADS if name.endswith("_training")),
+    "cross_entropy_50257",
+    "head_and_loss",
+    "matmul_odd_sizes",
+}
+LARGE_BYTES = 17 << 30
+
+# These also run on the CPU, shrunken.
+SHRINKABLE = [
+    *vision_models.TRAINING,
+    *vision_models.INFERENCE,
+    *language_models.TRAINING,
+    *language_models.INFERENCE,
+    *language_models.NEW_SHAPES,
+    *masked_attention.WORKLOADS,
+    *masked_attention.WIDE_HEADS,
+    *flex.WORKLOADS,
+    *products.WORKLOADS,
+    *convolutions.WORKLOADS,
+    *layers.WORKLOADS,
+]
