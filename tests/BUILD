@@ -75,6 +75,7 @@ cc_library(
 # The tests with threads, which `./dev races` runs under ThreadSanitizer.
 cc_test(
     name = "threads_test",
+    size = "large",
     srcs = [
         "dnn/calls_test.cc",
         "dnn/compiler/plan_control_test.cc",
@@ -123,7 +124,7 @@ cc_test(
         allow_empty = True,
     ),
     data = glob(["fuzz/corpus/**"]),
-    shard_count = 2,
+    shard_count = 8,
     deps = [
         ":device_tests",
         ":fuzzed_parsers",
@@ -162,7 +163,7 @@ cc_test(
     size = "large",
     srcs = glob(["cuda/described_*_test.cc"]) + ["cuda/mock_nccl.h"],
     data = [":libmock_nccl.so"],
-    shard_count = 2,
+    shard_count = 8,
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":harness",
