@@ -44,13 +44,33 @@ def run(*command, **keywords):
     return done.stdout
 
 
+def url_of_working_tree(folder):
+    """Commits it to a new repository. Unlike HEAD, it is already in the build's cache."""
+    run("git", "init", folder)
+    git = ("git", f"--git-dir={folder}/.git", f"--work-tree={ROOT}")
+    names = run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT)
+    run(
+        *git,
+        "update-index",
+        "--add",
+        "--remove",
+        "-z",
+        "--stdin",
+        input=names,
+        cwd=ROOT,
+    )
+    settings = ("user.name=Test", "user.email=test@example.com", "commit.gpgsign=false")
+    options = [word for pair in settings for word in ("-c", pair)]
+    run(*git, *options, "commit", "--no-verify", "--message=The working tree", cwd=ROOT)
+    return f"git+file://{folder}"
+
+
 @pytest.mark.parametrize("form", ["wheel", "git"])
 def test_it_installs_and_runs_outside_the_checkout(form, tmp_path):
-    wheel = setting("SEDNN_WHEEL")
-    python, source = {
-        "wheel": (sys.executable, wheel),
-        "git": (f"{setting('OLDEST_PYTHON_PATH')}/bin/python", f"git+file://{ROOT}"),
-    }[form]
+    python, source = sys.executable, setting("SEDNN_WHEEL")
+    if form == "git":
+        python = f"{setting('OLDEST_PYTHON_PATH')}/bin/python"
+        source = url_of_working_tree(tmp_path / "repository")
     run(python, "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv/bin"
     run(programs / "pip", "install", "--no-index", source, cwd=tmp_path)
