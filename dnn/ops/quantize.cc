@@ -3,20 +3,16 @@
 #include <cmath>
 
 #include "dnn/graph/elements.h"
-#include "dnn/graph/strides.h"
 #include "dnn/ops/checks.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/reduce.h"
+#include "dnn/ops/scale_tiles.h"
 #include "dnn/ops/shape.h"
 #include "support/math.h"
 #include "support/status.h"
 
 namespace sednn {
 namespace {
-
-// A tile holds 4 scales of each of 128 lines.
-constexpr int64_t kTileLines = 128;
-constexpr int64_t kTileScales = 4;
 
 // The least value of `dtype` that is no less than x, which is not negative.
 Value ConvertUp(Value x, DType dtype) {
@@ -31,49 +27,6 @@ Value ConvertUp(Value x, DType dtype) {
                         bits == 0 ? 0 : std::ldexp(1, min_exponent - bits)});
   return Select(Pointwise("cmp_lt", {wide, x}), Convert(wide + step, dtype),
                 nearest);
-}
-
-Dims WithLast(Dims dims, int replaced, const Dims& last) {
-  dims.resize(dims.size() - replaced);
-  dims.insert(dims.end(), last.begin(), last.end());
-  return dims;
-}
-
-// Permutes the last axes among themselves.
-Value TransposeLast(Value x, const Dims& order) {
-  if (x.dims().empty()) return x;  // The builder has failed.
-  const int first = x.type().rank() - static_cast<int>(order.size());
-  Dims all = RowMajorOrder(first);
-  for (const int64_t axis : order) all.push_back(first + axis);
-  return Transpose(x, all);
-}
-
-// From [..., lines, scales] to the tiles, and back. The order is its own
-// inverse.
-const Dims& TileOrder() {
-  static const auto* const order = new Dims{0, 3, 2, 1, 4};
-  return *order;
-}
-
-Dims TileDims(const Dims& lines) {
-  return WithLast(lines, 2,
-                  {CeilDiv(lines.end()[-2], kTileLines),
-                   CeilDiv(lines.back(), kTileScales), 32, 4, kTileScales});
-}
-
-// Dims of scales, with the blocked axis last.
-Dims AsLines(const BlockDequantizeOp& op, Dims dims) {
-  if (op.block.back() == 1) std::swap(dims.back(), dims.end()[-2]);
-  return dims;
-}
-
-Value Untile(const BlockDequantizeOp& op, Value tiles, const Dims& blocks) {
-  const Dims& dims = tiles.dims();
-  const Dims padded = WithLast(
-      dims, 5, {dims.end()[-5] * kTileLines, dims.end()[-4] * kTileScales});
-  const Value lines = Slice(Reshape(TransposeLast(tiles, TileOrder()), padded),
-                            {.end = AsLines(op, blocks)});
-  return op.block.back() == 1 ? TransposeLast(lines, {1, 0}) : lines;
 }
 
 // Repeats each element `block` times along `axis`, up to `size`.
@@ -177,20 +130,6 @@ bool BlockDequantizeOp::CanTile() const {
          std::max(block.back(), block.end()[-2]) > 1;
 }
 
-Value BlockDequantizeOp::Tile(Value scale) const {
-  if (block.back() == 1) scale = TransposeLast(scale, {1, 0});
-  const Dims& lines = scale.dims();
-  if (lines.empty()) return scale;  // The builder has failed.
-  const Dims tiles = TileDims(lines);
-  const Dims missing = WithLast(Dims(lines.size()), 2,
-                                {tiles.end()[-5] * kTileLines - lines.end()[-2],
-                                 tiles.end()[-4] * kTileScales - lines.back()});
-  const Dims split = WithLast(
-      tiles, 5, Permute(Dims(tiles.end() - 5, tiles.end()), TileOrder()));
-  return TransposeLast(Reshape(Pad(scale, {.after = missing}), split),
-                       TileOrder());
-}
-
 absl::StatusOr<Types> BlockDequantizeOp::Infer(const OperandTypes& in) {
   const TensorType& x = in[0];
   const TensorType result = {type, x.dims};
@@ -209,16 +148,17 @@ absl::StatusOr<Types> BlockDequantizeOp::Infer(const OperandTypes& in) {
         "tiled needs blocks along just one of the last two axes, got %s",
         ToString(block));
   }
-  const Dims blocks = Blocks(x.dims);
-  RETURN_IF_ERROR(CheckDims("scale", in[1],
-                            tiled ? TileDims(AsLines(*this, blocks)) : blocks));
+  RETURN_IF_ERROR(CheckDims(
+      "scale", in[1],
+      tiled ? ScaleTileDims(Blocks(x.dims), BlockedAxis()) : Blocks(x.dims)));
   return Types{result};
 }
 
 std::vector<Value> BlockDequantizeOp::Decompose(
     const std::vector<Value>& in) const {
   const Dims& dims = in[0].dims();
-  Value scale = tiled ? Untile(*this, in[1], Blocks(dims)) : in[1];
+  Value scale =
+      tiled ? FromScaleTiles(in[1], Blocks(dims), BlockedAxis()) : in[1];
   for (int axis = 0; axis < std::ssize(dims); ++axis) {
     scale = Stretch(scale, axis, block[axis], dims[axis]);
   }

@@ -42,8 +42,8 @@ struct BlockDequantizeOp {
   Dims Blocks(const Dims& x) const;
   // Whether the blocks lie along just one of the last two axes, as tiles need.
   bool CanTile() const;
-  // Plain scales in the form that `tiled` takes.
-  Value Tile(Value scale) const;
+  // Which of the two, from the end: -1 or -2.
+  int BlockedAxis() const { return block.back() == 1 ? -2 : -1; }
 };
 
 std::vector<Op> QuantizeOps();

@@ -4,7 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
+#include "dnn/ops/attention/packing.h"
 #include "dnn/ops/ops.h"
+#include "dnn/ops/scale_tiles.h"
 #include "python/native/bindings.h"
 #include "support/status.h"
 
@@ -40,6 +42,12 @@ std::vector<std::string_view> KeywordOperands(std::string_view op) {
     if (spec.by_keyword()) names.push_back(spec.name);
   }
   return names;
+}
+
+absl::Status CheckTileable(const Dims& scales, int axis) {
+  if (scales.size() >= 2 && (axis == -1 || axis == -2)) return absl::OkStatus();
+  return Invalid("scales %s cannot be tiled along axis %d", ToString(scales),
+                 axis);
 }
 
 class Builder {
@@ -92,6 +100,28 @@ class Builder {
     return results;
   }
 
+  // Functions of dnn/ops that add several nodes, for `sednn.frontend`.
+
+  Handle AddSampleOf(Handle starts, Handle tokens) {
+    return Keep(SampleOf(values_.at(starts), values_.at(tokens)));
+  }
+
+  Handle AddUnpackRows(Handle packed, Handle offsets,
+                       std::optional<Handle> lengths, int64_t longest) {
+    return Keep(UnpackRows(
+        values_.at(packed), values_.at(offsets),
+        lengths ? std::optional(values_.at(*lengths)) : std::nullopt, longest));
+  }
+
+  Handle AddPackRows(Handle padded, Handle offsets, int64_t tokens) {
+    return Keep(PackRows(values_.at(padded), values_.at(offsets), tokens));
+  }
+
+  Handle AddScaleTiles(Handle scales, int axis) {
+    Unwrap(CheckTileable(values_.at(scales).dims(), axis));
+    return Keep(ToScaleTiles(values_.at(scales), axis));
+  }
+
   void SetName(Handle value, std::string name) {
     builder_.Name(values_.at(value), std::move(name));
     Check();
@@ -134,10 +164,19 @@ void DefineBuilder(nb::module_& module) {
       .def("add_output", &Builder::AddOutput, "name"_a, "value"_a,
            "strides"_a.none(), "uid"_a.none(), "aliases"_a)
       .def("add_node", &Builder::AddNode)
+      .def("sample_of", &Builder::AddSampleOf)
+      .def("unpack_rows", &Builder::AddUnpackRows, "packed"_a, "offsets"_a,
+           "lengths"_a.none(), "longest"_a)
+      .def("pack_rows", &Builder::AddPackRows)
+      .def("scale_tiles", &Builder::AddScaleTiles)
       .def("set_name", &Builder::SetName)
       .def("type_of", &Builder::TypeOf)
       .def("build", &Builder::Build);
   module.def("keyword_operands", KeywordOperands);
+  module.def("scale_tile_dims", [](const Dims& scales, int axis) {
+    Unwrap(CheckTileable(scales, axis));
+    return ScaleTileDims(scales, axis);
+  });
 }
 
 }  // namespace sednn::python

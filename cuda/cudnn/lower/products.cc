@@ -4,6 +4,7 @@
 #include "cuda/cudnn/lower/lowering.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/scale_tiles.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -207,11 +208,10 @@ absl::Status Lower(const BlockDequantizeOp& op, const Node& node, Tensors& t) {
   }
   TensorDesc scales;
   if (op.tiled) {  // Described as the matrix that the tiles pad it to.
-    const Dims& tiles = t.type(scale).dims;
+    const Dims padded = PaddedScaleDims(t.type(scale).dims);
     const Dims order = block[1] == 1 ? Dims{0, 2, 1} : Dims{0, 1, 2};
     const Dims dims = Permute(
-        Dims{t.Framed(x.dims)[0], tiles.end()[-5] * 128, tiles.end()[-4] * 4},
-        order);
+        Dims{t.Framed(x.dims)[0], padded.end()[-2], padded.back()}, order);
     scales = t.graph()
                  .Port(scale, dims, DenseStrides(dims, order), order)
                  .Set(kTensorReordering, CUDNN_TENSOR_REORDERING_F8_128x4);

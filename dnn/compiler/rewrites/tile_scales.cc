@@ -3,6 +3,7 @@
 #include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/ops/ops.h"
+#include "dnn/ops/scale_tiles.h"
 
 namespace sednn {
 
@@ -18,7 +19,7 @@ absl::StatusOr<Graph> TileScales(const Graph& graph, const CompileOptions&) {
         }
 
         return Apply(BlockDequantizeOp{op->block, op->type, /*tiled=*/true},
-                     {in[0], op->Tile(in[1])});
+                     {in[0], ToScaleTiles(in[1], op->BlockedAxis())});
       });
 }
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/attention/packing.h"
 #include "dnn/ops/attention/terms.h"
 #include "dnn/ops/ops.h"
 #include "support/math.h"
@@ -171,20 +172,15 @@ class Decomposition {
 
   // Where each sample's rows lie in a packed tensor, or -1: [B, rows].
   Value Tokens(std::string_view tensor) const {
-    const Value row = Iota(in_.builder(), {{Rows(tensor), 1}, 0, kI64});
-    const Value token =
-        PerSample((PerKey(tensor) ? keys_ : queries_).start) + row;
-    return Reshape(Select(Exists(tensor), token, -1), {s_.batch, Rows(tensor)});
+    const AttentionTerms::Extents& samples = PerKey(tensor) ? keys_ : queries_;
+    return TokensOfSamples(samples.start, samples.length, Rows(tensor));
   }
 
   // As [B, heads, rows, width].
   Value Dense(Value x, std::string_view tensor) const {
     const Dims d = DimsOf(tensor);
-    if (op_.StorageOf(tensor) == RowStorage::kPacked) {
-      return Transpose(
-          Gather(Reshape(x, {d[1], d[2], d[3]}), Tokens(tensor), 1),
-          {1, 0, 2, 3});
-    }
+    if (op_.StorageOf(tensor) == RowStorage::kPacked)
+      return GatherSamples(x, Tokens(tensor));
     if (op_.StorageOf(tensor) == RowStorage::kDense) return x;
     const Value pages = Transpose(Gather(x, Pages(tensor)), {0, 2, 1, 3, 4});
     const Value rows =

@@ -73,7 +73,7 @@ absl::StatusOr<Types> CtcLossOp::Infer(const OperandTypes& in) {
     if (slot != kLabels)
       RETURN_IF_ERROR(CheckDims(Info().operands[slot].name, in[slot], {batch}));
   }
-  RETURN_IF_ERROR(CheckUnrolledSteps(static_cast<double>(logits.dims[0])));
+  RETURN_IF_ERROR(CheckUnrollable(static_cast<double>(logits.dims[0])));
   return Types{{logits.dtype, {batch}}, logits};
 }
 
@@ -130,7 +130,7 @@ std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
         LogSum(alpha, Moved(alpha, 1, -INFINITY),
                Select(may_skip, Moved(alpha, 2, -INFINITY), -INFINITY));
     alpha = alphas.emplace_back(
-        Select(StepOf(within, t), reached + StepOf(emitted, t), alpha));
+        Select(AtTime(within, t), reached + AtTime(emitted, t), alpha));
   }
   // Of the paths after a step.
   Value beta =
@@ -139,17 +139,17 @@ std::vector<Value> CtcLossOp::Decompose(const std::vector<Value>& in) const {
   std::vector<Value> betas(steps);
   for (int64_t t = steps - 1; t >= 0; --t) {
     betas[t] = beta;
-    const Value ahead = beta + StepOf(emitted, t);
+    const Value ahead = beta + AtTime(emitted, t);
     beta =
-        Select(StepOf(within, t),
+        Select(AtTime(within, t),
                LogSum(ahead, Moved(ahead, -1, -INFINITY),
                       Moved(Select(may_skip, ahead, -INFINITY), -2, -INFINITY)),
                beta);
   }
 
   const Value possible = Unequal(likelihood, -INFINITY);
-  const Value visits =
-      Exp(StackSteps(alphas, alpha) + StackSteps(betas, alpha) - likelihood);
+  const Value visits = Exp(StackOverTime(alphas, alpha) +
+                           StackOverTime(betas, alpha) - likelihood);
   const Value is_class = Convert(Equal(Reshape(symbol, {batch, places, 1}),
                                        Iota(builder, {{classes}, 0, kI64})),
                                  kF64);

@@ -110,9 +110,8 @@ absl::StatusOr<Types> RnnOp::Infer(const OperandTypes& in) {
     return Invalid("x must be [steps, batch, inputs], got %v", x);
   absl::AsciiStrToLower(&mode);
   ASSIGN_OR_RETURN(const RnnLayout layout, Layout(x.dims[2]));
-  RETURN_IF_ERROR(
-      CheckUnrolledSteps(static_cast<double>(x.dims[0]) *
-                         static_cast<double>(layout.layers.size())));
+  RETURN_IF_ERROR(CheckUnrollable(static_cast<double>(x.dims[0]) *
+                                  static_cast<double>(layout.layers.size())));
 
   const int64_t batch = x.dims[1];
   const TensorType y = {x.dtype, {x.dims[0], batch, hidden * directions()}};

@@ -55,12 +55,12 @@ class Pass {
     for (const int64_t t : Order()) {
       Step& step = steps_[t];
       step.before = state;
-      Advance(StepOf(inputs, t), Matmul(state.h, r) + r_bias, step);
+      Advance(AtTime(inputs, t), Matmul(state.h, r) + r_bias, step);
       y[t] = Where(t, step.after.h, 0);
       state = {Where(t, step.after.h, state.h),
                Where(t, step.after.c, state.c)};
     }
-    return StackSteps(y, state.h);
+    return StackOverTime(y, state.h);
   }
 
   struct Gradients {
@@ -77,7 +77,7 @@ class Pass {
     const Value r = R();
     const Dims order = Order();
     for (const int64_t t : std::views::reverse(order)) {
-      of_h[t] = Where(t, d.h + StepOf(dy, t), 0);
+      of_h[t] = Where(t, d.h + AtTime(dy, t), 0);
       const Slopes slopes = Retreat(steps_[t], {of_h[t], d.c});
       of_inputs[t] = Where(t, slopes.inputs, 0);
       of_recurrent[t] = Where(t, slopes.recurrent, 0);
@@ -95,14 +95,14 @@ class Pass {
       parts.reserve(steps_.size());
       for (int64_t t = 0; t < std::ssize(steps_); ++t)
         parts.push_back(Where(t, member(steps_[t]), 0));
-      return StackSteps(parts, wide(size));
+      return StackOverTime(parts, wide(size));
     };
     const auto outer = [](Value left, Value right) {
       const Value sum = Matmul(Transposed(Tokens(left)), Tokens(right));
       return Reshape(sum, {sum.type().elements()});
     };
-    const Value inputs = StackSteps(of_inputs, wide(rows()));
-    const Value recurrent = StackSteps(of_recurrent, wide(rows()));
+    const Value inputs = StackOverTime(of_inputs, wide(rows()));
+    const Value recurrent = StackOverTime(of_recurrent, wide(rows()));
     Gradients gradients = {.biases = {ReduceSum(inputs, {{0, 1}}),
                                       ReduceSum(recurrent, {{0, 1}})}};
     if (skips_input_) {
@@ -118,7 +118,7 @@ class Pass {
         kept([](const Step& step) { return step.before.h; }, op_.hidden)));
     if (op_.cell > 0)
       gradients.matrices.push_back(outer(
-          StackSteps(of_h, d.h),
+          StackOverTime(of_h, d.h),
           kept([](const Step& step) { return step.unprojected; }, width_)));
     return gradients;
   }
@@ -158,7 +158,7 @@ class Pass {
   }
 
   Value Where(int64_t t, Value inside, Operand outside) const {
-    return within_ && inside ? Select(StepOf(within_, t), inside, outside)
+    return within_ && inside ? Select(AtTime(within_, t), inside, outside)
                              : inside;
   }
 
@@ -291,7 +291,7 @@ class Network {
  private:
   State Given(RnnOp::Slot h, RnnOp::Slot c, int64_t index) const {
     const auto part = [&](Value all, int64_t size) {
-      return all ? Widen(StepOf(all, index))
+      return all ? Widen(AtTime(all, index))
                  : Constant(*in_[0].builder(), 0, AccumulatorType(x_.dtype),
                             {x_.dims[1], size});
     };
@@ -305,7 +305,7 @@ class Network {
       std::vector<Value> parts;
       parts.reserve(states.size());
       for (const State& state : states) parts.push_back(state.*member);
-      if (parts[0]) results.push_back(StackSteps(parts, parts[0]));
+      if (parts[0]) results.push_back(StackOverTime(parts, parts[0]));
     }
     for (Value& result : results) result = Convert(result, x_.dtype);
     return results;

@@ -27,19 +27,19 @@ Value Part(Value x, size_t axis, int64_t start, int64_t count) {
 
 }  // namespace
 
-absl::Status CheckUnrolledSteps(double steps) {
+absl::Status CheckUnrollable(double steps) {
   return steps <= kMaxSteps ? absl::OkStatus()
                             : Invalid("its %.0f steps are past the limit of %d",
                                       steps, kMaxSteps);
 }
 
-Value StepOf(Value x, int64_t t) {
+Value AtTime(Value x, int64_t t) {
   if (x.dims().empty()) return x;
   x.builder()->Fail(CheckCancelled());  // Unrolling can take seconds.
   return Reshape(Part(x, 0, t, 1), {x.dims().begin() + 1, x.dims().end()});
 }
 
-Value StackSteps(const std::vector<Value>& parts, Value like) {
+Value StackOverTime(const std::vector<Value>& parts, Value like) {
   if (parts.empty())
     return Constant(*like.builder(), 0, like.dtype(),
                     WithFirst(0, like.dims()));

@@ -8,13 +8,13 @@
 
 namespace sednn {
 
-// Each step adds dozens of nodes.
-absl::Status CheckUnrolledSteps(double steps);
+// Refuses too many time steps, since each adds dozens of nodes.
+absl::Status CheckUnrollable(double steps);
 
 // x[t].
-Value StepOf(Value x, int64_t t);
+Value AtTime(Value x, int64_t t);
 // The inverse, for parts that are like `like`.
-Value StackSteps(const std::vector<Value>& parts, Value like);
+Value StackOverTime(const std::vector<Value>& parts, Value like);
 // A bool [steps, N, 1]: whether a step lies within its sample's length.
 Value WithinLengths(Value lengths, int64_t steps);
 // `count` elements from `start`, along the last axis.

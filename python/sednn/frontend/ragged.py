@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from sednn.builder import Value
-from sednn.frontend import layouts
+from sednn.frontend import composites, layouts
 from sednn.frontend.description import Spec
 from sednn.frontend.errors import UsageError
 from sednn.frontend.translation import Placement, Storage, Translation
@@ -29,12 +29,6 @@ def room_in(dims: Dims, strides: Dims, elements: int) -> int:
     """The tokens that fit in so many elements."""
     first = span((dims[1], dims[3]), (strides[1], strides[3]))
     return max((elements - first) // token_stride(dims, strides) + 1, 0)
-
-
-def sample_of(t: Translation, starts: Value, tokens: Value) -> Value:
-    """For each token, the last sample that starts no later, or -1."""
-    begun = t.reshape(starts, 1, -1) <= t.reshape(tokens, -1, 1)
-    return t.convert(t.b.reduce_sum(t.convert(begun, "f32"), axes=[1]), "i32") - 1
 
 
 class Rows:
@@ -101,32 +95,11 @@ class Rows:
 
     def unpack(self, rows: Value, lengths: Value | None = None) -> Value:
         """Gives [B, H, S, D], with zeros past each sample's end."""
-        t, b = self._t, self._t.b
-        start = t.reshape(b.slice(self.offsets, end=self.batch), -1, 1)
-        room = t.reshape(b.slice(self.offsets, start=1), -1, 1) - start
-        place = b.iota(dims=[1, self.longest], axis=1)
-        inside = place < (
-            room if lengths is None else b.min(room, t.reshape(lengths, -1, 1))
-        )
-        tokens = b.select(inside, start + place, -1)
-        return t.transpose(
-            b.gather(t.reshape(rows, *rows.dims[1:]), tokens, axis=1), 1, 0, 2, 3
-        )
+        return composites.unpack_rows(rows, self.offsets, lengths, self.longest)
 
     def pack(self, dense: Value, count: int) -> Value:
         """Gives `count` tokens of rows."""
-        t, b = self._t, self._t.b
-        batch, heads, longest, size = dense.dims
-        tokens = b.iota(dims=[count])
-        samples = sample_of(t, self.offsets, tokens)
-        place = tokens - b.gather(self.offsets, samples)
-        sources = b.select(
-            (place < longest) & (samples >= 0), samples * longest + place, -1
-        )
-        rows = t.reshape(
-            t.transpose(dense, 1, 0, 2, 3), 1, heads, batch * longest, size
-        )
-        return b.gather(rows, sources, axis=2)
+        return composites.pack_rows(dense, self.offsets, count)
 
 
 def _fit(rows: Value, tokens: int) -> Value:

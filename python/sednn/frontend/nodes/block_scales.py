@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 
 from sednn.builder import Value
 from sednn.errors import UnsupportedError
-from sednn.frontend import layouts
+from sednn.frontend import composites, layouts
 from sednn.frontend.datatypes import FLOATS, DataTypeLike
 from sednn.frontend.description import Node, Spec
 from sednn.frontend.enums import tensor_reordering
@@ -16,7 +15,7 @@ from sednn.frontend.errors import UsageError
 from sednn.frontend.recorder import NOT_SET, Recorder
 from sednn.frontend.tensors import Tensor
 from sednn.frontend.translation import Storage, Translation, rule
-from sednn.strides import Dims, dense_strides, order_of
+from sednn.strides import dense_strides, order_of
 
 
 class BlockScaleNodes(Recorder):
@@ -69,10 +68,6 @@ def _is_tiled(spec: Spec) -> bool:
     return spec.reordering_type is tensor_reordering.F8_128x4 and not spec.is_virtual
 
 
-def _tiles(batch: Sequence[int], lines: int, scales: int) -> Dims:
-    return (*batch, -(-lines // 128), -(-scales // 4), 32, 4, 4)
-
-
 def dequantize(
     t: Translation, x: Value, scale: Spec, block: Sequence[int], dtype: str
 ) -> Value:
@@ -80,28 +75,19 @@ def dequantize(
         return t.b.block_dequantize(x, t.value(scale), block=block, type=dtype)
     if len(x.dims) < 2 or not block or min(block) < 1:
         raise UsageError(f"blocks of {list(block)} cannot tile {list(x.dims)}")
-    *batch, lines, length = x.dims
-    if block[-1] == 1:
-        lines, length = length, lines
-    dims = _tiles(batch, lines, -(-length // max(block)))
+    axis = -2 if block[-1] == 1 else -1
+    blocks = list(x.dims)
+    blocks[axis] = -(-blocks[axis] // max(block))
+    dims = composites.scale_tile_dims(blocks, axis)
     tiles = t.read(scale, Storage(t.dtype(scale), dims))
     return t.b.block_dequantize(x, tiles, block=block, type=dtype, tiled=True)
 
 
-def _tile(t: Translation, scale: Value, axis: int) -> Value:
+def _tile(scale: Value, axis: int) -> Value:
     rank = len(scale.dims)
     if rank < 2 or axis < rank - 2:
         raise UnsupportedError("F8_128x4 needs blocks along one of the last two axes")
-    if axis == rank - 2:
-        scale = t.transpose(scale, *range(axis), axis + 1, axis)
-    lines, scales = scale.dims[-2:]
-    scale = t.reshape(scale, math.prod(scale.dims[:-2]), lines, scales)
-    # f8e8m0 has no 0 to pad with.
-    padded = t.b.pad(scale, after=[0, -lines % 128, -scales % 4], value=1)
-    matrices, rows, columns, *_ = _tiles(scale.dims[:1], lines, scales)
-    return t.transpose(
-        t.reshape(padded, matrices, rows, 4, 32, columns, 4), 0, 1, 4, 3, 2, 5
-    )
+    return composites.scale_tiles(scale, axis - rank)
 
 
 @rule("block_scale_dequantize")
@@ -137,7 +123,7 @@ def _quantize(t: Translation, node: Node) -> None:
     t.define(y_spec, y, layout)
     if _is_tiled(scale_spec):
         t.keep(scale_spec, scale, layout)
-        tiles = _tile(t, scale, axis)
+        tiles = _tile(scale, axis)
         t.write(scale_spec, tiles, tiles.dims)
     else:
         t.define(scale_spec, scale, layout)

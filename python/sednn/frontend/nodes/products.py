@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from sednn.builder import Value
-from sednn.frontend import enums, layouts, ragged
+from sednn.frontend import composites, enums, layouts
 from sednn.frontend.datatypes import FP8, HALVES, DataTypeLike
 from sednn.frontend.description import Node
 from sednn.frontend.errors import UsageError
@@ -301,7 +301,7 @@ def _grouped_matmul_backward(t: Translation, node: Node) -> None:
         )
 
     cuts = b.iota(dims=[groups]) * chunk
-    owners = ragged.sample_of(t, starts, cuts - 1)
+    owners = composites.sample_of(starts, cuts - 1)
     tails = products(cuts, b.gather(ends, owners))
     t.define(
         node.output,
