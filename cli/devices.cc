@@ -1,4 +1,4 @@
-// The commands that run nothing: explain, compile and devices.
+// The command that lists devices, and describes one in a file.
 #include <iostream>
 
 #include "cli/job.h"
@@ -6,30 +6,6 @@
 #include "support/status.h"
 
 namespace sednn::cli {
-
-absl::Status Explain(const Flags& flags) {
-  ASSIGN_OR_RETURN(Job job, Job::Open(flags, Tuning::kOff));
-  ASSIGN_OR_RETURN(const Executable executable, job.Compile());
-  if (flags.json) {
-    Json json = job.Summary(executable);
-    json["pieces"] = ToJson(executable.pieces());
-    Print(json);
-  } else if (flags.dot) {
-    std::cout << ToDot(executable.pieces());
-  } else {
-    std::cout << executable.Explain() << "\n" << job.SummaryText(executable);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Compile(const Flags& flags) {
-  ASSIGN_OR_RETURN(Job job, Job::Open(flags, Tuning::kDefault));
-  RETURN_IF_ERROR(job.guard().Claim(flags.output));
-  ASSIGN_OR_RETURN(const Executable executable, job.Compile());
-  RETURN_IF_ERROR(AsBadInput(WriteFile(flags.output, executable.Serialize())));
-  std::cout << job.SummaryText(executable);
-  return absl::OkStatus();
-}
 
 absl::Status ListDevices(const Flags& flags) {
   if (!flags.output.empty()) {
