@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "dnn/compiler/target.h"
 #include "stream_executor/host/host_platform.h"
 #include "support/file.h"
 #include "support/fork.h"

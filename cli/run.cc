@@ -6,6 +6,7 @@
 #include "cli/inputs.h"
 #include "cli/job.h"
 #include "cli/step_dump.h"
+#include "dnn/compiler/target.h"
 #include "dnn/compiler/tuning/replay.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/reference/compare.h"

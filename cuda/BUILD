@@ -13,6 +13,7 @@ genrule(
         "//cuda/jit:sources",
         "//cuda/kernels:sources",
         "//dnn/compiler:sources",
+        "//dnn/compiler/piece:sources",
         "//dnn/ops:sources",
         "//dnn/reference:sources",
     ],

@@ -50,17 +50,8 @@ absl::Status CudnnSupport::Init() {
   target.engines.push_back(MakeFusionEngine(build));
   target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
-  target.rewrites = {SplitBatches, WidenChannels, SuitAttention,
-                     HoistReductions};
   target.rnn_reserve_size = CudnnReserveSize(context);
-  target.rewrites.emplace_back(
-      [size_of = target.rnn_reserve_size](const Graph& graph,
-                                          const CompileOptions& options) {
-        return ShareRnnReserves(graph, options, size_of);
-      });
-  if (device_.compute_capability >= 100)
-    target.rewrites.emplace_back(TileScales);
-  target.last_rewrites = {SplitConcatenations, Recompute};
+  AddGpuRewrites(target);
 
   int major = 0;
   int minor = 0;

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "dnn/calls/dropout_state.h"
 #include "dnn/compiler/compiler.h"
-#include "dnn/compiler/tuning/trial.h"
+#include "dnn/compiler/program/timing.h"
 #include "dnn/dnn_support.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"

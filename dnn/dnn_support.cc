@@ -10,22 +10,26 @@
 
 namespace sednn::dnn {
 
-DnnSupport::DnnSupport() : launcher_(std::make_unique<Launcher>(target_)) {}
+DnnSupport::DnnSupport()
+    : target_(std::make_unique<Target>()),
+      immediate_calls_(std::make_unique<ImmediateCalls>(*target_)) {}
 DnnSupport::~DnnSupport() = default;
+
+void DnnSupport::set_target(Target target) { *target_ = std::move(target); }
 
 absl::StatusOr<Executable> DnnSupport::Compile(
     const Graph& graph, const CompileOptions& options) const {
-  return sednn::Compile(target_, graph, options);
+  return sednn::Compile(target(), graph, options);
 }
 
 absl::StatusOr<Executable> DnnSupport::Load(std::string_view serialized,
                                             const LoadOptions& options) const {
-  return LoadExecutable(target_, serialized, options);
+  return LoadExecutable(target(), serialized, options);
 }
 
 absl::StatusOr<std::unique_ptr<DnnGraph>> DnnSupport::DeserializeGraph(
     Stream& stream, std::string_view serialized_data) const {
-  RETURN_IF_ERROR(CheckStream(target_, &stream));
+  RETURN_IF_ERROR(CheckStream(target(), &stream));
   ASSIGN_OR_RETURN(const Executable executable, Load(serialized_data));
   if (std::ranges::count(executable.graph().inputs(), Role::kWeight,
                          &Port::role) > 0) {
@@ -34,13 +38,13 @@ absl::StatusOr<std::unique_ptr<DnnGraph>> DnnSupport::DeserializeGraph(
         "Load");
   }
   auto graph = std::make_unique<DnnGraph>(executable.graph());
-  graph->executor_ = target_.executor;
+  graph->executor_ = target().executor;
   graph->unlisted_ = executable;
   return graph;
 }
 
 void DnnSupport::NotifyStreamDestroyed(Stream* stream) {
-  launcher_->Forget(stream);
+  immediate_calls_->Forget(stream);
 }
 
 absl::Status DnnSupport::RecordInto(void*, const StreamWork&, bool) const {

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "dnn/algorithm.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/compiler/executable.h"
+#include "dnn/compiler/options.h"
 #include "dnn/descriptors.h"
 #include "dnn/rnn_descriptors.h"
 #include "dnn/runners.h"
@@ -33,7 +33,7 @@ class VersionInfo {
 };
 
 class DnnGraph;
-class Launcher;
+class ImmediateCalls;
 
 // The DNN plugin of one device, from `StreamExecutor::AsDnn`. A plugin supplies
 // the engines; descriptors become graphs here, once for all. Thread-safe after
@@ -47,8 +47,8 @@ class DnnSupport {
   // Of the library that does the work: cuDNN, or Eigen.
   virtual absl::StatusOr<VersionInfo> GetVersion() = 0;
 
-  // The device and its engines.
-  const Target& target() const { return target_; }
+  // The device and its engines. Internal: dnn/compiler/target.h defines it.
+  const Target& target() const { return *target_; }
 
   absl::StatusOr<Executable> Compile(const Graph& graph,
                                      const CompileOptions& options = {}) const;
@@ -384,11 +384,11 @@ class DnnSupport {
       DeviceAddress<uint8_t> scratch_memory, int ctc_loss_algo_id) const;
 
  protected:
-  void set_target(Target target) { target_ = std::move(target); }
+  void set_target(Target target);
 
  private:
-  Target target_;
-  std::unique_ptr<Launcher> launcher_;
+  std::unique_ptr<Target> target_;
+  std::unique_ptr<ImmediateCalls> immediate_calls_;
 };
 
 }  // namespace sednn::dnn

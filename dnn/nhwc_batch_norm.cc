@@ -170,9 +170,10 @@ class NhwcBatchNorm::Translation {
   }
 
   absl::Status Run(const CompileOptions& options) && {
-    Launcher::Call call = {call_.stream, t_.addresses(), call_.allocator,
-                           options};
-    return layer_.launcher_->Run(std::move(t_).Finish(), std::move(call));
+    ImmediateCalls::Call call = {call_.stream, t_.addresses(), call_.allocator,
+                                 options};
+    return layer_.immediate_calls_->Run(std::move(t_).Finish(),
+                                        std::move(call));
   }
 
   NhwcBatchNorm& layer_;
@@ -187,7 +188,8 @@ class NhwcBatchNorm::Translation {
 };
 
 NhwcBatchNorm::NhwcBatchNorm(const DnnSupport& dnn, const Options& options)
-    : options_(options), launcher_(std::make_unique<Launcher>(dnn.target())) {}
+    : options_(options),
+      immediate_calls_(std::make_unique<ImmediateCalls>(dnn.target())) {}
 
 NhwcBatchNorm::~NhwcBatchNorm() = default;
 

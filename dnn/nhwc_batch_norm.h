@@ -91,7 +91,7 @@ class NhwcBatchNorm {
 
   Options options_;
   CompileOptions compile_options_;
-  std::unique_ptr<Launcher> launcher_;
+  std::unique_ptr<ImmediateCalls> immediate_calls_;
   DeviceBuffer sums_;  // For an exchange.
 };
 

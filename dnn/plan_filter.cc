@@ -3,11 +3,31 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/piece/decline.h"
 #include "support/spelling.h"
 #include "support/status.h"
 
 namespace sednn::dnn {
+
+absl::Span<const std::string_view> PlanNotes() {
+  static constexpr std::string_view kNotes[] = {
+      "TENSOR_CORE",
+      "DOWN_CONVERT_INPUTS",
+      "REDUCED_PRECISION_REDUCTION",
+      "FFT",
+      "NONDETERMINISTIC",
+      "WINOGRAD",
+      "WINOGRAD_TILE_4x4",
+      "WINOGRAD_TILE_6x6",
+      "WINOGRAD_TILE_13x13",
+      "STRICT_NAN_PROP",
+      "RUNTIME_COMPILATION",
+      "REQUIRES_FILTER_INT8x32_REORDER",
+      "REQUIRES_BIAS_INT8x32_REORDER",
+      "SUPPORTS_CUDA_GRAPH_NATIVE_API",
+      "CUBLASLT_DEPENDENCY"};
+  return kNotes;
+}
 
 absl::Status PlanFilter::Validate() const {
   for (const auto* notes : {&select_notes, &deselect_notes}) {

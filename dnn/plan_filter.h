@@ -4,12 +4,18 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "dnn/compiler/executable.h"
 
 namespace sednn::dnn {
+
+// All that `Plan::notes` may hold: cuDNN's numerical notes and then its
+// behavior notes, each in the order of its enum.
+absl::Span<const std::string_view> PlanNotes();
 
 // Which plans to bar. Notes are those of `PlanNotes`.
 struct PlanFilter {

@@ -86,7 +86,7 @@ absl::Status DnnSupport::GetConvolveRunners(
     const EngineOptions& engine_options,
     RunnerList<ConvRunner>* out_exec_plans) const {
   return List(
-      target_, stream,
+      target(), stream,
       ConvProblem{kind, input_type, output_type, input_descriptor,
                   filter_descriptor, output_descriptor, convolution_descriptor}
           .ToGraph(),
@@ -102,7 +102,7 @@ DnnSupport::ConvolveRunnerFromDesc(
     const BatchDescriptor& output_descriptor,
     const ConvolutionDescriptor& convolution_descriptor) const {
   return Rebuild<ConvRunner>(
-      target_, stream,
+      target(), stream,
       ConvProblem{kind, input_type, output_type, input_descriptor,
                   filter_descriptor, output_descriptor, convolution_descriptor}
           .ToGraph(),
@@ -121,7 +121,7 @@ absl::Status DnnSupport::GetFusedConvolveRunners(
     ActivationMode activation_mode, const EngineOptions& engine_options,
     RunnerList<FusedConvRunner>* out_exec_plans) const {
   return List(
-      target_, stream,
+      target(), stream,
       FusedConvProblem{kind, input_type, bias_type, output_type, conv_scale,
                        side_input_scale, leakyrelu_alpha, input_descriptor,
                        filter_descriptor, bias_descriptor, output_descriptor,
@@ -142,7 +142,7 @@ DnnSupport::FusedConvolveRunnerFromDesc(
     const ConvolutionDescriptor& convolution_descriptor,
     ActivationMode activation_mode) const {
   return Rebuild<FusedConvRunner>(
-      target_, stream,
+      target(), stream,
       FusedConvProblem{kind, input_type, bias_type, output_type, conv_scale,
                        side_input_scale, leakyrelu_alpha, input_descriptor,
                        filter_descriptor, bias_descriptor, output_descriptor,
@@ -160,7 +160,7 @@ absl::Status DnnSupport::GetGraphConvolveRunners(
     const EngineOptions& engine_options,
     RunnerList<GraphConvRunner>* out_exec_plans,
     const std::string& serialized_graph) const {
-  return List(target_, stream,
+  return List(target(), stream,
               GraphConvProblem{kind, input_type, output_type, input_descriptor,
                                filter_descriptor, output_descriptor,
                                convolution_descriptor, serialized_graph}
@@ -178,7 +178,7 @@ DnnSupport::GraphConvolveRunnerFromDesc(
     const ConvolutionDescriptor& convolution_descriptor,
     const std::string& serialized_graph) const {
   return Rebuild<GraphConvRunner>(
-      target_, stream,
+      target(), stream,
       GraphConvProblem{kind, input_type, output_type, input_descriptor,
                        filter_descriptor, output_descriptor,
                        convolution_descriptor, serialized_graph}
@@ -194,7 +194,7 @@ absl::Status DnnSupport::GetFusedMatmulRunners(
     const EngineOptions& engine_options,
     RunnerList<FusedMatmulRunner>* out_exec_plans) const {
   return List(
-      target_, stream,
+      target(), stream,
       FusedMatmulProblem{input_type, bias_type, output_type, trans_a, trans_b,
                          m, n, k, lda, ldb, ldc, activation_mode}
           .ToGraph(),
@@ -208,7 +208,7 @@ DnnSupport::FusedMatmulRunnerFromDesc(
     uint64_t m, uint64_t n, uint64_t k, int64_t lda, int64_t ldb, int64_t ldc,
     ActivationMode activation_mode) const {
   return Rebuild<FusedMatmulRunner>(
-      target_, stream,
+      target(), stream,
       FusedMatmulProblem{input_type, bias_type, output_type, trans_a, trans_b,
                          m, n, k, lda, ldb, ldc, activation_mode}
           .ToGraph(),
@@ -228,7 +228,7 @@ absl::Status DnnSupport::GetNormRunners(
     const std::optional<TensorDescriptor>& dbias_descriptor, bool use_fallback,
     const EngineOptions& engine_options,
     RunnerList<NormRunner>* out_exec_plans) const {
-  return List(target_, stream,
+  return List(target(), stream,
               NormProblem{kind, epsilon, x_descriptor, scale_descriptor,
                           y_or_dx_descriptor, bias_descriptor, dy_descriptor,
                           expectation_descriptor, norm_factor_descriptor,
@@ -250,7 +250,7 @@ DnnSupport::NormRunnerFromDesc(
     const std::optional<TensorDescriptor>& dscale_descriptor,
     const std::optional<TensorDescriptor>& dbias_descriptor) const {
   return Rebuild<NormRunner>(
-      target_, stream,
+      target(), stream,
       NormProblem{kind, epsilon, x_descriptor, scale_descriptor,
                   y_or_dx_descriptor, bias_descriptor, dy_descriptor,
                   expectation_descriptor, norm_factor_descriptor,

@@ -5,6 +5,7 @@
 
 #include "cuda/codegen/loops/rows.h"
 #include "cuda/codegen/scheme.h"
+#include "dnn/compiler/piece/anchor_view.h"
 #include "dnn/graph/rewriter.h"
 #include "support/status.h"
 
@@ -62,10 +63,9 @@ Plan RowPlan(int lanes, int64_t threads) {
 }
 
 absl::StatusOr<KernelSource> EmitOne(const Piece& piece, const Plan& plan) {
-  if (HasProducts(piece) &&
-      (!Chain::Of(piece) || piece.Work()[0] != &piece.Head())) {
-    return Decline("fuses only a chain of pointwise ops after %s",
-                   piece.Head().op.name());
+  if (HasProducts(piece)) {
+    ASSIGN_OR_RETURN(const AnchorView view, AnchorView::Of(piece));
+    RETURN_IF_ERROR(view.AsChain().status());
   }
   if (plan.id == kProduct) return EmitProduct(piece);
 

@@ -110,6 +110,10 @@ class CublasEngine final : public Engine {
 
   std::string_view name() const override { return "cublas"; }
 
+  std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
+    return StridesForOneTallProduct(query);
+  }
+
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
     const bool tf32 =

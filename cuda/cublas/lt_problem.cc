@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/piece/decline.h"
 #include "dnn/compiler/piece/gemm_view.h"
 #include "support/status.h"
 
@@ -20,14 +20,15 @@ class Lowering {
   Lowering(const CublasApi& api, const Piece& piece, const GemmView& view)
       : api_(api), piece_(piece), view_(view) {}
 
-  absl::StatusOr<LtProblem> Run(const Chain& chain, bool tf32) {
-    const DType dtype = problem_.dtype =
-        piece_.graph.type(chain.result()).dtype;
+  absl::StatusOr<LtProblem> Run(const std::vector<AnchorView::Link>& chain,
+                                bool tf32) {
+    const ValueId result = piece_.graph.outputs()[0].value;
+    const DType dtype = problem_.dtype = piece_.graph.type(result).dtype;
     problem_.operands = {.a = piece_.OperandOf(view_.b_value),
                          .b = piece_.OperandOf(view_.a_value),
-                         .d = piece_.OperandOf(chain.result())};
+                         .d = piece_.OperandOf(result)};
     ASSIGN_OR_RETURN(const uint32_t epilogue, ReadEpilogue(chain));
-    const GemmView::Strides& d = view_.epilogue.at(chain.result());
+    const GemmView::Strides& d = view_.epilogue.at(result);
     ASSIGN_OR_RETURN(const int32_t transpose_a,
                      Describe(view_.b, view_.k, view_.n, problem_.a));
     ASSIGN_OR_RETURN(const int32_t transpose_b,
@@ -72,9 +73,10 @@ class Lowering {
   }
 
   // Takes a bias and a residual in either order, and then one activation.
-  absl::StatusOr<uint32_t> ReadEpilogue(const Chain& chain) {
+  absl::StatusOr<uint32_t> ReadEpilogue(
+      const std::vector<AnchorView::Link>& chain) {
     uint32_t epilogue = 0;
-    for (const Chain::Link& link : chain.links) {
+    for (const AnchorView::Link& link : chain) {
       if ((epilogue & ~CUBLASLT_EPILOGUE_BIAS) != 0) {
         return Decline("takes nothing after an activation");
       }
@@ -154,10 +156,10 @@ absl::Status ToStatus(const CublasApi& api, cublasStatus_t status) {
 
 absl::StatusOr<LtProblem> LtProblem::Of(const CublasApi& api,
                                         const Piece& piece, bool tf32) {
-  const std::optional<Chain> chain = Chain::Of(piece);
-  if (!chain) return Decline("takes only products");
-  ASSIGN_OR_RETURN(const GemmView view, GemmView::Of(piece, *chain));
-  const DType dtype = piece.graph.type(chain->result()).dtype;
+  ASSIGN_OR_RETURN(const AnchorView fused, AnchorView::Of(piece));
+  ASSIGN_OR_RETURN(const GemmView view, GemmView::Of(piece, fused));
+  ASSIGN_OR_RETURN(const auto chain, fused.AsChain());
+  const DType dtype = piece.graph.outputs()[0].type.dtype;
   if (piece.graph.type(view.a_value).dtype != dtype ||
       piece.graph.type(view.b_value).dtype != dtype || !IsFloat(dtype) ||
       IsMinifloat(dtype)) {
@@ -169,7 +171,7 @@ absl::StatusOr<LtProblem> LtProblem::Of(const CublasApi& api,
   if (std::max({view.batch, view.m, view.n, view.k}) > INT32_MAX) {
     return Decline("takes sizes below 2^31");
   }
-  return Lowering(api, piece, view).Run(*chain, tf32);
+  return Lowering(api, piece, view).Run(chain, tf32);
 }
 
 }  // namespace sednn::gpu

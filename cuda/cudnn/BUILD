@@ -21,7 +21,7 @@ cc_library(
         ":guards",
         "//cuda/codegen",
         "//cuda/runtime",
-        "//dnn/compiler",
+        "//dnn",
         "@nlohmann_json",
     ],
 )

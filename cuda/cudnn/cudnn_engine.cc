@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "cuda/cudnn/attention_rewrite.h"
 #include "cuda/cudnn/backend/context.h"
 #include "cuda/cudnn/backend/graph_step.h"
 #include "cuda/cudnn/backend/plans.h"
 #include "cuda/cudnn/errata.h"
 #include "cuda/cudnn/forms.h"
 #include "cuda/cudnn/lower/lowering.h"
+#include "dnn/compiler/rewrites.h"
 #include "support/hash.h"
 #include "support/lru_cache.h"
 #include "support/status.h"
@@ -38,6 +40,18 @@ class CudnnEngine final : public Engine {
 
   std::string_view name() const override { return "cudnn"; }
   absl::Span<const Pattern> patterns() const override { return Fusions(); }
+  bool follows_heuristics() const override { return true; }
+
+  std::vector<Rewrite> rewrites() const override {
+    std::vector<Rewrite> wanted = {RewriteAttention};
+    if (installation_.compute_capability >= 100)
+      wanted.emplace_back(TileScales);
+    return wanted;
+  }
+
+  std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
+    return StridesForOneTallProduct(query);
+  }
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {

@@ -4,7 +4,7 @@
 
 #include "cuda/cudnn/backend/context.h"
 #include "cuda/jit/generated_step.h"
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/target.h"
 
 namespace sednn::gpu {
 

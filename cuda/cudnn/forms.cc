@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/piece/anchor_view.h"
+#include "dnn/compiler/piece/decline.h"
 #include "dnn/ops/ops.h"
 #include "support/status.h"
 
@@ -50,10 +51,10 @@ constexpr std::string_view kFusions[] = {
 // tensor].
 enum class Slot : uint8_t { kResidual, kBias, kActivation, kGate };
 
-std::optional<Slot> SlotOf(const Graph& graph, const Chain& chain,
-                           const Chain::Link& link) {
+std::optional<Slot> SlotOf(const Graph& graph, const Node& head,
+                           const AnchorView::Link& link) {
   const std::string_view name = link.name();
-  const bool is_matmul = chain.head->op.As<MatmulOp>() != nullptr;
+  const bool is_matmul = head.op.As<MatmulOp>() != nullptr;
   if (name == "relu" ||
       (is_matmul &&
        (name == "gelu" || name == "gelu_approx_tanh" || name == "swish"))) {
@@ -61,25 +62,25 @@ std::optional<Slot> SlotOf(const Graph& graph, const Chain& chain,
   }
   if (link.other == kNone || graph.type(link.other).elements() == 1) return {};
   const bool whole =
-      graph.type(link.other).dims == graph.type(chain.result()).dims;
+      graph.type(link.other).dims == graph.type(head.results[0]).dims;
   if (name == "add") return whole ? Slot::kResidual : Slot::kBias;
   if (name == "mul" && whole && is_matmul) return Slot::kGate;
   return {};
 }
 
 // Puts the residual before the bias, as cuDNN's precompiled engines need.
-absl::Status OrderEpilogue(const Graph& graph, const Chain& chain,
+absl::Status OrderEpilogue(const Graph& graph, const Node& head,
+                           const std::vector<AnchorView::Link>& links,
                            std::vector<Node>& nodes) {
-  const Node& head = *chain.head;
   const DType dtype = graph.type(head.results[0]).dtype;
   if ((head.op.name() != "conv" && head.op.name() != "matmul") ||
       dtype == kF64 || graph.type(head.operands[0]).dtype != dtype) {
     return Decline("does not fuse this after %s", head.op.name());
   }
   std::map<Slot, size_t> places;
-  for (size_t i = 0; i < chain.links.size(); ++i) {
-    const std::string_view name = chain.links[i].name();
-    const std::optional<Slot> slot = SlotOf(graph, chain, chain.links[i]);
+  for (size_t i = 0; i < links.size(); ++i) {
+    const std::string_view name = links[i].name();
+    const std::optional<Slot> slot = SlotOf(graph, head, links[i]);
     if (!slot) return Decline("does not fuse this %s", name);
     // Only the two additions commute.
     const bool in_order = places.empty() || places.rbegin()->first <=
@@ -90,8 +91,8 @@ absl::Status OrderEpilogue(const Graph& graph, const Chain& chain,
   }
   if (places.contains(Slot::kBias) && places.contains(Slot::kResidual) &&
       places[Slot::kBias] == 0) {
-    nodes[1].operands = {nodes[0].results[0], chain.links[1].other};
-    nodes[2].operands = {nodes[1].results[0], chain.links[0].other};
+    nodes[1].operands = {nodes[0].results[0], links[1].other};
+    nodes[2].operands = {nodes[1].results[0], links[0].other};
   }
   return absl::OkStatus();
 }
@@ -126,19 +127,17 @@ absl::Span<const Pattern> Fusions() {
 absl::StatusOr<std::vector<Node>> NodesToLower(const Piece& piece) {
   std::vector<Node> nodes;
   for (const Node* node : piece.Work()) nodes.push_back(*node);
-  const Op& head = piece.Head().op;
+  const Node& head = piece.Head();
   if (std::ranges::any_of(Fusions(),
                           [&](const Pattern& p) { return p.Covers(piece); })) {
     RETURN_IF_ERROR(CheckInnerValues(piece));
     return nodes;
   }
-  const std::optional<Chain> chain = Chain::Of(piece);
-  if (!chain || chain->head != &piece.Head() ||
-      head.kind() < OpKind::kReduction) {
-    return Decline("has no such fusion");
-  }
-  if (nodes.size() > 1)
-    RETURN_IF_ERROR(OrderEpilogue(piece.graph, *chain, nodes));
+  if (head.op.kind() < OpKind::kReduction) return Decline("has no such fusion");
+  ASSIGN_OR_RETURN(const AnchorView view, AnchorView::Of(piece));
+  ASSIGN_OR_RETURN(const auto links, view.AsChain());
+  if (!links.empty())
+    RETURN_IF_ERROR(OrderEpilogue(piece.graph, head, links, nodes));
   return nodes;
 }
 

@@ -1,12 +1,15 @@
+// XLA's four builders of attention graphs.
 #include <cmath>
 
+#include "dnn/calls/build_graph.h"
 #include "dnn/calls/dropout_state.h"
 #include "dnn/calls/translator.h"
+#include "dnn/compiler/target.h"
 #include "dnn/dnn_support.h"
 #include "dnn/graph/strides.h"
 #include "dnn/graph_builders.h"
+#include "dnn/ops/attention/packing.h"
 #include "dnn/ops/ops.h"
-#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::dnn {
@@ -14,13 +17,12 @@ namespace {
 
 constexpr int64_t kDropoutIncrement = 16;
 
+// With a seed, the graph's dropout state starts from it.
 absl::StatusOr<DnnGraph> Built(
     DnnSupport& dnn, Translator&& t, bool deterministic = false,
     std::optional<int64_t> dropout_seed = std::nullopt) {
-  ASSIGN_OR_RETURN(Graph graph, std::move(t).Finish());
-  DnnGraph built(std::move(graph));
-  RETURN_IF_ERROR(built.Prepare(dnn, {.require_determinism = deterministic}));
-  RETURN_IF_ERROR(built.Build(dnn, std::nullopt));
+  ASSIGN_OR_RETURN(DnnGraph built,
+                   BuildGraph(dnn, std::move(t), deterministic));
   if (const StreamExecutor* executor = dnn.target().executor;
       dropout_seed && executor != nullptr) {
     RETURN_IF_ERROR(built.InitDropoutState(executor->device_ordinal() + 1,
@@ -116,25 +118,19 @@ class AttentionTranslator : public Translator {
   // Between XLA's statistics, [samples, h, s], and those of packed tokens.
   Value UnpackStats(Value lse) {
     if (!packed() || !status().ok()) return lse;
-    const Value query = Iota(builder(), {{1, q_.dimensions()[2]}, 1});
-    const Value picked = Gather(Reshape(lse, {lse.dims()[1], lse.dims()[2]}),
-                                Starts() + query, 1);
-    const Value exists = Pointwise(
-        "cmp_lt", {query, Reshape(options.q_lengths, {samples(), 1})});
-    return Transpose(Select(exists, picked, -INFINITY), {1, 0, 2});
+    const int64_t heads = lse.dims()[1];
+    const int64_t longest = q_.dimensions()[2];
+    return Reshape(
+        UnpackRows(Reshape(lse, {1, heads, lse.dims()[2], 1}),
+                   options.q_offsets, options.q_lengths, longest, -INFINITY),
+        {samples(), heads, longest});
   }
   Value PackStats(Value stats) {
     if (!packed() || !status().ok()) return stats;
     const Dims& q = q_.dimensions();
-    const Value token = Iota(builder(), {{q[0] * q[2]}});
-    const Value begun =
-        ReduceSum(Convert(Pointwise("cmp_le", {Starts(), token}), kF32), {{0}});
-    const Value sample = Convert(begun, kI32) - 1;
-    const Value place = sample * static_cast<double>(q[2]) + token -
-                        Gather(options.q_offsets, sample);
-    return Gather(
-        Reshape(Transpose(stats, {1, 0, 2}), {1, q[1], samples() * q[2]}),
-        place, 2);
+    return Reshape(PackRows(Reshape(stats, {samples(), q[1], q[2], 1}),
+                            options.q_offsets, q[0] * q[2]),
+                   {1, q[1], q[0] * q[2]});
   }
 
   void Extras(const ScoreModFunc* mod) {
@@ -175,10 +171,6 @@ class AttentionTranslator : public Translator {
 
  private:
   int64_t samples() const { return q_.dimensions()[0] * segments_; }
-  Value Starts() const {
-    return Reshape(Slice(options.q_offsets, {.end = {samples()}}),
-                   {samples(), 1});
-  }
 
   // XLA's offsets count elements of q or k. As tokens they serve every tensor.
   Value TokenOffsets(const std::string& side, const TensorDescriptor& tensor) {
@@ -216,42 +208,6 @@ absl::Status CheckFp8(const MatmulTensorDescriptor& q, FMHAMaskKind mask) {
   return Invalid(
       "the FP8 builders have no operands for the lengths of a padding mask; "
       "the op `attention` has");
-}
-
-// An operand of the product, in floats. In memory, both are [..., rows, k].
-Value Dequantized(Translator& t, const std::string& name,
-                  const TensorDescriptor& data, const TensorDescriptor& scale,
-                  int block, bool is_rhs) {
-  const int position = is_rhs ? 1 : 0;
-  t.Check(WithContext(name, data.status()));
-  t.Check(WithContext(name + " scale", scale.status()));
-  if (data.ndims() != 2 && data.ndims() != 3)
-    t.Check(Invalid("%s must have rank 2 or 3, got %d", name, data.ndims()));
-  const Value x = t.Input(
-      name, {data.type(), data.GetPhysicalDimensionsMajorToMinor()}, position);
-  if (!t.status().ok()) return x;
-  Dims exact = x.dims();
-  exact.back() = CeilDiv(exact.back(), block);
-  Dims padded = exact;
-  padded.end()[-2] = RoundUp(exact.end()[-2], 128);
-  padded.back() = RoundUp(exact.back(), 4);
-  if (const Dims given = scale.GetPhysicalDimensionsMajorToMinor();
-      given != exact && given != padded) {
-    t.Check(Invalid("the scale of %s must be %s or %s in memory, got %s", name,
-                    ToString(exact), ToString(padded), ToString(given)));
-  }
-  Dims tiled(padded.begin(), padded.end() - 2);
-  tiled.insert(tiled.end(),
-               {padded.end()[-2] / 128, padded.back() / 4, 32, 4, 4});
-  const Value scales =
-      t.Input(name + " scale", {scale.type(), tiled}, position + 2);
-  if (!is_rhs)
-    return Apply(BlockDequantizeOp{{1, block}, kF32, /*tiled=*/true},
-                 {x, scales})[0];
-  const Value transposed =
-      Transpose(x, data.ndims() == 2 ? Dims{1, 0} : Dims{0, 2, 1});
-  return Apply(BlockDequantizeOp{{block, 1}, kF32, /*tiled=*/true},
-               {transposed, scales})[0];
 }
 
 }  // namespace
@@ -386,29 +342,6 @@ absl::StatusOr<DnnGraph> GetCudnnFlashAttentionBackwardF8OperationGraph(
   t.Output("dk", results.at("dk"), dk_desc);
   t.Output("dv", results.at("dv"), dv_desc);
   t.GiveAmaxes(results, {"amax_dq", "amax_dk", "amax_dv", "amax_dp"});
-  return Built(dnn_support, std::move(t));
-}
-
-absl::StatusOr<DnnGraph> GetCudnnBlockScaledDotOperationGraph(
-    DnnSupport& dnn_support, const TensorDescriptor& lhs_data,
-    const TensorDescriptor& lhs_scale, const TensorDescriptor& rhs_data,
-    const TensorDescriptor& rhs_scale, DataType result_type, int block_size,
-    bool has_global_scale) {
-  if (block_size < 1)
-    return Invalid("block_size must be positive, got %d", block_size);
-  if (result_type != DataType::kFloat && result_type != DataType::kHalf &&
-      result_type != DataType::kBF16)
-    return Invalid("the result must be float, half or bf16");
-  Translator t("block-scaled dot");
-  const Value a =
-      Dequantized(t, "lhs", lhs_data, lhs_scale, block_size, /*is_rhs=*/false);
-  Value product = Matmul(a, Dequantized(t, "rhs", rhs_data, rhs_scale,
-                                        block_size, /*is_rhs=*/true));
-  if (has_global_scale)
-    product =
-        product * Widen(t.Input("global scale", {result_type, Dims{}}, 4));
-  t.Output("result", product, {result_type, product.dims()},
-           has_global_scale ? 5 : 4);
   return Built(dnn_support, std::move(t));
 }
 

@@ -103,13 +103,11 @@ absl::StatusOr<CtcProblem> CtcProblem::Of(DataType type,
 }
 
 // The operands' addresses come later, so it is built for the least alignment.
-absl::StatusOr<std::shared_ptr<const OpRunnerBase>> RunnerOf(Launcher& launcher,
-                                                             Stream* stream,
-                                                             const Graph& graph,
-                                                             int algorithm) {
+absl::StatusOr<std::shared_ptr<const OpRunnerBase>> RunnerOf(
+    ImmediateCalls& calls, Stream* stream, const Graph& graph, int algorithm) {
   if (algorithm != kDeterministic && algorithm != kAny)
     return Invalid("%d is no algorithm of CTC", algorithm);
-  return launcher.Prepare(
+  return calls.Prepare(
       graph, {.stream = stream,
               .options = {.deterministic = algorithm == kDeterministic,
                           .alignment = sizeof(float)}});
@@ -137,7 +135,7 @@ absl::Status DnnSupport::DoPrepareForCtcLoss(
       engine_options.require_determinism ? kDeterministic : kAny;
   ASSIGN_OR_RETURN(
       const auto runner,
-      RunnerOf(*launcher_, stream, problem.graph, *ctc_loss_algo_id));
+      RunnerOf(*immediate_calls_, stream, problem.graph, *ctc_loss_algo_id));
   ASSIGN_OR_RETURN(*scratch_memory, scratch_allocator->AllocateBytes(
                                         problem.table_bytes() +
                                         runner->executable().workspace_size()));
@@ -158,7 +156,7 @@ absl::Status DnnSupport::DoCtcLoss(
                      labels_lengths_data, input_lengths_data));
   ASSIGN_OR_RETURN(
       const auto runner,
-      RunnerOf(*launcher_, stream, problem.graph, ctc_loss_algo_id));
+      RunnerOf(*immediate_calls_, stream, problem.graph, ctc_loss_algo_id));
   const int64_t workspace = runner->executable().workspace_size();
   if (scratch_memory.size() < problem.table_bytes() + workspace) {
     return Invalid("the scratch memory needs %d bytes, got %d",

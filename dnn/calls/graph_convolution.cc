@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "dnn/calls/products.h"
+#include "dnn/calls/convolution.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/reduce.h"

@@ -41,7 +41,7 @@ absl::StatusOr<OpRunnerBase> BuildRunner(const Target& target,
   return OpRunnerBase(std::move(executable), std::move(algorithm));
 }
 
-absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
+absl::StatusOr<std::shared_ptr<const OpRunnerBase>> ImmediateCalls::Prepare(
     const Graph& graph, const Call& call) {
   if (call.stream == nullptr) return Invalid("the stream is null");
   RETURN_IF_ERROR(CheckStream(target_, call.stream));
@@ -65,8 +65,8 @@ absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Launcher::Prepare(
       });
 }
 
-absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
-                                          const Call& call) {
+absl::Status ImmediateCalls::LaunchOnOwnScratch(const OpRunnerBase& runner,
+                                                const Call& call) {
   const std::string key = KeyOf(*call.stream);
   const auto fresh = std::make_shared<Scratch>();
   scratch_.Insert(key, fresh);
@@ -91,8 +91,8 @@ absl::Status Launcher::LaunchOnOwnScratch(const OpRunnerBase& runner,
   return status;
 }
 
-absl::Status Launcher::Launch(const std::shared_ptr<const OpRunnerBase>& runner,
-                              Call call) {
+absl::Status ImmediateCalls::Launch(
+    const std::shared_ptr<const OpRunnerBase>& runner, Call call) {
   call.operands.resize(runner->operand_count());
   DeviceAddressBase scratch;
   if (const int64_t bytes = runner->executable().workspace_size(); bytes > 0) {
@@ -102,13 +102,14 @@ absl::Status Launcher::Launch(const std::shared_ptr<const OpRunnerBase>& runner,
   return runner->Launch(call.stream, call.profile, scratch, call.operands);
 }
 
-absl::Status Launcher::Run(const absl::StatusOr<Graph>& graph, Call call) {
+absl::Status ImmediateCalls::Run(const absl::StatusOr<Graph>& graph,
+                                 Call call) {
   RETURN_IF_ERROR(graph.status());
   ASSIGN_OR_RETURN(const auto runner, Prepare(*graph, call));
   return Launch(runner, std::move(call));
 }
 
-void Launcher::Forget(const Stream* stream) {
+void ImmediateCalls::Forget(const Stream* stream) {
   if (stream == nullptr) return;
   if (const auto scratch = scratch_.Find(KeyOf(*stream))) {
     const std::scoped_lock lock((*scratch)->mutex);

@@ -3,8 +3,8 @@
 #include <memory>
 #include <mutex>
 
-#include "dnn/compiler/engine.h"
 #include "dnn/compiler/program/executable_cache.h"
+#include "dnn/compiler/target.h"
 #include "dnn/op_runner.h"
 
 namespace sednn::dnn {
@@ -24,7 +24,7 @@ absl::StatusOr<OpRunnerBase> BuildRunner(const Target& target,
 
 // Runs the calls that describe a problem and launch it at once. It times
 // nothing, and keeps the latest runners. Thread-safe.
-class Launcher {
+class ImmediateCalls {
  public:
   struct Call {
     Stream* stream;
@@ -37,7 +37,7 @@ class Launcher {
     ProfileResult* profile = nullptr;
   };
 
-  explicit Launcher(const Target& target) : target_(target) {}
+  explicit ImmediateCalls(const Target& target) : target_(target) {}
 
   absl::StatusOr<std::shared_ptr<const OpRunnerBase>> Prepare(
       const Graph& graph, const Call& call);

@@ -199,7 +199,7 @@ absl::Status DnnSupport::DoBatchNormalizationForward(
       is_training ? AddressIn(batch_mean) : AddressIn(&estimated_mean);
   const DeviceAddressBase variance =
       is_training ? AddressIn(batch_var) : AddressIn(&estimated_variance);
-  const Launcher::Call call = {
+  const ImmediateCalls::Call call = {
       stream,
       {x, scale, offset, mean, variance, HostScalar(factor), side_input,
        AddressIn(y), AddressIn(saved_mean), AddressIn(saved_inv_var)},
@@ -245,7 +245,7 @@ absl::Status DnnSupport::DoBatchNormalizationForward(
     t.Output("saved_mean", result.mean, per_channel, 8);
   if (is_training && !call.operands[9].is_null())
     t.Output("saved_inv_var", result.inv_std, per_channel, 9);
-  return launcher_->Run(std::move(t).Finish(), call);
+  return immediate_calls_->Run(std::move(t).Finish(), call);
 }
 
 template <typename T>
@@ -280,7 +280,7 @@ absl::Status DnnSupport::DoBatchNormalizationBackward(
   t.Output("offset_backprop", gradients.dbias, per_channel);
   if (!AddressIn(side_input_backprop).is_null())
     t.Output("side_input_backprop", dy, data);
-  return launcher_->Run(
+  return immediate_calls_->Run(
       std::move(t).Finish(),
       {stream,
        {y_backprop, y, x, scale, mean, inv_var, AddressIn(x_backprop),
@@ -312,7 +312,7 @@ absl::Status DnnSupport::DoNormalizeWithDimensions(
     Stream* stream, const NormalizeDescriptor& normalize_descriptor,
     const BatchDescriptor& dimensions, const DeviceAddress<float>& input_data,
     DeviceAddress<float>* output_data) const {
-  return launcher_->Run(
+  return immediate_calls_->Run(
       LrnGraph(normalize_descriptor, dimensions, /*backward=*/false),
       {stream, {input_data, AddressIn(output_data)}});
 }
@@ -324,7 +324,7 @@ absl::Status DnnSupport::DoNormalizeBackwardWithDimensions(
     const DeviceAddress<float>& normalized_variable_gradient,
     DeviceAddress<float>* raw_variable_gradient,
     ScratchAllocator* workspace_allocator) const {
-  return launcher_->Run(
+  return immediate_calls_->Run(
       LrnGraph(normalize_descriptor, dimensions, /*backward=*/true),
       {stream,
        {normalized_variable_gradient, raw_data,

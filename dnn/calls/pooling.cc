@@ -1,8 +1,8 @@
 // Pooling as graphs.
 #include <cmath>
 
+#include "dnn/calls/convolution.h"
 #include "dnn/calls/immediate_calls.h"
-#include "dnn/calls/products.h"
 #include "dnn/dnn_support.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/pool.h"
@@ -52,11 +52,11 @@ absl::Status DnnSupport::DoPoolForward(
                ? AvgPool(Poolable(x), options)
                : Maxima(x, pooling_dimensions, options)[0],
            {element_type, output_dimensions});
-  return launcher_->Run(std::move(t).Finish(),
-                        {stream,
-                         {input_data, output_data},
-                         workspace_allocator,
-                         ToCompileOptions(engine_options)});
+  return immediate_calls_->Run(std::move(t).Finish(),
+                               {stream,
+                                {input_data, output_data},
+                                workspace_allocator,
+                                ToCompileOptions(engine_options)});
 }
 
 absl::Status DnnSupport::DoPoolBackward(
@@ -79,11 +79,11 @@ absl::Status DnnSupport::DoPoolBackward(
                 dy, Maxima(t.Input("input", x), pooling_dimensions, options)[1],
                 x.dims, options);
   t.Output("dx", dx, x, 2);
-  return launcher_->Run(std::move(t).Finish(),
-                        {stream,
-                         {input_diff_data, input_data, output_diff_data},
-                         workspace_allocator,
-                         ToCompileOptions(engine_options)});
+  return immediate_calls_->Run(std::move(t).Finish(),
+                               {stream,
+                                {input_diff_data, input_data, output_diff_data},
+                                workspace_allocator,
+                                ToCompileOptions(engine_options)});
 }
 
 }  // namespace sednn::dnn

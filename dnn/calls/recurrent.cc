@@ -94,12 +94,12 @@ class RnnTranslator : public Translator {
   }
   static Memory State() { return {DataType::kInt64, Dims{2}}; }
 
-  absl::Status Run(Launcher& launcher, Stream* stream,
+  absl::Status Run(ImmediateCalls& calls, Stream* stream,
                    ScratchAllocator* allocator, ProfileResult* profile) && {
-    Launcher::Call call = {stream, addresses(), allocator,
-                           ToCompileOptions(rnn_.options_), profile};
+    ImmediateCalls::Call call = {stream, addresses(), allocator,
+                                 ToCompileOptions(rnn_.options_), profile};
     const AlgorithmDesc& algorithm = rnn_.algorithm_;
-    RETURN_IF_ERROR(launcher.Run(std::move(*this).Finish(), std::move(call)));
+    RETURN_IF_ERROR(calls.Run(std::move(*this).Finish(), std::move(call)));
     if (profile != nullptr) profile->set_algorithm(algorithm);
     return absl::OkStatus();
   }
@@ -194,12 +194,12 @@ absl::StatusOr<std::unique_ptr<RnnDescriptor>> DnnSupport::CreateRnnDescriptor(
   rnn->element_bytes_ = ByteWidth(element.dtype);
   rnn->padded_ = use_padded_io;
   if (dropout == 0) return rnn;
-  if (state_allocator == nullptr || target_.executor == nullptr)
+  if (state_allocator == nullptr || target().executor == nullptr)
     return Invalid("dropout needs a state_allocator, on a real device");
   const RandomState state = {seed, 0};
   ASSIGN_OR_RETURN(rnn->dropout_state_,
                    state_allocator->AllocateBytes(sizeof(state)));
-  RETURN_IF_ERROR(target_.executor->SynchronousMemcpy(
+  RETURN_IF_ERROR(target().executor->SynchronousMemcpy(
       &rnn->dropout_state_, state.data(), sizeof(state)));
   return rnn;
 }
@@ -279,7 +279,7 @@ absl::Status DnnSupport::DoRnnForward(
     ScratchAllocator* reserve_space_allocator,
     ScratchAllocator* workspace_allocator,
     ProfileResult* output_profile_result) const {
-  RnnTranslator t(target_, rnn_desc, input_desc);
+  RnnTranslator t(target(), rnn_desc, input_desc);
   RnnAttributes attributes = t.attributes();
   if (!is_training) attributes.dropout = 0;
   if (is_training && reserve_space_allocator != nullptr)
@@ -308,7 +308,7 @@ absl::Status DnnSupport::DoRnnForward(
     return Invalid("training with dropout needs a reserve_space_allocator");
   }
   if (operands.state) t.Update("state", results.next_state);
-  return std::move(t).Run(*launcher_, stream, workspace_allocator,
+  return std::move(t).Run(*immediate_calls_, stream, workspace_allocator,
                           output_profile_result);
 }
 
@@ -340,7 +340,7 @@ absl::Status DnnSupport::DoRnnBackward(
   const bool drops = rnn_desc.attributes_.dropout > 0;
   if (drops && AddressIn(reserve_space_data).is_null())
     return Invalid("dropout needs the forward's reserve space");
-  RnnTranslator t(target_, rnn_desc, input_desc);
+  RnnTranslator t(target(), rnn_desc, input_desc);
   const Value x = t.Input("input", t.Of(input_desc), input_data);
   const Value weights = t.Input("params", t.Params(), params);
   const RnnResults d = {
@@ -373,7 +373,7 @@ absl::Status DnnSupport::DoRnnBackward(
   if (t.has_cell())
     t.OutputIfAsked("input_c_backprop", gradients.dc0, t.Of(input_c_desc),
                     input_c_backprop_data);
-  return std::move(t).Run(*launcher_, stream, workspace_allocator,
+  return std::move(t).Run(*immediate_calls_, stream, workspace_allocator,
                           output_profile_result);
 }
 

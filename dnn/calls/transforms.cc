@@ -21,7 +21,7 @@ absl::Status DnnSupport::DoTransformTensor(
     x = x * Convert(t.Scalar("scale"), x.dtype());
   }
   t.Output("output", x, output, 2);
-  return launcher_->Run(
+  return immediate_calls_->Run(
       std::move(t).Finish(),
       {stream, {input_data, HostScalar(scale), AddressIn(output_data)}});
 }
@@ -48,11 +48,11 @@ absl::Status DnnSupport::CudnnReorderConvolutionFilterAndBias(
     t.Output("bias_output",
              t.Input("bias_input", {DataType::kFloat, Dims{filters}}),
              Memory::ReorderedBias(filters));
-  return launcher_->Run(std::move(t).Finish(),
-                        {stream,
-                         {filter_input, AddressIn(filter_output),
-                          bias_input.value_or(DeviceAddress<float>()),
-                          bias_output.value_or(DeviceAddress<float>())}});
+  return immediate_calls_->Run(
+      std::move(t).Finish(), {stream,
+                              {filter_input, AddressIn(filter_output),
+                               bias_input.value_or(DeviceAddress<float>()),
+                               bias_output.value_or(DeviceAddress<float>())}});
 }
 
 }  // namespace sednn::dnn

@@ -1,5 +1,7 @@
 #include "dnn/calls/translator.h"
 
+#include <algorithm>
+
 #include "dnn/graph/strides.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/shape.h"
@@ -163,6 +165,13 @@ void Translator::Update(const std::string& input, Value value) {
                   {.uid = -++updates_, .aliases = input});
 }
 
+void Translator::Allow(ActivationMode mode,
+                       std::initializer_list<ActivationMode> allowed) {
+  if (std::ranges::count(allowed, mode) == 0)
+    Check(Invalid("ActivationMode %d is not supported by this call",
+                  static_cast<int>(mode)));
+}
+
 Value Translator::Activate(ActivationMode mode, Value x, double limit) {
   const auto clamp = [&](double lower, double upper) {
     return Pointwise("relu", {x}, {{"lower", lower}, {"upper", upper}});
@@ -191,6 +200,13 @@ Value Translator::Activate(ActivationMode mode, Value x, double limit) {
   }
   Check(Invalid("ActivationMode %d is not supported", static_cast<int>(mode)));
   return x;
+}
+
+Value InFloat(Value x) { return Convert(x, x.dtype() == kF64 ? kF64 : kF32); }
+
+std::optional<DType> ProductType(Value operand, bool exact) {
+  return exact && ByteWidth(operand.dtype()) == 2 ? std::optional(kF32)
+                                                  : std::nullopt;
 }
 
 }  // namespace sednn::dnn

@@ -65,6 +65,9 @@ class Translator {
   // Overwrites an input, and has no position of its own.
   void Update(const std::string& input, Value value);
 
+  // Fails unless the call supports `mode`.
+  void Allow(ActivationMode mode,
+             std::initializer_list<ActivationMode> allowed);
   // `limit` is the bound of kReluX and kBandPass, or the slope of kLeakyRelu.
   Value Activate(ActivationMode mode, Value x, double limit);
 
@@ -80,5 +83,12 @@ class Translator {
 };
 
 Dims ToDims(absl::Span<const int64_t> list);
+
+// In float, if it is narrower or an integer.
+Value InFloat(Value x);
+
+// The type of a product's result. With `exact`, that of its accumulator; unset
+// leaves it to the op, which chooses that only for operands below 16 bits.
+std::optional<DType> ProductType(Value operand, bool exact);
 
 }  // namespace sednn::dnn

@@ -7,6 +7,7 @@ cc_library(
     hdrs = glob(["**/*.h"]),
     visibility = layers_above(),
     deps = [
+        "//dnn/compiler/piece",
         "//dnn/io",
         "//dnn/reference",
         "//stream_executor",

@@ -64,10 +64,20 @@ absl::StatusOr<Graph> DecomposeStuck(const Layout& layout,
     if (!op.is_composite()) return NothingRuns(layout, match);
     composites.insert(match.region.back());
     notes.insert(absl::StrCat(op.name(), " runs as its decomposition",
-                              Reasons(*match.offer)));
+                              Reasons(match.offer->declined)));
   }
   return Decompose(layout.graph,
                    [&](NodeId id) { return composites.contains(id); });
+}
+
+LayoutWishes WishesOf(std::vector<const Engine*> engines) {
+  return [engines = std::move(engines)](
+             const LayoutQuery& query) -> std::optional<Dims> {
+    for (const Engine* engine : engines) {
+      if (auto strides = engine->WantedStrides(query)) return strides;
+    }
+    return std::nullopt;
+  };
 }
 
 // A composite that no engine takes is decomposed, and matching starts over.
@@ -81,7 +91,9 @@ absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
     for (const auto& rewrite : target.last_rewrites) {
       ASSIGN_OR_RETURN(graph, rewrite(graph));
     }
-    ASSIGN_OR_RETURN(matched.layout, AssignLayouts(graph, options.alignment));
+    ASSIGN_OR_RETURN(matched.layout,
+                     AssignLayouts(graph, options.alignment,
+                                   WishesOf(target.AllowedEngines(options))));
     ASSIGN_OR_RETURN(matched.matches,
                      MatchEngines(target, matched.layout, options, shortcuts));
     if (matched.matches.unclaimed.empty()) return matched;
@@ -95,10 +107,14 @@ absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
                                         const CompileOptions& options,
                                         const Shortcuts& shortcuts = {}) {
   RETURN_IF_ERROR(CheckOptions(target, options));
-  if (!target.rewrites.empty()) {
+  std::vector<Rewrite> rewrites;
+  for (const Engine* engine : target.AllowedEngines(options))
+    std::ranges::copy(engine->rewrites(), std::back_inserter(rewrites));
+  std::ranges::copy(target.rewrites, std::back_inserter(rewrites));
+  if (!rewrites.empty()) {
     ASSIGN_OR_RETURN(graph, Simplify(graph));
   }
-  for (const auto& rewrite : target.rewrites) {
+  for (const Rewrite& rewrite : rewrites) {
     ASSIGN_OR_RETURN(graph, rewrite(graph, options));
   }
   return MatchEveryNode(target, std::move(graph), options, shortcuts);
@@ -145,13 +161,6 @@ absl::Status Impose(const Plan& plan, const Matched& matched, Tuner& tuner) {
                  offer.declined.back().reason);
 }
 
-absl::Status RankAll(const Matches& matches, Tuner& tuner) {
-  std::vector<Offer*> offers;
-  offers.reserve(matches.offers.size());
-  for (const auto& [key, offer] : matches.offers) offers.push_back(offer.get());
-  return tuner.Rank(std::move(offers));
-}
-
 absl::StatusOr<std::vector<const Match*>> BuildCover(const Matched& matched,
                                                      Tuner& tuner) {
   while (true) {
@@ -176,7 +185,7 @@ absl::StatusOr<Executable> CompileOnActiveDevice(
   absl::StatusOr<std::vector<const Match*>> cover;
   while (true) {
     RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
-                                 : RankAll(matched.matches, tuner));
+                                 : tuner.Rank(matched.layout, matched.matches));
     cover = BuildCover(matched, tuner);
     const std::vector<Match> failed = FailedComposites(matched);
     if (!IsDecline(cover.status()) || failed.empty()) break;
@@ -232,8 +241,8 @@ absl::StatusOr<std::vector<PlanFamily>> ListPlanFamilies(
                    RewriteAndMatch(target, graph, options));
   ASSIGN_OR_RETURN(const Match* const main, MainMatch(matched));
   std::vector<PlanFamily> all;
-  for (const auto& engine : target.engines) {
-    if (main == nullptr || !options.Allows(engine->name())) continue;
+  if (main == nullptr) return all;
+  for (const Engine* engine : target.AllowedEngines(options)) {
     auto families = engine->Families(main->offer->piece, options);
     if (IsDecline(families.status())) continue;
     RETURN_IF_ERROR(families.status());

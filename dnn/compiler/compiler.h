@@ -1,14 +1,14 @@
 // The one path from a graph to something that runs:
 //
-//   simplify -> assign layouts -> match -> tune -> cover -> schedule
+//   simplify -> rewrite -> assign layouts -> match -> tune -> cover -> schedule
 #pragma once
 
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/compiler/executable.h"
 #include "dnn/compiler/options.h"
+#include "dnn/compiler/target.h"
 
 namespace sednn {
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <ranges>
 
+#include "dnn/compiler/program/report.h"
 #include "dnn/graph/builder.h"
 #include "support/cancellation.h"
 #include "support/status.h"
@@ -15,7 +16,6 @@ namespace sednn {
 namespace {
 
 constexpr size_t kMaxStates = 128;
-constexpr int kMaxNameSteps = 16;
 
 // A link in a list of chosen matches, which states share.
 struct Choice {
@@ -23,12 +23,37 @@ struct Choice {
   int later;  // The choice before this one, whose root comes after; or kNone.
 };
 
+// Compared in this order. An estimate is near the roofline, and so tends to be
+// far below what a timer would give: it must not outbid a measurement.
+struct Cost {
+  int untimed_ops = 0;
+  double microseconds = 0;
+
+  auto operator<=>(const Cost&) const = default;
+  Cost operator+(const Cost& other) const {
+    return {untimed_ops + other.untimed_ops, microseconds + other.microseconds};
+  }
+};
+
 struct Path {
-  double cost = 0;
+  Cost cost;
   int choice = kNone;
 };
 
 using States = std::map<Region, Path>;
+
+bool IsTimed(const Offer& offer) {
+  return !offer.candidates.empty() && offer.candidates[0].measured;
+}
+
+// Views do not count as ops, since one cover runs a view that another skips.
+Cost CostOf(const Graph& graph, const Match& match, bool any_timed) {
+  Cost cost = {.microseconds = match.offer->candidates[0].cost()};
+  if (!any_timed || IsTimed(*match.offer)) return cost;
+  for (const NodeId id : match.region)
+    cost.untimed_ops += graph.nodes()[id].op.kind() != OpKind::kView;
+  return cost;
+}
 
 void Keep(States& states, Region taken, Path path) {
   const auto [known, fresh] = states.try_emplace(std::move(taken), path);
@@ -45,41 +70,17 @@ void DropCostliest(States& states) {
 
 }  // namespace
 
-std::string NameOf(const Layout& layout, const Region& region) {
-  for (const NodeId id : std::views::reverse(region)) {
-    const std::string& name =
-        layout.graph.value(layout.graph.nodes()[id].results[0]).name;
-    if (!name.empty()) return name;
-  }
-  // Else that of what it leads to, such as a view of it.
-  const ValueInfo* value =
-      &layout.graph.value(layout.graph.nodes()[region.back()].results[0]);
-  for (int steps = 0;
-       steps < kMaxNameSteps && value->name.empty() && !value->users.empty();
-       ++steps) {
-    value =
-        &layout.graph.value(layout.graph.nodes()[value->users[0]].results[0]);
-  }
-  return value->name;
-}
-
-std::string Reasons(const Offer& offer) {
-  std::string text;
-  for (const auto& [engine, reason] : offer.declined) {
-    absl::StrAppend(&text, "; ", engine, ": ", reason);
-  }
-  return text;
-}
-
 absl::Status NothingRuns(const Layout& layout, const Match& match) {
-  return absl::UnimplementedError(
-      absl::StrCat(Describe(layout.graph.nodes()[match.region.back()].op.name(),
-                            NameOf(layout, match.region)),
-                   ": no allowed engine runs it", Reasons(*match.offer)));
+  return absl::UnimplementedError(absl::StrCat(
+      Describe(layout.graph.nodes()[match.region.back()].op.name(),
+               NameOf(layout.graph, match.region)),
+      ": no allowed engine runs it", Reasons(match.offer->declined)));
 }
 
 absl::StatusOr<std::vector<const Match*>> Cover(const Layout& layout,
                                                 const Matches& matches) {
+  const bool any_timed = std::ranges::any_of(
+      matches.offers, [](const auto& entry) { return IsTimed(*entry.second); });
   std::vector<Choice> choices;
   States states = {{Region(), Path()}};
   for (NodeId id = static_cast<int>(matches.by_root.size()) - 1; id >= 0;
@@ -101,7 +102,7 @@ absl::StatusOr<std::vector<const Match*>> Cover(const Layout& layout,
         both.pop_back();
         choices.push_back({&match, path.choice});
         Keep(next, std::move(both),
-             {path.cost + match.offer->candidates[0].cost(),
+             {path.cost + CostOf(layout.graph, match, any_timed),
               static_cast<int>(choices.size()) - 1});
       }
     }

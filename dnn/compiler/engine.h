@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "dnn/compiler/options.h"
 #include "dnn/compiler/pattern.h"
+#include "dnn/compiler/piece/decline.h"
+#include "dnn/compiler/piece/layout_query.h"
 #include "dnn/compiler/piece/piece.h"
 #include "dnn/compiler/piece/plan.h"
 #include "stream_executor/stream_executor.h"
-#include "support/thread_pool.h"
 
 namespace sednn {
 
@@ -35,22 +35,57 @@ class Step {
 
   // Takes an address per port of the piece. A scalar's is in host memory, and
   // is read before the call returns. An output of a loop may have the address
-  // of an input that it takes element by element. Must be safe under stream
-  // capture.
+  // of an input that it takes element by element, and an update's result that
+  // of its first operand. Must be safe under stream capture.
   virtual absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                                void* workspace) const = 0;
 };
 
+// Gives a graph with the same ports and results. See rewrites.h.
+using Rewrite =
+    std::function<absl::StatusOr<Graph>(const Graph&, const CompileOptions&)>;
+
 // Something that runs pieces on one kind of device. Thread-safe.
 class Engine {
  public:
+  // The place, for `Fuses`, of what follows an anchor.
+  static constexpr int kEpilogue = -1;
+
   virtual ~Engine() = default;
 
   virtual std::string_view name() const = 0;
 
-  // What it would like to be asked about, besides single ops, loops, and
-  // anchors with their epilogues.
+  // The next five say what the engine wants of the compiler. One that
+  // `CompileOptions::engines` leaves out is not asked.
+
+  // Applied in order to the simplified graph, before the target's own.
+  virtual std::vector<Rewrite> rewrites() const { return {}; }
+
+  // The strides in which it wants a tensor: `query.strides` to take it as it
+  // lies, or others, without overlap, which cost an operand a copy. The first
+  // engine that answers decides for all. If none does, layout_rules.h decides.
+  virtual std::optional<Dims> WantedStrides(const LayoutQuery&) const {
+    return std::nullopt;
+  }
+
+  // Every engine is asked about single ops, loops, and anchors with a short
+  // chain of pointwise ops. These add exact combinations, such as two products
+  // and their gate.
   virtual absl::Span<const Pattern> patterns() const { return {}; }
+
+  // Whether a piece may grow from `anchor`, which is an anchor or an update, to
+  // hold `node`. `place` is `kEpilogue`, or the position of the operand whose
+  // prologue the node would join. The compiler then offers the largest such
+  // pieces, and `AnchorView` reads them. A yes binds `Propose` to nothing.
+  virtual bool Fuses(const Graph&, const Node& /*anchor*/, int /*place*/,
+                     const Node& /*node*/) const {
+    return false;
+  }
+
+  // Whether `Propose` takes its plans from the lists in `options.heuristics`.
+  // If not, its fallbacks count as list `kFallback`, and its other plans as
+  // both `kA` and `kB`.
+  virtual bool follows_heuristics() const { return false; }
 
   // Cheap. Gives plans, best guess first, or declines. The caller drops plans
   // whose notes `options` bar.
@@ -66,65 +101,6 @@ class Engine {
   // this piece and plan gave; one that no longer serves is ignored.
   virtual absl::StatusOr<std::unique_ptr<Step>> Build(
       const Piece& piece, const Plan& plan, std::string_view binary) const = 0;
-};
-
-// An engine's "not this one", with the reason. The compiler keeps it for
-// `Explain` and goes on; any other error stops compilation.
-template <typename... Args>
-absl::Status Decline(const absl::FormatSpec<Args...>& format,
-                     const Args&... args) {
-  return absl::UnimplementedError(absl::StrFormat(format, args...));
-}
-
-// How an engine for a few ops declines the others. `Explain` leaves it out.
-inline absl::Status NotItsOp() { return absl::UnimplementedError(""); }
-
-inline bool IsDecline(const absl::Status& status) {
-  return absl::IsUnimplemented(status);
-}
-
-struct RnnAttributes;
-
-// The `reserve_bytes` of a network on x, or 0 if it would not be taken whole in
-// both directions.
-using RnnReserveSize = std::function<int64_t(
-    const RnnAttributes&, const TensorType& x, const CompileOptions&)>;
-
-// All that the compiler knows of where a graph will run.
-struct Target {
-  // Null if it has none of that name.
-  const Engine* FindEngine(std::string_view name) const {
-    for (const auto& engine : engines) {
-      if (engine->name() == name) return engine.get();
-    }
-    return nullptr;
-  }
-
-  // Makes the device current on this thread, if it is present.
-  std::unique_ptr<ActivateContext> Activate() const {
-    return executor == nullptr ? nullptr : executor->Activate();
-  }
-
-  DeviceDescription device;
-  // Null for a described device, whose steps build but cannot run.
-  StreamExecutor* executor = nullptr;
-  // Names the device and libraries that plans and binaries are good for.
-  std::string key;
-  // Changes with the engines' code, so that cached verdicts on it go stale.
-  std::string revision;
-  // Of two equal estimates, the earlier engine's wins.
-  std::vector<std::unique_ptr<const Engine>> engines;
-  // The engine whose results a timed plan must match, if any.
-  const Engine* checker = nullptr;
-  // Applied in order to the simplified graph; see rewrites.h.
-  std::vector<
-      std::function<absl::StatusOr<Graph>(const Graph&, const CompileOptions&)>>
-      rewrites;
-  // Applied just before layouts, since `Simplify` would undo them.
-  std::vector<std::function<absl::StatusOr<Graph>(const Graph&)>> last_rewrites;
-  // Unset if no engine takes networks whole.
-  RnnReserveSize rnn_reserve_size;
-  std::shared_ptr<const ThreadPool> pool = std::make_shared<ThreadPool>();
 };
 
 }  // namespace sednn

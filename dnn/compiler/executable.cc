@@ -6,7 +6,8 @@
 #include "absl/container/inlined_vector.h"
 #include "dnn/compiler/program/operand_checks.h"
 #include "dnn/compiler/program/program.h"
-#include "dnn/compiler/tuning/trial.h"
+#include "dnn/compiler/program/timing.h"
+#include "dnn/compiler/tuning/operand_buffers.h"
 #include "dnn/graph/builder.h"
 #include "support/status.h"
 
@@ -97,29 +98,6 @@ absl::Status Assign(const Program& program, bool weights,
 }
 
 }  // namespace
-
-Program StartProgram(const Target& target, const Graph& graph,
-                     CompileOptions options) {
-  options.cache_directory.reset();
-  options.allocator = nullptr;
-  options.progress = nullptr;
-  options.cancelled = nullptr;
-  Program program = {
-      graph,      graph.ports(),     {}, target.device, target.executor,
-      target.key, std::move(options)};
-  for (const Port& port : program.ports)
-    program.port_bytes.push_back(port.bytes());
-  return program;
-}
-
-absl::StatusOr<std::unique_ptr<CommandBuffer>> RecordAlone(
-    StreamExecutor& executor, StreamWork work) {
-  ASSIGN_OR_RETURN(auto commands,
-                   executor.CreateCommandBuffer(CommandBuffer::Mode::kPrimary));
-  RETURN_IF_ERROR(commands->CreateTracedCommand(std::move(work), {}).status());
-  RETURN_IF_ERROR(commands->Finalize());
-  return commands;
-}
 
 Executable::Executable(std::shared_ptr<const Program> program)
     : program_(std::move(program)) {

@@ -92,8 +92,8 @@ std::vector<bool> NodesAtBind(const Layout& layout) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, int port_alignment)
-      : graph_(graph), rewriter_(graph) {
+  Placer(const Graph& graph, int port_alignment, const LayoutWishes& wishes)
+      : graph_(graph), wishes_(wishes), rewriter_(graph) {
     layout_.port_alignment = port_alignment;
   }
 
@@ -206,27 +206,61 @@ class Placer {
     PlacementOf(rewriter_[node.results[0]]) = place;
   }
 
-  Value Prepare(const Op& op, int slot, Value x) {
-    const bool ready =
-        InDeviceMemory(x) &&
-        Alignment(layout_, x.id(), x.dtype()) == kFullAlignment &&
-        Suits(op, slot, x.type(), PlacementOf(x).strides);
-    return ready ? x : Repack(x, RepackedStrides(op, slot, x.type()));
+  std::optional<Dims> Wanted(const Node& node, ValueId value, int operand,
+                             const Dims& strides) const {
+    if (!wishes_) return std::nullopt;
+    const auto wanted = wishes_({graph_, node, value, operand, strides});
+    if (!wanted) return std::nullopt;
+    return NormalizeStrides(graph_.type(value).dims, *wanted);
+  }
+
+  bool IsAligned(Value x) {
+    return InDeviceMemory(x) &&
+           Alignment(layout_, x.id(), x.dtype()) == kFullAlignment;
+  }
+
+  // The operand at this position, or a copy of it that suits the node.
+  Value PlaceOperand(const Node& node, int position) {
+    const Op& op = node.op;
+    const ValueId id = node.operands[position];
+    Value x = rewriter_[id];
+    const Dims given = PlacementOf(x).strides;
+    const bool picky = IsPickyAbout(op, position);
+    if (const auto wanted = InDeviceMemory(x)
+                                ? Wanted(node, id, position, given)
+                                : std::nullopt) {
+      if (*wanted != given) return Repack(x, *wanted);
+      if (!picky || IsAligned(x)) return x;
+    }
+    if (WantsRowMajor(graph_, node, id, given))
+      x = Repack(x, RowMajorStrides(x.dims()));
+    if (!picky) return x;
+    const int slot = op.SlotOf(position);
+    return IsAligned(x) && Suits(op, slot, x.type(), PlacementOf(x).strides)
+               ? x
+               : Repack(x, RepackedStrides(op, slot, x.type()));
+  }
+
+  // Whether the node can write a result straight into an output's memory.
+  bool Accepts(const Node& node, ValueId id, const Pin& pin) const {
+    if (node.op.kind() == OpKind::kAnchor &&
+        layout_.port_alignment < kFullAlignment)
+      return false;
+    if (const auto wanted = Wanted(node, id, kNone, pin.strides))
+      return *wanted == pin.strides;
+    return Suits(node.op, kNone, graph_.type(id), pin.strides) &&
+           !WantsRowMajor(graph_, node, id, pin.strides);
   }
 
   void Place(const Node& node) {
     const Op& op = node.op;
     if (op.kind() == OpKind::kView) return PlaceView(node);
 
-    const bool anchor = op.kind() == OpKind::kAnchor;
-    std::vector<Value> operands = rewriter_.Operands(node);
+    std::vector<Value> operands;
     std::vector<Dims> strides;
-    for (int i = 0; i < std::ssize(operands); ++i) {
-      Value& x = operands[i];
-      if (WantsRowMajor(graph_, node, node.operands[i], PlacementOf(x).strides))
-        x = Repack(x, RowMajorStrides(x.dims()));
-      if (IsPickyAbout(op, i)) x = Prepare(op, op.SlotOf(i), x);
-      strides.push_back(PlacementOf(x).strides);
+    for (int i = 0; i < std::ssize(node.operands); ++i) {
+      operands.push_back(PlaceOperand(node, i));
+      strides.push_back(PlacementOf(operands.back()).strides);
     }
     rewriter_.Replace(node, rewriter_.builder().AddNode(op, operands));
 
@@ -235,14 +269,12 @@ class Placer {
       const auto pin = pins_.find(id);
       if (op.kind() == OpKind::kConstant) {
         PlacementOf(rewriter_[id]).strides = Dims(type.rank());
-      } else if (pin != pins_.end() &&
-                 Suits(op, kNone, type, pin->second.strides) &&
-                 !WantsRowMajor(graph_, node, id, pin->second.strides) &&
-                 (!anchor || layout_.port_alignment >= kFullAlignment)) {
+      } else if (pin != pins_.end() && Accepts(node, id, pin->second)) {
         Own(rewriter_[id], pin->second.strides, pin->second.port);
       } else {
-        Own(rewriter_[id],
-            ResultStrides(op, type, graph_.types(node.operands), strides));
+        const Dims usual =
+            ResultStrides(op, type, graph_.types(node.operands), strides);
+        Own(rewriter_[id], Wanted(node, id, kNone, usual).value_or(usual));
       }
     }
   }
@@ -278,6 +310,7 @@ class Placer {
   }
 
   const Graph& graph_;
+  const LayoutWishes& wishes_;
   Rewriter rewriter_;
   Layout layout_;
   std::map<ValueId, Pin> pins_;  // By value of the source graph.
@@ -301,8 +334,9 @@ int Layout::AlignmentOf(ValueId id) const {
   return Alignment(*this, id, graph.type(id).dtype);
 }
 
-absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment) {
-  return Placer(graph, port_alignment).Run();
+absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment,
+                                     const LayoutWishes& wishes) {
+  return Placer(graph, port_alignment, wishes).Run();
 }
 
 }  // namespace sednn

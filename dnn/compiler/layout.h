@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "dnn/compiler/layout_rules.h"
+#include "dnn/compiler/piece/layout_query.h"
 #include "dnn/graph/graph.h"
 
 namespace sednn {
@@ -32,7 +34,11 @@ struct Layout {
 // Whether the node can write `result` over `operand` as it goes.
 bool WorksInPlace(const Node& node, ValueId result, ValueId operand);
 
+// As `Engine::WantedStrides`.
+using LayoutWishes = std::function<std::optional<Dims>(const LayoutQuery&)>;
+
 // `graph` must be simplified.
-absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment);
+absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment,
+                                     const LayoutWishes& wishes = nullptr);
 
 }  // namespace sednn

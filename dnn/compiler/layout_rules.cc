@@ -77,20 +77,8 @@ bool SuitsAttention(const AttentionOp& op, int slot, const TensorType& type,
          (slot != kNone && (type.dims[1] == 1 || strides[1] == type.dims[3]));
 }
 
-// Samples that share b are one tall product if their rows are evenly spaced.
-// Otherwise each is a product of its own, and a short one fills no large tile.
-bool SplitsIntoShortProducts(const TensorType& a, const Dims& strides,
-                             const TensorType& b) {
-  constexpr int64_t kShortRows = 512;
-  constexpr int64_t kWideColumns = 256;  // Below, memory bounds the product.
-  if (a.rank() < 3 || b.rank() < 2) return false;
-  const Dims rows(a.dims.begin(), a.dims.end() - 1);
-  return b.elements() == b.dims.end()[-2] * b.dims.back() &&
-         b.dims.back() >= kWideColumns && rows.back() < kShortRows &&
-         !ReshapeStrides(rows, strides, {Product(rows)});
-}
-
-// Only kernels for dense rows sum over rows and across them in one pass.
+// A norm's gradient that sums along each row, for dx, and across the rows, for
+// the parameters. Only kernels for dense rows do both in one pass.
 bool SumsBothWays(const Graph& graph, const Node& node) {
   const auto* op = node.op.As<NormBackwardOp>();
   return op != nullptr &&
@@ -144,13 +132,8 @@ Dims RepackedStrides(const Op& op, int slot, const TensorType& type) {
 
 bool WantsRowMajor(const Graph& graph, const Node& node, ValueId value,
                    const Dims& strides) {
-  const TensorType& type = graph.type(value);
-  if (node.op.As<MatmulOp>()) {
-    return value == node.operands[0] &&
-           SplitsIntoShortProducts(type, strides, graph.type(node.operands[1]));
-  }
   return SumsBothWays(graph, node) && !ConstantValue(graph, value) &&
-         strides != RowMajorStrides(type.dims);
+         strides != RowMajorStrides(graph.type(value).dims);
 }
 
 Dims ResultStrides(const Op& op, const TensorType& result,

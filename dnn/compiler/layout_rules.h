@@ -1,4 +1,4 @@
-// What each op asks of the layouts around it.
+// The layouts that each op gets around it, unless an engine wants others.
 #pragma once
 
 #include <optional>

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "dnn/compiler/regions/rules.h"
 #include "support/cancellation.h"
 #include "support/status.h"
 
@@ -18,7 +19,6 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
                                                const Piece& piece,
                                                const CompileOptions& options) {
   ASSIGN_OR_RETURN(std::vector<Plan> plans, engine.Propose(piece, options));
-  // cuDNN has followed the lists itself.
   const auto asks = [&](Heuristic list) {
     return std::ranges::count(options.heuristics, list) > 0;
   };
@@ -26,7 +26,7 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
     return plan.fallback ? !asks(Heuristic::kFallback)
                          : !asks(Heuristic::kA) && !asks(Heuristic::kB);
   };
-  if (engine.name() != "cudnn" && std::erase_if(plans, unlisted) > 0 &&
+  if (!engine.follows_heuristics() && std::erase_if(plans, unlisted) > 0 &&
       plans.empty()) {
     return Decline("has no plan in the heuristic lists that were asked for");
   }
@@ -52,8 +52,8 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
   offer->roofline =
       offer->piece.RooflineMicroseconds(target.device, options.allow_tf32);
   if (shortcuts.recall && shortcuts.recall(*offer)) return offer;
-  // The last engine's fallback stays, for when the settled plan cannot be
-  // built.
+  // Once a plan settles the piece, only the last engine is still asked. Its
+  // fallback serves if that plan fails to build.
   bool settled = false;
   for (const auto& engine : target.engines) {
     if (!options.Allows(engine->name()) ||
@@ -93,7 +93,10 @@ class Matcher {
   // Walks from the outputs back, and visits only nodes whose results some
   // region that was taken reads.
   absl::StatusOr<Matches> Run() && {
-    RETURN_IF_ERROR(FindPatterns());
+    for (const Engine* engine : target_.AllowedEngines(options_)) {
+      RETURN_IF_ERROR(FindPatterns(*engine));
+      RETURN_IF_ERROR(GrowAroundAnchors(*engine));
+    }
     for (const Port& output : graph_.outputs()) Need(output.value);
     for (NodeId id = static_cast<int>(needed_.size()) - 1; id >= 0; --id) {
       const Node& node = graph_.nodes()[id];
@@ -108,18 +111,39 @@ class Matcher {
   }
 
  private:
-  absl::Status FindPatterns() {
-    for (const auto& engine : target_.engines) {
-      if (!options_.Allows(engine->name())) continue;
-      for (const Pattern& pattern : engine->patterns()) {
-        for (NodeId id = 0; id < std::ssize(needed_); ++id) {
-          RETURN_IF_ERROR(CheckCancelled());
-          for (Region& region : pattern.MatchAt(graph_, id)) {
-            if (region.size() > 1 && CanRunAsOne(layout_, region)) {
-              const NodeId root = region.back();
-              fusions_[root].insert(std::move(region));
-            }
+  // Why a region was grown.
+  struct Grown {
+    NodeId anchor;
+    const Engine* engine;
+    bool largest;  // Of those for this anchor and engine.
+  };
+
+  absl::Status FindPatterns(const Engine& engine) {
+    for (const Pattern& pattern : engine.patterns()) {
+      for (NodeId id = 0; id < std::ssize(needed_); ++id) {
+        RETURN_IF_ERROR(CheckCancelled());
+        for (Region& region : pattern.MatchAt(graph_, id)) {
+          if (region.size() > 1 && CanRunAsOne(layout_, region)) {
+            const NodeId root = region.back();
+            fusions_[root].insert(std::move(region));
           }
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status GrowAroundAnchors(const Engine& engine) {
+    for (NodeId id = 0; id < std::ssize(needed_); ++id) {
+      RETURN_IF_ERROR(CheckCancelled());
+      const std::vector<Region> regions = RegionsAround(layout_, id, engine);
+      const auto largest = std::ranges::max_element(regions, {}, &Region::size);
+      for (const Region& region : regions) {
+        grown_[region.back()].emplace(region,
+                                      Grown{id, &engine, region == *largest});
+        for (const NodeId member : region) {
+          if (IsStored(graph_, graph_.nodes()[member].results[0], region))
+            ends_.insert(member);
         }
       }
     }
@@ -166,7 +190,18 @@ class Matcher {
     }
   }
 
-  absl::Status MatchRoot(NodeId root) {
+  // One line at most for each anchor and engine, from the engine that asked.
+  void NoteUnfused(const Match& match, const Grown& grown) {
+    const std::vector<Declined>& declined = match.offer->declined;
+    const auto own =
+        std::ranges::find(declined, grown.engine->name(), &Declined::engine);
+    if (!grown.largest || own == declined.end()) return;
+    matches_.unfused[grown.anchor].push_back(
+        {own->engine, absl::StrFormat("with %d more ops: %s",
+                                      match.region.size() - 1, own->reason)});
+  }
+
+  absl::Status MatchFusions(NodeId root) {
     std::set<Region>& fusions = fusions_[root];
     for (Region& chain : ChainsEndingAt(layout_, root))
       fusions.insert(std::move(chain));
@@ -174,11 +209,38 @@ class Matcher {
       ASSIGN_OR_RETURN(const Match match, Try(fusion));
       if (!RunsWell(*match.offer)) NoteUnfused(match);
     }
+    for (const auto& [region, grown] : grown_[root]) {
+      if (fusions.contains(region)) continue;
+      ASSIGN_OR_RETURN(const Match match, Try(region));
+      NoteUnfused(match, grown);
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns whether the loops make it needless to try the root alone.
+  absl::StatusOr<bool> MatchLoops(NodeId root) {
+    const std::vector<Region> loops = LoopsEndingAt(layout_, root);
     bool fused = false;
-    for (const Region& loop : LoopsEndingAt(layout_, root)) {
+    bool swallows_an_end = false;
+    for (const Region& loop : loops) {
       ASSIGN_OR_RETURN(const Match match, Try(loop));
       fused |= match.outputs.size() == 1 && RunsWell(*match.offer);
+      swallows_an_end |=
+          std::any_of(loop.begin(), loop.end() - 1,
+                      [&](NodeId id) { return ends_.contains(id); });
     }
+    if (!swallows_an_end) return fused;
+    // A grown region can be chosen only if some match reads its results.
+    const Region rest = LoopAfter(layout_, root, ends_);
+    if (rest.size() == 1) return false;
+    if (std::ranges::count(loops, rest) > 0) return fused;
+    ASSIGN_OR_RETURN(const Match match, Try(rest));
+    return fused && RunsWell(*match.offer);
+  }
+
+  absl::Status MatchRoot(NodeId root) {
+    RETURN_IF_ERROR(MatchFusions(root));
+    ASSIGN_OR_RETURN(const bool fused, MatchLoops(root));
     // Alone, a pointwise op only adds a pass over memory. A composite may have
     // a kernel of its own.
     const Node& node = graph_.nodes()[root];
@@ -198,7 +260,9 @@ class Matcher {
   const CompileOptions& options_;
   const Shortcuts& shortcuts_;
   std::vector<bool> needed_;
-  std::map<NodeId, std::set<Region>> fusions_;  // By root.
+  std::map<NodeId, std::set<Region>> fusions_;  // Patterns and chains, by root.
+  std::map<NodeId, std::map<Region, Grown>> grown_;  // By root.
+  std::set<NodeId> ends_;  // Whose results a grown region stores.
   Matches matches_;
 };
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/compiler/regions.h"
+#include "dnn/compiler/target.h"
 
 namespace sednn {
 
@@ -31,7 +31,9 @@ struct Offer {
   std::vector<Candidate> candidates;  // Best first.
   std::vector<Declined> declined;
   bool runs_repeatedly = false;  // False if only `Bind` needs it.
-  bool cached = false;           // The cache holds this ranking.
+  // By input: whether a run finds it outside L2. See tuning/recency.h.
+  std::vector<bool> cold_inputs;
+  bool cached = false;  // The tuning cache holds this ranking.
 };
 
 // A region of the graph, and the offer for it.
@@ -54,7 +56,7 @@ struct Matches {
   std::map<std::string, std::unique_ptr<Offer>> offers;
 };
 
-// What may spare the engines a question.
+// Ways to avoid asking every engine about every piece.
 struct Shortcuts {
   // Fills an offer that has only its piece and roofline, if it can.
   std::function<bool(Offer&)> recall;

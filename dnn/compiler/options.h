@@ -83,8 +83,9 @@ struct CompileOptions {
   // Called as pieces are tuned.
   std::function<void(int done, int total)> progress;
 
-  // Asked often, from any thread, in every stage of a compilation. Once it says
-  // yes, the result is `Cancelled`. What was tuned by then stays in the cache.
+  // Asked every 20 ms or so, from any thread, in every stage of a compilation.
+  // Once it says yes, the result is `Cancelled`. What was tuned by then stays
+  // in the cache.
   std::function<bool()> cancelled;
 
   bool Allows(std::string_view engine) const {

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "dnn/compiler/regions.h"
+#include "dnn/compiler/piece/piece.h"
 
 namespace sednn {
 

@@ -1,10 +1,11 @@
 // Finds the sets of nodes that might run as one step.
 //
 // A region's last node is its root, and its step runs at the root's position.
-// Whoever else uses the results of its nodes comes after the root. So any
-// regions that do not overlap can run in the order of their roots.
+// Any other step that uses the results of its nodes comes after the root. So
+// any regions that do not overlap can run in the order of their roots.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,20 +14,31 @@
 
 namespace sednn {
 
-// Ascending, and without constants.
-using Region = std::vector<NodeId>;
+class Engine;
 
-// Whether a set of nodes that was found elsewhere keeps to that, and to
-// aliases.
+// Whether a pattern's match keeps to that order, and reads no aliased input
+// after it was overwritten.
 bool CanRunAsOne(const Layout& layout, const Region& region);
 
 // Each is an anchor and a path of pointwise ops from it to `root`.
 std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root);
 
 // The largest regions that one loop could compute with little repeated work:
-// with the root's results alone, with others on the way, and with others that
-// read the same tensors.
+// one that stores only the root's results, one that also stores values on the
+// way there, and one that also takes nearby ops which read the same tensors.
 std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root);
+
+// Up to five regions that grow from an anchor or an update through the nodes
+// that `engine` fuses: with the longest epilogue, with the part of it before
+// the first reduction or update, and with none; each with and without
+// prologues. None for any other node.
+std::vector<Region> RegionsAround(const Layout& layout, NodeId anchor,
+                                  const Engine& engine);
+
+// The largest loop that holds none of `ends` besides its root, and so can
+// follow the regions that store their results. It may be the root alone.
+Region LoopAfter(const Layout& layout, NodeId root,
+                 const std::set<NodeId>& ends);
 
 // A region as a piece, with the value of the whole graph behind each port.
 struct Cut {

@@ -1,11 +1,15 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/target.h"
 #include "dnn/graph/graph.h"
 
-// Rewrites that suit a graph to a GPU; a `Target` lists those that it wants.
+// Rewrites that suit a graph to a GPU. A `Target` lists those that serve all
+// its engines, and an `Engine` those that it alone wants.
 namespace sednn {
+
+// Gives the target the rewrites that every GPU wants.
+void AddGpuRewrites(Target& target);
 
 // Tensor cores read a pixel's channels in 16-byte words, so a convolution over
 // fewer, such as an image's three, wastes most of each. This moves the phases
@@ -19,8 +23,8 @@ namespace sednn {
 absl::StatusOr<Graph> WidenChannels(const Graph& graph,
                                     const CompileOptions& options);
 
-// Gives attention forms that tensor cores and cuDNN take: head sizes that fill
-// 16-byte words, a mask as a bias, and at most 65,535 samples.
+// Gives attention the sizes that kernels on tensor cores take: heads that fill
+// 16-byte words, and at most 65,535 samples.
 absl::StatusOr<Graph> SuitAttention(const Graph& graph,
                                     const CompileOptions& options);
 
@@ -29,14 +33,14 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
 absl::StatusOr<Graph> SplitBatches(const Graph& graph,
                                    const CompileOptions& options);
 
-// Moves a reduction of a pointwise op's result, or of a view of that, from
-// behind an anchor to just after that op, so that one loop can do both. A bias
-// gradient then takes no pass of its own.
+// Moves a reduction up to the pointwise op that computes its terms, past any
+// views and anchors in between, so that one loop can do both. A bias gradient
+// then needs no pass of its own over memory.
 absl::StatusOr<Graph> HoistReductions(const Graph& graph,
                                       const CompileOptions& options);
 
-// Where a loop behind an anchor reads both x and a pointwise function of x, it
-// computes the function again, so that nothing need store it.
+// Rematerializes cheap pointwise results. If a loop after an anchor needs both
+// x and swish(x), it reads x alone, which saves writing and reading one tensor.
 absl::StatusOr<Graph> Recompute(const Graph& graph);
 
 // A kernel takes each part of a concatenation as a parameter and a branch, and
@@ -44,8 +48,9 @@ absl::StatusOr<Graph> Recompute(const Graph& graph);
 // that has more than 128 parts.
 absl::StatusOr<Graph> SplitConcatenations(const Graph& graph);
 
-// Where a graph has a network and its backward, this passes a reserve from one
-// to the other, which saves the backward a forward pass.
+// A recurrent network's backward needs the activations of its forward, and runs
+// the forward again to get them. Where a graph has both, this makes the forward
+// save them in a buffer, its reserve, and hands that to the backward.
 absl::StatusOr<Graph> ShareRnnReserves(const Graph& graph,
                                        const CompileOptions& options,
                                        const RnnReserveSize& size_of);

@@ -5,9 +5,9 @@
 #include <ranges>
 #include <tuple>
 
-#include "dnn/compiler/cover.h"
 #include "dnn/compiler/program/arena.h"
 #include "dnn/compiler/program/branches.h"
+#include "dnn/compiler/program/report.h"
 #include "dnn/graph/strides.h"
 #include "support/cancellation.h"
 
@@ -174,7 +174,8 @@ class Scheduler {
         writers_(layout.placements.size(), kNone) {}
 
   Instruction Add(const Match& match, int position) {
-    Instruction instruction{Built(*match.offer), NameOf(layout_, match.region),
+    Instruction instruction{Built(*match.offer),
+                            NameOf(layout_.graph, match.region),
                             AtBind(layout_, match)};
     instruction.workspace_offset = memory_.ScratchOffset(position);
     instruction.operands.reserve(match.inputs.size() + match.outputs.size());
@@ -206,7 +207,7 @@ class Scheduler {
     std::vector<Declined> declined = match.offer->declined;
     const auto unfused = matches_.unfused.find(match.region.front());
     if (unfused == matches_.unfused.end()) return declined;
-    // That an engine which declines the piece declines a longer one is no news.
+    // An engine that declines the piece itself needs no second line.
     for (const Declined& longer : unfused->second) {
       if (std::ranges::count(declined, longer.engine, &Declined::engine) == 0) {
         declined.push_back(longer);

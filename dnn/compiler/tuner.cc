@@ -1,6 +1,7 @@
 #include "dnn/compiler/tuner.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <future>
 #include <map>
@@ -9,6 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "dnn/compiler/compiler.h"
+#include "dnn/compiler/program/timing.h"
+#include "dnn/compiler/tuning/recency.h"
 #include "dnn/compiler/tuning/trial.h"
 #include "support/cancellation.h"
 #include "support/status.h"
@@ -45,12 +48,6 @@ void Drop(Offer& offer, const Plan& plan, const absl::Status& why) {
       std::ranges::find(offer.candidates, plan, &Candidate::plan));
 }
 
-// Before each plan, however quick the last one was.
-absl::Status CheckCancelled(const CompileOptions& options) {
-  if (!options.cancelled || !options.cancelled()) return absl::OkStatus();
-  return absl::CancelledError("the compilation was cancelled");
-}
-
 }  // namespace
 
 Tuner::Tuner(const Target& target, const CompileOptions& options)
@@ -81,23 +78,29 @@ absl::Status Tuner::Build(const Offer& offer, Candidate& candidate) const {
 }
 
 absl::Status Tuner::BuildAll(std::vector<Job>& jobs) const {
+  // Only this thread has the compilation's scope. It tells the workers.
+  std::atomic<bool> cancelled = false;
+  const auto listen = [&] {
+    if (!CheckCancelled().ok()) cancelled = true;
+  };
   const auto build = [&] {
     target_.pool->ParallelFor(std::ssize(jobs), [&](int64_t i) {
-      const CancellationScope scope(options_.cancelled);
-      jobs[i].status = CheckCancelled(options_);
-      if (jobs[i].status.ok())
-        jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
+      listen();
+      if (cancelled) return;
+      const CancellationScope scope([&] { return cancelled.load(); });
+      jobs[i].status = Build(*jobs[i].offer, *jobs[i].candidate);
     });
   };
   if (options_.cancelled && target_.device.compute_capability > 0) {
-    // A kernel can take seconds, and Python sees Ctrl-C only on this thread.
+    // A kernel can take seconds to compile, so this thread only listens.
     const std::future<void> built = std::async(std::launch::async, build);
     while (built.wait_for(std::chrono::milliseconds(20)) !=
            std::future_status::ready)
-      options_.cancelled();
+      listen();
   } else {
     build();
   }
+  RETURN_IF_ERROR(CheckCancelled());
   std::vector<std::pair<const Job*, Plan>>
       failed;  // Dropping moves candidates.
   for (const Job& job : jobs) {
@@ -123,7 +126,7 @@ std::vector<Candidate*> Tuner::Contenders(Offer& offer) const {
 }
 
 // Rounds are interleaved because a GPU's clock drifts as it heats up.
-absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
+absl::Status Tuner::Race(Offer& offer, const Trial& trial, Stream& stream) {
   struct Runner {
     Candidate* candidate;
     std::unique_ptr<CommandBuffer> commands;
@@ -133,10 +136,12 @@ absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
   };
   const int repeats = static_cast<int>(
       std::clamp<double>(kSampleMicroseconds / offer.roofline, 1, kMaxRepeats));
+  ASSIGN_OR_RETURN(const L2State l2,
+                   trial.MakeL2State(offer.cold_inputs, repeats));
   std::vector<Runner> runners;
   for (Candidate& candidate : offer.candidates) {
     if (candidate.step == nullptr) continue;
-    auto commands = bench.Record(*candidate.step, repeats);
+    auto commands = trial.Record(*candidate.step, l2.repeats());
     const absl::Status warmed =
         commands.ok() ? (*commands)->Submit(stream) : commands.status();
     RETURN_IF_ERROR(WithContext(
@@ -152,7 +157,8 @@ absl::Status Tuner::Race(Offer& offer, const TestBench& bench, Stream& stream) {
 
   for (int round = 0; round < kRounds && !runners.empty(); ++round) {
     for (Runner& runner : runners) {
-      RETURN_IF_ERROR(CheckCancelled(options_));
+      RETURN_IF_ERROR(CheckCancelled());
+      RETURN_IF_ERROR(l2.Restore());
       ASSIGN_OR_RETURN(const double time,
                        TimeMicroseconds(stream, [&](Stream& timed) {
                          return runner.commands->Submit(timed);
@@ -184,17 +190,16 @@ absl::Status Tuner::Tune(Offer& offer, const Executable* trusted,
     if (candidate.step == nullptr) continue;
     workspace = std::max(workspace, candidate.step->workspace_size());
   }
-  ASSIGN_OR_RETURN(
-      TestBench bench,
-      TestBench::Create(target_, stream, allocate_, offer.piece, workspace));
-  RETURN_IF_ERROR(Race(offer, bench, stream));
+  ASSIGN_OR_RETURN(Trial trial, Trial::Create(target_, stream, allocate_,
+                                              offer.piece, workspace));
+  RETURN_IF_ERROR(Race(offer, trial, stream));
 
   std::vector<Declined> barred;
   while (trusted != nullptr && !offer.candidates.empty() &&
          offer.candidates[0].measured) {
     Candidate& winner = offer.candidates[0];
     const absl::Status verdict =
-        bench.Check(*winner.step, winner.plan.tf32, *trusted);
+        trial.Check(*winner.step, winner.plan.tf32, *trusted);
     winner.checked = verdict.ok();
     if (winner.checked) break;
     if (!absl::IsDataLoss(verdict)) return verdict;
@@ -254,7 +259,7 @@ Shortcuts Tuner::shortcuts() {
     cache_hits_ += offer.cached;
     return offer.cached;
   };
-  // A plan that breaks a limit on the workspace settles nothing.
+  // Under a limit on the workspace, a plan that settles may yet be refused.
   return {recall, effort_ == Tuning::kOff && options_.workspace_limit < 0};
 }
 
@@ -263,7 +268,10 @@ void Tuner::LoadFromCache(Tuning effort, Offer& offer) {
   cache_hits_ += offer.cached;
 }
 
-absl::Status Tuner::Rank(std::vector<Offer*> offers) {
+absl::Status Tuner::Rank(const Layout& layout, const Matches& matches) {
+  std::vector<Offer*> offers;
+  offers.reserve(matches.offers.size());
+  for (const auto& [key, offer] : matches.offers) offers.push_back(offer.get());
   std::erase_if(offers, [&](Offer* offer) {
     if (offer->cached || offer->candidates.empty()) return true;
     // A lone plan is still timed if it can be checked, and to price the cover.
@@ -276,6 +284,7 @@ absl::Status Tuner::Rank(std::vector<Offer*> offers) {
   if (offers.empty()) return absl::OkStatus();
   if (options_.require_cached) return CacheMiss(*offers[0]);
 
+  FindColdInputs(layout, matches, target_.device.l2_cache_size);
   std::ranges::stable_sort(offers, std::greater(), &Offer::roofline);
   ASSIGN_OR_RETURN(const auto stream, target_.executor->CreateStream());
   const absl::Time deadline = absl::Now() + options_.tuning_budget;
@@ -286,7 +295,7 @@ absl::Status Tuner::Rank(std::vector<Offer*> offers) {
     RETURN_IF_ERROR(TuneBatch(
         absl::MakeConstSpan(offers).subspan(done, kPiecesPerBatch), *stream));
   }
-  // What the budget or the memory did not reach takes a result of less effort.
+  // A piece that time or memory left untuned takes any result that is cached.
   for (Offer* offer : offers) {
     if (!offer->cached) LoadFromCache(Tuning::kOff, *offer);
   }

@@ -10,7 +10,7 @@
 namespace sednn {
 
 class Executable;
-class TestBench;
+class Trial;
 
 // Ranks and builds the candidates of one compilation. A candidate that fails to
 // build, or gives wrong results, moves to its offer's `declined`.
@@ -23,7 +23,7 @@ class Tuner {
 
   // Ranks each offer's candidates from the cache or else, if tuning is on, by
   // timing them and checking the winner.
-  absl::Status Rank(std::vector<Offer*> offers);
+  absl::Status Rank(const Layout& layout, const Matches& matches);
 
   // Builds the best candidate of each offer. Returns whether all built; if not,
   // the offers have changed, and the cover must be chosen again.
@@ -48,7 +48,7 @@ class Tuner {
   absl::StatusOr<Executable> CompileCheck(const Piece& piece) const;
   absl::Status TuneBatch(absl::Span<Offer* const> offers, Stream& stream);
   absl::Status Tune(Offer& offer, const Executable* trusted, Stream& stream);
-  absl::Status Race(Offer& offer, const TestBench& bench, Stream& stream);
+  absl::Status Race(Offer& offer, const Trial& trial, Stream& stream);
 
   const Target& target_;
   const CompileOptions& options_;

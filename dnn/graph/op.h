@@ -52,7 +52,7 @@ enum class OpKind : uint8_t {
   kReduction,
   kRowwise,    // A composite that engines may take whole, such as a norm.
   kShorthand,  // A composite that is always replaced by its decomposition.
-  kUpdate,     // Its first operand with some elements changed. Never fused.
+  kUpdate,     // Its first operand with some elements changed. It ends a piece.
   kAnchor,     // Heads a piece, and is never fused into another op's loop.
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/target.h"
 
 namespace sednn::host {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dnn/compiler/program/program.h"
+#include "dnn/compiler/target.h"
 #include "dnn/graph/builder.h"
 #include "dnn/graph/elements.h"
 #include "support/status.h"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "dnn/compiler/target.h"
 #include "python/native/arrays.h"
 #include "stream_executor/host/host_stream.h"
 #include "support/fork.h"

@@ -70,17 +70,13 @@ void Callbacks::CheckNotForked() const {
 }
 
 bool Callbacks::IsCancelled() {
-  // Taking the GIL costs milliseconds while another thread runs Python.
-  constexpr std::chrono::milliseconds kPeriod(50);
-  if (std::this_thread::get_id() != caller_ ||
-      std::chrono::steady_clock::now() < next_poll_)
-    return failed_;
-  if (HandlesSignals()) {
+  // Taking the GIL costs milliseconds while another thread runs Python, which
+  // `CheckCancelled` makes bearable by asking seldom.
+  if (std::this_thread::get_id() == caller_ && HandlesSignals()) {
     CallPython([] {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     });
   }
-  next_poll_ = std::chrono::steady_clock::now() + kPeriod;
   return failed_;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -40,7 +39,6 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
       running_in_ = ForkGeneration();
       const absl::Cleanup ended = [this] { running_in_ = kNone; };
       caller_ = std::this_thread::get_id();
-      next_poll_ = {};
       auto result = work();
       failed_ = false;
       return std::pair(std::move(result), std::exchange(exception_, nullptr));
@@ -62,7 +60,6 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
   std::mutex running_;                   // Taken without the GIL.
   std::atomic<int> running_in_ = kNone;  // The generation that holds it.
   std::thread::id caller_;
-  std::chrono::steady_clock::time_point next_poll_;
   std::exception_ptr exception_;
   std::atomic<bool> failed_ = false;
 };

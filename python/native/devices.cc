@@ -1,3 +1,4 @@
+#include "dnn/compiler/target.h"
 #include "python/native/callbacks.h"
 #include "support/status.h"
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <thread>
 
+#include "dnn/compiler/target.h"
 #include "python/native/bindings.h"
 #include "python/native/handles.h"
 #include "support/fork.h"

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "absl/strings/escaping.h"
+#include "dnn/compiler/target.h"
 #include "python/native/call.h"
 #include "support/hash.h"
 #include "support/status.h"

@@ -11,6 +11,8 @@
 #include "stream_executor/host/host_platform.h"
 #include "tests/conformance/cases.h"
 #include "tests/conformance/random_graph.h"
+#include "tests/harness/forwarding_engine.h"
+#include "tests/harness/greedy_engine.h"
 #include "tests/harness/harness.h"
 
 namespace sednn::gpu {
@@ -39,14 +41,13 @@ void ExpectAllPlansCompile(const CudnnSupport& dnn, const Graph& graph) {
 }
 
 // An engine whose questions go to `screen` first, which may decline them.
-class Screened final : public Engine {
+class Screened final : public ForwardingEngine {
  public:
   using Screen = std::function<absl::Status(const Piece&)>;
 
   Screened(const Engine& engine, Screen screen)
-      : engine_(engine), screen_(std::move(screen)) {}
+      : ForwardingEngine(engine), screen_(std::move(screen)) {}
 
-  std::string_view name() const override { return engine_.name(); }
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
     RETURN_IF_ERROR(screen_(piece));
@@ -59,7 +60,6 @@ class Screened final : public Engine {
   }
 
  private:
-  const Engine& engine_;
   Screen screen_;
 };
 
@@ -106,6 +106,53 @@ TEST(DescribedGpuTest, ASettledOrCachedPieceSparesTheEngines) {
   ASSERT_OK_AND_ASSIGN(const Executable warm, Compile(target, graph, options));
   EXPECT_EQ(asked["cudnn"], 1);
   EXPECT_EQ(warm.Explain(), cold.Explain());
+}
+
+TEST(DescribedGpuTest, EnginesSayWhyTheyDeclineAWidePiece) {
+  const auto dnn = Described();
+  Target target = WithWrappedEngines(dnn->target(), [](const Engine& engine) {
+    return std::make_unique<Screened>(
+        engine, [](const Piece&) { return absl::OkStatus(); });
+  });
+  target.engines.insert(target.engines.begin(),
+                        std::make_unique<GreedyEngine>());
+  for (const auto& [text, reason] :
+       {std::pair("output y = matmul(exp(x), w)",
+                  "does not fuse exp before matmul"),
+        {"output y = reduce_sum(matmul(x, w), axes=[1])",
+         "does not fuse reduce_sum after matmul"},
+        {"output p = matmul(x, w)\noutput y = relu(p)",
+         "does not store the operand of a fused relu"}}) {
+    const Graph graph =
+        Parse(absl::StrCat("input x: f16[64,64]\ninput w: f16[64,64]\n", text));
+    ASSERT_OK_AND_ASSIGN(const Executable e, Compile(target, graph, ByRule()));
+    ASSERT_EQ(e.pieces().size(), 1) << e.Explain();
+    for (const char* engine : {"cudnn", "cublas", "kernel"})
+      EXPECT_THAT(e.pieces()[0].declined,
+                  testing::Contains(Declined{engine, reason}))
+          << e.Explain();
+  }
+}
+
+TEST(DescribedGpuTest, OnlyAnAllowedEngineHasItsRewritesAndLayouts) {
+  const auto dnn = Described();
+  const auto steps = [&](std::string_view text,
+                         std::vector<std::string> engines) {
+    return dnn->Compile(Parse(text), ByRule(std::move(engines)))
+        .value()
+        .pieces()
+        .size();
+  };
+  constexpr std::string_view kMasked =
+      "input q: f16[1,2,64,64]\ninput m: bool[1,1,64,64]\n"
+      "output o = attention(q, q, q, mask=m)";
+  constexpr std::string_view kShortSamples =
+      "input x: f16[64,8,64]\ninput w: f16[64,256]\n"
+      "output y = matmul(transpose(x, order=[1,0,2]), w)";
+  for (const std::string_view text : {kMasked, kShortSamples}) {
+    EXPECT_EQ(steps(text, {"cudnn", "fusion", "kernel"}), 2) << text;
+    EXPECT_EQ(steps(text, {"fusion", "kernel"}), 1) << text;
+  }
 }
 
 using CaseTest = testing::TestWithParam<Case>;

@@ -1,4 +1,5 @@
 #include "cuda/runtime/cuda_platform.h"
+#include "tests/harness/forwarding_engine.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/late_inputs.h"
 
@@ -11,14 +12,10 @@ StreamExecutor* TestExecutor() {
 }
 
 const Target& ConformanceTarget() {
-  static const Target* const target = [] {
-    const Target& real = TestExecutor()->AsDnn()->target();
-    auto* late = new Target{real.device, real.executor, real.key};
-    late->rewrites = real.rewrites;
-    for (const auto& engine : real.engines)
-      late->engines.push_back(WithLateInputs(*engine, *real.executor));
-    return late;
-  }();
+  static const Target* const target = new Target(WithWrappedEngines(
+      TestExecutor()->AsDnn()->target(), [](const Engine& engine) {
+        return WithLateInputs(engine, *TestExecutor());
+      }));
   return *target;
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "dnn/compiler/target.h"
 #include "dnn/compiler/tuning/replay.h"
 #include "dnn/dnn_support.h"
 #include "gmock/gmock.h"

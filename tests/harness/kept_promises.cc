@@ -27,16 +27,9 @@ class KeepsPromises final : public ForwardingEngine {
 }  // namespace
 
 Target WithKeptPromises(const Target& target) {
-  Target watched = {.device = target.device,
-                    .executor = target.executor,
-                    .key = target.key,
-                    .rewrites = target.rewrites,
-                    .last_rewrites = target.last_rewrites,
-                    .rnn_reserve_size = target.rnn_reserve_size,
-                    .pool = target.pool};
-  for (const auto& engine : target.engines)
-    watched.engines.push_back(std::make_unique<KeepsPromises>(*engine));
-  return watched;
+  return WithWrappedEngines(target, [](const Engine& engine) {
+    return std::make_unique<KeepsPromises>(engine);
+  });
 }
 
 }  // namespace sednn

@@ -30,6 +30,7 @@ class PlantedStep final : public Step {
     return stream.DoHostCallback([this, workspace, indices = operands.back(),
                                   x = static_cast<float*>(operands[0]),
                                   y = static_cast<float*>(operands[1])] {
+      if (behavior_ >= kLikesWarmInput) return WaitUnlessLiked(x);
       for (int64_t i = 0; i < count_; ++i) {
         const bool keeps_sign =
             index_bytes_ > 0 || (behavior_ == kWrongBelowZero && x[i] < 0);
@@ -46,6 +47,12 @@ class PlantedStep final : public Step {
   }
 
  private:
+  void WaitUnlessLiked(const void* input) const {
+    const bool warm = last_input_.exchange(input) == input;
+    if (warm != (behavior_ == kLikesWarmInput))
+      absl::SleepFor(absl::Milliseconds(1));
+  }
+
   bool IsSlowNow() const {
     // The tuner submits a step this short ten times in a run.
     const bool early = calls_++ < 20;
@@ -57,6 +64,7 @@ class PlantedStep final : public Step {
   int64_t count_;
   int64_t index_bytes_;
   mutable std::atomic<int> calls_ = 0;
+  mutable std::atomic<const void*> last_input_ = nullptr;
 };
 
 class PlantedEngine final : public Engine {
@@ -70,6 +78,7 @@ class PlantedEngine final : public Engine {
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {
     if (piece.OpNames() != std::vector<std::string>{"neg"} &&
+        piece.Head().op.name() != "pow" &&
         piece.Head().op.name() != "softmax" &&
         piece.Head().op.name() != "max_pool")
       return Decline("only negates");

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "dnn/compiler/target.h"
 #include "dnn/dnn_support.h"
 
 namespace sednn {
@@ -30,6 +31,10 @@ enum Behavior : uint8_t {
   kWrongIndices,
   kRoundsToTf32,  // Or so it says.
   kDropsNan,
+  // Slow unless its first input lies where it did in the call before, and the
+  // opposite. They compute nothing.
+  kLikesWarmInput,
+  kLikesColdInput,
 };
 
 inline constexpr std::string_view kNegation =

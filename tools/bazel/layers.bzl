@@ -12,6 +12,7 @@ _LAYERS = [
     "dnn",
     "dnn/host",
     "dnn/compiler",
+    "dnn/compiler/piece",
     "dnn/reference",
     "dnn/io",
     "dnn/ops",

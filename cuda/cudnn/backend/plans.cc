@@ -5,6 +5,7 @@
 #include "cuda/cudnn/lower/lowering.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/ops/matmul.h"
+#include "dnn/plan_filter.h"
 #include "support/status.h"
 
 namespace sednn::gpu::cudnn {
@@ -40,11 +41,11 @@ absl::StatusOr<std::set<std::string>> NotesOf(const EngineDesc& engine) {
       engine.GetAll(kEngineBehaviorNotes, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
   std::set<std::string> notes;
   for (const size_t note : numerical) {
-    if (note < kNumericalNotes) notes.emplace(PlanNotes()[note]);
+    if (note < kNumericalNotes) notes.emplace(dnn::PlanNotes()[note]);
   }
   for (const size_t note : behavior) {
-    if (kNumericalNotes + note < PlanNotes().size())
-      notes.emplace(PlanNotes()[kNumericalNotes + note]);
+    if (kNumericalNotes + note < dnn::PlanNotes().size())
+      notes.emplace(dnn::PlanNotes()[kNumericalNotes + note]);
   }
   return notes;
 }

@@ -1,5 +1,6 @@
 #include "cuda/cudnn/cudnn_engine.h"
 #include "cuda/cudnn/legacy/legacy.h"
+#include "dnn/compiler/rewrites.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/ops.h"
 
@@ -45,6 +46,13 @@ class LegacyEngine final : public Engine {
       : context_(std::move(context)), build_(std::move(build)) {}
 
   std::string_view name() const override { return "cudnn_legacy"; }
+
+  std::vector<Rewrite> rewrites() const override {
+    return {[size_of = CudnnReserveSize(context_)](
+                const Graph& graph, const CompileOptions& options) {
+      return ShareRnnReserves(graph, options, size_of);
+    }};
+  }
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {

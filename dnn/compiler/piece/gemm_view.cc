@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/piece/decline.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/matmul.h"
 #include "dnn/ops/ops.h"
@@ -30,25 +30,31 @@ absl::StatusOr<GemmView::Strides> Fold(const Piece& piece, ValueId id,
 }
 
 // `order` puts the result's n axis last.
-absl::Status FoldEpilogue(const Piece& piece, const Chain& chain,
+absl::Status FoldEpilogue(const Piece& piece, const AnchorView& fused,
                           const Dims& order, GemmView& view) {
-  std::vector<ValueId> values = {chain.result()};
-  for (const Chain::Link& link : chain.links) {
-    if (link.other != kNone) values.push_back(link.other);
+  const Graph& graph = piece.graph;
+  std::vector<ValueId> values;
+  for (const Port& output : graph.outputs()) values.push_back(output.value);
+  for (const Node* node : fused.epilogue()) {
+    for (const ValueId id : node->operands) {
+      const Node* producer = graph.producer(id);
+      if (producer == nullptr || producer->op.kind() == OpKind::kConstant)
+        values.push_back(id);
+    }
   }
   for (const ValueId id : values) {
     ASSIGN_OR_RETURN(view.epilogue[id],
-                     Fold(piece, id, piece.graph.type(chain.result()).dims,
+                     Fold(piece, id, graph.type(fused.anchor().results[0]).dims,
                           order, {view.batch, view.m, view.n}));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<GemmView> ViewMatmul(const Piece& piece, const Chain& chain,
+absl::StatusOr<GemmView> ViewMatmul(const Piece& piece, const AnchorView& fused,
                                     bool merge_batch) {
-  const ValueId a = chain.head->operands[0];
-  const ValueId b = chain.head->operands[1];
-  const Dims& c = piece.graph.type(chain.result()).dims;
+  const ValueId a = fused.anchor().operands[0];
+  const ValueId b = fused.anchor().operands[1];
+  const Dims& c = piece.graph.type(fused.anchor().results[0]).dims;
   const Dims order = RowMajorOrder(static_cast<int>(c.size()));
   GemmView view = {.m = c.end()[-2],
                    .n = c.back(),
@@ -66,15 +72,15 @@ absl::StatusOr<GemmView> ViewMatmul(const Piece& piece, const Chain& chain,
   ASSIGN_OR_RETURN(view.b,
                    Fold(piece, b, b_dims, order, {batch, view.k, view.n}));
   if (merge_batch && view.b.batch != 0) return Decline("b has a batch");
-  RETURN_IF_ERROR(FoldEpilogue(piece, chain, order, view));
+  RETURN_IF_ERROR(FoldEpilogue(piece, fused, order, view));
   return view;
 }
 
 // Channels-last, each tensor is a matrix with a column per channel. Then y is
 // x w', dx is dy w, and dw is dy' x.
-absl::StatusOr<GemmView> ViewConv(const Piece& piece, const Chain& chain,
+absl::StatusOr<GemmView> ViewConv(const Piece& piece, const AnchorView& fused,
                                   const ConvOp& op) {
-  const Node& node = *chain.head;
+  const Node& node = fused.anchor();
   const auto [x, w, y] =
       op.Roles(node.operands[0], node.operands[1], node.results[0]);
   const Dims& filter = piece.graph.type(w).dims;
@@ -104,18 +110,21 @@ absl::StatusOr<GemmView> ViewConv(const Piece& piece, const Chain& chain,
   view.k = piece.graph.type(view.a_value).elements() / view.m;
   ASSIGN_OR_RETURN(view.a, matrix(view.a_value, wgrad));
   ASSIGN_OR_RETURN(view.b, matrix(view.b_value, forward));
-  RETURN_IF_ERROR(FoldEpilogue(piece, chain, order, view));
+  RETURN_IF_ERROR(FoldEpilogue(piece, fused, order, view));
   return view;
 }
 
 }  // namespace
 
-absl::StatusOr<GemmView> GemmView::Of(const Piece& piece, const Chain& chain) {
-  const Op& op = chain.head->op;
-  if (const auto* conv = op.As<ConvOp>()) return ViewConv(piece, chain, *conv);
-  if (op.As<MatmulOp>() == nullptr) return Decline("takes only products");
-  auto merged = ViewMatmul(piece, chain, /*merge_batch=*/true);
-  return merged.ok() ? merged : ViewMatmul(piece, chain, /*merge_batch=*/false);
+absl::StatusOr<GemmView> GemmView::Of(const Piece& piece,
+                                      const AnchorView& fused) {
+  const Op& op = fused.anchor().op;
+  if (!op.As<ConvOp>() && !op.As<MatmulOp>())
+    return Decline("takes only products");
+  RETURN_IF_ERROR(fused.CheckPointwise());
+  if (const auto* conv = op.As<ConvOp>()) return ViewConv(piece, fused, *conv);
+  auto merged = ViewMatmul(piece, fused, /*merge_batch=*/true);
+  return merged.ok() ? merged : ViewMatmul(piece, fused, /*merge_batch=*/false);
 }
 
 }  // namespace sednn

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/piece/piece.h"
+#include "dnn/compiler/piece/anchor_view.h"
 
 namespace sednn {
 
@@ -18,8 +17,10 @@ struct GemmView {
     int64_t column;
   };
 
-  // Declines if an operand's axes do not fold into three.
-  static absl::StatusOr<GemmView> Of(const Piece& piece, const Chain& chain);
+  // Declines unless `fused.CheckPointwise()` passes and each port's axes fold
+  // into three.
+  static absl::StatusOr<GemmView> Of(const Piece& piece,
+                                     const AnchorView& fused);
 
   int64_t batch = 1;
   int64_t m = 1;
@@ -29,7 +30,7 @@ struct GemmView {
   ValueId b_value = kNone;
   Strides a = {};
   Strides b = {};
-  // As [batch, m, n]: the chain's result, and each link's other operand.
+  // As [batch, m, n]: the outputs, and the inputs that the epilogue reads.
   std::map<ValueId, Strides> epilogue;
 };
 

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "dnn/ops/pointwise.h"
 
 namespace sednn {
 namespace {
@@ -80,36 +79,6 @@ double Piece::RooflineMicroseconds(const DeviceDescription& device,
   return 1e6 *
          std::max(arithmetic, static_cast<double>(bytes) /
                                   static_cast<double>(device.memory_bandwidth));
-}
-
-std::optional<Chain> Chain::Of(const Piece& piece) {
-  const std::vector<const Node*> work = piece.Work();
-  Chain chain{work[0]};
-  for (const Node* node : absl::MakeConstSpan(work).subspan(1)) {
-    const ValueId carried = chain.result();
-    const std::vector<ValueId>& operands = node->operands;
-    if (node->op.kind() != OpKind::kPointwise || operands.size() > 2 ||
-        std::ranges::count(operands, carried) != 1 ||
-        piece.graph.value(carried).users.size() != 1 ||
-        piece.graph.value(carried).is_output ||
-        piece.graph.type(carried).dims !=
-            piece.graph.type(node->results[0]).dims) {
-      return std::nullopt;
-    }
-    Link link{node};
-    if (operands.size() == 2) {
-      link.other_is_first = operands[1] == carried;
-      link.other = operands[link.other_is_first ? 0 : 1];
-    }
-    chain.links.push_back(link);
-  }
-  return chain;
-}
-
-std::string_view Chain::Link::name() const { return PlainName(node->op); }
-
-ValueId Chain::result() const {
-  return (links.empty() ? head : links.back().node)->results[0];
 }
 
 }  // namespace sednn

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "dnn/graph/graph.h"
@@ -13,7 +11,11 @@ namespace sednn {
 // No engine needs more alignment than this.
 inline constexpr int kFullAlignment = 16;
 
-// Part of a graph, cut out as a graph of its own, for one step to run. Every
+// The nodes of a graph that one step might run. Ascending, and without
+// constants.
+using Region = std::vector<NodeId>;
+
+// A region, cut out as a graph of its own for one step to run. Every
 // port has its final strides and at least one element. It holds its own copy of
 // each constant that it uses.
 struct Piece {
@@ -30,7 +32,7 @@ struct Piece {
 
   // The nodes that are not constants.
   std::vector<const Node*> Work() const;
-  // The first node of the heaviest kind.
+  // The first node of the heaviest `OpKind`: the anchor, if there is one.
   const Node& Head() const;
   std::vector<std::string> OpNames() const;
 
@@ -42,26 +44,6 @@ struct Piece {
 
   // The least time that the device could take, by its bytes or its products.
   double RooflineMicroseconds(const DeviceDescription& device, bool tf32) const;
-};
-
-// A piece seen as one op and the pointwise ops that follow it, each on the
-// result of the one before.
-struct Chain {
-  struct Link {
-    const Node* node;
-    ValueId other = kNone;  // The second operand of a binary op.
-    bool other_is_first = false;
-
-    std::string_view name() const;
-  };
-
-  static std::optional<Chain> Of(const Piece& piece);
-
-  // The result of the last op.
-  ValueId result() const;
-
-  const Node* head;
-  std::vector<Link> links;
 };
 
 }  // namespace sednn

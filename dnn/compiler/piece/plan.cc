@@ -27,26 +27,6 @@ std::string Plan::Name() const {
   return name;
 }
 
-absl::Span<const std::string_view> PlanNotes() {
-  static constexpr std::string_view kNotes[] = {
-      "TENSOR_CORE",
-      "DOWN_CONVERT_INPUTS",
-      "REDUCED_PRECISION_REDUCTION",
-      "FFT",
-      "NONDETERMINISTIC",
-      "WINOGRAD",
-      "WINOGRAD_TILE_4x4",
-      "WINOGRAD_TILE_6x6",
-      "WINOGRAD_TILE_13x13",
-      "STRICT_NAN_PROP",
-      "RUNTIME_COMPILATION",
-      "REQUIRES_FILTER_INT8x32_REORDER",
-      "REQUIRES_BIAS_INT8x32_REORDER",
-      "SUPPORTS_CUDA_GRAPH_NATIVE_API",
-      "CUBLASLT_DEPENDENCY"};
-  return kNotes;
-}
-
 std::string ToJson(const Plan& plan) {
   PlanProto proto = ToProto(plan);
   proto.set_version(kJsonVersion);

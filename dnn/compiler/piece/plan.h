@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 
 namespace sednn {
 
@@ -24,15 +23,15 @@ struct Plan {
   bool fallback = false;
   // A guess at its time over the roofline, for when it is not timed.
   double slowdown = 1;
-  // So near the roofline that, unless plans are timed, no later engine is
-  // asked.
+  // It is known to run near the roofline. With tuning off, the engines after
+  // its own are then not asked about the piece, which saves compile time.
   bool settles = false;
 
-  // cuDNN's names for what it does to numbers and how it behaves, such as
-  // "TENSOR_CORE" or "RUNTIME_COMPILATION". Every engine uses them.
+  // What it does to numbers and how it behaves, such as "TENSOR_CORE" or
+  // "RUNTIME_COMPILATION". Every engine uses the names of `dnn::PlanNotes`.
   std::set<std::string> notes;
 
-  // As "eng2_k1=2_k3=4", which is what cudnn-frontend calls it.
+  // As "eng2_k1=2_k3=4", which is what filters match.
   std::string Name() const;
   // As "eng2{k1=2,k3=4}".
   std::string ToString() const;
@@ -45,9 +44,6 @@ struct Plan {
 std::string ToJson(const Plan& plan);
 absl::StatusOr<Plan> PlanFromJson(std::string_view json);
 
-// All that `Plan::notes` may hold.
-absl::Span<const std::string_view> PlanNotes();
-
 // The plans that share an id.
 struct PlanFamily {
   Plan plan;  // With its notes, and without knobs.
@@ -55,8 +51,8 @@ struct PlanFamily {
   std::map<int64_t, std::set<int64_t>> knobs;
 };
 
-// The lists in which cuDNN ranks its plans: quick, careful, and general. Other
-// engines have one list for A and B, and their fallbacks.
+// The lists in which an engine may rank its plans: by a quick model, by a
+// careful one, and the general plans. See `Engine::follows_heuristics`.
 enum class Heuristic : uint8_t { kA, kB, kFallback };
 
 struct Declined {

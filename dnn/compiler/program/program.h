@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "dnn/compiler/engine.h"
+#include "dnn/compiler/target.h"
 
 namespace sednn {
 

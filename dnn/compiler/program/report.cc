@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -38,6 +39,28 @@ std::string EscapeForDot(std::string_view text) {
 }
 
 }  // namespace
+
+std::string NameOf(const Graph& graph, const std::vector<NodeId>& nodes) {
+  constexpr int kMaxDistance = 16;
+  const auto result_of = [&](NodeId id) {
+    return &graph.value(graph.nodes()[id].results[0]);
+  };
+  for (const NodeId id : std::views::reverse(nodes)) {
+    if (!result_of(id)->name.empty()) return result_of(id)->name;
+  }
+  const ValueInfo* value = result_of(nodes.back());
+  for (int i = 0;
+       i < kMaxDistance && value->name.empty() && !value->users.empty(); ++i)
+    value = result_of(value->users[0]);
+  return value->name;
+}
+
+std::string Reasons(const std::vector<Declined>& declined) {
+  std::string text;
+  for (const auto& [engine, reason] : declined)
+    absl::StrAppend(&text, "; ", engine, ": ", reason);
+  return text;
+}
 
 std::string FormatPieces(const std::vector<PieceReport>& pieces, bool reasons) {
   const Row header = {"piece", "ops",     "engine", "us",

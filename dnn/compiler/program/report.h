@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dnn/compiler/piece/plan.h"
+#include "dnn/graph/graph.h"
 
 namespace sednn {
 
@@ -22,6 +23,13 @@ struct PieceReport {
   std::vector<Declined> declined;
   std::optional<int64_t> shared_memory_size;  // Of a block, if its engine says.
 };
+
+// What a report calls the piece of these nodes: the last name among their
+// results, or else that of a value that they lead to.
+std::string NameOf(const Graph& graph, const std::vector<NodeId>& nodes);
+
+// As "; engine: reason" for each.
+std::string Reasons(const std::vector<Declined>& declined);
 
 // A table with a row for each piece that runs every time. With `reasons`, each
 // row is followed by who declined it.

@@ -220,8 +220,7 @@ absl::StatusOr<Executable> CompileWithin(int64_t size, const Target& target,
 }  // namespace
 
 std::string Executable::Serialize() const {
-  const auto active =
-      program_->executor ? program_->executor->Activate() : nullptr;
+  const auto active = Activate(program_->executor);
   ExecutableProto proto;
   proto.set_version(kVersion);
   proto.set_target(program_->target_key);

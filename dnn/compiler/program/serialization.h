@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/compiler/executable.h"
+#include "dnn/compiler/target.h"
 
 namespace sednn {
 

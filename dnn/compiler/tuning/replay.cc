@@ -1,6 +1,6 @@
 #include "dnn/compiler/tuning/replay.h"
 
-#include "dnn/compiler/tuning/trial.h"
+#include "dnn/compiler/program/timing.h"
 #include "support/status.h"
 
 namespace sednn {

@@ -16,8 +16,9 @@
 namespace sednn {
 namespace {
 
-// The input in which one NaN shows whether a plan drops or spreads it, and
-// leaves nearly all results to be checked as numbers. Else kNone.
+// The input that gets one NaN, to show whether a plan drops or spreads it.
+// kNone if that NaN would reach so many results that few were checked as
+// numbers.
 int InputForNan(const Piece& piece) {
   constexpr int64_t kLeastReaches = 16;
   const Node& head = piece.Head();
@@ -47,25 +48,10 @@ int InputForNan(const Piece& piece) {
 
 }  // namespace
 
-absl::StatusOr<double> TimeMicroseconds(Stream& stream,
-                                        const StreamWork& work) {
-  ASSIGN_OR_RETURN(const auto timer,
-                   stream.CreateEventBasedTimer(/*use_delay_kernel=*/true));
-  RETURN_IF_ERROR(work(stream));
-  ASSIGN_OR_RETURN(const absl::Duration elapsed, timer->GetElapsedDuration());
-  return absl::ToDoubleMicroseconds(elapsed);
-}
-
-double Median(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
-}
-
-absl::StatusOr<TestBench> TestBench::Create(const Target& target,
-                                            Stream& stream,
-                                            const Allocator& allocate,
-                                            const Piece& piece,
-                                            int64_t workspace_size) {
+absl::StatusOr<Trial> Trial::Create(const Target& target, Stream& stream,
+                                    const Allocator& allocate,
+                                    const Piece& piece,
+                                    int64_t workspace_size) {
   // A fully aligned operand is timed as allocators give it: on 256 bytes.
   std::vector<int> alignments = piece.alignments;
   std::ranges::replace(alignments, kFullAlignment, 256);
@@ -76,13 +62,13 @@ absl::StatusOr<TestBench> TestBench::Create(const Target& target,
       GuardedBuffer workspace,
       GuardedBuffer::Create(stream, allocate,
                             RoundUp(workspace_size, kWorkspaceAlignment)));
-  TestBench bench(target, stream, allocate, piece, std::move(operands),
-                  std::move(workspace));
-  RETURN_IF_ERROR(bench.FillInputs());
-  return bench;
+  Trial trial(target, stream, allocate, piece, std::move(operands),
+              std::move(workspace));
+  RETURN_IF_ERROR(trial.FillInputs());
+  return trial;
 }
 
-absl::Status TestBench::FillInputs() {
+absl::Status Trial::FillInputs() {
   const RandomInputs random(piece_->graph);
   for (int i = 0; i < std::ssize(piece_->graph.inputs()); ++i) {
     RETURN_IF_ERROR(operands_.Fill(i, random.Pattern(i)));
@@ -101,7 +87,7 @@ absl::Status TestBench::FillInputs() {
   return stream_->BlockHostUntilDone();
 }
 
-std::vector<void*> TestBench::Pointers() const {
+std::vector<void*> Trial::Pointers() const {
   std::vector<void*> pointers;
   for (const DeviceAddressBase& address : operands_.all()) {
     pointers.push_back(address.opaque());
@@ -109,15 +95,31 @@ std::vector<void*> TestBench::Pointers() const {
   return pointers;
 }
 
-absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
-    const Step& step, int repeats) const {
-  // It ends at the guard zone, however much other steps need.
+absl::StatusOr<L2State> Trial::MakeL2State(const std::vector<bool>& cold_inputs,
+                                           int repeats) const {
+  std::vector<L2State::Operand> operands;
+  for (int i = 0; i < piece_->port_count(); ++i) {
+    const Role role = piece_->port(i).role;
+    operands.push_back(
+        {operands_.address(i), role == Role::kOutput   ? L2State::kOutput
+                               : role == Role::kScalar ? L2State::kOnHost
+                               : cold_inputs[i]        ? L2State::kCold
+                                                       : L2State::kWarm});
+  }
+  return L2State::Create(*stream_, *allocate_, target_->device.l2_cache_size,
+                         operands, repeats);
+}
+
+absl::StatusOr<std::unique_ptr<CommandBuffer>> Trial::Record(
+    const Step& step, const std::vector<std::vector<void*>>& repeats) const {
+  // The step gets the end of the workspace, so that an overrun hits the guard
+  // zone even if other steps need more.
   const DeviceAddressBase all = workspace_.address();
   const int64_t size = RoundUp(step.workspace_size(), kWorkspaceAlignment);
   const auto work =
-      [&step, repeats, pointers = Pointers(),
+      [&step, repeats,
        workspace = all.GetByteSlice(all.size() - size, size)](Stream& stream) {
-        for (int i = 0; i < repeats; ++i) {
+        for (const std::vector<void*>& pointers : repeats) {
           RETURN_IF_ERROR(step.Enqueue(stream, pointers, workspace.opaque()));
         }
         return absl::OkStatus();
@@ -125,7 +127,7 @@ absl::StatusOr<std::unique_ptr<CommandBuffer>> TestBench::Record(
   return RecordAlone(*stream_->parent(), work);
 }
 
-absl::Status TestBench::ComputeExpected(const Executable& trusted) {
+absl::Status Trial::ComputeExpected(const Executable& trusted) {
   RETURN_IF_ERROR(FillInputs());  // A plan that was timed may have harmed them.
   std::vector<DeviceAddressBase> operands = operands_.all();
   std::vector<GuardedBuffer> expected;
@@ -142,7 +144,7 @@ absl::Status TestBench::ComputeExpected(const Executable& trusted) {
 }
 
 // Compares the raw memory, so the gaps between rows must stay poisoned too.
-absl::Status TestBench::Compare(size_t output, Tolerance tolerance) const {
+absl::Status Trial::Compare(size_t output, Tolerance tolerance) const {
   constexpr uint64_t kChunk = 16 << 20;
   constexpr uint64_t kPart = 128 << 10;  // For one thread.
   const int port = static_cast<int>(piece_->graph.inputs().size() + output);
@@ -175,10 +177,10 @@ absl::Status TestBench::Compare(size_t output, Tolerance tolerance) const {
   return difference.Check(tolerance);
 }
 
-absl::Status TestBench::Check(const Step& step, bool tf32,
-                              const Executable& trusted) {
+absl::Status Trial::Check(const Step& step, bool tf32,
+                          const Executable& trusted) {
   if (expected_.empty()) RETURN_IF_ERROR(ComputeExpected(trusted));
-  ASSIGN_OR_RETURN(const auto commands, Record(step, 1));
+  ASSIGN_OR_RETURN(const auto commands, Record(step, {Pointers()}));
   RETURN_IF_ERROR(operands_.PoisonAll());
   RETURN_IF_ERROR(FillInputs());
   RETURN_IF_ERROR(workspace_.Poison(*stream_));

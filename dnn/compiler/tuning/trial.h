@@ -4,33 +4,37 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/compiler/executable.h"
+#include "dnn/compiler/target.h"
+#include "dnn/compiler/tuning/l2_state.h"
 #include "dnn/compiler/tuning/operand_buffers.h"
 #include "dnn/reference/compare.h"
 
 namespace sednn {
 
 // Times and checks steps of one piece, on random data in buffers of its own.
-class TestBench {
+class Trial {
  public:
-  static absl::StatusOr<TestBench> Create(const Target& target, Stream& stream,
-                                          const Allocator& allocate,
-                                          const Piece& piece,
-                                          int64_t workspace_size);
+  static absl::StatusOr<Trial> Create(const Target& target, Stream& stream,
+                                      const Allocator& allocate,
+                                      const Piece& piece,
+                                      int64_t workspace_size);
 
-  // A finalized command buffer that runs `step` so many times.
-  absl::StatusOr<std::unique_ptr<CommandBuffer>> Record(const Step& step,
-                                                        int repeats) const;
+  // For timing so many repeats. `cold_inputs` has an entry per input.
+  absl::StatusOr<L2State> MakeL2State(const std::vector<bool>& cold_inputs,
+                                      int repeats) const;
+
+  // A finalized command buffer that runs `step` on each list of operands.
+  absl::StatusOr<std::unique_ptr<CommandBuffer>> Record(
+      const Step& step, const std::vector<std::vector<void*>>& repeats) const;
 
   // Replays `step` and compares its outputs with those of `trusted`. `DataLoss`
   // if they differ, or if it writes outside its memory.
   absl::Status Check(const Step& step, bool tf32, const Executable& trusted);
 
  private:
-  TestBench(const Target& target, Stream& stream, const Allocator& allocate,
-            const Piece& piece, OperandBuffers operands,
-            GuardedBuffer workspace)
+  Trial(const Target& target, Stream& stream, const Allocator& allocate,
+        const Piece& piece, OperandBuffers operands, GuardedBuffer workspace)
       : target_(&target),
         stream_(&stream),
         allocate_(&allocate),
@@ -51,10 +55,5 @@ class TestBench {
   GuardedBuffer workspace_;
   std::vector<GuardedBuffer> expected_;  // By output, once computed.
 };
-
-// The time that the device takes for what `work` queues.
-absl::StatusOr<double> TimeMicroseconds(Stream& stream, const StreamWork& work);
-
-double Median(std::vector<double> samples);
 
 }  // namespace sednn

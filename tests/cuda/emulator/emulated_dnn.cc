@@ -56,8 +56,7 @@ class EmulatedDnn final : public dnn::DnnSupport {
     Target target = {parent_->GetDeviceDescription(), parent_, "emulator"};
     target.engines.push_back(MakeFusionEngine(build));
     target.engines.push_back(MakePlainEngine(build));
-    target.rewrites = {SplitBatches, WidenChannels, SuitAttention,
-                       HoistReductions};
+    AddGpuRewrites(target);
     set_target(std::move(target));
     return absl::OkStatus();
   }

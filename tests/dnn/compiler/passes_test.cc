@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/cover.h"
-#include "dnn/compiler/piece/gemm_view.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/graph/strides.h"
@@ -31,8 +30,8 @@ std::string Simplified(std::string_view text) {
   return Ops(Simplify(Parse(text)).value());
 }
 
-Layout LaidOut(const Graph& graph) {
-  return AssignLayouts(Simplify(graph).value(), 16).value();
+Layout LaidOut(const Graph& graph, const LayoutWishes& wishes = nullptr) {
+  return AssignLayouts(Simplify(graph).value(), 16, wishes).value();
 }
 
 TEST(SimplifyTest, DropsDeadRepeatedAndIdleNodes) {
@@ -170,54 +169,6 @@ TEST(RecomputeTest, RepeatsAFunctionOnlyInALoopThatReadsItsOperand) {
     EXPECT_EQ(Ops(Recompute(with(result)).value()), Ops(with(result)));
 }
 
-// Multiplies as BLAS would, and compares with the reference's convolution.
-TEST(GemmViewTest, EachPassOfAPointwiseConvolutionIsAProduct) {
-  for (const std::string_view pass :
-       {"conv(x, w) strides[84,1,28,7]",
-        "conv_dgrad(y, w, input=[2,5,3,4]) strides[60,1,20,5]",
-        "conv_wgrad(x, y, filter=[7,5,1,1])"}) {
-    const Graph graph = Parse(absl::StrCat(R"(
-      input x: f64[2,5,3,4] strides[60,1,20,5]
-      input y: f64[2,7,3,4] strides[84,1,28,7]
-      input w: f64[7,5,1,1]
-      output z = )",
-                                           pass));
-    const Piece piece = {graph, std::vector(4, kFullAlignment)};
-    const Chain chain = {&piece.Head()};
-    ASSERT_OK_AND_ASSIGN(const GemmView view, GemmView::Of(piece, chain));
-    std::vector<Tensor> tensors = RandomInputs(graph).MakeAll();
-    tensors.push_back(EvaluateInF64(graph, tensors)->at(0));
-    // The element that lies at this place of the port's memory.
-    const auto at = [&](ValueId id, GemmView::Strides s, int64_t row,
-                        int64_t column) {
-      const int operand = piece.OperandOf(id);
-      const Port& port = piece.port(operand);
-      const int64_t offset = row * s.row + column * s.column;
-      int64_t index = 0;
-      for (int axis = 0; axis < 4; ++axis) {
-        const int64_t size = port.type.dims[axis];
-        index =
-            index * size + (size > 1 ? offset / port.strides[axis] % size : 0);
-      }
-      return tensors[operand].ToDoubles()[index];
-    };
-    EXPECT_EQ(view.m * view.n, graph.outputs()[0].type.elements());
-    for (int64_t i = 0; i < view.m * view.n; ++i) {
-      const auto [row, column] = std::div(i, view.n);
-      double sum = 0;
-      for (int64_t k = 0; k < view.k; ++k) {
-        sum += at(view.a_value, view.a, row, k) *
-               at(view.b_value, view.b, k, column);
-      }
-      ASSERT_NEAR(
-          sum,
-          at(chain.result(), view.epilogue.at(chain.result()), row, column),
-          1e-12)
-          << pass;
-    }
-  }
-}
-
 TEST(SplitBatchesTest, KeepsEachPassWithinTheLimits) {
   for (const std::string_view call :
        {"conv(x, w)", "conv_dgrad(x, w, input=[65537,2,1])",
@@ -307,12 +258,34 @@ TEST(LayoutTest, CopiesShortSamplesIntoOneTallProduct) {
     return Ops(LaidOut(Parse(absl::StrFormat(
                            "input x: f16[%d,8,64]\ninput w: f16[64,%d]\n"
                            "output y = matmul(transpose(x, order=[1,0,2]), w)",
-                           rows, columns)))
+                           rows, columns)),
+                       StridesForOneTallProduct)
                    .graph);
   };
   EXPECT_EQ(ops(64, 256), "transpose identity matmul");
   EXPECT_EQ(ops(4096, 256), "transpose matmul");
   EXPECT_EQ(ops(64, 16), "transpose matmul");
+}
+
+TEST(LayoutTest, AnEnginesWishComesBeforeTheRules) {
+  const Graph graph = Parse(
+      "input x: f16[2,8,5,5]\ninput w: f16[8,1,3,3]\noutput y = conv(x, w, "
+      "groups=8)");
+  EXPECT_EQ(Ops(LaidOut(graph).graph), "identity conv identity");
+  const auto as_it_lies = [](const LayoutQuery& query) {
+    return query.strides;
+  };
+  EXPECT_EQ(Ops(LaidOut(graph, as_it_lies).graph), "conv");
+
+  const Dims padded = {512, 64, 8, 1};
+  const Layout layout = LaidOut(graph, [&](const LayoutQuery& query) {
+    return query.node.op.As<ConvOp>() && query.operand != 1 ? padded
+                                                            : query.strides;
+  });
+  ASSERT_EQ(Ops(layout.graph), "identity conv identity");
+  const Node& conv = layout.graph.nodes()[1];
+  EXPECT_EQ(layout.placements[conv.operands[0]].strides, padded);
+  EXPECT_EQ(layout.placements[conv.results[0]].strides, padded);
 }
 
 TEST(LayoutTest, AResidualStaysRowMajorBesideATransposedTerm) {
@@ -384,6 +357,28 @@ TEST(CoverTest, FusesOnlyWhereThatIsCheaper) {
   EXPECT_THAT(
       Covered(graph, {{"matmul", 5}, {"add+relu", 2}, {"matmul+add+relu", 8}}),
       ElementsAre("matmul", "add+relu"));
+}
+
+TEST(CoverTest, AnEstimateNeverOutbidsAMeasurement) {
+  Target target = {TestExecutor()->GetDeviceDescription()};
+  target.engines.push_back(
+      std::make_unique<PricedEngine>(std::map<std::string, double>()));
+  const Layout layout =
+      LaidOut(Parse("input x: f32[4,4]\noutput y = relu(matmul(x, x))"));
+  const auto steps = [&](const std::map<std::string, double>& times) {
+    const Matches matches = MatchEngines(target, layout, {}).value();
+    for (const auto& [key, offer] : matches.offers) {
+      const auto time = times.find(absl::StrJoin(offer->piece.OpNames(), "+"));
+      if (time != times.end()) offer->candidates[0].measured = time->second;
+    }
+    return Cover(layout, matches).value().size();
+  };
+  EXPECT_EQ(steps({}), 1);
+  EXPECT_EQ(steps({{"matmul", 900}, {"relu", 900}}), 2);
+  EXPECT_EQ(steps({{"matmul", 900}}), 2);
+  EXPECT_EQ(steps({{"matmul+relu", 900}}), 1);
+  EXPECT_EQ(steps({{"matmul+relu", 900}, {"matmul", 1}}), 1);
+  EXPECT_EQ(steps({{"matmul+relu", 900}, {"matmul", 1}, {"relu", 1}}), 2);
 }
 
 TEST(CoverTest, GivesAJoinToTheBranchThatGainsMost) {

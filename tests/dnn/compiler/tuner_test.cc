@@ -4,9 +4,12 @@
 #include <future>
 #include <latch>
 
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "dnn/compiler/compiler.h"
+#include "dnn/host/host_engine.h"
 #include "gtest/gtest-spi.h"
+#include "tests/harness/greedy_engine.h"
 #include "tests/harness/harness.h"
 #include "tests/harness/kept_promises.h"
 #include "tests/harness/planted_dnn.h"
@@ -76,10 +79,17 @@ TEST_F(TunerTest, TheCheckReachesTheEndOfALargeOutput) {
 }
 
 TEST_F(TunerTest, ACancelledCompilationStoresNoHalfResult) {
-  for (const int allowed : {0, 3}) {  // While it builds, and while it times.
-    std::atomic<int> asked = 0;
-    options_.cancelled = [&] { return asked++ >= allowed; };
-    EXPECT_ERROR(Tune({kSlow, kQuick}), kCancelled, "cancelled");
+  // A build or a slow plan's first run outlasts the pause between questions.
+  for (const bool while_building : {true, false}) {
+    PlantedDnn dnn({kSlow, kQuick}, key_);
+    std::atomic<int> built = 0;
+    dnn.on_compile = [&] {
+      ++built;
+      if (while_building) absl::SleepFor(absl::Milliseconds(50));
+    };
+    options_.cancelled = [&] { return built >= (while_building ? 1 : 2); };
+    EXPECT_ERROR(dnn.Compile(Parse(kNegation), options_), kCancelled,
+                 "cancelled");
   }
   options_.cancelled = nullptr;
   EXPECT_EQ(Timed(), 2);
@@ -89,6 +99,52 @@ TEST_F(TunerTest, StrictNumericsBarAPlanThatDropsNan) {
   EXPECT_EQ(Winner({kDropsNan, kSlow}), kSlow);
   options_.strict_numerics = false;
   EXPECT_EQ(Winner({kDropsNan, kSlow}), kDropsNan);
+}
+
+// With no checker, since these plans compute nothing.
+class ColdInputTest : public TunerTest {
+ protected:
+  int64_t WinnerFor(std::string_view weight_or_input) {
+    const PlantedDnn dnn({kLikesWarmInput, kLikesColdInput});
+    Target target = WithKeptPromises(dnn.target());
+    target.device.l2_cache_size = 1 << 20;
+    options_.cache_directory = "";
+    const Graph graph = Parse(
+        absl::StrCat(weight_or_input,
+                     " w: f32[64]\ninput x: f32[64]\noutput y = pow(w, x)"));
+    const Executable e = Compile(target, graph, options_).value();
+    EXPECT_EQ(e.candidates_timed(), 2);
+    return e.pieces()[0].plan.id;
+  }
+};
+
+TEST_F(ColdInputTest, AWeightIsTimedColdAndAFreshActivationWarm) {
+  EXPECT_EQ(WinnerFor("weight"), kLikesColdInput);
+  EXPECT_EQ(WinnerFor("input"), kLikesWarmInput);
+}
+
+TEST_F(ColdInputTest, WithNoRoomToEvictAPieceIsStillTimed) {
+  options_.allocator = ExecutorAllocator(*executor_, 1 << 20);
+  EXPECT_EQ(WinnerFor("weight"), kLikesWarmInput);
+}
+
+TEST_F(TunerTest, APieceThatCouldNotBeTimedLosesToTimedOnes) {
+  Target target = host::MakeHostTarget(*executor_);
+  target.checker = target.engines[0].get();
+  target.engines.push_back(std::make_unique<GreedyEngine>());
+  const Graph graph = Parse(R"(
+    input a: f32[256,256]
+    input b: f32[256,256]
+    input c: f32[256,256]
+    output y = add(matmul(a, b), c))");
+  ASSERT_EQ(Compile(target, graph, ByRule())->pieces().size(), 1);
+  // Room for a trial of three matrices and its check, but not of four.
+  options_ = {.cache_directory = "",
+              .allocator = ExecutorAllocator(*executor_, 1700 << 10)};
+  target.device.l2_cache_size = 0;
+  ASSERT_OK_AND_ASSIGN(const Executable e, Compile(target, graph, options_));
+  ASSERT_EQ(e.pieces().size(), 2) << e.Explain();
+  EXPECT_TRUE(e.pieces()[0].microseconds && e.pieces()[1].microseconds);
 }
 
 TEST_F(TunerTest, AFirstSampleDecidesNothing) {

@@ -13,7 +13,4 @@ Value Convolve(Translator& t, DataType input_type, const BatchDescriptor& input,
 
 absl::Status WrongKind(ConvolutionKind kind);
 
-// In float, if it is narrower or an integer.
-Value InFloat(Value x);
-
 }  // namespace sednn::dnn

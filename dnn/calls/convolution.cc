@@ -1,11 +1,10 @@
-// Convolutions and matrix products, with their epilogues, as graphs.
-#include "dnn/calls/products.h"
+// Convolutions, with their epilogues, as graphs.
+#include "dnn/calls/convolution.h"
 
 #include <algorithm>
 
 #include "dnn/calls/immediate_calls.h"
 #include "dnn/dnn_support.h"
-#include "dnn/ops/matmul.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/shape.h"
 #include "support/status.h"
@@ -26,19 +25,6 @@ ConvOptions OptionsOf(Translator& t, const ConvolutionDescriptor& conv,
           .flip = conv.convolution_not_crosscorr()};
 }
 
-// Unset for the op's own choice, which accumulates exactly only below 16 bits.
-std::optional<DType> ProductType(Value operand, bool exact) {
-  return exact && ByteWidth(operand.dtype()) == 2 ? std::optional(kF32)
-                                                  : std::nullopt;
-}
-
-void Allow(Translator& t, ActivationMode mode,
-           std::initializer_list<ActivationMode> allowed) {
-  if (std::ranges::count(allowed, mode) == 0)
-    t.Check(Invalid("ActivationMode %d is not supported by this call",
-                    static_cast<int>(mode)));
-}
-
 Value Scaled(Value x, double scale) { return scale == 1 ? x : x * scale; }
 
 }  // namespace
@@ -47,8 +33,6 @@ absl::Status WrongKind(ConvolutionKind kind) {
   return Invalid("ConvolutionKind %d is not supported by this call",
                  static_cast<int>(kind));
 }
-
-Value InFloat(Value x) { return Convert(x, x.dtype() == kF64 ? kF64 : kF32); }
 
 Value Convolve(Translator& t, DataType input_type, const BatchDescriptor& input,
                const FilterDescriptor& filter,
@@ -94,8 +78,8 @@ absl::StatusOr<Graph> FusedConvProblem::ToGraph() const {
       kind != ConvolutionKind::FORWARD_BIAS_ACTIVATION)
     return WrongKind(kind);
   Translator t("fused convolution");
-  Allow(t, activation_mode,
-        {ActivationMode::kNone, kRelu, kRelu6, kElu, kLeakyRelu});
+  t.Allow(activation_mode,
+          {ActivationMode::kNone, kRelu, kRelu6, kElu, kLeakyRelu});
   const Memory y(output_type, output_descriptor);
   const DataType z_type = side_input_type.value_or(output_type);
   // In one type and with no scale, it has the form that vendors fuse.
@@ -126,32 +110,6 @@ absl::StatusOr<Graph> FusedConvProblem::ToGraph() const {
       t.Input("bias", reordered ? Memory::ReorderedBias(filters) : row, 3);
   sum = sum + Reshape(Convert(bias, sum.dtype()), per_channel);
   t.Output("output", t.Activate(activation_mode, sum, leakyrelu_alpha), y);
-  return std::move(t).Finish();
-}
-
-absl::StatusOr<Graph> FusedMatmulProblem::ToGraph() const {
-  using enum ActivationMode;
-  Translator t("fused matmul");
-  Allow(t, activation_mode,
-        {ActivationMode::kNone, kRelu, kRelu6, kElu, kGeluExact, kTanh,
-         kSigmoid});
-  const auto matrix = [](DataType type, uint64_t rows, uint64_t columns,
-                         int64_t pitch, bool transposed) {
-    return Memory(type,
-                  {static_cast<int64_t>(rows), static_cast<int64_t>(columns)},
-                  transposed ? Dims{1, pitch} : Dims{pitch, 1});
-  };
-  const Value a = t.Input("a", matrix(input_type, m, k, lda, trans_a));
-  const Value b = t.Input("b", matrix(input_type, k, n, ldb, trans_b));
-  const Value bias =
-      t.Input("bias", {bias_type, Dims{static_cast<int64_t>(n)}});
-  const bool plain = ByteWidth(a.dtype()) > 1 && input_type == output_type &&
-                     bias_type == output_type;
-  Value sum = Matmul(a, b, {.type = ProductType(a, /*exact=*/!plain)});
-  if (!plain) sum = InFloat(sum);
-  t.Output("c",
-           t.Activate(activation_mode, sum + Convert(bias, sum.dtype()), 0),
-           matrix(output_type, m, n, ldc, false));
   return std::move(t).Finish();
 }
 
@@ -203,7 +161,7 @@ absl::Status DnnSupport::DoFusedConvolve(
           .ToGraph());
   const auto run =
       [&](const std::optional<AlgorithmDesc>& algorithm) -> absl::Status {
-    Launcher::Call call = {
+    ImmediateCalls::Call call = {
         stream,
         {conv_input_data, filter_data, side_input_data, biases, output_data},
         scratch_allocator,
@@ -212,7 +170,7 @@ absl::Status DnnSupport::DoFusedConvolve(
     if (algorithm) {
       ASSIGN_OR_RETURN(call.options, algorithm->ToOptions());
     }
-    ASSIGN_OR_RETURN(const auto runner, launcher_->Prepare(graph, call));
+    ASSIGN_OR_RETURN(const auto runner, immediate_calls_->Prepare(graph, call));
     if (const size_t most = algorithm_config.scratch_size().value_or(SIZE_MAX);
         runner->GetWorkspaceSize() > most) {
       return absl::ResourceExhaustedError(
@@ -220,7 +178,7 @@ absl::Status DnnSupport::DoFusedConvolve(
                           "above the configuration's %d",
                           runner->GetWorkspaceSize(), most));
     }
-    RETURN_IF_ERROR(launcher_->Launch(runner, call));
+    RETURN_IF_ERROR(immediate_calls_->Launch(runner, call));
     if (algorithm || output_profile_result == nullptr) return absl::OkStatus();
     for (const PieceReport& piece : runner->executable().pieces()) {
       if (std::ranges::count(piece.ops, "conv") == 0) continue;

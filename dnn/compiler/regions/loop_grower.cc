@@ -1,0 +1,124 @@
+#include "dnn/compiler/regions/loop_grower.h"
+
+#include <algorithm>
+
+#include "dnn/compiler/regions/rules.h"
+#include "dnn/ops/pointwise.h"
+
+namespace sednn {
+namespace {
+
+constexpr size_t kMaxEvaluations = 4;  // Of one node, per element of the root.
+
+bool HasRows(const Node& node) {
+  return node.op.kind() == OpKind::kReduction ||
+         node.op.kind() == OpKind::kRowwise;
+}
+
+bool IsCheap(const Node& node) {
+  return node.op.kind() == OpKind::kView || node.operands.empty() ||
+         node.op.As<ConvertOp>() || node.op.name() == "identity";
+}
+
+}  // namespace
+
+LoopGrower::LoopGrower(const Layout& layout, NodeId root, Options options)
+    : layout_(layout),
+      graph_(layout.graph),
+      root_(root),
+      options_(std::move(options)) {}
+
+void LoopGrower::StartWith(NodeId id) {
+  Join(id, {.indexings = {kRootIndexing}});
+}
+
+void LoopGrower::StartAtOperand(int position) {
+  region_.push_back(root_);
+  const ValueId operand = graph_.nodes()[root_].operands[position];
+  const Node* producer = graph_.producer(operand);
+  if (producer == nullptr) return;
+  frontier_[graph_.value(operand).producer].indexings.insert(
+      operand == producer->results[0] ? kRootIndexing : ++last_indexing_);
+}
+
+void LoopGrower::Invite(NodeId id) {
+  frontier_[id].indexings.insert(kRootIndexing);
+}
+
+Region LoopGrower::Grow() && {
+  while (!frontier_.empty() && region_.size() < kMaxLoopNodes) {
+    const auto [id, reach] = *frontier_.begin();
+    frontier_.erase(frontier_.begin());
+    if (!Contains(region_, id) && MayJoin(id, reach)) Join(id, reach);
+  }
+  std::ranges::sort(region_);
+  return std::move(region_);
+}
+
+bool LoopGrower::MayJoin(NodeId id, const Reach& reach) const {
+  const Node& node = graph_.nodes()[id];
+  const OpKind kind = node.op.kind();
+  const bool in_step = reach.indexings == std::set{kRootIndexing};
+  // A tensor is packed into bits to make it cheap to keep. Fused into its
+  // reader, the conversion would keep the wide tensor alive instead.
+  const bool packs =
+      node.op.As<ConvertOp>() && IsPacked(graph_.type(node.results[0]).dtype);
+  if (packs || kind >= OpKind::kUpdate || kind == OpKind::kConstant ||
+      layout_.at_bind[id] != layout_.at_bind[root_] ||
+      reach.indexings.size() > kMaxEvaluations ||
+      operands_ + node.operands.size() > kMaxLoopOperands ||
+      (HasRows(node) && (has_rows_ || !in_step)) ||
+      (reach.repeated && !IsCheap(node)) ||
+      (options_.admits && !options_.admits(id))) {
+    return false;
+  }
+  return std::ranges::all_of(node.results, [&](ValueId result) {
+    const ValueInfo& value = graph_.value(result);
+    if (!IsUsedOutside(value, region_)) return true;
+    return options_.side_outputs && in_step && kind != OpKind::kView &&
+           std::ranges::all_of(value.users, [&](NodeId user) {
+             return user > root_ || Contains(region_, user);
+           });
+  });
+}
+
+void LoopGrower::Join(NodeId id, const Reach& reach) {
+  const Node& node = graph_.nodes()[id];
+  const TensorType& result = graph_.type(node.results[0]);
+  const OpKind kind = node.op.kind();
+  region_.push_back(id);
+  operands_ += node.operands.size();
+  has_rows_ |= HasRows(node);
+  for (const ValueId operand : node.operands) {
+    const ValueInfo& value = graph_.value(operand);
+    if (value.producer == kNone) continue;
+    // A reduction's terms are each visited once, as the root's elements are.
+    const bool same_index =
+        (kind == OpKind::kReduction ||
+         ((kind == OpKind::kPointwise || kind == OpKind::kRowwise) &&
+          value.type.dims == result.dims)) &&
+        operand == graph_.producer(operand)->results[0];
+    const bool each_once = node.op.name() == "concatenate" ||
+                           node.op.name() == "pad" ||
+                           value.type.elements() >= result.elements();
+    Reach& next = frontier_[value.producer];
+    next.repeated |= reach.repeated || !each_once;
+    for (const int indexing : reach.indexings) {
+      next.indexings.insert(same_index ? indexing : ++last_indexing_);
+    }
+  }
+}
+
+Region WithoutFreeViews(const Graph& graph, const Region& nodes) {
+  Region region;
+  for (const NodeId id : nodes) {
+    const Node& node = graph.nodes()[id];
+    if (node.op.kind() != OpKind::kView ||
+        Contains(region, graph.value(node.operands[0]).producer)) {
+      region.push_back(id);
+    }
+  }
+  return region;
+}
+
+}  // namespace sednn

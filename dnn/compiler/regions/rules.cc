@@ -1,0 +1,69 @@
+#include "dnn/compiler/regions/rules.h"
+
+namespace sednn {
+
+bool IsUsedOutside(const ValueInfo& value, const Region& region) {
+  return value.is_output || std::ranges::any_of(value.users, [&](NodeId user) {
+           return !Contains(region, user);
+         });
+}
+
+bool IsStored(const Graph& graph, ValueId id, const Region& region) {
+  if (graph.producer(id)->op.kind() == OpKind::kView) return false;
+  std::vector<ValueId> names = {id};  // The value, and its views in the region.
+  for (size_t i = 0; i < names.size(); ++i) {
+    const ValueInfo& value = graph.value(names[i]);
+    if (IsUsedOutside(value, region)) return true;
+    for (const NodeId user : value.users) {
+      const Node& node = graph.nodes()[user];
+      if (node.op.kind() == OpKind::kView) names.push_back(node.results[0]);
+    }
+  }
+  return false;
+}
+
+bool ReadsBeforeOverwrites(const Layout& layout, const Region& region) {
+  const Graph& graph = layout.graph;
+  const NodeId root = region.back();
+  const auto is_elementwise = [&](NodeId id) {
+    const Node& node = graph.nodes()[id];
+    return (node.op.kind() == OpKind::kPointwise || node.operands.empty()) &&
+           (id == root || !IsUsedOutside(graph.value(node.results[0]), region));
+  };
+  for (const NodeId id : region) {
+    const Node& node = graph.nodes()[id];
+    for (const ValueId operand : node.operands) {
+      const auto found =
+          layout.overwriters.find(layout.placements[operand].base);
+      if (found == layout.overwriters.end()) continue;
+      const auto [target, result] = *found;
+      const ValueInfo& written = graph.value(result);
+      if (written.producer > root) continue;
+      // An update, or a batch norm, may overwrite what it alone reads.
+      const bool own =
+          written.producer == id &&
+          (node.op.kind() == OpKind::kUpdate ||
+           (written.users.empty() && node.op.kind() != OpKind::kPointwise));
+      if (!own && (written.producer < root || operand != target ||
+                   !std::ranges::all_of(region, is_elementwise))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool CanRunAsOne(const Layout& layout, const Region& region) {
+  const NodeId root = region.back();
+  for (const NodeId id : region) {
+    if (layout.at_bind[id] != layout.at_bind[root]) return false;
+    for (const ValueId result : layout.graph.nodes()[id].results) {
+      for (const NodeId user : layout.graph.value(result).users) {
+        if (user < root && !Contains(region, user)) return false;
+      }
+    }
+  }
+  return ReadsBeforeOverwrites(layout, region);
+}
+
+}  // namespace sednn

@@ -1,0 +1,13 @@
+#include "dnn/compiler/rewrites.h"
+
+namespace sednn {
+
+void AddGpuRewrites(Target& target) {
+  target.rewrites.insert(
+      target.rewrites.end(),
+      {SplitBatches, WidenChannels, SuitAttention, HoistReductions});
+  target.last_rewrites.insert(target.last_rewrites.end(),
+                              {SplitConcatenations, Recompute});
+}
+
+}  // namespace sednn

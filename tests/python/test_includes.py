@@ -1,0 +1,45 @@
+"""The rules of the C++ layers that Bazel's visibility cannot hold."""
+
+import pathlib
+import re
+
+import pytest
+
+ROOT = pathlib.Path(__file__).parents[2]
+PUBLIC = [
+    *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("dnn/*.h"))),
+    "dnn/compiler/executable.h",
+    "dnn/compiler/options.h",
+]
+# Those of the compiler, and the plain structs in their signatures.
+PUBLIC_OF_COMPILER = {
+    "dnn/compiler/executable.h",
+    "dnn/compiler/options.h",
+    "dnn/compiler/piece/plan.h",
+    "dnn/compiler/program/report.h",
+}
+INTERNAL = ("dnn/compiler/", "dnn/calls/", "dnn/host/", "cuda/", "proto/")
+
+
+def reached_from(header):
+    reached, pending = set(), [header]
+    while pending:
+        name = pending.pop()
+        if name not in reached and (ROOT / name).exists():
+            text = (ROOT / name).read_text()
+            pending += re.findall(r'^#include "(.*)"', text, re.MULTILINE)
+        reached.add(name)
+    return reached
+
+
+@pytest.mark.parametrize("header", PUBLIC)
+def test_a_public_header_includes_no_pass_or_engine(header):
+    internal = {name for name in reached_from(header) if name.startswith(INTERNAL)}
+    assert internal <= PUBLIC_OF_COMPILER
+
+
+def test_the_compiler_names_no_vendors_library():
+    sources = [p for p in ROOT.glob("dnn/compiler/**/*") if p.suffix in (".h", ".cc")]
+    assert sources
+    vendor = re.compile("cudnn|cublas|nvrtc|nccl|eigen", re.IGNORECASE)
+    assert [path for path in sources if vendor.search(path.read_text())] == []
