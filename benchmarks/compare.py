@@ -93,11 +93,9 @@ class Batch:
             "OMP_NUM_THREADS": "1",
             device.SHRUNKEN: "1" if self._flags.cpu else "",
         }
-        workload = WORKLOADS[task.name]
-        # The other jobs fill the cores, unless it is the compiler that is timed.
-        if self._flags.jobs > 1 and not isinstance(workload, NewShapes):
-            threads = 4 if isinstance(workload, Model) else 1
-            environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(threads)
+        # For a few kernels, starting a pool of compilers costs more than it saves.
+        if self._flags.jobs > 1 and not separate_contenders(task.name):
+            environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         worker = [*python, "benchmarks.harness.worker", output]
         command = [*worker, task.name, *task.contenders]
         return pool.Job(task.label, command, environment, large=task.name in LARGE)

@@ -35,11 +35,14 @@ LINE, PARITY, PER_DOUBLING, DOUBLINGS = 18, 540, 60, 4  # Of the chart, in pixel
 
 
 def memory_ratio(row: Row) -> float | None:
-    peaks = {who: row.contenders[who].get("peak_bytes") for who in row.times()}
+    """Less than a MiB counts as one, since a call may allocate nothing."""
+    peaks = {
+        who: max(row.contenders[who]["peak_bytes"], 1 << 20)
+        for who in row.times()
+        if "peak_bytes" in row.contenders[who]
+    }
     ours = peaks.pop(OURS, None)
-    # A peer with buffers of its own allocates nothing in a call.
-    least = min(filter(None, peaks.values()), default=None)
-    return ours / least if ours and least else None
+    return ours / min(peaks.values()) if ours and peaks else None
 
 
 def cells_of(name: str, row: Row) -> Cells:
@@ -58,7 +61,7 @@ def cells_of(name: str, row: Row) -> Cells:
     if roof := ours.get("roof_microseconds"):
         cells["Roof"] = f"{roof / times[OURS]:.0%}"
     if memory := memory_ratio(row):
-        cells["Memory"] = f"{memory:.2f}"
+        cells["Memory"] = f"{memory:.2f}" if memory < 100 else f"{memory:.0f}"
     return cells
 
 
@@ -135,7 +138,8 @@ def update(tables: Tables, figures: Figures) -> None:
         if row.family not in tables:
             raise ValueError(f"the page has no table of the family {row.family!r}")
         cells = cells_of(name, row)
-        if cells[OURS] in (NOT_RUN, OUT_OF_TIME) and name in tables[row.family]:
+        has_figure = tables[row.family].get(name, {}).get("Device")
+        if has_figure and cells[OURS] in (NOT_RUN, OUT_OF_TIME):
             print(f"{name} keeps its row, since sednn {cells[OURS]}")
         else:
             tables[row.family][name] = cells

@@ -22,6 +22,7 @@ reports=$(realpath -m "${SEDNN_REPORTS:-$(dirname "$0")/reports}")
 cd "$(dirname "$0")" || exit
 export SEDNN=$PWD/bin/sednn SEDNN_BACKEND=$PWD/bin/backend PYTHONPATH=$PWD/site${PYTHONPATH:+:$PYTHONPATH}
 export XLA_PYTHON_CLIENT_PREALLOCATE=false # JAX shares the GPU with PyTorch.
+cores=$(env -u OMP_NUM_THREADS nproc)
 
 pip_library() {
   python3 -c "import nvidia.$1 as m; print(list(m.__path__)[0] + '/lib')" 2>/dev/null
@@ -40,7 +41,7 @@ job() { echo "$1 $(printf '%q ' "${@:2}")"; }
 # Prints jobs for the tests that match $2, under the program in $3 and on, if any. Their results
 # go to the folder $1. Shards outnumber the cores, so that a slow one leaves none idle.
 shards() {
-  local count=$((3 * $(nproc))) shard
+  local count=$((3 * cores)) shard
   for ((shard = 0; shard < count; ++shard)); do
     job "shard_$shard" env GTEST_TOTAL_SHARDS=$count GTEST_SHARD_INDEX=$shard "${@:3}" bin/gpu_test \
       --gtest_filter="$2" --gtest_output="xml:$1/$shard.xml"
@@ -54,7 +55,7 @@ prepare() {
 }
 
 # Each worker has one thread, since together they fill the cores.
-pytest=(env OMP_NUM_THREADS=1 python3 -m pytest -q -m gpu -n "$(nproc)")
+pytest=(env OMP_NUM_THREADS=1 python3 -m pytest -q -m gpu -n "$cores")
 
 # $1 names the run, and $2 is an optional filter.
 test_once() {

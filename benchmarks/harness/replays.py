@@ -16,6 +16,8 @@ from benchmarks.harness.peers import SLOW_TO_COMPILE
 from benchmarks.harness.recorded import Recorded
 from benchmarks.harness.workload import Peer, Workload, bytes_of
 
+FRONTEND = "cudnn-frontend"
+
 
 @dataclasses.dataclass
 class _Checked:
@@ -31,8 +33,10 @@ def _check_call(workload: Workload, who: str, peer: Peer) -> _Checked:
         peer = workload.with_dropout[who]
         replay, results = timing.capture(peer)
         checks.check_finite(results)
-    before = timing.allocated_bytes()
-    facts = {"error": error, "peak_bytes": timing.peak_bytes(peer) - before}
+    facts = {"error": error}
+    if who != FRONTEND:  # It allocates its outputs and workspace before the call.
+        before = timing.allocated_bytes()
+        facts["peak_bytes"] = timing.peak_bytes(peer) - before
     return _Checked(replay, (peer, results), facts)
 
 
@@ -70,8 +74,7 @@ def _contenders(workload: Workload) -> dict[str, Callable[[], _Checked]]:
     for who, peer in calls.items():
         contenders[who] = functools.partial(_check_call, workload, who, peer)
     if (frontend := workload.frontend) is not None:
-        name = "cudnn-frontend"
-        contenders[name] = lambda: _check_call(workload, name, frontend())
+        contenders[FRONTEND] = lambda: _check_call(workload, FRONTEND, frontend())
     return contenders
 
 

@@ -133,12 +133,12 @@ def window() -> Workload:
 
 
 def alibi() -> Workload:
+    """cudnn-frontend is no peer: captured in a CUDA graph, its ALiBi gives NaN."""
     heads = dims()[1]
     return flex(
         "causal=true, alibi=true",
         lambda s, b, h, i, j: s + torch.exp2(-8 * (h + 1) / heads) * (j - i),
         causal,
-        frontend={"use_alibi_mask": True},
     )
 
 

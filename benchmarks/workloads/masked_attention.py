@@ -61,7 +61,7 @@ def attention(
     )
 
 
-UNMASKED, MASKED = ("cuDNN", "flash"), ("cuDNN", "efficient")
+UNMASKED, MASKED, BIASED = ("cuDNN", "flash"), ("cuDNN", "efficient"), ("efficient",)
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "attention_dropout": lambda: attention(
@@ -74,10 +74,10 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
         (32, 12, 512, 64), MASKED, padding_mask
     ),
     "attention_bias_gradient": lambda: attention(
-        (16, 12, 512, 64), MASKED, learned_bias
+        (16, 12, 512, 64), BIASED, learned_bias
     ),
     "attention_tiny_windows": lambda: attention(
-        (4096, 3, 49, 32), MASKED, learned_bias
+        (4096, 3, 49, 32), BIASED, learned_bias
     ),
 }
 WIDE_HEADS: dict[str, Callable[[], Workload]] = {
