@@ -1,6 +1,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/set.h>
 
+#include "dnn/compiler/piece/decline.h"
 #include "python/native/call.h"
 #include "python/native/callbacks.h"
 #include "support/status.h"
