@@ -19,3 +19,15 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     for example in EXAMPLE.finditer(text):
         lines_above = "\n" * text.count("\n", 0, example.start(1))
         exec(compile(lines_above + example[1], page, "exec"), names)
+
+
+@pytest.mark.usefixtures("h200")
+def test_the_architectures_graph_gets_the_pieces_that_it_shows(sednn):
+    text = (ROOT / "docs/architecture.md").read_text()
+    graph = re.search(r"```text\n(.*?)```", text, re.DOTALL)[1]
+    shown = re.search(r"--device h200\n(.*?)```", text, re.DOTALL)[1]
+    real = sednn("explain", sednn.graph(graph), "--device", "h200").stdout
+    # Plans and reasons vary with cuDNN's version.
+    facts = re.compile(r"^\w+  +\S+ +\w+|\d+ more run once|\S+ MiB", re.MULTILINE)
+    assert len(facts.findall(shown)) == 6
+    assert facts.findall(real) == facts.findall(shown)
