@@ -123,7 +123,10 @@ cc_test(
         "fuzz/corpus_test.cc",
         "harness/host_executor.cc",
     ] + glob(
-        ["dnn/*/**/*_test.cc"],
+        [
+            "dnn/*/**/*.h",
+            "dnn/*/**/*_test.cc",
+        ],
         exclude = ["dnn/calls/**"],
     ),
     data = glob(["fuzz/corpus/**"]),

@@ -1,4 +1,5 @@
-// Pieces that grow around an anchor, on an engine that fuses everything.
+// Patterns, and the pieces that grow around an anchor for an engine that fuses
+// everything.
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/match.h"
@@ -16,6 +17,26 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
+
+TEST(PatternTest, MatchesSharedValuesCommutedOperandsAndConversions) {
+  const Pattern pattern("v = mul(matmul(_1, _1), s); reduce_amax(v)");
+  const auto sizes = [&](std::string_view product, std::string_view factor) {
+    const Graph graph = Parse(absl::StrCat(
+        "input a: f16[2,2]\ninput b: f16[2,2]\ninput s: f32[]\nv = mul(",
+        factor, ", convert(", product,
+        ", to=f32))\noutput v\noutput m = convert(reduce_amax(v, axes=[0,1]), "
+        "to=f16)"));
+    std::vector<size_t> found;
+    for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
+      for (const Region& region : pattern.MatchAt(graph, id))
+        found.push_back(region.size());
+    }
+    return found;
+  };
+  EXPECT_THAT(sizes("matmul(a, a)", "s"), ElementsAre(4, 5));
+  EXPECT_THAT(sizes("matmul(a, b)", "s"), ElementsAre());
+  EXPECT_THAT(sizes("matmul(a, a)", "convert(b, to=f32)"), ElementsAre());
+}
 
 // Takes every piece that has no anchor and no update, as a GPU's `fusion` does.
 class LoopEngine final : public Engine {
