@@ -205,7 +205,7 @@ class CudnnEngine final : public Engine {
 
   absl::StatusOr<Form> FormFor(const Piece& piece,
                                const CompileOptions& options) const {
-    // Only the ordered form repeats its bits or gives dbias.
+    // Only the ordered form of the backward is deterministic, or gives dbias.
     const Form form = {
         .pads = NeedsPaddingMask(installation_, piece),
         .ordered =

@@ -361,8 +361,9 @@ absl::Status DeclineFor(const Erratum* erratum) {
 
 }  // namespace
 
-// Seen of the x of norms, the bias of generated products and the offsets of
-// grouped ones, so only the engines that are known to wait are spared.
+// Early reads happen to the x of norms, the bias of generated products and the
+// offsets of grouped ones. So every engine is taken to read early, unless it is
+// known to wait.
 bool MayReadTooEarly(const Piece& piece, bool generated) {
   const Op& op = piece.Head().op;
   return !op.As<AttentionOp>() &&

@@ -172,7 +172,8 @@ class AttentionTranslator : public Translator {
  private:
   int64_t samples() const { return q_.dimensions()[0] * segments_; }
 
-  // XLA's offsets count elements of q or k. As tokens they serve every tensor.
+  // XLA's offsets count elements of q or k. This gives them in tokens, which
+  // hold for tensors of any head size.
   Value TokenOffsets(const std::string& side, const TensorDescriptor& tensor) {
     const Dims& dims = tensor.dimensions();
     const Dims strides = tensor.GetLogicalStrides();

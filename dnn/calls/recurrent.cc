@@ -74,8 +74,8 @@ class RnnTranslator : public Translator {
     if (!AddressIn(address).is_null()) Output(name, value, memory, *address);
   }
 
-  // `random_state` is null without dropout. As in cuDNN, the descriptor has the
-  // last word on full sequences, which lets cuDNN run them.
+  // `random_state` is null without dropout. As in cuDNN, if the descriptor says
+  // that all sequences are full, the lengths in memory are ignored.
   RnnOperands Operands(const RnnStateTensorDescriptor& h_desc,
                        DeviceAddressBase h,
                        const RnnStateTensorDescriptor& c_desc,

@@ -53,8 +53,8 @@ bool SuitsProduct(const Op& op, int slot, const TensorType& type,
          ReshapeStrides(batch, strides, {Product(batch)}).has_value();
 }
 
-// Of attention's tensors with a row per query or key. A result goes by the
-// operand whose rows it has.
+// Whether a tensor with a row per query or key is packed. A result is if the
+// operand with the same rows is.
 bool IsPackedBatch(const AttentionOp& op, int slot, const TensorType& type) {
   const auto packed = [&](std::string_view name) {
     return op.StorageOf(name) == RowStorage::kPacked;
@@ -167,7 +167,8 @@ Dims ResultStrides(const Op& op, const TensorType& result,
                            ? operands[i].dims == dims
                            : operands[i].dims.size() == dims.size();
     if (!whole || operand_strides[i] == Dims(dims.size())) continue;
-    // A loop takes whole rows in any order, but most kernels after it do not.
+    // If another operand is row-major, so is the result: this loop reads
+    // permuted rows at full speed, and most kernels after it would not.
     if (op.kind() == OpKind::kPointwise && operand_strides[i].back() == 1 &&
         std::ranges::count(operand_strides, RowMajorStrides(dims)) > 0) {
       break;

@@ -26,7 +26,8 @@ class MemoryPlan {
     for (const auto& [base, port] : layout.ports) homes_[base].port = port;
     for (const Match* match : cover) {
       for (const ValueId id : match->inputs) {
-        // A reader in every run outlasts any reader at bind time.
+        // A value that every run reads must outlive `Bind`, so that reader
+        // counts.
         const Match*& last = homes_[layout.placements[id].base].last_reader;
         if (last == nullptr || AtBind(layout, *last) || !AtBind(layout, *match))
           last = match;
@@ -117,8 +118,8 @@ class MemoryPlan {
     return SpanBytes(layout_.graph.type(id), layout_.placements[id].strides);
   }
 
-  // Whether an output's memory is free until its step, and as good as the
-  // workspace. Gaps belong to the caller.
+  // Whether an output's buffer can serve as workspace until it is written. One
+  // with gaps between its rows cannot, since they may hold the caller's data.
   bool MayLend(int port) const {
     const Graph& graph = layout_.graph;
     const Port& output = graph.outputs()[port - graph.inputs().size()];

@@ -155,8 +155,9 @@ class Folder {
     return Add(TransposeOp{order}, {x})[0];
   }
 
-  // Axes that are merged, transposed and split again need not be merged at all.
-  // A merge may cost a copy, as that of the batch and heads of a packed QKV.
+  // A reshape that merges axes may cost a copy, as it does for the batch and
+  // the heads of a fused QKV projection. If the axes are then only transposed
+  // and split again, one transpose does the same without it.
   Value Reshaped(Value x, const Dims& dims) {
     if (x.dims() == dims) return x;
     if (const auto [first, y] = SourceOf<ReshapeOp>(x); first != nullptr)

@@ -65,8 +65,9 @@ void Arena::MoveToPort(BlockId id, int port) {
   blocks_[id].end = id + 1;  // It is in no later block's way.
 }
 
-// The first order is quick, but lets small blocks split the room of large ones.
-// Of the others, neither is always the better.
+// Placing blocks in order of time is quick, but small ones fragment the buffer.
+// Largest first usually needs less. It is tried with both ways to break ties,
+// since neither always wins.
 void Arena::Pack() {
   places_ = InOrderOfTime();
   // Without a release, every order gives the same size.

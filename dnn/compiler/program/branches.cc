@@ -10,7 +10,8 @@ namespace {
 constexpr int kLines = 4;
 constexpr double kShortMicroseconds = 10;  // At the roofline.
 
-// A step of each line, or kNone. Earlier steps of the line are implied.
+// A line is a sequence of steps that run in order, as on one stream. This holds
+// a step of each line, or kNone, and stands for the line's earlier steps too.
 struct Progress : std::array<int, kLines> {
   Progress() : array() { fill(kNone); }
 

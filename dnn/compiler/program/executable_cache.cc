@@ -11,7 +11,7 @@ std::string ExecutableKey(const Graph& graph, const CompileOptions& options) {
       static_cast<int>(options.tuning), " ", options.alignment, " ",
       options.sm_count, " ", options.dynamic_shapes, " ",
       options.plan ? options.plan->engine + options.plan->Name() : "");
-  // An executable gives its ports' names and uids back.
+  // A fingerprint leaves out names and uids, but an executable reports them.
   for (const Port& port : graph.ports())
     absl::StrAppend(&key, " ", port.uid, " ", port.name.size(), " ", port.name);
   return key;

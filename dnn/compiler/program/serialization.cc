@@ -285,7 +285,7 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
   if (program.workspace_size > proto.workspace_size())
     absl::StrAppend(&program.why_recompiled, "; its workspace grew from ",
                     proto.workspace_size(), " bytes");
-  // A later device is bound by the size alone.
+  // If it is saved again, it keeps the caller's limit and not the lowered one.
   program.options.workspace_limit = saved.workspace_limit;
   LOG(WARNING) << "Compiled again: " << program.why_recompiled;
   return Executable(std::make_shared<Program>(std::move(program)));
