@@ -10,6 +10,7 @@ genrule(
         "//cuda/codegen:sources",
         "//cuda/cublas:sources",
         "//cuda/cudnn:sources",
+        "//cuda/device:sources",
         "//cuda/jit:sources",
         "//cuda/kernels:sources",
         "//dnn/compiler:sources",

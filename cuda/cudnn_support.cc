@@ -45,9 +45,9 @@ absl::Status CudnnSupport::Init() {
        {MakeRowNormEngine, MakeBatchNormEngine, MakeDecodeEngine})
     target.engines.push_back(make(device_, parent_));
   target.engines.push_back(MakeCudnnEngine(context, device_, build));
-  target.engines.push_back(MakeCudnnLegacyEngine(context, build));
+  target.engines.push_back(MakeCudnnLegacyEngine(context));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));
-  target.engines.push_back(MakeFusionEngine(build));
+  target.engines.push_back(MakeFusionEngine(device_, build));
   target.engines.push_back(MakePlainEngine(build));
   target.checker = target.engines.back().get();
   target.rnn_reserve_size = CudnnReserveSize(context);

@@ -27,7 +27,7 @@ absl::StatusOr<DeviceBuffer> Upload(StreamExecutor& executor, const void* from,
 }  // namespace
 
 int64_t PeerGroup::MailboxBytes(int ranks) {
-  return GroupRound::MailboxWords(ranks) * int64_t{sizeof(uint64_t)};
+  return GroupState::MailboxWords(ranks) * int64_t{sizeof(uint64_t)};
 }
 
 absl::StatusOr<DeviceBuffer> PeerGroup::NewMailbox(StreamExecutor& executor,

@@ -30,4 +30,9 @@ struct DeviceDescription {
   int dnn_version = 0;
 };
 
+// With them come dependent launch and tensor maps.
+inline bool HasClusters(const DeviceDescription& device) {
+  return device.compute_capability >= 90;
+}
+
 }  // namespace sednn

@@ -73,6 +73,24 @@ absl::Status Stream::LaunchKernel(const Kernel& kernel,
     return Invalid("cannot launch %d blocks of %d threads", dimensions.blocks,
                    dimensions.threads_per_block);
   }
+  if (dimensions.cluster < 1 || dimensions.blocks % dimensions.cluster != 0) {
+    return Invalid("%d blocks do not divide into clusters of %d",
+                   dimensions.blocks, dimensions.cluster);
+  }
+  if (dimensions.thread_rows < 1 ||
+      dimensions.threads_per_block % dimensions.thread_rows != 0) {
+    return Invalid("%d threads do not divide into %d rows",
+                   dimensions.threads_per_block, dimensions.thread_rows);
+  }
+  const DeviceDescription& device = parent_->GetDeviceDescription();
+  if (dimensions.cluster > 1 && !HasClusters(device))
+    return Invalid("%s has no clusters", device.name);
+  if (dimensions.shared_bytes < 0 ||
+      dimensions.shared_bytes > device.shared_memory_per_block) {
+    return Invalid("a block cannot have %d bytes of shared memory; %s has %d",
+                   dimensions.shared_bytes, device.name,
+                   device.shared_memory_per_block);
+  }
   return DoLaunch(kernel, dimensions, args);
 }
 

@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
-load("//tools/bazel:cuda.bzl", "NEEDS_CUDA")
+load("//tools/bazel:cuda.bzl", "NEEDS_CUDA", "cuda_library")
 
 cc_library(
     name = "harness",
@@ -140,6 +140,13 @@ cc_test(
     ],
 )
 
+cuda_library(
+    name = "late_copy",
+    srcs = ["harness/late_copy.cu"],
+    hdrs = ["harness/late_copy.h"],
+    deps = ["//cuda/device"],
+)
+
 # Skips every test where there is no GPU.
 cc_test(
     name = "gpu_test",
@@ -158,6 +165,7 @@ cc_test(
     deps = [
         ":device_tests",
         ":harness",
+        ":late_copy",
         "//:sednn",
     ],
 )
@@ -194,11 +202,19 @@ cc_test(
     size = "large",
     srcs = [
         "cuda/emulator/emulated_dnn.cc",
+        "cuda/emulator/machine.cc",
+        "cuda/emulator/machine.h",
+        "cuda/emulator/machine_test.cc",
         "harness/host_executor.cc",
     ],
-    args = ["--gtest_filter=*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*:-*SizesAsArguments/attention*"],
-    data = ["cuda/emulator/emulated_device.inc"],
+    args = ["--gtest_filter=Machine*:*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*:-*SizesAsArguments/attention*"],
+    data = glob(["cuda/emulator/**/*.cuh"]) + [
+        "cuda/emulator/machine.h",
+        "//cuda/device:sources",
+    ],
     env = {"CC": "$(CC)"},
+    # The kernels call the machine.
+    linkopts = ["-Wl,--export-dynamic-symbol=*emulator*"],
     shard_count = 2,
     target_compatible_with = NEEDS_CUDA,
     toolchains = ["@bazel_tools//tools/cpp:current_cc_toolchain"],

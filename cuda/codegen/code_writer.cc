@@ -12,7 +12,7 @@ namespace {
 
 // The most lanes, and the longest loop that is unrolled whole.
 constexpr int64_t kSmall = 16;
-// Keeps the parameters within the 4 KiB of every GPU.
+// Keeps a kernel's parameters within the 4 KiB that every GPU allows.
 constexpr size_t kMaxSizes = 128;
 
 // `index` as quotient * divisor + rest, by its factors alone.

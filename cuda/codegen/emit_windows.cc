@@ -47,7 +47,7 @@ std::string Emitter::Divisor(const Pooling& op, const Dims& x,
   std::vector<std::string> sizes;
   for (size_t i = 0; i < op.window.size(); ++i) {
     const Affine start = output[i + 2] * op.stride[i] + -op.padding[i];
-    sizes.push_back(absl::StrFormat("Overlap(%s, %d, %d)", Text(start),
+    sizes.push_back(absl::StrFormat("Overlap<Int>(%s, %d, %d)", Text(start),
                                     op.window[i], x[i + 2]));
   }
   return absl::StrCat("(", absl::StrJoin(sizes, " * "), ")");

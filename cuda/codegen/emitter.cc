@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "cuda/codegen/prelude.h"
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"
@@ -79,6 +78,12 @@ std::string Emitter::Function(const Formula& formula) {
   return known->second;
 }
 
+std::string Emitter::Combiner(const Reducer& reducer) {
+  Include("reduce.cuh");
+  return absl::StrCat("[](auto a, auto b) { return ", Function(reducer.combine),
+                      "(a, b); }");
+}
+
 void Emitter::Assign(const Lanes& to, std::string_view expression) {
   Line(to.varies ? "EACH_LANE " : "", to.at_lane(), " = ", expression, ";");
 }
@@ -141,7 +146,7 @@ Lanes Emitter::Load(int operand, const Index& index) {
   if (const std::string address = WideAddress(operand, offset);
       !address.empty()) {
     const Lanes lanes = Define(port.type.dtype, true, "");
-    Line("LoadLanes(", lanes.name, ", ", address, ");");
+    Line("Unpack(Load<kLanes>(", address, "), ", lanes.name, ");");
     return lanes;
   }
   return Define(port.type.dtype, LaneFactor(offset) != 0,
@@ -180,14 +185,12 @@ void Emitter::Store(const Port& output, const Index& index,
     return Line(Varies(index) ? "EACH_LANE " : "", "Put(p", operand, ", ",
                 Text(offset), ", ", value.at_lane(), ");");
   }
-  const std::string pack = NewName("pack");
-  Line("Pack<", StoredType(dtype), "> ", pack, ";");
-  Line("EACH_LANE Set(", pack, ".lanes[l], ", value.at_lane(), ");");
+  const Lanes lanes = value.varies ? value : Define(dtype, true, value.name);
   if (whole_bytes) {
-    Line("StoreBits(p", operand, ", ", Text(offset + lane() * -1), ", ", pack,
-         ");");
+    Line("StoreBits(p", operand, ", ", Text(offset + lane() * -1), ", ",
+         lanes.name, ");");
   } else {
-    Line("StoreLanes(", address, ", ", pack, ");");
+    Line("Store(", address, ", ", lanes.name, ");");
   }
 }
 
@@ -373,46 +376,6 @@ Lanes Emitter::Evaluate(ValueId id, const Index& index) {
   Lanes lanes = Compute(id, index);
   Remember(id, index, lanes);
   return lanes;
-}
-
-absl::StatusOr<KernelSource> Emitter::Finish(LaunchDimensions dimensions,
-                                             std::string_view definitions,
-                                             int64_t workspace_size) const {
-  RETURN_IF_ERROR(status_);
-  if (lanes_diverge()) return Decline("%d lanes would diverge", lanes());
-  if (dimensions.blocks > INT32_MAX) return Decline("needs too many blocks");
-
-  const bool wide = wide_indices();
-  std::string text =
-      absl::StrCat("using Int = ", wide ? "long long" : "int",
-                   ";\nusing UInt = unsigned ", wide ? "long long" : "int",
-                   ";\nconstexpr int kLanes = ", lanes(), ";\n", kPrelude);
-  for (const auto& [formula, name] : functions_) {
-    absl::StrAppend(
-        &text, "template <class T> DEVICE T ", name,
-        "(T a, T b = 0, T c = 0, T p = 0, T q = 0, T r = 0) { return T",
-        formula, "; }\n");
-  }
-  // An input may be the output of an in-place update, but then each element is
-  // read only by the thread that later writes it, so `restrict` is harmless.
-  std::vector<std::string> parameters;
-  for (const Port& port : graph().ports()) {
-    parameters.push_back(absl::StrCat(
-        port.role == Role::kOutput ? "" : "const ", StoredType(port.type.dtype),
-        port.role == Role::kScalar ? "" : "* __restrict__", " p",
-        parameters.size()));
-  }
-  if (workspace_size > 0) parameters.emplace_back("Int* scratch");
-  for (size_t i = 0; i < sizes().size(); ++i)
-    parameters.push_back(absl::StrCat("const Int size", i));
-  const std::string entry = absl::StrCat(
-      "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
-  absl::StrAppend(
-      &text, definitions, "\nextern \"C\" __global__ void __launch_bounds__(",
-      dimensions.threads_per_block, spends_registers_ ? ", 1) " : ") ", entry,
-      "(", absl::StrJoin(parameters, ", "), ") {\n", code(), "}\n");
-  return KernelSource{entry, std::move(text), dimensions, workspace_size,
-                      sizes()};
 }
 
 }  // namespace sednn::gpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,7 @@
 namespace sednn::gpu {
 
 // Writes the code that computes any value of a piece at a given index, from its
-// inputs, in the accumulator type. A scheme (see schemes.h) decides which
+// inputs, in the accumulator type. A scheme (see scheme.h) decides which
 // thread takes which index, and supplies the values that need threads to
 // cooperate. No name from the user's graph reaches the code.
 class Emitter : public CodeWriter {
@@ -34,6 +35,8 @@ class Emitter : public CodeWriter {
 
   // The name of a device function that computes `formula`.
   std::string Function(const Formula& formula);
+  // That function as an argument of a reduction of reduce.cuh.
+  std::string Combiner(const Reducer& reducer);
   // A variable of `dtype`'s accumulator type that `Assign` can set.
   Lanes Accumulator(DType dtype, bool varies, Number initial);
   void Assign(const Lanes& to, std::string_view expression);
@@ -67,16 +70,35 @@ class Emitter : public CodeWriter {
   Reached TapBack(const Window& window, const Dims& y, Index input,
                   const Index& tap);
 
-  // Otherwise the compiler delays loads, to stay within few registers.
+  // Lets the kernel use all registers. Otherwise the compiler delays loads, to
+  // stay within few.
   void SpendRegisters() { spends_registers_ = true; }
+  // `header` is a path in cuda/device.
+  void Include(std::string_view header) { headers_.emplace(header); }
+  // The name of a new parameter, which is a tensor map of that operand.
+  std::string TensorMapOf(int operand, TensorMapLayout layout);
 
-  // `definitions` go before the kernel. Declines if lanes diverged or an op
-  // could not be emitted.
+  // What has been written is the kernel's body. Declines if lanes diverged or
+  // an op could not be emitted.
   absl::StatusOr<KernelSource> Finish(LaunchDimensions dimensions,
-                                      std::string_view definitions = "",
-                                      int64_t workspace_size = 0) const;
+                                      int64_t workspace_size = 0) const {
+    return FinishProblem("", dimensions, workspace_size);
+  }
+  // What has been written are the members of a struct (see methods.h), and the
+  // kernel passes that to the function template `kernel`.
+  absl::StatusOr<KernelSource> FinishProblem(std::string_view kernel,
+                                             LaunchDimensions dimensions,
+                                             int64_t workspace_size = 0) const;
 
  private:
+  struct Parameter {
+    std::string type;
+    std::string name;
+  };
+
+  std::vector<Parameter> Parameters(bool has_workspace) const;
+  std::string Preamble() const;
+
   Lanes Compute(ValueId id, const Index& index);
   Lanes EvaluateEachLane(ValueId id, const Index& index);
   Lanes Load(int operand, const Index& index);
@@ -105,6 +127,8 @@ class Emitter : public CodeWriter {
 
   const Piece& piece_;
   std::map<std::string_view, std::string> functions_;  // By formula text.
+  std::set<std::string> headers_ = {"generated.cuh"};
+  std::vector<MappedOperand> maps_;
   std::map<ValueId, Stash> stashes_;
   // If not empty, the condition under which indices are valid.
   std::string mask_;

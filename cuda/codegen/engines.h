@@ -9,7 +9,8 @@ namespace sednn::gpu {
 
 // "fusion": pointwise, shape, reduction, norm and pooling ops in one pass over
 // memory.
-std::unique_ptr<Engine> MakeFusionEngine(KernelBuilder build);
+std::unique_ptr<Engine> MakeFusionEngine(const DeviceDescription& device,
+                                         KernelBuilder build);
 
 // "kernel": every piece, in the plainest way. It is the last resort, and the
 // check on all other engines.

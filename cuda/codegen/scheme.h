@@ -1,54 +1,119 @@
-// The ways to spread a piece over threads. Each has a file, and declines what
-// it cannot do.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "cuda/codegen/emitter.h"
+#include "dnn/compiler/engine.h"
 
 namespace sednn::gpu {
 
-// These four take pieces of primitives.
+// The ids of plans. Callers store them, so they keep their numbers.
+enum class SchemeId : uint8_t {
+  kLoop = 0,
+  kRows = 1,
+  kProduct = 2,
+  kAttention = 3,
+  kLaneByLane = 4,
+  kUpdate = 5,
+  kTiles = 6,
+  kSplitRows = 7,
+  kCtc = 8,
+  kStagedRows = 9,
+};
 
-// A thread per `lanes` consecutive elements in each of `slabs` equal parts of
-// the outputs.
-absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
-                                      bool lane_by_lane);
+// A power of two that a plan sets. Callers store its key too.
+struct Knob {
+  int In(const Plan& plan) const {
+    const auto found = plan.knobs.find(key);
+    return found == plan.knobs.end() ? 1 : static_cast<int>(found->second);
+  }
 
-// `threads` per row, where a row is what one result of a reduction depends on.
-absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
-                                      int threads);
+  int64_t key;
+  int least;
+  int most;
+  bool optional = false;  // It is 1 in a plan that leaves it out.
+};
 
-// Each row is shared by blocks all over the chip, about `blocks` in all, as
-// kernels to launch in order.
-absl::StatusOr<std::vector<KernelSource>> EmitSplitRows(const Piece& piece,
-                                                        int lanes, int blocks);
+// The neighbouring elements that a thread takes at once.
+inline constexpr Knob kLanesKnob = {.key = 0, .least = 1, .most = 16};
 
-// As `EmitLoop`, but what is contiguous along another axis than the outputs
-// passes through shared memory.
-absl::StatusOr<KernelSource> EmitTiles(const Piece& piece, int lanes);
+// Below this many elements, a launch costs more than any way to read them.
+inline constexpr int64_t kLargeTensor = 1 << 16;
 
-// Starts a kernel in which a thread takes consecutive elements of a tensor, in
-// the order of its strides. Gives the thread's index.
-Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides);
-LaunchDimensions ThreadsFor(int64_t threads);
+// One way to spread a piece over threads. It sees pieces of primitives, but for
+// an anchor such as attention, which stays whole.
+class Scheme {
+ public:
+  Scheme(SchemeId id, std::vector<Knob> knobs)
+      : id_(static_cast<int64_t>(id)), knobs_(std::move(knobs)) {}
+  virtual ~Scheme() = default;
 
-// The kernels that scatter into a result which holds x.
-absl::StatusOr<std::vector<KernelSource>> EmitScatter(const Piece& piece,
-                                                      const ScatterOp& op);
+  // Whether the plan is one of this scheme's, with knobs in their ranges. A
+  // stored plan stays so even when `Plans` comes to prefer others.
+  bool Has(const Plan& plan) const;
 
-// A scatter or a slice update, as kernels to launch in order. The first copies
-// x, in `lanes`.
-absl::StatusOr<std::vector<KernelSource>> EmitUpdate(const Piece& piece,
-                                                     int lanes);
+  // As `Engine::Fuses`.
+  virtual bool Fuses(const Node& /*anchor*/, int /*place*/,
+                     const Node& /*node*/) const {
+    return false;
+  }
 
-// A product of any type and stride, with any pointwise ops after it. It uses no
-// tensor cores, and exists to be right.
-absl::StatusOr<KernelSource> EmitProduct(const Piece& piece);
+  // The plans worth timing, best guess first. There are none if the piece is
+  // not of its kind, and it declines one of its kind that it cannot take.
+  virtual absl::StatusOr<std::vector<Plan>> Plans(const Piece&) const {
+    return std::vector<Plan>();
+  }
+  // Its simplest plan, for the engine that checks the others.
+  virtual std::optional<Plan> PlainPlan(const Piece&) const {
+    return std::nullopt;
+  }
+  // Declines what it cannot do.
+  virtual absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                             const Plan& plan) const = 0;
 
-// Attention or its gradient with any options, as kernels to launch in order.
-absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece);
+ protected:
+  // With the values of its first knobs.
+  Plan PlanWith(std::initializer_list<int64_t> values = {}) const;
 
-// A CTC loss alone, as kernels to launch in order.
-absl::StatusOr<std::vector<KernelSource>> EmitCtc(const Piece& piece);
+  // Adds `make(n)` for the largest n up to `lanes` that can be emitted, unless
+  // `plans` has it. Gives the last refusal if none can.
+  absl::Status AddWidest(const Piece& piece, int lanes,
+                         absl::FunctionRef<Plan(int)> make,
+                         std::vector<Plan>& plans) const;
+  // That plan alone, for a scheme whose only knob is its lanes.
+  absl::StatusOr<std::vector<Plan>> WidestPlan(const Piece& piece) const;
+
+ private:
+  int64_t id_;
+  std::vector<Knob> knobs_;
+};
+
+// Whether the piece's anchor is one that loops do not compute, such as a
+// product or attention.
+bool HasProducts(const Piece& piece);
+// Whether it is neither that nor an update.
+bool IsLoop(const Piece& piece);
+
+// Enough lanes for 16-byte accesses to the narrowest large port.
+int WidestLanes(const Piece& piece);
+
+absl::StatusOr<KernelSources> Alone(absl::StatusOr<KernelSource> kernel);
+
+// Each has a file that says how it works.
+std::unique_ptr<Scheme> MakeLoopScheme();
+std::unique_ptr<Scheme> MakeLaneByLaneScheme();
+std::unique_ptr<Scheme> MakeTileScheme();
+std::unique_ptr<Scheme> MakeRowScheme();
+std::unique_ptr<Scheme> MakeStagedRowScheme(const DeviceDescription& device);
+std::unique_ptr<Scheme> MakeSplitRowScheme();
+std::unique_ptr<Scheme> MakeUpdateScheme();
+std::unique_ptr<Scheme> MakeCtcScheme();
+std::unique_ptr<Scheme> MakePlainProductScheme();
+std::unique_ptr<Scheme> MakePlainAttentionScheme();
 
 }  // namespace sednn::gpu

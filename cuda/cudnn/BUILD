@@ -6,6 +6,7 @@ cuda_library(
     name = "guards",
     srcs = glob(["guards/*.cu"]),
     hdrs = glob(["guards/*.h"]),
+    deps = ["//cuda/device"],
 )
 
 cc_library(

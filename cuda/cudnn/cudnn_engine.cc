@@ -147,7 +147,7 @@ class CudnnEngine final : public Engine {
     };
     if (!piece.dynamic_shapes || !MayShareKernels(piece) || !build(true).ok())
       RETURN_IF_ERROR(build(false));
-    return AfterPrologue(lowered, std::move(step), binary);
+    return WithOwnKernels(lowered, std::move(step), binary);
   }
 
  private:
@@ -219,19 +219,32 @@ class CudnnEngine final : public Engine {
     return form;
   }
 
-  absl::StatusOr<std::unique_ptr<Step>> AfterPrologue(
+  absl::StatusOr<std::unique_ptr<Step>> WithOwnKernels(
       const OperationGraph& lowered, std::unique_ptr<Step> plan,
       std::string_view binary) const {
     const Piece& piece = lowered.piece();
-    if (piece.Head().op.As<AttentionOp>() == nullptr) return plan;
-    ASSIGN_OR_RETURN(const auto source,
-                     EmitAttentionPrologue(
-                         piece, {lowered.tables(), /*skips_hidden=*/true}));
     std::vector<std::unique_ptr<Step>> steps;
-    if (source) {
-      ASSIGN_OR_RETURN(steps.emplace_back(), build_(piece, *source, binary));
+    if (piece.Head().op.As<AttentionOp>() != nullptr) {
+      ASSIGN_OR_RETURN(const auto source,
+                       EmitAttentionPrologue(
+                           piece, {lowered.tables(), /*skips_hidden=*/true}));
+      if (source) {
+        ASSIGN_OR_RETURN(steps.emplace_back(), build_(piece, *source, binary));
+      }
     }
+    const auto add_guards = [&](bool following) -> absl::Status {
+      for (const Guard& guard : lowered.guards()) {
+        if (guard.follows != following) continue;
+        ASSIGN_OR_RETURN(
+            steps.emplace_back(),
+            MakeKernelStep(context_->executor(), LinkedCode{guard.kernel},
+                           {guard.dimensions, guard.arguments}));
+      }
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(add_guards(/*following=*/false));
     steps.push_back(std::move(plan));
+    RETURN_IF_ERROR(add_guards(/*following=*/true));
     return MakeSequence(std::move(steps));
   }
 

@@ -16,7 +16,7 @@ std::unique_ptr<Engine> MakeCudnnEngine(std::shared_ptr<cudnn::Context> context,
 // Recurrent networks and CTC, which have no graph form. A plan's id is cuDNN's
 // algorithm.
 std::unique_ptr<Engine> MakeCudnnLegacyEngine(
-    std::shared_ptr<cudnn::Context> context, KernelBuilder build);
+    std::shared_ptr<cudnn::Context> context);
 
 RnnReserveSize CudnnReserveSize(std::shared_ptr<cudnn::Context> context);
 

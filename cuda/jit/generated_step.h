@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "cuda/jit/kernel_source.h"
+#include "cuda/runtime/kernel_step.h"
 #include "cuda/runtime/vendor_apis.h"
-#include "dnn/compiler/engine.h"
 
 namespace sednn::gpu {
 
@@ -26,13 +26,8 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
 std::string Enclose(std::string_view bytes, std::string_view hash);
 std::string_view FindEnclosed(std::string_view binary, std::string_view hash);
 
-// A step that launches `kernel`, which was made from `source`.
-std::unique_ptr<Step> MakeKernelStep(const Piece& piece,
-                                     const KernelSource& source,
-                                     std::shared_ptr<const Kernel> kernel,
-                                     std::string binary);
-
-// A step that runs these in order, on one workspace. Its binary serves each.
-std::unique_ptr<Step> MakeSequence(std::vector<std::unique_ptr<Step>> steps);
+// How to launch the kernel of `source`. `encode` makes its tensor maps.
+KernelCall CallOf(const Piece& piece, const KernelSource& source,
+                  decltype(&EncodeTensorMap) encode = EncodeTensorMap);
 
 }  // namespace sednn::gpu

@@ -1,24 +1,34 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "cuda/runtime/tensor_map.h"
 #include "dnn/graph/graph.h"
 #include "stream_executor/kernel.h"
 
 namespace sednn::gpu {
 
-// The text of one kernel. Its parameters are the piece's ports: a pointer each,
-// or for a scalar its value. If it has a workspace, `Int* scratch` follows, and
-// then the `sizes`.
+struct MappedOperand {
+  int operand;
+  TensorMapLayout layout;
+};
+
+// The text of one kernel, which may include the files of cuda/device. Its
+// parameters are the piece's ports: a pointer each, or for a scalar its value.
+// If it has a workspace, `Int* scratch` follows, then the `sizes`, and then a
+// tensor map for each of `maps`.
 struct KernelSource {
   std::string entry;
   std::string text;
   LaunchDimensions dimensions;
   int64_t workspace_size = 0;
   Dims sizes;
-  // If set, it only copies this operand to the last, and is not launched when
-  // they have one address.
-  int copies = kNone;
+  std::vector<MappedOperand> maps;
+  int copies = kNone;  // As in `KernelCall`.
 };
+
+// To launch in order.
+using KernelSources = std::vector<KernelSource>;
 
 }  // namespace sednn::gpu

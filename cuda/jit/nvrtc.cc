@@ -8,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "cuda/jit/device_headers.h"
 #include "support/cancellation.h"
 #include "support/status.h"
 
@@ -48,19 +49,29 @@ int ClosestKnown(const NvrtcApi& nvrtc, int compute_capability) {
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
                                            const std::string& source,
                                            int compute_capability) {
+  std::vector<const char*> paths;
+  std::vector<const char*> texts;
+  for (const auto& [path, text] : DeviceHeaders()) {
+    paths.push_back(path);
+    texts.push_back(text);
+  }
   nvrtcProgram program = nullptr;
   nvrtcResult result = nvrtc.nvrtcCreateProgram(
-      &program, source.c_str(), "sednn.cu", 0, nullptr, nullptr);
+      &program, source.c_str(), "sednn.cu", static_cast<int>(paths.size()),
+      texts.data(), paths.data());
   if (result != NVRTC_SUCCESS) {
     return absl::InternalError(nvrtc.nvrtcGetErrorString(result));
   }
   const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
   const int known = ClosestKnown(nvrtc, compute_capability);
   const bool as_ptx = known != compute_capability;
+  // Hopper's own instructions, such as wgmma, need the suffix.
   const std::string architecture =
-      absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known);
-  const char* const options[] = {architecture.c_str(), "-std=c++17", "-minimal",
-                                 "-default-device", "-w"};
+      absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known,
+                   !as_ptx && known == 90 ? "a" : "");
+  const char* const options[] = {architecture.c_str(), "-std=c++20",
+                                 "-minimal",           "-default-device",
+                                 "-no-source-include", "-w"};
   if (const auto flow = Import<NvrtcFlowApi>(); flow.ok()) {
     (*flow)->nvrtcSetFlowCallback(
         program, [](void*, void*) { return CheckCancelled().ok() ? 0 : 1; },

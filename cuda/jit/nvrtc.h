@@ -10,14 +10,16 @@
 
 namespace sednn::gpu {
 
+// `source` may include the files of cuda/device.
+//
 // For a GPU that this NVRTC does not know, it gives PTX for the closest earlier
 // one, which the driver compiles as it loads it.
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
                                            const std::string& source,
                                            int compute_capability);
 
-// The bytes of shared memory that a block of the cubin's one kernel takes.
-// PTX does not say.
+// The bytes of static shared memory that a block of the cubin's one kernel
+// takes. PTX does not say.
 std::optional<int64_t> SharedMemoryOf(std::string_view cubin);
 
 }  // namespace sednn::gpu

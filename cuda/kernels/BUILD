@@ -3,10 +3,10 @@ load("//tools/bazel:cuda.bzl", "NEEDS_CUDA", "cuda_library")
 load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
 
 DEVICE_HEADERS = [
+    "array.cuh",
     "array.h",
     "batch_norm.h",
     "decode.h",
-    "device.h",
     "row_norm.h",
 ]
 
@@ -14,7 +14,10 @@ cuda_library(
     name = "device",
     srcs = glob(["*.cu"]),
     hdrs = DEVICE_HEADERS,
-    deps = ["//dnn/ops:group_mail"],
+    deps = [
+        "//cuda/device",
+        "//dnn/ops:group_mail",
+    ],
 )
 
 cc_library(

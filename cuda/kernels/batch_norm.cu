@@ -6,16 +6,33 @@
 // memory.
 #include <cooperative_groups.h>
 
+#include "cuda/device/isa/arithmetic.cuh"
+#include "cuda/device/isa/launch.cuh"
+#include "cuda/device/pipeline.cuh"
+#include "cuda/device/reduce.cuh"
+#include "cuda/kernels/array.cuh"
 #include "cuda/kernels/batch_norm.h"
-#include "cuda/kernels/device.h"
 #include "dnn/ops/norm/group_mail.h"
 
 namespace sednn::gpu {
+namespace device {
 namespace {
 
 using Arguments = BatchNormArguments;
 
 using Stream = Pipeline<Arguments::kDepth>;
+
+// How a kernel reaches the mailboxes of a group.
+struct Mail {
+  DEVICE static uint64_t Read(const volatile uint64_t* word) { return *word; }
+  DEVICE static void Write(volatile uint64_t* word, uint64_t bits) {
+    *word = bits;
+  }
+  DEVICE static void Yield() {}
+  DEVICE static int64_t Now() { return Nanoseconds(); }
+};
+
+using GroupRound = sednn::GroupRound<Mail>;
 
 // One of a thread's pixels.
 struct Item {
@@ -65,13 +82,13 @@ struct Parameters {
 // `writes` is for one block of the team.
 template <bool Backward>
 DEVICE Parameters LoadParameters(const Arguments& a, int channel, bool writes) {
-  const float scale = Get(a.scale, channel);
-  if (Backward) return {.scale = scale, .spread = Get(a.inv_std, channel)};
-  Parameters p = {scale, Get(a.bias, channel), Get(a.epsilon)};
+  const float scale = GetFloat(a.scale, channel);
+  if (Backward) return {.scale = scale, .spread = GetFloat(a.inv_std, channel)};
+  Parameters p = {scale, GetFloat(a.bias, channel), GetFloat(a.epsilon)};
   if (!writes) return p;
-  p.momentum = Get(a.momentum);
-  p.mean = Get(a.running_mean, channel);
-  p.spread = Get(a.running_variance, channel);
+  p.momentum = GetFloat(a.momentum);
+  p.mean = GetFloat(a.running_mean, channel);
+  p.spread = GetFloat(a.running_variance, channel);
   return p;
 }
 
@@ -87,12 +104,12 @@ DEVICE Terms FinishForward(const Arguments& a, int channel, Parameters p,
       if (!(count > 0)) return old;
       return (p.momentum == 1 ? 0 : (1 - p.momentum) * old) + p.momentum * now;
     };
-    Put(a.mean, channel, mean);
-    Put(a.inv_std, channel, inv_std);
-    Put(a.next_mean, channel, blend(p.mean, mean));
-    Put(a.next_variance, channel,
-        blend(p.spread,
-              float(variance) * (float(count) / fmaxf(count - 1, 1))));
+    PutFloat(a.mean, channel, mean);
+    PutFloat(a.inv_std, channel, inv_std);
+    PutFloat(a.next_mean, channel, blend(p.mean, mean));
+    PutFloat(a.next_variance, channel,
+             blend(p.spread,
+                   float(variance) * (float(count) / fmaxf(count - 1, 1))));
   }
   return {float(mean), p.scale * inv_std, p.bias};
 }
@@ -102,25 +119,19 @@ DEVICE Terms FinishBackward(const Arguments& a, int channel, Parameters p,
   const auto [dbias, products, count] = totals;
   const double share = 1 / count, dscale = products * p.spread;
   if (writes) {
-    Put(a.dscale, channel, dscale * a.gradient_share);
-    Put(a.dbias, channel, dbias * a.gradient_share);
+    PutFloat(a.dscale, channel, dscale * a.gradient_share);
+    PutFloat(a.dbias, channel, dbias * a.gradient_share);
   }
   return {.factor = p.scale * p.spread,
           .shift = float(dbias * share),
           .slope = float(dscale * p.spread * share)};
 }
 
-// Unlike `fmaxf`, it keeps a NaN.
-DEVICE float Relu(float x) {
-  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
-  return x;
-}
-
 // A thread's part in one tile.
 template <class T, bool Backward, bool Wide>
 class Tile {
  public:
-  static constexpr int N = kLanes<T>;
+  static constexpr int N = kWidest<T>;
 
   DEVICE Tile(const Arguments& a, int tile) : a_(a), tile_(tile) {}
 
@@ -206,7 +217,7 @@ class Tile {
   }
 
   DEVICE void FetchVector(const Array& from, Item item, Slot to) const {
-    Fetch<Wide, N>(to, DataOf<T>(from) + item.offset, count(item));
+    Fetch<N, Wide>(to, DataOf<T>(from) + item.offset, count(item));
   }
 
   DEVICE void FetchItem(Item item) const {
@@ -218,16 +229,17 @@ class Tile {
     if constexpr (Wide) {
       const uint64_t word = item.offset >> 5 << 2;
       if (a_.mask_bytes % 4 == 0) {
-        CopyAsync<4>(mask(item.slot), bytes + word, count(item) > 0);
+        CopyAsync<4>(mask(item.slot).address, bytes + word, count(item) > 0);
       } else {
-        CopyPartAsync(mask(item.slot), bytes + word,
+        CopyPartAsync(mask(item.slot).address, bytes + word,
                       count(item) == 0 ? 0 : min(a_.mask_bytes - word, 4UL));
       }
     } else {
       unsigned bits = 0;
-      UNROLL for (int l = 0; l < N; ++l) {
-        const int64_t at = item.offset + l;
-        if (l < count(item)) bits |= (bytes[at / 8] >> at % 8 & 1) << l;
+      UNROLL
+      for (int l = 0; l < N; ++l) {
+        if (l < count(item))
+          bits |= Get(DataOf<b1>(a_.mask), item.offset + l) << l;
       }
       mask(item.slot).template As<unsigned>() = bits;
     }
@@ -236,33 +248,30 @@ class Tile {
   DEVICE void WriteMask(Item item, const float (&y)[N]) const {
     // It has the bits at its low end, in half the instructions of an integer.
     float sum = 1 << 23;
-    UNROLL for (int l = 0; l < N; ++l) {
+    UNROLL
+    for (int l = 0; l < N; ++l) {
       if (a_.mask_has_nan ? !(y[l] <= 0) : y[l] > 0) sum += 1 << l;
     }
     unsigned bits = __float_as_uint(sum);
     const uint64_t at = item.offset;
     if constexpr (Wide) {
-      if (N < 8) bits |= __shfl_down_sync(kAllLanes, bits, 1) << N;
+      if (N < 8) bits |= __shfl_down_sync(kWholeWarp, bits, 1) << N;
       if (count(item) > 0 && (N == 8 || at % 8 == 0))
         DataOf<uint8_t>(a_.mask)[at / 8] = bits;
-    } else {  // Other threads write the rest of a byte.
-      const auto address = reinterpret_cast<uintptr_t>(a_.mask.data);
-      for (int l = 0; l < count(item); ++l) {
-        const uint64_t bit = address % 4 * 8 + at + l;
-        auto* const word =
-            reinterpret_cast<unsigned*>(address / 4 * 4) + bit / 32;
-        const unsigned own = 1U << bit % 32;
-        bits >> l & 1 ? atomicOr(word, own) : atomicAnd(word, ~own);
-      }
+    } else {
+      for (int l = 0; l < count(item); ++l)
+        Put(DataOf<b1>(a_.mask), at + l, bits >> l & 1);
     }
   }
 
   DEVICE void LoadChannels(const Array& from, float (&to)[N]) const {
     const auto own = [&](int l) { return min(channel_ + l, a_.channels - 1); };
     if (from.data != nullptr && from.element == Element::kF32) {  // No waits.
-      UNROLL for (int l = 0; l < N; ++l) to[l] = DataOf<float>(from)[own(l)];
+      UNROLL
+      for (int l = 0; l < N; ++l) to[l] = DataOf<float>(from)[own(l)];
     } else {
-      UNROLL for (int l = 0; l < N; ++l) to[l] = Get(from, own(l));
+      UNROLL
+      for (int l = 0; l < N; ++l) to[l] = GetFloat(from, own(l));
     }
   }
 
@@ -275,7 +284,8 @@ class Tile {
     LoadChannels(a_.inv_std, inv_std);
     LoadChannels(a_.scale, factor_);
     LoadChannels(a_.bias, shift_);
-    UNROLL for (int l = 0; l < N; ++l) factor_[l] *= inv_std[l];
+    UNROLL
+    for (int l = 0; l < N; ++l) factor_[l] *= inv_std[l];
   }
 
   // Gives x less its mean, and dy behind the ReLU.
@@ -283,13 +293,16 @@ class Tile {
                            float (&dz)[N]) const {
     Read(x(item.slot), centered);
     Read(other(item.slot), dz);
-    UNROLL for (int l = 0; l < N; ++l) centered[l] -= mean_[l];
+    UNROLL
+    for (int l = 0; l < N; ++l) centered[l] -= mean_[l];
     if (a_.mask.data != nullptr) {
       const unsigned bits = mask(item.slot).template As<unsigned>() >>
                             (Wide ? unsigned(item.offset) % 32 : 0);
-      UNROLL for (int l = 0; l < N; ++l) dz[l] = bits >> l & 1 ? dz[l] : 0;
+      UNROLL
+      for (int l = 0; l < N; ++l) dz[l] = bits >> l & 1 ? dz[l] : 0;
     } else if (a_.relu) {
-      UNROLL for (int l = 0; l < N; ++l) {
+      UNROLL
+      for (int l = 0; l < N; ++l) {
         const float y = fmaf(centered[l], factor_[l], shift_[l]);
         dz[l] = y > 0 ? dz[l] : y <= 0 ? 0 : y;
       }
@@ -311,7 +324,8 @@ class Tile {
     if (!Backward) {
       Summing::AwaitOldest();
       Read(x(0), pivot);
-      UNROLL for (float& p : pivot) p = isfinite(p) ? p : 0;
+      UNROLL
+      for (float& p : pivot) p = isfinite(p) ? p : 0;
     }
     Summing::Run(a_.items, fetch, [&](int) {
       const Item item = next;
@@ -322,33 +336,37 @@ class Tile {
         LoadGradient(item, factor, term);
       } else {
         Read(x(item.slot), term);
-        UNROLL for (int l = 0; l < N; ++l) factor[l] = term[l] -= pivot[l];
+        UNROLL
+        for (int l = 0; l < N; ++l) factor[l] = term[l] -= pivot[l];
       }
-      UNROLL for (int l = 0; l < N; ++l) {
+      UNROLL
+      for (int l = 0; l < N; ++l) {
         first[l] += term[l];
         second[l] += term[l] * factor[l];
       }
     });
 
     double sums[2 * N];
-    UNROLL for (int l = 0; l < N; ++l) {
+    UNROLL
+    for (int l = 0; l < N; ++l) {
       const double p = pivot[l], sum = first[l] + own_items_ * p;
       sums[l] = Backward ? first[l] : sum;
       sums[N + l] = second[l];
       if (!Backward && isfinite(sum)) sums[N + l] += p * (first[l] + sum);
     }
-    SumOverLanes</*Unrolled=*/false>(sums, a_.width);
+    ReduceEachOverLanes</*Unrolled=*/false>(sums, Plus(), a_.width);
     const int size = 2 * tile_size();
     double* const of_warps = Shared<double>(a_.scratch);
     if (threadIdx.x % kWarp < a_.width) {
       double* const own = of_warps + threadIdx.x / kWarp * size + column_;
-      UNROLL for (int i = 0; i < 2 * N; ++i) own[i / N * tile_size() + i % N] =
-          sums[i];
+      UNROLL
+      for (int i = 0; i < 2 * N; ++i)
+        own[i / N * tile_size() + i % N] = sums[i];
     }
     __syncthreads();
     if (threadIdx.x < size) {
-      shares()[member_ * size + threadIdx.x] =
-          SumOfTerms(of_warps + threadIdx.x, size, Arguments::kWarps);
+      shares()[member_ * size + threadIdx.x] = SumOfTerms<kTermsAtOnce>(
+          of_warps + threadIdx.x, size, Arguments::kWarps);
     }
   }
 
@@ -389,12 +407,14 @@ class Tile {
       const int c = finished();
       const auto* const given = DataOf<double>(a_.given_sums);
       Totals totals =
-          summed ? Totals{SumOfTerms(of_parts + threadIdx.x, size, parts),
-                          SumOfTerms(of_parts + tile_size() + threadIdx.x, size,
-                                     parts),
-                          double(a_.pixels)}
-                 : Totals{given[c], given[a_.channels + c],
-                          given[2 * a_.channels]};
+          summed
+              ? Totals{SumOfTerms<kTermsAtOnce>(of_parts + threadIdx.x, size,
+                                                parts),
+                       SumOfTerms<kTermsAtOnce>(
+                           of_parts + tile_size() + threadIdx.x, size, parts),
+                       double(a_.pixels)}
+              : Totals{given[c], given[a_.channels + c],
+                       given[2 * a_.channels]};
       if (round != nullptr) totals = OverGroup(*round, c, totals);
       if (auto* const sums = DataOf<double>(a_.sums); sums && member_ == 0) {
         sums[c] = totals.first;
@@ -406,8 +426,9 @@ class Tile {
                    : FinishForward(a_, c, parameters, totals, member_ == 0);
     }
     __syncthreads();
-    UNROLL for (int l = 0; l < N; ++l) terms[l] =
-        l < lanes_ ? of_tile[column_ + l] : Terms{};
+    UNROLL
+    for (int l = 0; l < N; ++l)
+      terms[l] = l < lanes_ ? of_tile[column_ + l] : Terms{};
     __syncthreads();
   }
 
@@ -415,16 +436,19 @@ class Tile {
                            const Terms (&terms)[N]) const {
     float y[N];
     Read(x(item.slot), y);
-    UNROLL for (int l = 0; l < N; ++l) y[l] =
-        fmaf(y[l] - terms[l].mean, terms[l].factor, terms[l].shift);
+    UNROLL
+    for (int l = 0; l < N; ++l)
+      y[l] = fmaf(y[l] - terms[l].mean, terms[l].factor, terms[l].shift);
     if (a_.other.data != nullptr) {
       float z[N];
       Read(addend, z);
-      UNROLL for (int l = 0; l < N; ++l) y[l] += z[l];
+      UNROLL
+      for (int l = 0; l < N; ++l) y[l] += z[l];
     }
     if (a_.mask.data != nullptr) WriteMask(item, y);
     if (a_.relu) {
-      UNROLL for (float& element : y) element = Relu(element);
+      UNROLL
+      for (float& element : y) element = MaxOrNan(element, 0.F);
     }
     Write(a_.y, item, y);
   }
@@ -434,9 +458,10 @@ class Tile {
     LoadGradient(item, centered, d);
     if (a_.dz.data != nullptr) Write(a_.dz, item, d);
     if (a_.y.data == nullptr) return;
-    UNROLL for (int l = 0; l < N; ++l) d[l] =
-        (d[l] - terms[l].shift - centered[l] * terms[l].slope) *
-        terms[l].factor;
+    UNROLL
+    for (int l = 0; l < N; ++l)
+      d[l] = (d[l] - terms[l].shift - centered[l] * terms[l].slope) *
+             terms[l].factor;
     Write(a_.y, item, d);
   }
 
@@ -469,7 +494,7 @@ __global__ void __launch_bounds__(Arguments::kThreads, 1)
     BatchNorm(const __grid_constant__ Arguments a) {
   const GroupRound* const round = JoinRound(a);
   // Every team takes as many turns, since the whole grid meets in each.
-  for (int first = 0; first * a.width * kLanes<T> < a.channels;
+  for (int first = 0; first * a.width * kWidest<T> < a.channels;
        first += a.teams)
     Tile<T, Backward, Wide>(a, first + blockIdx.x % a.teams).Run(round);
 }
@@ -492,16 +517,20 @@ __global__ void __launch_bounds__(Arguments::kThreads)
 }
 
 }  // namespace
+}  // namespace device
 
 const void* BatchNormKernel(Element element, bool backward, bool wide) {
-  return WithFloat(element, [&]<class T>() {
+  return device::WithFloat(element, [&]<class T>() {
     return reinterpret_cast<const void*>(
-        backward
-            ? (wide ? BatchNorm<T, true, true> : BatchNorm<T, true, false>)
-            : (wide ? BatchNorm<T, false, true> : BatchNorm<T, false, false>));
+        backward ? (wide ? device::BatchNorm<T, true, true>
+                         : device::BatchNorm<T, true, false>)
+                 : (wide ? device::BatchNorm<T, false, true>
+                         : device::BatchNorm<T, false, false>));
   });
 }
 
-const void* GroupSumKernel() { return reinterpret_cast<const void*>(GroupSum); }
+const void* GroupSumKernel() {
+  return reinterpret_cast<const void*>(device::GroupSum);
+}
 
 }  // namespace sednn::gpu

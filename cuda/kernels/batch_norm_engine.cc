@@ -22,6 +22,7 @@ constexpr int kLeastPixels = 2;
 class BatchNormScheme {
  public:
   static constexpr std::string_view kName = "kernel_batch_norm";
+  using Knobs = std::array<int, 2>;
 
   static std::vector<Pattern> Patterns() {
     std::vector<Pattern> patterns;
@@ -97,7 +98,7 @@ class BatchNormScheme {
   }
 
   std::vector<Plan> Plans(const DeviceDescription& device) const {
-    if (lanes_ == 0) return {PlanWith(1, 1)};
+    if (lanes_ == 0) return {PlanWith({1, 1})};
     std::vector<Plan> plans;
     // Wide tiles suit the memory, and narrow ones have less to add up.
     for (const int bytes :
@@ -108,7 +109,7 @@ class BatchNormScheme {
       const int64_t tiles = CeilDiv(arguments.channels, width * lanes_);
       const int teams =
           static_cast<int>(CeilDiv(tiles, CeilDiv(tiles, device.core_count)));
-      Plan& plan = plans.emplace_back(PlanWith(width, teams));
+      Plan& plan = plans.emplace_back(PlanWith({width, teams}));
       plan.settles = wide_;
       plan.slowdown = wide_ ? kAtTheRoof : kElementByElement;
     }
@@ -119,7 +120,7 @@ class BatchNormScheme {
                                      const DeviceDescription& device) {
     if (lanes_ == 0) {
       if (knobs != Knobs{1, 1}) return Decline("has no such plan");
-      return Launches{{{GroupSumKernel(), 1, Arguments::kThreads}}};
+      return Launches{{{GroupSumKernel(), {1, Arguments::kThreads}}}};
     }
     const auto [width, teams] = knobs;
     if (width > kWarp || kWarp % width != 0 || teams > device.core_count ||
@@ -152,11 +153,11 @@ class BatchNormScheme {
     a.scratch = static_cast<int>(a.slots * slot + addends);
     const int64_t tiles = RoundUp(CeilDiv(a.channels, tile), teams);
     return Launches{
-        {{.kernel = BatchNormKernel(a.x.element, backward_, wide_),
-          .blocks = int64_t{teams} * a.members,
-          .threads = Arguments::kThreads,
-          .shared_bytes = a.scratch + scratch,
-          .cooperative = summed_}},
+        {{BatchNormKernel(a.x.element, backward_, wide_),
+          {.blocks = int64_t{teams} * a.members,
+           .threads_per_block = Arguments::kThreads,
+           .shared_bytes = a.scratch + scratch,
+           .cooperative = summed_}}},
         summed_ ? tiles * a.members * 2 * tile * int64_t{sizeof(double)} : 0};
   }
 
@@ -310,16 +311,14 @@ std::unique_ptr<Engine> MakeBatchNormEngine(const DeviceDescription& device,
 
 absl::StatusOr<int> BatchNormOccupancy(StreamExecutor& executor,
                                        bool backward) {
-  const Launch launch = {
-      .kernel = BatchNormKernel(Element::kF16, backward, /*wide=*/true),
-      .threads = Arguments::kThreads,
-      .shared_bytes = SharedBytesFor(1, executor.GetDeviceDescription())};
-  RETURN_IF_ERROR(launch.Load(executor));
+  const void* const kernel =
+      BatchNormKernel(Element::kF16, backward, /*wide=*/true);
+  RETURN_IF_ERROR(executor.LoadKernel(LinkedCode{kernel}).status());
   const ScopedDevice active(executor);
   int blocks = 0;
-  RETURN_IF_ERROR(CUDA_CALL(cudaOccupancyMaxActiveBlocksPerMultiprocessor,
-                            &blocks, launch.kernel, launch.threads,
-                            launch.shared_bytes));
+  RETURN_IF_ERROR(CUDA_CALL(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, kernel,
+      Arguments::kThreads, SharedBytesFor(1, executor.GetDeviceDescription())));
   return blocks;
 }
 

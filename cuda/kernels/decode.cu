@@ -6,10 +6,16 @@
 // a lane reads whole vectors of the ring and takes them for its tensor-core
 // fragments as they are: in the PTX manual's terms, it has keys g and g + 8,
 // and values 2 t, 2 t + 1, 2 t + 8 and 2 t + 9.
+#include "cuda/device/formulas.cuh"
+#include "cuda/device/isa/launch.cuh"
+#include "cuda/device/isa/mma.cuh"
+#include "cuda/device/pipeline.cuh"
+#include "cuda/device/reduce.cuh"
+#include "cuda/kernels/array.cuh"
 #include "cuda/kernels/decode.h"
-#include "cuda/kernels/device.h"
 
 namespace sednn::gpu {
+namespace device {
 namespace {
 
 using Arguments = DecodeArguments;
@@ -17,28 +23,7 @@ using Arguments = DecodeArguments;
 constexpr int kTile = Arguments::kTile;
 constexpr int N = 8;  // Elements in a vector, whatever the cache's type.
 
-using Pairs = Words<F16, N>;
-
-template <class T>
-DEVICE void MultiplyAdd(float (&c)[4], const unsigned (&a)[4], unsigned b0,
-                        unsigned b1) {
-#define MMA(type)                                                  \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])             \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (std::is_same_v<T, F16>) {
-    MMA("f16");
-  } else {
-    MMA("bf16");
-  }
-#undef MMA
-}
-
-template <class T>
-DEVICE unsigned Pair(float low, float high) {
-  return __builtin_bit_cast(unsigned, Vector<T, 2>{T(low), T(high)});
-}
+using Pairs = Words<f16, N>;
 
 // A vector of the cache, as pairs of `T`.
 template <class T, class Stored>
@@ -49,12 +34,14 @@ DEVICE Pairs PairsOf(const Vector<Stored, N>& slot, Element element) {
     const auto narrow =
         *reinterpret_cast<const Vector<uint16_t, N / 2>*>(&slot);
     Pairs pairs;
-    UNROLL for (int i = 0; i < N / 2; ++i) {
-      const __half2 halves =
-          element == Element::kF8E4M3
-              ? __nv_cvt_fp8x2_to_halfraw2(narrow.lanes[i], __NV_E4M3)
-              : __nv_cvt_fp8x2_to_halfraw2(narrow.lanes[i], __NV_E5M2);
-      pairs.lanes[i] = Pair<T>(__low2float(halves), __high2float(halves));
+    UNROLL
+    for (int i = 0; i < N / 2; ++i) {
+      const u32 halves = element == Element::kF8E4M3
+                             ? HalvesOf<f8e4m3>(narrow.lanes[i])
+                             : HalvesOf<f8e5m2>(narrow.lanes[i]);
+      pairs.lanes[i] = kIsSame<T, f16>
+                           ? halves
+                           : Pair<T>(FromHalf(halves), FromHalf(halves >> 16));
     }
     return pairs;
   }
@@ -81,9 +68,6 @@ DEVICE float* PartOf(const Arguments& a, int64_t row, int part) {
   return static_cast<float*>(a.workspace) +
          (row * a.parts + part) * (Arguments::kHeader + a.values.size);
 }
-
-// What an exponent is relative to: the largest score, unless there is none.
-DEVICE float Base(float largest) { return largest == -INFINITY ? 0 : largest; }
 
 template <class T, class Stored, int Size>
 __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
@@ -141,12 +125,13 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
                 : RowOf<Stored>(a.v, a.v_pages, a.values, sample, head, key);
     }
     __syncwarp();  // All have read the stage.
-    UNROLL for (int first = 0; first < 2 * kTile; first += kWarp / kPerRow) {
+    UNROLL
+    for (int first = 0; first < 2 * kTile; first += kWarp / kPerRow) {
       const int row = first + lane / kPerRow, column = lane % kPerRow * N;
       const auto* const from = reinterpret_cast<const Stored*>(
-          __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(own), row));
+          __shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(own), row));
       const int size = first < kTile ? a.keys.size : a.values.size;
-      Fetch<true, N>(slot(tile, row, lane % kPerRow), from + column,
+      Fetch<N, true>(slot(tile, row, lane % kPerRow), from + column,
                      from && column < size ? N : 0);
     }
   };
@@ -154,14 +139,16 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   // A lane has the rows g and g + 8. Loads return in order, so these go first.
   Pairs q[2][kOfKey] = {};
   int center[2];
-  UNROLL for (int r = 0; r < 2; ++r) {
+  UNROLL
+  for (int r = 0; r < 2; ++r) {
     const int row = first_row + g + 8 * r;
     center[r] = row % a.queries + diagonal;
     const T* const from =
         DataOf<T>(a.q) + sample * a.q_strides.sample +
         (head * a.group + row / a.queries) * a.q_strides.head +
         row % a.queries * a.q_strides.row;
-    UNROLL for (int i = 0; i < kOfKey; ++i) {
+    UNROLL
+    for (int i = 0; i < kOfKey; ++i) {
       const int column = (4 * i + t) * N;
       if (row < rows && column < a.keys.size)
         q[r][i] =
@@ -170,73 +157,85 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   }
 
   Pipeline<kDepth>::Start(tiles, fetch);
-  const float scale = Get(a.scale);
+  const float scale = GetFloat(a.scale);
   float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {},
         o[kOfValue][N][4] = {};
   Pipeline<kDepth>::Run(tiles, fetch, [&](int tile) {
     __syncwarp();  // All have their vectors.
     float s[2][4] = {};
-    UNROLL for (int i = 0; i < kOfKey; ++i) {
-      UNROLL for (int half = 0; half < 2; ++half) {
+    UNROLL
+    for (int i = 0; i < kOfKey; ++i) {
+      UNROLL
+      for (int half = 0; half < 2; ++half) {
         const Pairs k = read(tile, g + 8 * half, 4 * i + t);
-        UNROLL for (int w = 0; w < N / 2; w += 2) {
-          MultiplyAdd<T>(s[half],
-                         {q[0][i].lanes[w], q[1][i].lanes[w],
-                          q[0][i].lanes[w + 1], q[1][i].lanes[w + 1]},
-                         k.lanes[w], k.lanes[w + 1]);
+        UNROLL
+        for (int w = 0; w < N / 2; w += 2) {
+          Mma<T>(s[half],
+                 {q[0][i].lanes[w], q[1][i].lanes[w], q[0][i].lanes[w + 1],
+                  q[1][i].lanes[w + 1]},
+                 k.lanes[w], k.lanes[w + 1]);
         }
       }
     }
 
     unsigned weights[4];
     float fade[2];
-    UNROLL for (int r = 0; r < 2; ++r) {
+    UNROLL
+    for (int r = 0; r < 2; ++r) {
       float scores[4], top = largest[r];
-      UNROLL for (int i = 0; i < 4; ++i) {
+      UNROLL
+      for (int i = 0; i < 4; ++i) {
         const int key = start + tile * step + 2 * t + i % 2 + i / 2 * 8;
         const bool visible = key < end && key - center[r] <= a.lookahead &&
                              center[r] - key < a.window;
         scores[i] = visible ? s[i / 2][2 * r + i % 2] * scale : -INFINITY;
         top = fmaxf(top, scores[i]);
       }
-      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
-      fade[r] = __expf(largest[r] - Base(top));
+      top = ReduceOverLanes(
+          top, [](float a, float b) { return fmaxf(a, b); }, 1, 4);
+      fade[r] = __expf(largest[r] - SoftmaxShift(top));
       largest[r] = top;
       sum[r] *= fade[r];
-      UNROLL for (float& score : scores) sum[r] += score =
-          __expf(score - Base(top));
+      UNROLL
+      for (float& score : scores)
+        sum[r] += score = __expf(score - SoftmaxShift(top));
       weights[r] = Pair<T>(scores[0], scores[1]);
       weights[r + 2] = Pair<T>(scores[2], scores[3]);
     }
 
-    UNROLL for (int i = 0; i < kOfValue; ++i) {
+    UNROLL
+    for (int i = 0; i < kOfValue; ++i) {
       Pairs v[4];
-      UNROLL for (int key = 0; key < 4; ++key) v[key] =
-          read(tile, kTile + 2 * t + key % 2 + key / 2 * 8, 8 * i + g);
-      UNROLL for (int l = 0; l < N; ++l) {
+      UNROLL
+      for (int key = 0; key < 4; ++key)
+        v[key] = read(tile, kTile + 2 * t + key % 2 + key / 2 * 8, 8 * i + g);
+      UNROLL
+      for (int l = 0; l < N; ++l) {
         const unsigned halves = l % 2 == 0 ? 0x5410 : 0x7632;
-        UNROLL for (int e = 0; e < 4; ++e) o[i][l][e] *= fade[e / 2];
-        MultiplyAdd<T>(
-            o[i][l], weights,
-            __byte_perm(v[0].lanes[l / 2], v[1].lanes[l / 2], halves),
-            __byte_perm(v[2].lanes[l / 2], v[3].lanes[l / 2], halves));
+        UNROLL
+        for (int e = 0; e < 4; ++e) o[i][l][e] *= fade[e / 2];
+        Mma<T>(o[i][l], weights,
+               __byte_perm(v[0].lanes[l / 2], v[1].lanes[l / 2], halves),
+               __byte_perm(v[2].lanes[l / 2], v[3].lanes[l / 2], halves));
       }
     }
   });
 
-  SumOverLanes(sum, 1, 4);
-  UNROLL for (int r = 0; r < 2; ++r) {
+  ReduceEachOverLanes(sum, Plus(), 1, 4);
+  UNROLL
+  for (int r = 0; r < 2; ++r) {
     const int row = first_row + g + 8 * r;
     if (row >= rows) continue;
     float* const out = PartOf(
         a, (int64_t{sample} * a.heads + head * a.group) * a.queries + row,
         part);
     if (t == 0) Store<true>(out, {largest[r], sum[r], 0.F, 0.F}, 4);
-    UNROLL for (int i = 0; i < 2 * kOfValue; ++i) {
+    UNROLL
+    for (int i = 0; i < 2 * kOfValue; ++i) {
       const int column = (i / 2 * 8 + 2 * t + i % 2) * N;
       float values[N];
-      UNROLL for (int l = 0; l < N; ++l) values[l] = o[i / 2][l][2 * r + i % 2];
+      UNROLL
+      for (int l = 0; l < N; ++l) values[l] = o[i / 2][l][2 * r + i % 2];
       Store<true>(out + Arguments::kHeader + column, values,
                   column < a.values.size ? N : 0);
     }
@@ -249,17 +248,21 @@ struct Part {
   // Adds `get(i)` for every `step`th i from `first` up to `end`.
   template <class GetPart>
   DEVICE void Add(int first, int step, int end, GetPart get) {
-#pragma unroll 1
+    ROLLED
     for (; first < end; first += Arguments::kMergeBatch * step) {
       Part parts[Arguments::kMergeBatch];
-      UNROLL for (int i = 0; i < Arguments::kMergeBatch; ++i) parts[i] =
-          first + i * step < end ? get(first + i * step) : Part{-INFINITY};
+      UNROLL
+      for (int i = 0; i < Arguments::kMergeBatch; ++i)
+        parts[i] =
+            first + i * step < end ? get(first + i * step) : Part{-INFINITY};
       float top = largest;
-      UNROLL for (const Part& part : parts) top = fmaxf(top, part.largest);
-      const float fade = __expf(largest - Base(top));
+      UNROLL
+      for (const Part& part : parts) top = fmaxf(top, part.largest);
+      const float fade = __expf(largest - SoftmaxShift(top));
       *this = {top, sum * fade, value * fade};
-      UNROLL for (const Part& part : parts) {
-        const float weight = __expf(part.largest - Base(top));
+      UNROLL
+      for (const Part& part : parts) {
+        const float weight = __expf(part.largest - SoftmaxShift(top));
         sum += part.sum * weight;
         value += part.value * weight;
       }
@@ -284,11 +287,12 @@ __global__ void __launch_bounds__(Arguments::kMergeThreads)
     return sample * strides.sample + head * strides.head + query * strides.row;
   };
   const int64_t in_o = at(a.o_strides) + column, in_lse = at(a.lse_strides);
-  const float sink = Get(a.sink, head * a.sink_stride);
+  const float sink = GetFloat(a.sink, head * a.sink_stride);
   // Fetching this code from memory takes as long as running it. So while a
-  // block waits, it rehearses: on the first bytes of q, and storing nothing.
-#pragma unroll 1
-  for (int pass = blockIdx.x >= a.rehearsers; pass < 2; ++pass) {
+  // block waits for the parts, it warms the instruction cache with a dry run,
+  // which reads the first bytes of q and stores nothing.
+  ROLLED
+  for (int pass = blockIdx.x >= a.warming_blocks; pass < 2; ++pass) {
     const bool real = pass > 0;
     Part total = threadIdx.x < kWarp ? Part{sink, 1} : Part{-INFINITY};
     const float* const parts = real ? PartOf(a, row, 0) : DataOf<float>(a.q);
@@ -307,9 +311,10 @@ __global__ void __launch_bounds__(Arguments::kMergeThreads)
     total.Add(threadIdx.x + kWarp, kWarp, blockDim.x,
               [&](int i) { return of_warps[i]; });
     if (real && column < a.values.size)
-      Put(a.o, in_o, total.sum == 0 ? 0 : __fdividef(total.value, total.sum));
+      PutFloat(a.o, in_o,
+               total.sum == 0 ? 0 : __fdividef(total.value, total.sum));
     if (real && column == 0)
-      Put(a.lse, in_lse, Base(total.largest) + logf(total.sum));
+      PutFloat(a.lse, in_lse, SoftmaxShift(total.largest) + logf(total.sum));
   }
 }
 
@@ -321,13 +326,18 @@ const void* OfSize(int size) {
 }
 
 }  // namespace
+}  // namespace device
 
 const void* DecodeKernel(Element element, bool fp8_cache, int size) {
   if (element == Element::kF16)
-    return fp8_cache ? OfSize<F16, uint8_t>(size) : OfSize<F16, F16>(size);
-  return fp8_cache ? OfSize<BF16, uint8_t>(size) : OfSize<BF16, BF16>(size);
+    return fp8_cache ? device::OfSize<device::f16, uint8_t>(size)
+                     : device::OfSize<device::f16, device::f16>(size);
+  return fp8_cache ? device::OfSize<device::bf16, uint8_t>(size)
+                   : device::OfSize<device::bf16, device::bf16>(size);
 }
 
-const void* DecodeMergeKernel() { return reinterpret_cast<const void*>(Merge); }
+const void* DecodeMergeKernel() {
+  return reinterpret_cast<const void*>(device::Merge);
+}
 
 }  // namespace sednn::gpu

@@ -63,8 +63,10 @@ struct DecodeArguments {
   int window = 0;
   int lookahead = 0;
   bool bottom_right = false;
-  int parts = 0;       // Warps that share the keys.
-  int rehearsers = 0;  // Merging blocks that start long before the parts end.
+  int parts = 0;  // Warps that share the keys.
+  // The merging blocks that start long before the parts end, and use that time
+  // to warm the instruction cache.
+  int warming_blocks = 0;
 };
 
 // `size` is 64, 128 or 256, and at least that of a key and of a value.

@@ -18,12 +18,15 @@ constexpr int64_t kMaxQueries = 16;
 constexpr int64_t kMaxSize = 256;
 constexpr int kLanes = 8;
 constexpr int64_t kManyTiles = 64;
-constexpr int64_t kLongPart = 6;  // Tiles that outlast a merge's rehearsal.
+// With this many tiles in a part, the merging kernel has time to warm its
+// instruction cache while it waits.
+constexpr int64_t kLongPart = 6;
 
 // Knobs: the warps in a block, and those that share a head's keys.
 class DecodeScheme {
  public:
   static constexpr std::string_view kName = "kernel_decode";
+  using Knobs = std::array<int, 2>;
 
   static std::vector<Pattern> Patterns() {
     return {Pattern("attention(_, convert, convert, ...)")};
@@ -84,7 +87,7 @@ class DecodeScheme {
                               1, CeilDiv(tiles, Arguments::kDepth));
       // The fewest that need no more turns.
       const int parts = static_cast<int>(CeilDiv(tiles, CeilDiv(tiles, most)));
-      Plan& plan = plans.emplace_back(PlanWith(kUsualWarps, parts));
+      Plan& plan = plans.emplace_back(PlanWith({kUsualWarps, parts}));
       plan.notes = {"TENSOR_CORE"};
       // cuDNN is as good with a head for every multiprocessor, or few keys.
       plan.slowdown =
@@ -104,18 +107,18 @@ class DecodeScheme {
     if (warps > kMaxWarps || Tasks() * parts > INT32_MAX)
       return Decline("has no such plan");
     Arguments& a = arguments;
-    const bool overlaps = device.compute_capability >= 90;
     a.parts = parts;
-    a.rehearsers =
-        overlaps && Tiles() / parts >= kLongPart ? device.core_count : 0;
+    a.warming_blocks = HasClusters(device) && Tiles() / parts >= kLongPart
+                           ? device.core_count
+                           : 0;
     const int64_t rows = int64_t{a.batch} * a.heads * a.queries;
     return Launches{{{DecodeKernel(a.q.element, fp8_, Size()),
-                      CeilDiv(Tasks() * parts, warps), warps * kWarp,
-                      warps * Arguments::kDepth * StageBytes()},
-                     {.kernel = DecodeMergeKernel(),
-                      .blocks = rows * CeilDiv(a.values.size, kWarp),
-                      .threads = mergers * kWarp,
-                      .overlaps = overlaps}},
+                      {CeilDiv(Tasks() * parts, warps), warps * kWarp,
+                       warps * Arguments::kDepth * StageBytes()}},
+                     {DecodeMergeKernel(),
+                      {.blocks = rows * CeilDiv(a.values.size, kWarp),
+                       .threads_per_block = mergers * kWarp,
+                       .overlaps = true}}},
                     rows * parts * (Arguments::kHeader + a.values.size) *
                         int64_t{sizeof(float)}};
   }

@@ -3,6 +3,7 @@
 //   kName;  static std::vector<Pattern> Patterns();
 //   static bool Concerns(const Piece&);  Otherwise it declines without a word.
 //   Arguments arguments;                 A struct with `void* workspace`.
+//   using Knobs = std::array<int, N>;    A plan's, whose keys count from 0.
 //   void Read(PieceReader&);             Fills in what no plan changes.
 //   std::vector<Plan> Plans(const DeviceDescription&) const;
 //   absl::StatusOr<Launches> Configure(const Knobs&, const DeviceDescription&);
@@ -20,9 +21,10 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/kernels/launch.h"
 #include "cuda/kernels/piece_reader.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/kernel_step.h"
+#include "cuda/runtime/launch.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -31,19 +33,25 @@ namespace sednn::gpu {
 inline constexpr double kAtTheRoof = 0.9;
 inline constexpr double kElementByElement = 1.5;
 
+// A kernel, which takes the scheme's `arguments` as its one parameter.
+struct Launch {
+  const void* kernel;
+  LaunchDimensions dimensions;
+};
+
 struct Launches {
   std::vector<Launch> kernels;
   int64_t workspace_size = 0;
 };
 
-// The values of a plan's knobs, whose keys count from 0.
-using Knobs = std::array<int, 2>;
-
-inline Plan PlanWith(int first, int second) {
-  return {.knobs = {{0, first}, {1, second}}, .notes = {"STRICT_NAN_PROP"}};
+inline Plan PlanWith(std::initializer_list<int> knobs) {
+  Plan plan = {.notes = {"STRICT_NAN_PROP"}};
+  for (const int value : knobs) plan.knobs.emplace(plan.knobs.size(), value);
+  return plan;
 }
 
-inline absl::StatusOr<Knobs> KnobsOf(const Plan& plan) {
+template <typename Knobs>
+absl::StatusOr<Knobs> KnobsOf(const Plan& plan) {
   constexpr int64_t kMost = 1 << 16;
   Knobs knobs = {};
   for (const auto& [key, value] : plan.knobs) {
@@ -51,65 +59,38 @@ inline absl::StatusOr<Knobs> KnobsOf(const Plan& plan) {
       return Decline("has no such plan");
     knobs[key] = static_cast<int>(value);
   }
-  if (plan.id != 0 || std::ranges::min(knobs) == 0)
+  if (plan.id != 0 || plan.knobs.size() != knobs.size())
     return Decline("has no such plan");
   return knobs;
 }
 
-template <typename Scheme>
-class KernelStep final : public Step {
+// The step of a cooperative kernel. On a stream with fewer multiprocessors than
+// it has blocks, it runs the one that `shrink` gives for that many.
+class CooperativeStep final : public Step {
  public:
-  // `launches` are what the scheme configured for these knobs and this device.
-  KernelStep(Scheme scheme, Knobs knobs, DeviceDescription device,
-             std::vector<ArrayBinding> bindings, Launches launches)
-      : scheme_(std::move(scheme)),
-        knobs_(knobs),
-        device_(std::move(device)),
-        bindings_(std::move(bindings)),
-        launches_(std::move(launches)) {}
+  using Shrink = std::function<absl::StatusOr<std::unique_ptr<Step>>(int)>;
 
-  int64_t workspace_size() const override { return launches_.workspace_size; }
+  CooperativeStep(std::unique_ptr<Step> step, int64_t blocks, Shrink shrink)
+      : step_(std::move(step)), blocks_(blocks), shrink_(std::move(shrink)) {}
+
+  int64_t workspace_size() const override { return step_->workspace_size(); }
   std::optional<int64_t> shared_memory_size() const override {
-    return std::ranges::max(launches_.kernels, {}, &Launch::shared_bytes)
-        .shared_bytes;
+    return step_->shared_memory_size();
   }
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void* workspace) const override {
-    if constexpr (requires { &Scheme::Shrink; }) {
-      const Launch& first = launches_.kernels[0];
-      const std::optional<int> few =
-          first.cooperative ? MultiprocessorsOf(stream) : std::nullopt;
-      if (few && *few < first.blocks) {
-        Scheme scheme = scheme_;
-        Knobs knobs = knobs_;
-        DeviceDescription device = device_;
-        scheme.Shrink(*few, knobs, device);
-        ASSIGN_OR_RETURN(const Launches fewer, scheme.Configure(knobs, device));
-        return Enqueue(scheme, fewer, stream, operands, workspace);
-      }
-    }
-    return Enqueue(scheme_, launches_, stream, operands, workspace);
+    const std::optional<int> few = MultiprocessorsOf(stream);
+    if (!few || *few >= blocks_)
+      return step_->Enqueue(stream, operands, workspace);
+    ASSIGN_OR_RETURN(const std::unique_ptr<Step> smaller, shrink_(*few));
+    return smaller->Enqueue(stream, operands, workspace);
   }
 
  private:
-  absl::Status Enqueue(const Scheme& scheme, const Launches& launches,
-                       Stream& stream, absl::Span<void* const> operands,
-                       void* workspace) const {
-    auto arguments = scheme.arguments;
-    arguments.workspace = workspace;
-    for (const ArrayBinding& binding : bindings_)
-      binding.Apply(&arguments, operands);
-    for (const Launch& launch : launches.kernels)
-      RETURN_IF_ERROR(launch.Enqueue(stream, &arguments));
-    return absl::OkStatus();
-  }
-
-  Scheme scheme_;
-  Knobs knobs_;
-  DeviceDescription device_;
-  std::vector<ArrayBinding> bindings_;
-  Launches launches_;
+  std::unique_ptr<Step> step_;
+  int64_t blocks_;
+  Shrink shrink_;
 };
 
 template <typename Scheme>
@@ -140,18 +121,60 @@ class KernelEngine final : public Engine {
                                               const Plan& plan,
                                               std::string_view) const override {
     Scheme scheme;
-    ASSIGN_OR_RETURN(auto bindings, Read(piece, scheme));
-    ASSIGN_OR_RETURN(Launches launches, Configure(piece, plan, scheme));
-    for (const Launch& launch : launches.kernels) {
-      if (executor_ != nullptr) RETURN_IF_ERROR(launch.Load(*executor_));
+    ASSIGN_OR_RETURN(const auto bindings, Read(piece, scheme));
+    ASSIGN_OR_RETURN(const Launches launches, Configure(piece, plan, scheme));
+    ASSIGN_OR_RETURN(auto step,
+                     MakeSteps(executor_, scheme, bindings, launches));
+    if constexpr (requires { &Scheme::Shrink; }) {
+      const LaunchDimensions& grid = launches.kernels[0].dimensions;
+      if (!grid.cooperative) return step;
+      return std::make_unique<CooperativeStep>(
+          std::move(step), grid.blocks,
+          [scheme, bindings, executor = executor_,
+           knobs = *KnobsOf<Knobs>(plan),
+           device = DeviceFor(piece)](int multiprocessors) {
+            return MakeShrunk(executor, scheme, bindings, knobs, device,
+                              multiprocessors);
+          });
+    } else {
+      return step;
     }
-    ASSIGN_OR_RETURN(const Knobs knobs, KnobsOf(plan));
-    return std::make_unique<KernelStep<Scheme>>(
-        std::move(scheme), knobs, DeviceFor(piece), std::move(bindings),
-        std::move(launches));
   }
 
  private:
+  using Knobs = typename Scheme::Knobs;
+
+  static absl::StatusOr<std::unique_ptr<Step>> MakeSteps(
+      StreamExecutor* executor, const Scheme& scheme,
+      const std::vector<ArrayBinding>& bindings, const Launches& launches) {
+    const ArgumentWriter write = [known = scheme.arguments, bindings](
+                                     absl::Span<void* const> operands,
+                                     void* workspace) {
+      auto arguments = known;
+      arguments.workspace = workspace;
+      for (const ArrayBinding& binding : bindings)
+        binding.Apply(&arguments, operands);
+      return KernelArgs::Of(arguments);
+    };
+    std::vector<std::unique_ptr<Step>> steps;
+    for (const auto& [kernel, dimensions] : launches.kernels) {
+      ASSIGN_OR_RETURN(
+          steps.emplace_back(),
+          MakeKernelStep(executor, LinkedCode{kernel},
+                         {dimensions, write, launches.workspace_size}));
+    }
+    return MakeSequence(std::move(steps));
+  }
+
+  static absl::StatusOr<std::unique_ptr<Step>> MakeShrunk(
+      StreamExecutor* executor, Scheme scheme,
+      const std::vector<ArrayBinding>& bindings, Knobs knobs,
+      DeviceDescription device, int multiprocessors) {
+    scheme.Shrink(multiprocessors, knobs, device);
+    ASSIGN_OR_RETURN(const Launches launches, scheme.Configure(knobs, device));
+    return MakeSteps(executor, scheme, bindings, launches);
+  }
+
   static absl::StatusOr<std::vector<ArrayBinding>> Read(const Piece& piece,
                                                         Scheme& scheme) {
     if (!Scheme::Concerns(piece)) return NotItsOp();
@@ -168,13 +191,13 @@ class KernelEngine final : public Engine {
 
   absl::StatusOr<Launches> Configure(const Piece& piece, const Plan& plan,
                                      Scheme& scheme) const {
-    ASSIGN_OR_RETURN(const Knobs knobs, KnobsOf(plan));
+    ASSIGN_OR_RETURN(const Knobs knobs, KnobsOf<Knobs>(plan));
     ASSIGN_OR_RETURN(Launches launches,
                      scheme.Configure(knobs, DeviceFor(piece)));
-    for (const Launch& launch : launches.kernels) {
-      if (launch.shared_bytes > SharedBytesFor(1, device_))
-        return Decline("needs %d bytes of shared memory", launch.shared_bytes);
-      if (launch.blocks > INT32_MAX) return Decline("needs too many blocks");
+    for (const auto& [kernel, grid] : launches.kernels) {
+      if (grid.shared_bytes > SharedBytesFor(1, device_))
+        return Decline("needs %d bytes of shared memory", grid.shared_bytes);
+      if (grid.blocks > INT32_MAX) return Decline("needs too many blocks");
     }
     return launches;
   }

@@ -6,15 +6,27 @@
 // thread takes the same columns of many rows, and adds up their parameters'
 // gradients in registers while the next rows arrive. A second kernel adds up
 // the blocks' shares.
-#include <cooperative_groups.h>
-
-#include "cuda/kernels/device.h"
+#include "cuda/device/isa/launch.cuh"
+#include "cuda/device/pipeline.cuh"
+#include "cuda/device/reduce.cuh"
+#include "cuda/kernels/array.cuh"
 #include "cuda/kernels/row_norm.h"
 
 namespace sednn::gpu {
+namespace device {
 namespace {
 
 using Arguments = RowNormArguments;
+
+// Four floats that are summed together.
+struct alignas(16) Quad {
+  DEVICE void operator+=(const Quad& term) {
+    UNROLL
+    for (int i = 0; i < 4; ++i) lanes[i] += term.lanes[i];
+  }
+
+  float lanes[4];
+};
 
 constexpr int kVectors = Arguments::kVectors;
 
@@ -22,7 +34,7 @@ constexpr int kVectors = Arguments::kVectors;
 template <class T, bool Wide, int Vectors = kVectors>
 class Team {
  public:
-  static constexpr int N = kLanes<T>;
+  static constexpr int N = kWidest<T>;
 
   DEVICE explicit Team(const Arguments& a) : a_(a) {
     const unsigned set = blockIdx.x >> __ffs(a.cluster) - 1;
@@ -43,7 +55,8 @@ class Team {
   struct Pending {
     DEVICE void Read(const Array& from, float (&to)[N]) const {
       if (from.data == nullptr) {
-        UNROLL for (float& x : to) x = from.fill;
+        UNROLL
+        for (float& x : to) x = from.fill;
       } else if (from.element == Element::kF32) {
         Unpack(wide, to);
       } else {
@@ -57,10 +70,10 @@ class Team {
 
   DEVICE Pending Request(const Array& from, int v) const {
     const bool given = from.data != nullptr,
-               f32 = from.element == Element::kF32;
+               is_f32 = from.element == Element::kF32;
     const int at = first_column + step(v);
-    return {Load<Wide, N>(DataOf<float>(from) + at, count(v, given && f32)),
-            Load<Wide, N>(DataOf<T>(from) + at, count(v, given && !f32))};
+    return {Load<N, Wide>(DataOf<float>(from) + at, count(v, given && is_f32)),
+            Load<N, Wide>(DataOf<T>(from) + at, count(v, given && !is_f32))};
   }
 
   // With a `P`, that is its type, and the vector must exist.
@@ -69,7 +82,7 @@ class Team {
     if constexpr (std::is_void_v<P>) {
       Request(from, v).Read(from, to);
     } else {
-      Unpack(Load<Wide, N>(DataOf<P>(from) + first_column + step(v), N), to);
+      Unpack(Load<N, Wide>(DataOf<P>(from) + first_column + step(v), N), to);
     }
   }
 
@@ -77,19 +90,18 @@ class Team {
   template <int Count>
   DEVICE void Average(float (&x)[Count], int parity) const {
     if (blockDim.x < kWarp) {
-      SumOverLanes(x, 1, blockDim.x);
+      ReduceEachOverLanes(x, Plus(), 1, blockDim.x);
     } else {
-      SumOverLanes(x);
+      ReduceEachOverLanes(x, Plus());
       if (blockDim.x > kWarp) AddOtherWarps(x, parity);
     }
-    UNROLL for (float& term : x) term *= a_.share;
+    UNROLL
+    for (float& term : x) term *= a_.share;
   }
 
   // No block may end while another of its cluster reads its sums.
   DEVICE void Synchronize() const {
-#if __CUDA_ARCH__ >= 900
-    if (a_.cluster > 1) return cooperative_groups::this_cluster().sync();
-#endif
+    if (a_.cluster > 1) return SynchronizeCluster();
     __syncthreads();
   }
 
@@ -105,29 +117,27 @@ class Team {
     const unsigned warps = blockDim.x / kWarp, lane = threadIdx.x % kWarp;
     Vector<float, Count>* const of_warp = buffers[parity] + threadIdx.y * warps;
     if (lane == 0) {
-      UNROLL for (int i = 0; i < Count; ++i) of_warp[threadIdx.x / kWarp]
-          .lanes[i] = x[i];
+      UNROLL
+      for (int i = 0; i < Count; ++i)
+        of_warp[threadIdx.x / kWarp].lanes[i] = x[i];
     }
     Synchronize();
     Vector<float, Count> sums = {};
     if (lane % kWarps < warps) {
       sums = of_warp[lane % kWarps];
-#if __CUDA_ARCH__ >= 900
       if (a_.cluster > 1) {
         sums = {};
-#pragma unroll 1
+        ROLLED
         for (int block = 0; block < a_.cluster; ++block) {
-          const auto terms =
-              *cooperative_groups::this_cluster().map_shared_rank(
-                  of_warp + lane % kWarps, block);
-          UNROLL for (int i = 0; i < Count; ++i) sums.lanes[i] +=
-              terms.lanes[i];
+          const auto terms = *InBlock(of_warp + lane % kWarps, block);
+          UNROLL
+          for (int i = 0; i < Count; ++i) sums.lanes[i] += terms.lanes[i];
         }
       }
-#endif
     }
-    UNROLL for (int i = 0; i < Count; ++i) x[i] = sums.lanes[i];
-    SumOverLanes(x, 1, kWarps);
+    UNROLL
+    for (int i = 0; i < Count; ++i) x[i] = sums.lanes[i];
+    ReduceEachOverLanes(x, Plus(), 1, kWarps);
   }
 
   const Arguments& a_;
@@ -138,13 +148,13 @@ DEVICE void StoreCast(const Array& to, int64_t at, const float (&y)[N],
                       int count) {
   switch (to.element) {
     case Element::kF8E4M3:
-      return Store<Wide>(DataOf<E4M3>(to) + at, y, count);
+      return Store<Wide>(DataOf<f8e4m3>(to) + at, y, count);
     case Element::kF8E5M2:
-      return Store<Wide>(DataOf<E5M2>(to) + at, y, count);
+      return Store<Wide>(DataOf<f8e5m2>(to) + at, y, count);
     case Element::kF16:
-      return Store<Wide>(DataOf<F16>(to) + at, y, count);
+      return Store<Wide>(DataOf<f16>(to) + at, y, count);
     case Element::kBF16:
-      return Store<Wide>(DataOf<BF16>(to) + at, y, count);
+      return Store<Wide>(DataOf<bf16>(to) + at, y, count);
     default:
       return Store<Wide>(DataOf<float>(to) + at, y, count);
   }
@@ -153,8 +163,9 @@ DEVICE void StoreCast(const Array& to, int64_t at, const float (&y)[N],
 template <int N, class Add>
 DEVICE float SumOfAll(const float (&x)[kVectors][N], Add add) {
   float sums[2] = {};  // Two chains wait less than one.
-  UNROLL for (int i = 0; i < kVectors * N; ++i) sums[i % 2] =
-      add(sums[i % 2], x[i / N][i % N]);
+  UNROLL
+  for (int i = 0; i < kVectors * N; ++i)
+    sums[i % 2] = add(sums[i % 2], x[i / N][i % N]);
   return sums[0] + sums[1];
 }
 
@@ -182,17 +193,18 @@ DEVICE void StoreStatistics(const Arguments& a, int row, bool leads,
 template <class T, bool Wide, class P = void, bool Centered = false>
 __global__ void __launch_bounds__(Arguments::kMaxThreads, Wide ? 2 : 1)
     Forward(const __grid_constant__ Arguments a) {
-  constexpr int N = kLanes<T>;
+  constexpr int N = kWidest<T>;
   constexpr bool kAny = std::is_void_v<P>;
   const Team<T, Wide> team(a);
   const bool exists = team.first_row < a.rows;
   const int64_t start = int64_t{team.first_row} * a.length + team.first_column;
   const auto load = [&](const Array& from, int v) {
-    return Load<Wide, N>(DataOf<T>(from) + start + team.step(v),
+    return Load<N, Wide>(DataOf<T>(from) + start + team.step(v),
                          team.count(v, exists));
   };
   Vector<T> packed[kVectors];
-  UNROLL for (int v = 0; v < kVectors; ++v) packed[v] = load(a.x, v);
+  UNROLL
+  for (int v = 0; v < kVectors; ++v) packed[v] = load(a.x, v);
   if (Wide && threadIdx.x + threadIdx.y == 0 && team.first_column == 0) {
     const int rows = min(a.rows - team.first_row - a.ahead, int(blockDim.y));
     if (rows > 0)
@@ -202,46 +214,55 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, Wide ? 2 : 1)
 
   float x[kVectors][N], mean[1] = {}, variance[1] = {};
   if (kAny && a.other.data != nullptr) {
-    UNROLL for (int v = 0; v < kVectors; ++v) {
+    UNROLL
+    for (int v = 0; v < kVectors; ++v) {
       float other[N];
       Unpack(packed[v], x[v]);
       Unpack(load(a.other, v), other);
-      UNROLL for (int l = 0; l < N; ++l) x[v][l] += other[l];
+      UNROLL
+      for (int l = 0; l < N; ++l) x[v][l] += other[l];
       packed[v] = Pack<T>(x[v]);
     }
-    UNROLL for (int v = 0; v < kVectors; ++v)
-        Store<Wide>(DataOf<T>(a.sum) + start + team.step(v), packed[v],
-                    team.count(v, exists && a.sum.data));
+    UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      Store<Wide>(DataOf<T>(a.sum) + start + team.step(v), packed[v],
+                  team.count(v, exists && a.sum.data));
   }
-  UNROLL for (int v = 0; v < kVectors; ++v) Unpack(packed[v], x[v]);
+  UNROLL
+  for (int v = 0; v < kVectors; ++v) Unpack(packed[v], x[v]);
   if (kAny ? a.centered : Centered) {
     mean[0] = SumOfAll(x, [](float sum, float term) { return sum + term; });
     team.Average(mean, 0);
-    UNROLL for (int v = 0; v < kVectors; ++v) {
-      UNROLL for (int l = 0; l < N; ++l) x[v][l] -=
-          (Wide ? 0 : l) < team.count(v) ? mean[0] : 0;
+    UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      UNROLL
+      for (int l = 0; l < N; ++l)
+        x[v][l] -= (Wide ? 0 : l) < team.count(v) ? mean[0] : 0;
     }
   }
   variance[0] =
       SumOfAll(x, [](float sum, float term) { return fmaf(term, term, sum); });
-  const float epsilon = kAny ? Get(a.epsilon) : a.epsilon.fill,
-              factor = kAny ? Get(a.factor) : 1;
+  const float epsilon = kAny ? GetFloat(a.epsilon) : a.epsilon.fill,
+              factor = kAny ? GetFloat(a.factor) : 1;
   team.Average(variance, 1);
   const float inv_std = rsqrtf(variance[0] + epsilon);
 
-  UNROLL for (int v = 0; v < kVectors; ++v) {
+  UNROLL
+  for (int v = 0; v < kVectors; ++v) {
     const int count = team.count(v, exists);
     if (count == 0) break;
     float scale[N], bias[N], (&y)[N] = x[v];
     team.template LoadParameter<P>(a.scale, v, scale);
     if (kAny || Centered) team.template LoadParameter<P>(a.bias, v, bias);
-    UNROLL for (int l = 0; l < N; ++l) y[l] =
-        kAny || Centered ? fmaf(y[l] * inv_std, scale[l], bias[l])
-                         : y[l] * inv_std * scale[l];
+    UNROLL
+    for (int l = 0; l < N; ++l)
+      y[l] = kAny || Centered ? fmaf(y[l] * inv_std, scale[l], bias[l])
+                              : y[l] * inv_std * scale[l];
     if (!kAny || a.y.data != nullptr)
       Store<Wide>(DataOf<T>(a.y) + start + team.step(v), y, count);
     if (kAny && a.cast.data != nullptr) {
-      UNROLL for (float& element : y) element *= factor;
+      UNROLL
+      for (float& element : y) element *= factor;
       StoreCast<Wide>(a.cast, start + team.step(v), y, count);
     }
   }
@@ -260,22 +281,23 @@ DEVICE void LeaveShare(const Arguments& a, const Team<T, Wide, Vectors>& team,
             first = blockIdx.x % a.cluster * quads;
   __syncthreads();
   float* const staged = Shared<float>() + threadIdx.y * width + threadIdx.x * N;
-  UNROLL for (int v = 0; v < Vectors; ++v) {
+  UNROLL
+  for (int v = 0; v < Vectors; ++v) {
     auto* const to = reinterpret_cast<Vector<float, N>*>(staged + team.step(v));
     *to = Pack<float>(own[v]);
   }
   __syncthreads();
-  float4* const share = static_cast<float4*>(a.workspace) + first +
-                        (blockIdx.x / a.cluster * 2 + which) * int64_t{a.quads};
+  Quad* const share = static_cast<Quad*>(a.workspace) + first +
+                      (blockIdx.x / a.cluster * 2 + which) * int64_t{a.quads};
   for (int i = threadIdx.y * blockDim.x + threadIdx.x;
        i < min(quads, a.quads - first); i += blockDim.x * blockDim.y)
-    share[i] = SumOfTerms<2>(Shared<float4>() + i, quads, blockDim.y);
+    share[i] = SumOfTerms<2>(Shared<Quad>() + i, quads, blockDim.y);
 }
 
 template <class T, bool Wide, int Vectors = kVectors>
 __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     Backward(const __grid_constant__ Arguments a) {
-  constexpr int N = kLanes<T>, kDepth = Arguments::kDepth<Vectors>;
+  constexpr int N = kWidest<T>, kDepth = Arguments::kDepth<Vectors>;
   const Team<T, Wide, Vectors> team(a);
   const auto row_of = [&](int turn) {
     return team.first_row + turn * a.row_step;
@@ -296,10 +318,12 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   const auto fetch = [&](int turn) {
     const T* const from[] = {DataOf<T>(a.x) + start_of(turn),
                              DataOf<T>(a.other) + start_of(turn)};
-    UNROLL for (int tensor = 0; tensor < 2; ++tensor) {
-      UNROLL for (int v = 0; v < Vectors; ++v)
-          Fetch<Wide, N>(slot(turn, tensor, v), from[tensor] + team.step(v),
-                         team.count(v, row_of(turn) < a.rows));
+    UNROLL
+    for (int tensor = 0; tensor < 2; ++tensor) {
+      UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        Fetch<N, Wide>(slot(turn, tensor, v), from[tensor] + team.step(v),
+                       team.count(v, row_of(turn) < a.rows));
     }
   };
   float mean, inv_std;
@@ -311,12 +335,13 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   // Loads return in order, so these would otherwise wait for the whole ring.
   load_statistics(0);
   typename Team<T, Wide, Vectors>::Pending pending[Vectors];
-  UNROLL for (int v = 0; v < Vectors; ++v) pending[v] =
-      team.Request(a.scale, v);
+  UNROLL
+  for (int v = 0; v < Vectors; ++v) pending[v] = team.Request(a.scale, v);
   Pipeline<kDepth>::Start(a.turns, fetch);
   ReleaseNextKernel();
   float scale[Vectors][N], dscale[Vectors][N] = {}, dbias[Vectors][N] = {};
-  UNROLL for (int v = 0; v < Vectors; ++v) pending[v].Read(a.scale, scale[v]);
+  UNROLL
+  for (int v = 0; v < Vectors; ++v) pending[v].Read(a.scale, scale[v]);
 
   Pipeline<kDepth>::Run(a.turns, fetch, [&](int turn) {
     const float factor = inv_std, shift = -mean * inv_std;
@@ -325,12 +350,15 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     const auto load = [&](int v) {
       Unpack(slot(turn, 0, v).template As<Vector<T>>(), x);
       Unpack(slot(turn, 1, v).template As<Vector<T>>(), dy);
-      UNROLL for (float& element : x) element = fmaf(element, factor, shift);
+      UNROLL
+      for (float& element : x) element = fmaf(element, factor, shift);
     };
     float means[2] = {};  // Of dy scale, and of that times the normalized x.
-    UNROLL for (int v = 0; v < Vectors; ++v) {
+    UNROLL
+    for (int v = 0; v < Vectors; ++v) {
       load(v);
-      UNROLL for (int l = 0; l < N; ++l) {
+      UNROLL
+      for (int l = 0; l < N; ++l) {
         const float product = dy[l] * x[l];
         dbias[v][l] += dy[l];
         dscale[v][l] += product;
@@ -341,12 +369,15 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     if (a.y.data == nullptr) return;
     team.Average(means, turn % 2);
     if (!a.centered) means[0] = 0;
-    asm volatile("" ::: "memory");  // There are no registers to keep x and dy.
+    ForgetLoads();  // There are no registers to keep x and dy.
     T* const dx = DataOf<T>(a.y) + start_of(turn);
-    UNROLL for (int v = 0; v < Vectors; ++v) {
+    UNROLL
+    for (int v = 0; v < Vectors; ++v) {
       load(v);
-      UNROLL for (int l = 0; l < N; ++l) dy[l] =
-          fmaf(dy[l], scale[v][l], fmaf(x[l], -means[1], -means[0])) * factor;
+      UNROLL
+      for (int l = 0; l < N; ++l)
+        dy[l] =
+            fmaf(dy[l], scale[v][l], fmaf(x[l], -means[1], -means[0])) * factor;
       Store<Wide>(dx + team.step(v), dy, team.count(v, row_of(turn) < a.rows));
     }
   });
@@ -359,7 +390,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
 // takes a quad, and there are at least 4 rows.
 __global__ void __launch_bounds__(Arguments::kMaxThreads)
     AddShares(const __grid_constant__ Arguments a) {
-  __shared__ float4 sums[Arguments::kMaxThreads];
+  __shared__ Quad sums[Arguments::kMaxThreads];
   const int which = blockIdx.x % 2, width = 4 * blockDim.x,
             thread = threadIdx.y * blockDim.x + threadIdx.x;
   const Array& result = which == 0 ? a.dscale : a.dbias;
@@ -367,51 +398,54 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads)
             column = blockIdx.x / 2 * width + thread;
   AwaitPreviousKernel();
   if (result.data == nullptr) return;
-  sums[thread] = SumOfTerms(
-      static_cast<float4*>(a.workspace) + which * a.quads + quad, 2 * a.quads,
+  sums[thread] = SumOfTerms<kTermsAtOnce>(
+      static_cast<Quad*>(a.workspace) + which * a.quads + quad, 2 * a.quads,
       quad < a.quads ? a.sets : 0, threadIdx.y, blockDim.y);
   __syncthreads();
   if (thread >= width || column >= a.length) return;
-  Put(result, column,
-      SumOfTerms(reinterpret_cast<float*>(sums) + thread, width, blockDim.y));
+  PutFloat(result, column,
+           SumOfTerms<kTermsAtOnce>(reinterpret_cast<float*>(sums) + thread,
+                                    width, blockDim.y));
 }
 
 }  // namespace
+}  // namespace device
 
 const void* RowNormKernel(Element element, bool wide) {
-  return WithFloat(element, [&]<class T>() {
-    return reinterpret_cast<const void*>(wide ? Forward<T, true>
-                                              : Forward<T, false>);
+  return device::WithFloat(element, [&]<class T>() {
+    return reinterpret_cast<const void*>(wide ? device::Forward<T, true>
+                                              : device::Forward<T, false>);
   });
 }
 
 const void* UsualRowNormKernel(Element element, Element parameters,
                                bool centered) {
-  return WithFloat(element, [&]<class T>() {
+  return device::WithFloat(element, [&]<class T>() {
     return reinterpret_cast<const void*>(
-        parameters == element ? (centered ? Forward<T, true, T, true>
-                                          : Forward<T, true, T, false>)
-                              : (centered ? Forward<T, true, float, true>
-                                          : Forward<T, true, float, false>));
+        parameters == element
+            ? (centered ? device::Forward<T, true, T, true>
+                        : device::Forward<T, true, T, false>)
+            : (centered ? device::Forward<T, true, float, true>
+                        : device::Forward<T, true, float, false>));
   });
 }
 
 const void* RowNormBackwardKernel(Element element, bool wide) {
-  return WithFloat(element, [&]<class T>() {
-    return reinterpret_cast<const void*>(wide ? Backward<T, true>
-                                              : Backward<T, false>);
+  return device::WithFloat(element, [&]<class T>() {
+    return reinterpret_cast<const void*>(wide ? device::Backward<T, true>
+                                              : device::Backward<T, false>);
   });
 }
 
 const void* ShortRowNormBackwardKernel(Element element) {
-  return WithFloat(element, [&]<class T>() {
+  return device::WithFloat(element, [&]<class T>() {
     return reinterpret_cast<const void*>(
-        Backward<T, true, Arguments::kFewVectors>);
+        device::Backward<T, true, device::Arguments::kFewVectors>);
   });
 }
 
 const void* RowNormSumKernel() {
-  return reinterpret_cast<const void*>(AddShares);
+  return reinterpret_cast<const void*>(device::AddShares);
 }
 
 }  // namespace sednn::gpu

@@ -20,6 +20,7 @@ constexpr int kMany = RowNormArguments::kVectors;
 class RowNormScheme {
  public:
   static constexpr std::string_view kName = "kernel_row_norm";
+  using Knobs = std::array<int, 2>;
 
   static std::vector<Pattern> Patterns() {
     std::vector<Pattern> patterns;
@@ -120,12 +121,12 @@ class RowNormScheme {
     if (const int64_t spread =
             RoundUp(CeilDiv(arguments.length, kFew * lanes_), kWarp);
         large && wide_ && spread > kMaxThreads / 3 && spread <= kMaxThreads / 2)
-      plans.push_back(PlanWith(static_cast<int>(spread), 1));
+      plans.push_back(PlanWith({static_cast<int>(spread), 1}));
     for (const int threads : {large          ? 512
                               : team < kWarp ? 64
                                              : 128,
                               128, 256, 512})
-      plans.push_back(PlanWith(team, std::max(threads / team, 1)));
+      plans.push_back(PlanWith({team, std::max(threads / team, 1)}));
     for (Plan& plan : plans) {
       plan.settles = wide_;
       plan.slowdown = wide_ ? kAtTheRoof : kElementByElement;
@@ -139,7 +140,7 @@ class RowNormScheme {
     RowNormArguments& a = arguments;
 
     a.cluster = Cluster();
-    if (a.cluster > 1 && device.compute_capability < 90)
+    if (a.cluster > 1 && !HasClusters(device))
       return Decline("needs clusters, from sm_90 on, for a row this long");
     if (a.cluster > kPortableCluster)
       return Decline("takes rows of up to 256 KiB");
@@ -148,27 +149,28 @@ class RowNormScheme {
         team * kMany * lanes_ * a.cluster < a.length) {
       return Decline("has no such plan");
     }
-    Launch main = {.blocks = CeilDiv(a.rows, teams) * a.cluster,
-                   .threads = team * teams,
-                   .cluster = a.cluster,
-                   .thread_rows = teams};
+    LaunchDimensions grid = {.blocks = CeilDiv(a.rows, teams) * a.cluster,
+                             .threads_per_block = team * teams,
+                             .cluster = a.cluster,
+                             .thread_rows = teams};
+    const int threads = grid.threads_per_block;
     if (!backward_) {
-      main.kernel =
-          usual_ && wide_
-              ? UsualRowNormKernel(a.x.element, a.scale.element, a.centered)
-              : RowNormKernel(a.x.element, wide_);
       // Half as many as are resident.
-      a.ahead = device.core_count * kMaxThreads / main.threads * teams;
-      return Launches{{main}};
+      a.ahead = device.core_count * kMaxThreads / threads * teams;
+      return Launches{
+          {{usual_ && wide_
+                ? UsualRowNormKernel(a.x.element, a.scale.element, a.centered)
+                : RowNormKernel(a.x.element, wide_),
+            grid}}};
     }
     const bool few = wide_ && team > kWarp && team * kFew * lanes_ >= a.length;
-    main.kernel = few ? ShortRowNormBackwardKernel(a.x.element)
-                      : RowNormBackwardKernel(a.x.element, wide_);
-    main.shared_bytes = main.threads * 2 * kVectorBytes *
+    const void* const kernel = few ? ShortRowNormBackwardKernel(a.x.element)
+                                   : RowNormBackwardKernel(a.x.element, wide_);
+    grid.shared_bytes = threads * 2 * kVectorBytes *
                         (few ? kFew * RowNormArguments::kDepth<kFew>
                              : kMany * RowNormArguments::kDepth<kMany>);
-    int resident = kMaxThreads / main.threads;  // By their registers.
-    while (resident > 1 && main.shared_bytes > SharedBytesFor(resident, device))
+    int resident = kMaxThreads / threads;  // By their registers.
+    while (resident > 1 && grid.shared_bytes > SharedBytesFor(resident, device))
       --resident;
     // A large cluster must lie in one part of the chip, which leaves some over.
     const int cores =
@@ -179,12 +181,12 @@ class RowNormScheme {
     const int64_t sets = CeilDiv(a.rows, int64_t{a.turns} * teams);
     a.sets = static_cast<int>(sets);
     a.row_step = a.sets * teams;
-    main.blocks = sets * a.cluster;
+    grid.blocks = sets * a.cluster;
 
-    Launches launches = {{main}};
+    Launches launches = {{{kernel, grid}}};
     if (!has_shares_) return launches;
     launches.workspace_size = sets * 2 * a.quads * 4 * sizeof(float);
-    launches.kernels.push_back(AddShares(device));
+    launches.kernels.push_back(AddShares());
     return launches;
   }
 
@@ -210,17 +212,17 @@ class RowNormScheme {
     return last == y ? kNone : r.Output(last);
   }
 
-  Launch AddShares(const DeviceDescription& device) const {
+  Launch AddShares() const {
     // Wide blocks suit the memory, if there are enough to spread over the chip.
     const int width = arguments.quads >= 1024 ? 32 : 8;
     const int height = static_cast<int>(
         std::min<int64_t>(RoundUp(CeilDiv(arguments.sets, kTermsAtOnce), 4),
                           kMaxThreads / width));
-    return {.kernel = RowNormSumKernel(),
-            .blocks = 2 * CeilDiv(arguments.quads, width),
-            .threads = width * height,
-            .overlaps = device.compute_capability >= 90,
-            .thread_rows = height};
+    return {RowNormSumKernel(),
+            {.blocks = 2 * CeilDiv(arguments.quads, width),
+             .threads_per_block = width * height,
+             .overlaps = true,
+             .thread_rows = height}};
   }
 
   int Cluster() const {

@@ -6,6 +6,7 @@ cuda_library(
     name = "stream_kernels",
     srcs = ["stream_kernels.cu"],
     hdrs = ["stream_kernels.h"],
+    deps = ["//cuda/device"],
 )
 
 cc_library(
@@ -16,6 +17,7 @@ cc_library(
     visibility = layers_above(),
     deps = [
         ":stream_kernels",
+        "//dnn/compiler",
         "//proto",
         "//stream_executor",
         "@local_cuda//:cudart",

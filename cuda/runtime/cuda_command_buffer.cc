@@ -3,6 +3,7 @@
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
+#include "cuda/runtime/launch.h"
 #include "cuda/runtime/stream_kernels.h"
 #include "support/status.h"
 
@@ -27,11 +28,11 @@ absl::Status CaptureConditional(Stream& stream, const Command& command) {
       RETURN_IF_ERROR(CaptureCommands(on, command.children[0]->children));
     const void* const value = command.selector.opaque();
     return command.control == Command::kCaseOfIndex
-               ? CUDA_CALL(LaunchChooseBranch, NativeHandle(on), handle,
-                           static_cast<const int32_t*>(value), count)
-               : CUDA_CALL(LaunchChooseByFlag, NativeHandle(on), handle,
-                           static_cast<const uint8_t*>(value), loops ? 1 : 0,
-                           loops ? 0 : count - 1);
+               ? LaunchFunction(on, ChooseBranchKernel(), {},
+                                KernelArgs::Of(handle, value, count))
+               : LaunchFunction(on, ChooseByFlagKernel(), {},
+                                KernelArgs::Of(handle, value, loops ? 1 : 0,
+                                               loops ? 0 : count - 1));
   };
   RETURN_IF_ERROR(decide(stream));
 

@@ -2,6 +2,7 @@
 
 #include "cuda/runtime/capture.h"
 #include "cuda/runtime/cuda_command_buffer.h"
+#include "cuda/runtime/cuda_kernel.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
 #include "cuda/runtime/gpu_descriptions.h"
@@ -56,9 +57,7 @@ class CudaExecutor final : public StreamExecutor {
 
   absl::StatusOr<std::shared_ptr<const Kernel>> LoadKernel(
       const KernelSpec& spec) override {
-    const auto* code = std::get_if<DeviceCode>(&spec);
-    if (code == nullptr) return Invalid("a GPU runs only device code");
-    return CudaKernel::Load(*this, *code);
+    return CudaKernel::Load(*this, spec);
   }
 
   DeviceAddressBase Allocate(uint64_t size) override {

@@ -2,10 +2,15 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
+
 #include "cuda/runtime/capture.h"
+#include "cuda/runtime/cuda_kernel.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/graph_references.h"
+#include "cuda/runtime/launch.h"
 #include "cuda/runtime/stream_kernels.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -66,28 +71,6 @@ Event::Status CudaEvent::PollForStatus() {
   const cudaError_t error = cudaEventQuery(handle_);
   if (error == cudaErrorNotReady) return Status::kPending;
   return error == cudaSuccess ? Status::kComplete : Status::kError;
-}
-
-absl::StatusOr<std::shared_ptr<const Kernel>> CudaKernel::Load(
-    const StreamExecutor& executor, const DeviceCode& code) {
-  const ScopedDevice active(executor);
-  auto kernel = std::make_shared<CudaKernel>(&executor);
-  RETURN_IF_ERROR(CUDA_CALL(cudaLibraryLoadData, &kernel->library_,
-                            code.image.c_str(), nullptr, nullptr, 0, nullptr,
-                            nullptr, 0));
-  RETURN_IF_ERROR(CUDA_CALL(cudaLibraryGetKernel, &kernel->handle_,
-                            kernel->library_, code.entry.c_str()));
-  // Forces the load, which would otherwise make the first launch wait.
-  cudaFuncAttributes attributes = {};
-  RETURN_IF_ERROR(
-      CUDA_CALL(cudaFuncGetAttributes, &attributes, kernel->handle_));
-  return kernel;
-}
-
-CudaKernel::~CudaKernel() {
-  const ScopedDevice active(*parent());
-  const RelaxedCapture relaxed;
-  if (library_ != nullptr) cudaLibraryUnload(library_);
 }
 
 CudaStream::~CudaStream() {
@@ -174,7 +157,8 @@ CudaStream::CreateEventBasedTimer(bool use_delay_kernel) {
     auto* released =
         static_cast<volatile uint64_t*>(released_.address().opaque());
     const uint64_t ticket = ++last_ticket_;
-    RETURN_IF_ERROR(CUDA_CALL(LaunchDelay, handle_, released, ticket));
+    RETURN_IF_ERROR(LaunchFunction(*this, DelayKernel(), {},
+                                   KernelArgs::Of(released, ticket)));
     release = [released, ticket] { *released = ticket; };
   }
   RETURN_IF_ERROR(RecordEvent(start.get()));
@@ -196,21 +180,22 @@ absl::Status CudaStream::DoFill(void* to, BitPattern pattern, uint64_t count) {
   const ScopedDevice active(*parent());
   const uint32_t bits = std::visit([](uint32_t wide) { return wide; }, pattern);
   const int width = static_cast<int>(ByteWidth(pattern));
-  if (width > 1) return CUDA_CALL(LaunchFill, handle_, to, bits, width, count);
-  return CUDA_CALL(cudaMemsetAsync, to, static_cast<int>(bits), count, handle_);
+  if (width == 1)
+    return CUDA_CALL(cudaMemsetAsync, to, static_cast<int>(bits), count,
+                     handle_);
+  constexpr int kThreads = 256;
+  constexpr int64_t kMaxBlocks = 4096;
+  const int64_t blocks =
+      std::min(CeilDiv(static_cast<int64_t>(count), kThreads), kMaxBlocks);
+  return LaunchFunction(*this, FillKernel(width), {blocks, kThreads},
+                        KernelArgs::Of(to, bits, count));
 }
 
 absl::Status CudaStream::DoLaunch(const Kernel& kernel,
                                   LaunchDimensions dimensions,
                                   const KernelArgs& args) {
-  const ScopedDevice active(*parent());
-  std::vector<void*> slots;
-  slots.reserve(args.size());
-  for (const uint64_t& arg : args) slots.push_back(const_cast<uint64_t*>(&arg));
-  return CUDA_CALL(cudaLaunchKernel,
-                   static_cast<const CudaKernel&>(kernel).handle(),
-                   dim3(dimensions.blocks), dim3(dimensions.threads_per_block),
-                   static_cast<void**>(slots.data()), 0, handle_);
+  return LaunchFunction(*this, static_cast<const CudaKernel&>(kernel).handle(),
+                        dimensions, args);
 }
 
 }  // namespace sednn::gpu

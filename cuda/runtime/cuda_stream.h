@@ -24,20 +24,6 @@ class CudaEvent final : public Event {
   cudaEvent_t handle_ = nullptr;
 };
 
-class CudaKernel final : public Kernel {
- public:
-  static absl::StatusOr<std::shared_ptr<const Kernel>> Load(
-      const StreamExecutor& executor, const DeviceCode& code);
-  using Kernel::Kernel;
-  ~CudaKernel() override;
-
-  cudaKernel_t handle() const { return handle_; }
-
- private:
-  cudaLibrary_t library_ = nullptr;
-  cudaKernel_t handle_ = nullptr;
-};
-
 class CudaStream final : public Stream {
  public:
   CudaStream(StreamExecutor* parent, cudaStream_t handle, bool owned)

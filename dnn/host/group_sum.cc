@@ -1,8 +1,29 @@
+#include <atomic>
+#include <chrono>
+#include <thread>
+
 #include "dnn/graph/strides.h"
 #include "dnn/host/kernels.h"
 #include "dnn/ops/norm/group_mail.h"
 
 namespace sednn::host {
+namespace {
+
+struct Mail {
+  static uint64_t Read(const uint64_t* word) {
+    return std::atomic_ref(*const_cast<uint64_t*>(word)).load();
+  }
+  static void Write(uint64_t* word, uint64_t bits) {
+    std::atomic_ref(*word).store(bits);
+  }
+  static void Yield() { std::this_thread::yield(); }
+  static int64_t Now() {
+    return std::chrono::steady_clock::now().time_since_epoch() /
+           std::chrono::nanoseconds(1);
+  }
+};
+
+}  // namespace
 
 void Run(const GroupSumOp&, const Call& call) {
   GroupState state;
@@ -12,7 +33,7 @@ void Run(const GroupSumOp&, const Call& call) {
       {call.in[1].type, {1}, &state}};
   for (int i = 0; i < 2; ++i) CopyElements(call.in[i], dense[i], nullptr);
 
-  GroupRound round(&state, &state);
+  GroupRound<Mail> round(&state, &state);
   round.Count();
   for (int64_t i = 0; i < std::ssize(numbers); ++i) round.Send(i, numbers[i]);
   for (int64_t i = 0; i < std::ssize(numbers); ++i)

@@ -77,11 +77,10 @@ TEST_P(ConformanceTest, EveryPlanMatchesTheReference) {
 TEST_P(ConformanceTest, MatchesWithSizesAsArguments) {
   const Case& c = GetParam();
   const Target target = WithKeptPromises(ConformanceTarget());
+  if (!target.FindEngine("fusion")) GTEST_SKIP() << "No kernel is generated.";
   const Graph graph = Parse(c.text);
   const std::vector<Tensor> inputs = c.Inputs(graph);
-  CompileOptions options = ByRule(
-      target.FindEngine("fusion") ? std::vector<std::string>{"fusion", "kernel"}
-                                  : std::vector<std::string>());
+  CompileOptions options = ByRule({"fusion", "kernel"});
   options.dynamic_shapes = true;
   ASSERT_OK_AND_ASSIGN(const Executable executable,
                        Compile(target, graph, options));

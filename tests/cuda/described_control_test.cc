@@ -140,7 +140,7 @@ Target CountingTarget() {
   }();
   const KernelBuilder build = NvrtcBuilder(counting, 90, nullptr);
   Target target = {FindKnownGpu("h200")->description};
-  target.engines.push_back(MakeFusionEngine(build));
+  target.engines.push_back(MakeFusionEngine(target.device, build));
   target.engines.push_back(MakePlainEngine(build));
   return target;
 }

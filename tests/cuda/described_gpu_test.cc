@@ -300,7 +300,7 @@ TEST(DescribedGpuTest, SaysWhyAnUpdateIsNotGenerated) {
   const Graph graph = Parse(
       "input x: f32[2097152,1048576]\ninput at: i32[2]\ninput u: f32[1,4]\n"
       "output y = dynamic_update_slice(x, at, u)");
-  EXPECT_ERROR(MakeFusionEngine(nullptr)->Propose(AsPiece(graph), {}),
+  EXPECT_ERROR(MakeFusionEngine({}, nullptr)->Propose(AsPiece(graph), {}),
                kUnimplemented, "too many blocks");
 }
 
@@ -326,7 +326,8 @@ TEST(DescribedGpuTest, AKnownFaultGivesAFallbackWithItsReasonOrAStrictRefusal) {
         return cudnn::CheckErrata({91400, 90}, piece, {.id = -1});
       }));
   ASSERT_OK_AND_ASSIGN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
-  target.engines.push_back(MakeFusionEngine(NvrtcBuilder(*nvrtc, 90, nullptr)));
+  target.engines.push_back(
+      MakeFusionEngine(target.device, NvrtcBuilder(*nvrtc, 90, nullptr)));
   target.engines.push_back(MakePlainEngine(NvrtcBuilder(*nvrtc, 90, nullptr)));
   CompileOptions options = ByRule();
   EXPECT_THAT(Compile(target, graph, options).value().Explain(),

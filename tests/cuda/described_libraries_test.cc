@@ -35,7 +35,7 @@ TEST(LibrariesTest, GeneratedKernelsCompileForAGpuPastAllKnownOnes) {
   Target target = {FindKnownGpu("b200")->description};
   target.device.compute_capability = 990;
   const KernelBuilder build = NvrtcBuilder(*nvrtc, 990, nullptr);
-  target.engines.push_back(MakeFusionEngine(build));
+  target.engines.push_back(MakeFusionEngine(target.device, build));
   target.engines.push_back(MakePlainEngine(build));
   EXPECT_OK(Compile(target, Example("attention"), ByRule()));
 }

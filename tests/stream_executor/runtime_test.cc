@@ -117,6 +117,34 @@ TEST_F(RuntimeTest, CopiesFillsAndLaunchesInOrder) {
   EXPECT_TRUE(stream_->ok());
 }
 
+TEST_F(RuntimeTest, RefusesAGridThatCannotBeLaunched) {
+  const auto launch = [&](LaunchDimensions dimensions) {
+    return stream_->LaunchKernel(*AddKernel(), dimensions, Args({}, 0));
+  };
+  EXPECT_ERROR(launch({.blocks = 0}), kInvalidArgument, "0 blocks");
+  EXPECT_ERROR(launch({.blocks = 3, .cluster = 2}), kInvalidArgument,
+               "clusters of 2");
+  EXPECT_ERROR(launch({.threads_per_block = 5, .thread_rows = 2}),
+               kInvalidArgument, "2 rows");
+  EXPECT_ERROR(launch({.shared_bytes = 1 << 20}), kInvalidArgument,
+               "shared memory");
+  if (OnGpu()) return;
+  EXPECT_ERROR(launch({.blocks = 2, .cluster = 2}), kInvalidArgument,
+               "no clusters");
+  EXPECT_ERROR(launch({.blocks = 2, .cooperative = true}), kInvalidArgument,
+               "cooperate");
+}
+
+TEST(KernelArgsTest, HoldNumbersAndStructsOfAnySize) {
+  std::array<int, 201> large = {};
+  large.back() = 7;
+  const KernelArgs args = KernelArgs::Of(-2, large, 1.5F);
+  ASSERT_EQ(args.size(), 3);
+  EXPECT_EQ(static_cast<int64_t>(args[0]), -2);
+  EXPECT_EQ(std::memcmp(args.address(1), &large, sizeof(large)), 0);
+  EXPECT_EQ(args[2], std::bit_cast<uint32_t>(1.5F));
+}
+
 TEST_F(RuntimeTest, RefusesRangesOutsideABuffer) {
   DeviceAddressBase a = Allocate(16);
   EXPECT_ERROR(stream_->MemZero(&a, 17), kInvalidArgument, "has 16 bytes");

@@ -14,7 +14,7 @@ def if_cuda(present, absent = []):
     return present if CUDA_FOUND else absent
 
 # As `target_compatible_with`, this makes `//...` skip a target without CUDA.
-NEEDS_CUDA = if_cuda([], ["@platforms//:incompatible"])
+NEEDS_CUDA = if_cuda([], [Label("//tools/bazel:missing_cuda")])
 
 def _cuda_objects_impl(ctx):
     toolchain = find_cpp_toolchain(ctx)
@@ -60,6 +60,6 @@ def cuda_library(name, srcs, hdrs, deps = [], **kwargs):
     """A cc_library whose srcs are .cu files."""
     deps = deps + [Label("@local_cuda//:cudart")]
     private = {"target_compatible_with": NEEDS_CUDA, "visibility": ["//visibility:private"]}
-    cc_library(name = name + "_hdrs", hdrs = hdrs, deps = deps, **private)
+    cc_library(name = name + "_hdrs", textual_hdrs = hdrs, deps = deps, **private)
     _cuda_objects(name = name + "_objs", srcs = srcs, deps = [name + "_hdrs"], **private)
-    cc_library(name = name, srcs = [name + "_objs"], hdrs = hdrs, deps = deps, linkstatic = True, **kwargs)
+    cc_library(name = name, srcs = [name + "_objs"], textual_hdrs = hdrs, deps = deps, linkstatic = True, **kwargs)

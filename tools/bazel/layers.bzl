@@ -9,6 +9,7 @@ _LAYERS = [
     "cuda/jit",
     "cuda/kernels",
     "cuda/runtime",
+    "cuda/device",
     "dnn",
     "dnn/host",
     "dnn/compiler",
@@ -32,6 +33,6 @@ def revised_sources(name):
     """Declares the calling package's files, on which cached tuning results depend."""
     native.filegroup(
         name = name,
-        srcs = native.glob(["**/*.cc", "**/*.cu", "**/*.h"], allow_empty = True),
+        srcs = native.glob(["**/*.cc", "**/*.cu", "**/*.cuh", "**/*.h"], allow_empty = True),
         visibility = ["//cuda:__pkg__"],
     )

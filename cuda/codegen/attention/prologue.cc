@@ -39,60 +39,40 @@ std::vector<Stored> WholeResults(const Piece& piece, bool skips_hidden) {
   return results;
 }
 
-// Lines that write the rows of one result that the later kernels leave out.
-std::string ClearRows(const AttentionOp& op, std::string_view name,
-                      int64_t tokens, bool skips_hidden) {
-  const bool per_key = AttentionOp::HasRowPerKey(name);
-  const bool packed = op.StorageOf(name) == RowStorage::kPacked;
-  const bool logarithm = name == "lse" || name == "max";
-  const std::string_view first = per_key ? "first_key" : "first_query";
-  const std::string_view room = per_key ? "key_room" : "query_room";
-  const std::string_view length = per_key ? "keys" : "queries";
-  const std::string_view unused = logarithm ? "lowest" : "zero";
-  std::string lines;
-  if (packed) {
-    absl::StrAppendFormat(
-        &lines,
-        "  Clear(%1$s, s, s.%4$s, s.%3$s, %5$s, part, kBlocks / kBatch);\n"
-        "  Clear(%1$s, first, -first.%2$s, 0, %5$s, blockIdx.x, kBlocks);\n"
-        "  Clear(%1$s, last, last.%3$s, %6$d - last.%2$s, %5$s, blockIdx.x, "
-        "kBlocks);\n",
-        RowsName(name), first, room, length, unused, tokens);
+// The results with rows that the later kernels leave out.
+std::vector<std::string_view> ResultsToClear(const Piece& piece,
+                                             bool skips_hidden) {
+  constexpr std::string_view kWithRows[] = {"o",  "lse", "max", "sum",
+                                            "dq", "dk",  "dv"};
+  const AttentionOp& op = AttentionOf(piece);
+  std::vector<std::string_view> names;
+  for (const std::string_view name : op.ResultNames()) {
+    if (AttentionPort(piece, name) != kNone &&
+        std::ranges::count(kWithRows, name) > 0 &&
+        (op.StorageOf(name) == RowStorage::kPacked ||
+         (skips_hidden && op.has_lengths())))
+      names.push_back(name);
   }
-  if (skips_hidden && op.has_lengths()) {
-    const auto clear = [&](std::string_view from, std::string_view to,
-                           std::string_view value) {
-      absl::StrAppendFormat(&lines,
-                            "  if (s.keys == 0 || s.queries == 0) Clear(%s, s, "
-                            "%s, %s, %s, part, kBlocks / kBatch);\n",
-                            RowsName(name), from, to, value);
-    };
-    const std::string end = absl::StrCat("s.", length);
-    clear("0", end, logarithm ? "sink" : "zero");
-    if (!packed) clear(end, absl::StrCat(tokens), unused);
-  }
-  return lines;
+  return names;
 }
 
-std::string ClearRows(const Piece& piece, bool skips_hidden) {
-  const AttentionOp& op = AttentionOf(piece);
-  std::string lines;
-  for (const std::string_view name : op.ResultNames()) {
-    constexpr std::string_view kWithRows[] = {"o",  "lse", "max", "sum",
-                                              "dq", "dk",  "dv"};
-    const int port = AttentionPort(piece, name);
-    if (port == kNone || std::ranges::count(kWithRows, name) == 0) continue;
-    lines += ClearRows(op, name, piece.port(port).type.dims[2], skips_hidden);
-  }
-  return lines;
+void ClearRows(Emitter& e, std::string_view name, bool skips_hidden) {
+  const AttentionOp& op = AttentionOf(e.piece());
+  const Port& port = e.piece().port(AttentionPort(e.piece(), name));
+  e.Line(absl::StrFormat(
+      "attention::ClearRows(*this, %s(), {.per_key = %v, .logarithm = %v, "
+      ".packed = %v, .empty_samples = %v}, %s);",
+      RowsName(name), AttentionOp::HasRowPerKey(name),
+      name == "lse" || name == "max", op.StorageOf(name) == RowStorage::kPacked,
+      skips_hidden && op.has_lengths(), e.Size(port.type.dims[2])));
 }
 
 // Opens a loop in which the grid's threads share the elements of `dims`.
 Index OpenSharedLoop(Emitter& e, const Dims& dims) {
   const int64_t count = Product(dims);
   e.Open(absl::StrCat(
-      "for (i64 n = i64(blockIdx.x) * kThreads + threadIdx.x; n < ", count,
-      "; n += kBlocks * kThreads)"));
+      "for (i64 n = i64(blockIdx.x) * blockDim.x + threadIdx.x; n < ", count,
+      "; n += gridDim.x * blockDim.x)"));
   return e.Split(e.Declare("n", count), dims);
 }
 
@@ -102,18 +82,20 @@ absl::StatusOr<std::optional<KernelSource>> EmitAttentionPrologue(
     const Piece& piece, const AttentionPrologue& prologue) {
   const std::vector<Stored> results =
       WholeResults(piece, prologue.skips_hidden);
-  const std::string clearing = ClearRows(piece, prologue.skips_hidden);
+  const std::vector<std::string_view> cleared =
+      ResultsToClear(piece, prologue.skips_hidden);
   std::vector<AttentionTerm> terms;
   terms.reserve(results.size() + prologue.tables.size());
   for (const Stored& result : results) terms.push_back(result.compute);
   for (const AttentionPrologue::Table& table : prologue.tables)
     terms.push_back(table.compute);
-  if (terms.empty() && clearing.empty()) return std::nullopt;
+  if (terms.empty() && cleared.empty()) return std::nullopt;
 
   ASSIGN_OR_RETURN(const auto writer, AttentionWriter::Create(piece, terms));
   Emitter& e = writer->emitter();
   int64_t most = 1;  // Elements of one tensor.
   int64_t workspace_size = 0;
+  e.Open("DEVICE void StoreTerms() const");
   for (size_t i = 0; i < terms.size(); ++i) {
     const TensorType& type = e.graph().type(writer->more(i));
     const Port* port =
@@ -134,24 +116,21 @@ absl::StatusOr<std::optional<KernelSource>> EmitAttentionPrologue(
     }
     e.Close();
   }
+  e.Close();
   const AttentionOp& op = AttentionOf(piece);
   if (op.is_packed())
     most = std::max(most, op.operand_types.at("q").elements() / 64);
   int64_t blocks =
       std::min(CeilDiv(most, AttentionWriter::kThreads), kBlocksToFill);
-  if (!clearing.empty()) {
+  if (!cleared.empty()) {
     blocks = RoundUp(blocks, op.sizes.batch);
     writer->DeclareOperands();
-    e.Line(
-        "const Sample s = sample(blockIdx.x % kBatch), first = sample(0), last "
-        "= sample(kBatch - 1);");
-    e.Line("const int part = blockIdx.x / kBatch;");
-    e.Line("const auto zero = [](int) { return 0; };");
-    e.Line("const auto lowest = [](int) { return Lowest(); };\n", clearing);
   }
-  return writer->Finish(blocks,
-                        absl::StrCat("constexpr i64 kBlocks = ", blocks, ";\n"),
-                        workspace_size);
+  e.Open("DEVICE void ClearResults() const");
+  for (const std::string_view name : cleared)
+    ClearRows(e, name, prologue.skips_hidden);
+  e.Close();
+  return writer->Finish("prologue.cuh", "Prologue", blocks, workspace_size);
 }
 
 }  // namespace sednn::gpu

@@ -3,20 +3,15 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "cuda/codegen/attention/prologue.h"
-#include "cuda/codegen/attention/source.h"
-#include "cuda/codegen/tensor_cores.h"
-#include "dnn/compiler/engine.h"
+#include "cuda/codegen/methods.h"
 #include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
 
-namespace source = attention_source;
-
-// As the text names them.
+// As in cuda/device/attention/tiles.cuh.
 enum Pass : uint8_t { kForward, kDq, kDk, kDv, kDbias };
 
 constexpr int kOwnRows = 64;
@@ -77,55 +72,55 @@ absl::StatusOr<KernelSource> EmitTiled(const Piece& piece, Pass pass) {
   ASSIGN_OR_RETURN(const auto writer, Start(piece));
   writer->DeclareScores();
   Emitter& e = writer->emitter();
-  int64_t blocks = s.batch * heads *
-                   CeilDiv(owns_keys ? s.keys : s.queries, kOwnRows) * t.slices;
-  if (pass == kForward) {
-    e.Line(source::kPlaceBlock, source::kForward);
-  } else if (pass != kDbias) {
-    e.Line(source::kWeigh, source::kPlaceBlock, source::kGradient);
-  } else {
-    Dims dims = op.operand_types.at("bias").dims;
-    dims.insert(dims.begin(), 4 - dims.size(), 1);
-    writer->DeclareStore("dbias", dims);
-    e.Line("constexpr int bias[] = {", absl::StrJoin(dims, ", "), "};",
-           source::kWeigh, source::kBiasGradient);
-    blocks = dims[0] * dims[1] * CeilDiv(dims[2], kOwnRows) *
-             CeilDiv(dims[3], t.others);
-  }
-  const std::string constants = absl::StrFormat(
-      "enum { kForward, kDq, kDk, kDv, kDbias };\n"
-      "constexpr int kPass = %d, kGroup = %d, kChunk = %d, kOwnTiles = %d, "
-      "kOthers = %d, kChunksPerSlice = %d, kSlices = %d;\n"
-      "constexpr bool kOwnsKeys = %v, kResident = %v;\n",
-      pass, s.heads / heads, t.chunk, t.own_tiles, t.others, t.chunks_per_slice,
-      t.slices, owns_keys, t.resident);
-  return writer->Finish(
-      blocks,
-      absl::StrCat(kTensorCores, kWarpProducts, constants, source::kTiles),
-      DeltaBytes(op));
+  ConstantMember(e, "auto", "kPass",
+                 absl::StrCat("attention::Pass(", pass, ")"));
+  ConstantMember(e, "int", "kGroup", s.heads / heads);
+  ConstantMember(e, "int", "kOthers", t.others);
+  ConstantMember(e, "int", "kChunk", t.chunk);
+  ConstantMember(e, "int", "kChunksPerSlice", t.chunks_per_slice);
+  ConstantMember(e, "int", "kSlices", t.slices);
+  ConstantMember(e, "int", "kOwnTiles", t.own_tiles);
+  ConstantMember(e, "bool", "kResident", t.resident);
+  const int64_t blocks = s.batch * heads *
+                         CeilDiv(owns_keys ? s.keys : s.queries, kOwnRows) *
+                         t.slices;
+  if (pass == kForward)
+    return writer->Finish("forward.cuh", "Forward", blocks, 0);
+  if (pass != kDbias)
+    return writer->Finish("backward.cuh", "Gradient", blocks, DeltaBytes(op));
+
+  Dims dims = op.operand_types.at("bias").dims;
+  dims.insert(dims.begin(), 4 - dims.size(), 1);
+  writer->DeclareStore("dbias", dims);
+  auto size = dims.begin();
+  for (const std::string_view name :
+       {"kBiasSamples", "kBiasHeads", "kBiasRows", "kBiasColumns"})
+    ConstantMember(e, "int", name, *size++);
+  return writer->Finish("backward.cuh", "BiasGradient",
+                        dims[0] * dims[1] * CeilDiv(dims[2], kOwnRows) *
+                            CeilDiv(dims[3], t.others),
+                        DeltaBytes(op));
 }
 
 absl::StatusOr<KernelSource> EmitDelta(const Piece& piece) {
   const AttentionOp& op = AttentionOf(piece);
   ASSIGN_OR_RETURN(const auto writer, Start(piece));
-  writer->emitter().Line(source::kDelta);
   return writer->Finish(
+      "row_sums.cuh", "Delta",
       CeilDiv(op.sizes.batch * op.sizes.heads * op.sizes.queries,
               AttentionWriter::kThreads / 32),
-      "", DeltaBytes(op));
+      DeltaBytes(op));
 }
 
 absl::StatusOr<KernelSource> EmitSinkGradient(const Piece& piece) {
   const AttentionOp& op = AttentionOf(piece);
   ASSIGN_OR_RETURN(const auto writer, Start(piece));
   writer->DeclareStore("dsink", {op.sizes.heads});
-  writer->emitter().Line(source::kSinkGradient);
-  return writer->Finish(op.sizes.heads, "", DeltaBytes(op));
+  return writer->Finish("row_sums.cuh", "SinkGradient", op.sizes.heads,
+                        DeltaBytes(op));
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece) {
+absl::StatusOr<KernelSources> EmitAttention(const Piece& piece) {
   const auto* op = piece.Head().op.As<AttentionOp>();
   if (op == nullptr || piece.Work().size() != 1)
     return Decline("needs attention alone");
@@ -147,11 +142,34 @@ absl::StatusOr<std::vector<KernelSource>> EmitAttention(const Piece& piece) {
   if (wants({"dv", "amax_dv"})) kernels.push_back(EmitTiled(piece, kDv));
   if (wants({"dbias"})) kernels.push_back(EmitTiled(piece, kDbias));
   if (wants({"dsink"})) kernels.push_back(EmitSinkGradient(piece));
-  std::vector<KernelSource> sources;
+  KernelSources sources;
   for (absl::StatusOr<KernelSource>& kernel : kernels) {
     ASSIGN_OR_RETURN(sources.emplace_back(), std::move(kernel));
   }
   return sources;
+}
+
+class PlainAttentionScheme final : public Scheme {
+ public:
+  PlainAttentionScheme() : Scheme(SchemeId::kAttention, {}) {}
+
+  std::optional<Plan> PlainPlan(const Piece& piece) const override {
+    if (!piece.Head().op.As<AttentionOp>()) return std::nullopt;
+    Plan plan = PlanWith();
+    plan.notes = {"TENSOR_CORE"};
+    return plan;
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan&) const override {
+    return EmitAttention(piece);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Scheme> MakePlainAttentionScheme() {
+  return std::make_unique<PlainAttentionScheme>();
 }
 
 }  // namespace sednn::gpu

@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
-#include "cuda/codegen/attention/source.h"
-#include "cuda/codegen/lambdas.h"
+#include "cuda/codegen/methods.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
@@ -91,20 +90,41 @@ AttentionWriter::AttentionWriter(Piece piece, ByName<ValueId> terms,
       more_(std::move(more)),
       op_(AttentionOf(piece_)),
       e_(piece_, 1) {
-  e_.Line("const int kBatch = ", e_.Size(op_.sizes.batch), ";");
-  e_.Line("const int kQueries = ", e_.Size(op_.sizes.queries), ";");
-  e_.Line("const int kKeys = ", e_.Size(op_.sizes.keys), ";");
+  DeclareConstants();
+}
+
+void AttentionWriter::DeclareConstants() {
+  const DType gradient = op_.operand_types.at(op_.backward ? "do" : "q").dtype;
+  e_.Line("using T = ", ComputeType(op_.dtype()), ";");
+  e_.Line("using Element = ", StoredType(ElementType(op_)), ";");
+  e_.Line("using Probability = ", StoredType(op_.dtype()), ";");
+  e_.Line("using Gradient = ", StoredType(gradient), ";");
+  ConstantMember(e_, "int", "kHeads", op_.sizes.heads);
+  ConstantMember(e_, "int", "kWindow", op_.window.value_or(INT32_MAX));
+  ConstantMember(e_, "int", "kLookahead",
+                 op_.right_bound().value_or(INT32_MAX));
+  for (const auto& [name, value] :
+       {std::pair("kBottomRight", op_.bottom_right),
+        {"kPackedQueries", op_.has("q_offsets")},
+        {"kPackedKeys", op_.has("kv_offsets")},
+        {"kDropout", op_.has("state") || op_.has("keep")},
+        {"kFp8", op_.is_fp8()},
+        {"kStoresMax", AttentionPort(piece_, "max") != kNone}})
+    ConstantMember(e_, "bool", name, value);
+  SizeMethod(e_, "batch", op_.sizes.batch);
+  SizeMethod(e_, "queries", op_.sizes.queries);
+  SizeMethod(e_, "keys", op_.sizes.keys);
 }
 
 void AttentionWriter::DeclareSample() {
-  Lambda(e_, "sample", {op_.sizes.batch}, false, [&](const Index& batch) {
+  Method(e_, "SampleAt", {op_.sizes.batch}, false, [&](const Index& batch) {
     std::string members = absl::StrCat("int(", e_.Text(batch[0]), ")");
     for (const std::string_view name : {"first_query", "query_room", "queries",
                                         "first_key", "key_room", "keys"}) {
       absl::StrAppend(&members, ", int(",
                       e_.Evaluate(terms_.at(name), batch).name, ")");
     }
-    e_.Line("return Sample{", members, "};");
+    e_.Line("return attention::Sample{", members, "};");
   });
 }
 
@@ -156,10 +176,11 @@ void AttentionWriter::DeclareRows(std::string_view name) {
       piece_.alignments[operand] == kFullAlignment && strides[3] == 1 &&
       std::ranges::all_of(Dims{dims[3], strides[0], strides[1], strides[2]},
                           [&](int64_t n) { return n % per_word == 0; });
+  e_.Open(absl::StrCat("DEVICE auto ", RowsName(name), "() const"));
   e_.Open(
-      absl::StrFormat("const auto %s = MakeRows<%d, %d, %d, %v>([&](const "
-                      "Sample& s, int h, int i)",
-                      RowsName(name), dims[1], dims[3], strides[3], wide));
+      absl::StrFormat("return attention::MakeRows<%d, %d, %d, %v>([this](const "
+                      "attention::Sample& s, int h, int i)",
+                      dims[1], dims[3], strides[3], wide));
   const std::string base =
       is_delta ? "reinterpret_cast<T*>(scratch)" : absl::StrCat("p", operand);
   const std::string address = operand == kNone && !is_delta
@@ -167,22 +188,24 @@ void AttentionWriter::DeclareRows(std::string_view name) {
                                   : RowAddress(name, dims, strides, base);
   e_.Line("return ", address, ";");
   e_.Close(");");
+  e_.Close();
 }
 
 void AttentionWriter::DeclareOperands() {
   DeclareSample();
-  Lambda(e_, "sink", {op_.sizes.heads}, false,
+  Method(e_, "Sink", {op_.sizes.heads}, false,
          [&](const Index& head) { Return(e_, terms_.at("sink"), head); });
   for (const auto& [name, id] : terms_) {
     if (!IsScale(name)) continue;
-    const Lanes scale = e_.Evaluate(id, {});
-    e_.Line("const T ", name, " = ", scale.name, ";");
+    e_.Open(absl::StrCat("DEVICE T ", name, "() const"));
+    Return(e_, id, {});
+    e_.Close();
   }
   for (const std::string_view name : op_.Info().results) {
     if (!name.starts_with("amax")) continue;
     const int operand = AttentionPort(piece_, name);
-    e_.Line("f32* const ", name, " = ",
-            operand == kNone ? "nullptr" : absl::StrCat("p", operand), ";");
+    e_.Line("DEVICE f32* ", name, "() const { return ",
+            operand == kNone ? "nullptr" : absl::StrCat("p", operand), "; }");
   }
   for (const std::string_view name : {"q", "k", "v", "o", "lse"})
     DeclareRows(name);
@@ -194,15 +217,16 @@ void AttentionWriter::DeclareOperands() {
 
 void AttentionWriter::DeclareScores() {
   const Dims scores = op_.sizes.scores();
-  for (const std::string_view name : {"score", "slope"}) {
-    Lambda(e_, name, scores, true, [&](const Index& at) {
+  for (const auto& [method, term] :
+       {std::pair("Score", "score"), {"Slope", "slope"}}) {
+    Method(e_, method, scores, true, [&](const Index& at) {
       e_.Remember(terms_.at("product"), {}, {"result"});
-      Return(e_, terms_.at(name), at);
+      Return(e_, terms_.at(term), at);
     });
   }
-  Lambda(e_, "kept", scores, false,
+  Method(e_, "Kept", scores, false,
          [&](const Index& at) { Return(e_, terms_.at("kept"), at); });
-  Lambda(e_, "in_block",
+  Method(e_, "InBlock",
          {scores[0], scores[1], CeilDiv(scores[2], kMaskBlock),
           CeilDiv(scores[3], kMaskBlock)},
          false,
@@ -211,34 +235,18 @@ void AttentionWriter::DeclareScores() {
 
 void AttentionWriter::DeclareStore(std::string_view result, const Dims& dims) {
   const Port& port = piece_.port(AttentionPort(piece_, result));
-  Lambda(e_, absl::StrCat("store_", result), dims, true, [&](const Index& at) {
+  Method(e_, "StoreGradient", dims, true, [&](const Index& at) {
     e_.Store(port, Broadcasted(at, port.type.dims), Lanes{"result"});
   });
 }
 
-absl::StatusOr<KernelSource> AttentionWriter::Finish(
-    int64_t blocks, std::string_view definitions,
-    int64_t workspace_size) const {
-  const AttentionSizes& s = op_.sizes;
-  const std::string constants = absl::StrFormat(
-      "using T = %s;\nusing Element = %s;\nusing Probability = %s;\nusing "
-      "Gradient = %s;\n"
-      "constexpr int kHeads = %d, "
-      "kWindow = %d, kLookahead = %d;\n"
-      "constexpr bool kBottomRight = %v, kPackedQueries = %v, kPackedKeys = "
-      "%v, kDropout = %v, kFp8 = %v, kStoresMax = %v;\n",
-      ComputeType(op_.dtype()), StoredType(ElementType(op_)),
-      StoredType(op_.dtype()),
-      StoredType(op_.operand_types.at(op_.backward ? "do" : "q").dtype),
-      s.heads, op_.window.value_or(INT32_MAX),
-      op_.right_bound().value_or(INT32_MAX), op_.bottom_right,
-      op_.has("q_offsets"), op_.has("kv_offsets"),
-      op_.has("state") || op_.has("keep"), op_.is_fp8(),
-      AttentionPort(piece_, "max") != kNone);
-  return e_.Finish(
-      {blocks, kThreads},
-      absl::StrCat(constants, attention_source::kRows, definitions),
-      workspace_size);
+absl::StatusOr<KernelSource> AttentionWriter::Finish(std::string_view header,
+                                                     std::string_view kernel,
+                                                     int64_t blocks,
+                                                     int64_t workspace_size) {
+  e_.Include(absl::StrCat("attention/", header));
+  return e_.FinishProblem(absl::StrCat("attention::", kernel),
+                          {blocks, kThreads}, workspace_size);
 }
 
 }  // namespace sednn::gpu

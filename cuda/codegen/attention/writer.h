@@ -10,8 +10,8 @@ namespace sednn::gpu {
 // Computes a small tensor from attention's operands.
 using AttentionTerm = std::function<Value(const AttentionTerms&)>;
 
-// Writes one kernel for a piece that is an attention op alone. It declares what
-// the text of attention_source.h uses.
+// Writes the problem of cuda/device/attention/problem.cuh, for one kernel of a
+// piece that is an attention op alone.
 class AttentionWriter {
  public:
   static constexpr int kThreads = 128;
@@ -23,24 +23,25 @@ class AttentionWriter {
   Emitter& emitter() { return e_; }
   ValueId more(size_t i) const { return more_[i]; }
 
-  // `sample`, `sink`, the scales, the amaxes, and the `Rows` of every tensor.
+  // The samples, the sink, the scales, the amaxes, and every tensor's `Rows`.
   void DeclareOperands();
   // The `Rows` of a number per query, in the workspace.
   void DeclareDelta() { DeclareRows("delta"); }
-  // `score`, `slope`, `kept` and `in_block`.
+  // `Score`, `Slope`, `Kept` and `InBlock`.
   void DeclareScores();
-  // A lambda that stores an element of a result. `dims` may have leading 1s.
+  // `StoreGradient`, for an element of a result. `dims` may have leading 1s.
   void DeclareStore(std::string_view result, const Dims& dims);
 
-  // `definitions` follow the constants that all kernels have.
-  absl::StatusOr<KernelSource> Finish(int64_t blocks,
-                                      std::string_view definitions,
-                                      int64_t workspace_size) const;
+  // `kernel` is a template of cuda/device/attention/`header`.
+  absl::StatusOr<KernelSource> Finish(std::string_view header,
+                                      std::string_view kernel, int64_t blocks,
+                                      int64_t workspace_size);
 
  private:
   AttentionWriter(Piece piece, ByName<ValueId> terms,
                   std::vector<ValueId> more);
 
+  void DeclareConstants();
   void DeclareSample();
   void DeclareRows(std::string_view name);
   std::string RowAddress(std::string_view name, const Dims& dims,
@@ -57,7 +58,7 @@ const AttentionOp& AttentionOf(const Piece& piece);
 // The position among the piece's ports of an operand or a result, or kNone for
 // one that is absent, unused or constant.
 int AttentionPort(const Piece& piece, std::string_view name);
-// What its `Rows` are called in the text.
+// The method of the problem that gives a tensor's `Rows`.
 std::string_view RowsName(std::string_view tensor);
 
 // What tiles are held as. f16 holds every FP8 number exactly.

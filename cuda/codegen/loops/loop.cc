@@ -1,11 +1,13 @@
 // A thread takes consecutive elements of the outputs, and computes all that
-// they need. With several slabs it has more loads in flight, and reads once
-// what they share by broadcasting.
+// they need. With the knob `slabs`, the outputs are cut into equal parts and a
+// thread takes the same elements of each. It then has more loads in flight, and
+// reads once what the parts share by broadcasting.
+#include "cuda/codegen/loops/loop.h"
+
 #include <algorithm>
 
 #include "cuda/codegen/loops/rows.h"
 #include "cuda/codegen/scheme.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 
@@ -13,22 +15,12 @@ namespace sednn::gpu {
 namespace {
 
 constexpr int kLoopThreads = 128;
+// Outputs with this many elements keep every multiprocessor busy.
+constexpr int64_t kFillsTheGpu = 1 << 22;
+// Past this, a thread takes too long to walk a row alone.
+constexpr int64_t kLongestWalk = 4096;
 
-}  // namespace
-
-LaunchDimensions ThreadsFor(int64_t threads) {
-  return {CeilDiv(threads, kLoopThreads), kLoopThreads};
-}
-
-Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides) {
-  const int64_t threads = Product(dims) / e.lanes();
-  e.RequireUniform(Product(dims) % e.lanes() == 0);
-  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
-         " + threadIdx.x;");
-  e.Line("if (thread >= ", e.Size(threads), ") return;");
-  return e.Split(e.Existing("thread", threads) * e.lanes() + e.lane(), dims,
-                 OrderOf(dims, strides));
-}
+constexpr Knob kSlabsKnob = {.key = 3, .least = 2, .most = 4, .optional = true};
 
 absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
                                       bool lane_by_lane) {
@@ -66,6 +58,99 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
       e.Store(output, index, lane_by_lane);
   }
   return e.Finish(ThreadsFor(elements / slabs / lanes));
+}
+
+class LoopScheme final : public Scheme {
+ public:
+  LoopScheme() : Scheme(SchemeId::kLoop, {kLanesKnob, kSlabsKnob}) {}
+
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
+    std::vector<Plan> plans;
+    const int64_t row = RowLength(piece);
+    if (!IsLoop(piece) || (row > kLongestWalk && SuitsRowTeams(piece)))
+      return plans;
+    const auto make = [&](int lanes) { return PlanWith({lanes}); };
+    const int widest = WidestLanes(piece);
+    if (absl::Status refusal = AddWidest(piece, widest, make, plans);
+        !refusal.ok())
+      return refusal;
+    const int64_t outputs = piece.graph.outputs().back().type.elements();
+    if (row == 0 && outputs >= kLargeTensor) {
+      for (int slabs = 2; slabs <= (outputs < kFillsTheGpu ? 2 : 4);
+           slabs *= 2) {
+        const Plan plan = PlanWith({kLanesKnob.In(plans[0]), slabs});
+        if (Emit(piece, plan).ok()) plans.push_back(plan);
+      }
+    }
+    // Narrower lanes make more threads.
+    if (row > 0 || outputs < kFillsTheGpu)
+      AddWidest(piece, std::max(widest / 4, 1), make, plans).IgnoreError();
+    for (Plan& plan : plans)
+      plan.slowdown = row == 0 ? 1 : Rows(piece).Slowdown();
+    return plans;
+  }
+
+  std::optional<Plan> PlainPlan(const Piece& piece) const override {
+    return IsLoop(piece) ? std::optional(PlanWith({1})) : std::nullopt;
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan& plan) const override {
+    return Alone(EmitLoop(piece, kLanesKnob.In(plan), kSlabsKnob.In(plan),
+                          /*lane_by_lane=*/false));
+  }
+};
+
+// For a loop whose lanes would diverge, as at the border of a padding. Each
+// lane is computed by code of its own, and only the stores are wide.
+class LaneByLaneScheme final : public Scheme {
+ public:
+  LaneByLaneScheme() : Scheme(SchemeId::kLaneByLane, {kLanesKnob}) {}
+
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
+    std::vector<Plan> plans;
+    const int widest = WidestLanes(piece);
+    if (!IsLoop(piece) || RowLength(piece) > 0 ||
+        EmitLoop(piece, widest, 1, /*lane_by_lane=*/false).ok())
+      return plans;
+    for (const int lanes : {widest, std::min(2 * widest, kLanesKnob.most)}) {
+      AddWidest(
+          piece, lanes, [&](int most) { return PlanWith({most}); }, plans)
+          .IgnoreError();
+    }
+    std::erase(plans, PlanWith({1}));  // That is the plain loop.
+    return plans;
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan& plan) const override {
+    return Alone(
+        EmitLoop(piece, kLanesKnob.In(plan), 1, /*lane_by_lane=*/true));
+  }
+};
+
+}  // namespace
+
+LaunchDimensions ThreadsFor(int64_t threads) {
+  return {CeilDiv(threads, kLoopThreads), kLoopThreads};
+}
+
+Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides) {
+  const int64_t threads = Product(dims) / e.lanes();
+  e.RequireUniform(Product(dims) % e.lanes() == 0);
+  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
+         " + threadIdx.x;");
+  e.Line("if (thread >= ", e.Size(threads), ") return;");
+  return e.Split(e.Existing("thread", threads) * e.lanes() + e.lane(), dims,
+                 OrderOf(dims, strides));
+}
+
+std::unique_ptr<Scheme> MakeLoopScheme() {
+  return std::make_unique<LoopScheme>();
+}
+
+std::unique_ptr<Scheme> MakeLaneByLaneScheme() {
+  return std::make_unique<LaneByLaneScheme>();
 }
 
 }  // namespace sednn::gpu

@@ -1,7 +1,9 @@
-// A warp or a block takes a row of a reduction, and the ops around it.
-#include "cuda/codegen/loops/rows.h"
-#include "cuda/codegen/scheme.h"
-#include "dnn/compiler/engine.h"
+// A warp or a block takes a row of a reduction. A short row stays in registers
+// between passes, and a long one is read again for each.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/codegen/loops/row_writer.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -13,100 +15,109 @@ constexpr int kWarpRowsPerBlock = 4;
 // Up to this many elements of a row per thread stay in registers between
 // passes.
 constexpr int64_t kMaxKeptElements = 64;
+// Puts its plans behind a loop's.
+constexpr double kSecondChoice = 1.01;
 
-// Each reduction is one pass of the row's threads over it, and the outputs are
-// another. Between passes, results are remembered at the row's index.
-class RowScheme : Rows {
+class BlockRowWriter final : RowWriter {
  public:
-  RowScheme(const Piece& piece, int lanes, int threads)
-      : Rows(piece), e_(piece, lanes), threads_(threads) {}
+  BlockRowWriter(const Piece& piece, int lanes, int threads)
+      : RowWriter(piece, lanes), threads_(threads) {}
 
   absl::StatusOr<KernelSource> Emit() {
-    RETURN_IF_ERROR(CheckAgreement(e_.graph()));
+    RETURN_IF_ERROR(CheckRows());
     const int64_t rows = Product(row_dims);
-    if (Product(column_dims) % e_.lanes() != 0) {
-      return Decline("rows do not divide into %d lanes", e_.lanes());
-    }
     const int rows_per_block = threads_ == kWarp ? kWarpRowsPerBlock : 1;
     e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
             " + threadIdx.x / ", threads_, ";");
     e_.Line("if (row >= ", e_.Size(rows), ") return;");
     row_ = e_.Split(e_.Existing("row", rows), row_dims);
     thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
-
-    for (const Node* node : reductions) Reduce(*node);
-    for (const Port& output : e_.graph().outputs()) {
-      if (output.type.dims == dims) {
-        ForEachColumn([&](const Index& index) { e_.Store(output, index); });
-      } else {
-        e_.Open(absl::StrCat("if (", e_.Text(thread_), " == 0)"));
-        e_.Store(output, e_.Reshaped(row_, row_dims, output.type.dims));
-        e_.Close();
-      }
-    }
+    WritePasses(absl::StrCat(e_.Text(thread_), " == 0"));
     return e_.Finish(
         {CeilDiv(rows, rows_per_block), threads_ * rows_per_block});
   }
 
  private:
-  // Calls `emit` to write the code for this thread's share of the row.
-  void ForEachColumn(absl::FunctionRef<void(const Index&)> emit) {
+  void ForEachColumn(Visit visit) override {
     const int64_t vectors = Product(column_dims) / e_.lanes();
     const int64_t full_turns = vectors / threads_;
-    const auto visit = [&](const Affine& turn) {
-      const Affine column =
-          (turn * threads_ + thread_) * e_.lanes() + e_.lane();
-      Index index = e_.Split(column, column_dims, order);
-      for (size_t i = 0; i < index.size(); ++i) index[i] = index[i] + row_[i];
-      emit(index);
+    const auto take = [&](const Affine& turn) {
+      visit(IndexOf((turn * threads_ + thread_) * e_.lanes() + e_.lane()));
     };
     if (full_turns * e_.lanes() <= kMaxKeptElements && full_turns <= 8) {
-      for (int64_t turn = 0; turn < full_turns; ++turn) visit(turn);
+      for (int64_t turn = 0; turn < full_turns; ++turn) take(turn);
     } else {
-      visit(e_.OpenLoop(full_turns));
+      take(e_.OpenLoop(full_turns));
       e_.Close();
     }
     if (vectors % threads_ != 0) {
       e_.Open(absl::StrCat("if (", e_.Text(thread_), " < ",
                            e_.Size(vectors % threads_), ")"));
-      visit(full_turns);
+      take(full_turns);
       e_.Close();
     }
   }
 
-  void Reduce(const Node& node) {
-    const TensorType& x = e_.graph().type(node.operands[0]);
-    const Reducer& reducer = node.op.As<ReduceOp>()->mode->For(x.dtype);
-
-    const std::string combine = e_.Function(reducer.combine);
-    const Lanes total = e_.Accumulator(x.dtype, false, reducer.identity);
-    ForEachColumn([&](const Index& index) {
-      const Lanes term = e_.Evaluate(node.operands[0], index);
-      e_.Line("EACH_LANE ", total.name, " = ", combine, "(", total.name, ", ",
-              e_.Function(reducer.map), "(", term.at_lane(), "));");
-    });
-    const std::string all = absl::StrFormat(
-        "AllReduce<%d>(%s, [](auto a, auto b) { return %s(a, b); })", threads_,
-        total.name, combine);
-    e_.Assign(total, e_.Reduced(reducer, x.dtype, all, Product(column_dims)));
-    const ValueId result = node.results[0];
-    e_.Remember(result,
-                e_.Reshaped(row_, row_dims, e_.graph().type(result).dims),
-                total);
+  std::string OverTeam(DType, std::string_view own,
+                       std::string_view combiner) override {
+    return absl::StrFormat("ReduceOverThreads<%d>(%s, %s)", threads_, own,
+                           combiner);
   }
 
-  Emitter e_;
   int threads_;
-  Index row_;
   Affine thread_;  // Within the row.
+};
+
+class RowScheme final : public Scheme {
+ public:
+  RowScheme() : Scheme(SchemeId::kRows, {kLanesKnob, kThreadsKnob}) {}
+
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
+    std::vector<Plan> plans;
+    const int64_t row = RowLength(piece);
+    if (!IsLoop(piece) || row == 0) return plans;
+    const Rows rows(piece);
+    for (const int vectors_per_thread : {4, 2, 8}) {
+      RETURN_IF_ERROR(AddWidest(
+          piece, rows.AreContiguous() ? WidestLanes(piece) : 1,
+          [&](int lanes) {
+            return PlanNear(lanes, row / lanes / vectors_per_thread);
+          },
+          plans));
+    }
+    for (Plan& plan : plans)
+      plan.slowdown =
+          rows.Slowdown() * (SuitsRowTeams(piece) ? 1 : kSecondChoice);
+    return plans;
+  }
+
+  std::optional<Plan> PlainPlan(const Piece& piece) const override {
+    const int64_t row = RowLength(piece);
+    if (!IsLoop(piece) || row == 0) return std::nullopt;
+    return PlanNear(1, std::min<int64_t>(row / 4, 256));
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan& plan) const override {
+    if (RowLength(piece) == 0) return Decline("there is no reduction");
+    return Alone(
+        BlockRowWriter(piece, kLanesKnob.In(plan), kThreadsKnob.In(plan))
+            .Emit());
+  }
+
+ private:
+  Plan PlanNear(int lanes, int64_t threads) const {
+    threads =
+        std::clamp<int64_t>(threads, kThreadsKnob.least, kThreadsKnob.most);
+    return PlanWith(
+        {lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(threads))});
+  }
 };
 
 }  // namespace
 
-absl::StatusOr<KernelSource> EmitRows(const Piece& piece, int lanes,
-                                      int threads) {
-  if (RowLength(piece) == 0) return Decline("there is no reduction");
-  return RowScheme(piece, lanes, threads).Emit();
+std::unique_ptr<Scheme> MakeRowScheme() {
+  return std::make_unique<RowScheme>();
 }
 
 }  // namespace sednn::gpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "dnn/compiler/engine.h"
+#include "cuda/codegen/scheme.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/reduce.h"
 
@@ -21,18 +21,32 @@ int64_t RowLength(const Piece& piece) {
   return Reductions(piece).empty() ? 0 : Product(Rows(piece).column_dims);
 }
 
+bool SuitsRowTeams(const Piece& piece) {
+  const int64_t row = RowLength(piece);
+  return row >= 32 && (Rows(piece).AreContiguous() ||
+                       row > piece.graph.outputs().back().type.elements());
+}
+
 Rows::Rows(const Piece& piece)
     : reductions(Reductions(piece)),
       axes(reductions[0]->op.As<ReduceOp>()->axes),
       dims(piece.graph.type(reductions[0]->operands[0]).dims),
       row_dims(dims),
       column_dims(dims.size(), 1),
+      passes(piece.graph.values().size()),
       order(RowMajorOrder(static_cast<int>(dims.size()))) {
   for (const int64_t axis : axes) std::swap(row_dims[axis], column_dims[axis]);
   for (const Port& port : piece.graph.ports()) {
     if (port.type.dims != dims) continue;
     order = OrderOf(dims, port.strides);
     break;
+  }
+  for (const Node& node : piece.graph.nodes()) {
+    int before = 0;
+    for (const ValueId id : node.operands)
+      before = std::max(before, passes[id]);
+    for (const ValueId id : node.results)
+      passes[id] = before + (node.op.kind() == OpKind::kReduction);
   }
 }
 
@@ -54,6 +68,17 @@ bool Rows::AreContiguous() const {
     if (dims[axis] > 1) return column_dims[axis] > 1;
   }
   return true;
+}
+
+double Rows::Slowdown(int blocks_per_row) const {
+  constexpr int64_t kBlocksToFill = 256;
+  constexpr double kWorst = 6;
+  if (Product(dims) < kLargeTensor) return 1;
+  const int64_t row = Product(column_dims);
+  if (!AreContiguous()) return row < kBlocksToFill ? 1 : kWorst;
+  if (row < kLongRow) return 1;
+  const auto blocks = static_cast<double>(Product(row_dims) * blocks_per_row);
+  return std::clamp(kBlocksToFill / blocks, 1.0, kWorst);
 }
 
 }  // namespace sednn::gpu

@@ -13,6 +13,13 @@ std::vector<const Node*> Reductions(const Piece& piece);
 // length, or 0 if there is no reduction.
 int64_t RowLength(const Piece& piece);
 
+// From this length on, a block is too little for a row, if there are few.
+inline constexpr int64_t kLongRow = 1 << 14;
+
+// Whether threads should share each row. Otherwise each walks one alone, which
+// is good only if there are many and neighbours read neighbouring addresses.
+bool SuitsRowTeams(const Piece& piece);
+
 // How a piece of primitives that has reductions divides into rows.
 struct Rows {
   explicit Rows(const Piece& piece);
@@ -22,13 +29,19 @@ struct Rows {
   absl::Status CheckAgreement(const Graph& graph) const;
   // Whether neighbours in memory belong to one row.
   bool AreContiguous() const;
+  // A guess at what is lost with this many blocks for each row. A few long rows
+  // leave most of the GPU idle, and one that is not contiguous wastes most of
+  // each access.
+  double Slowdown(int blocks_per_row = 1) const;
 
   std::vector<const Node*> reductions;
   Dims axes;
   Dims dims;
   Dims row_dims;     // `dims`, with 1 on the reduced axes.
   Dims column_dims;  // `dims`, with 1 on the others.
-  Dims order;        // In memory, of a port that has `dims`.
+  // By value: the longest chain of reductions that it needs.
+  std::vector<int> passes;
+  Dims order;  // In memory, of a port that has `dims`.
 };
 
 }  // namespace sednn::gpu

@@ -7,7 +7,9 @@
 // The workspace has two numbers per slot: its position, and the count of slots
 // from it to its group's end, negated unless it is the group's first. The
 // windows' sums follow.
-#include "cuda/codegen/scheme.h"
+#include "cuda/codegen/loops/scatter.h"
+
+#include "cuda/codegen/loops/loop.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -18,9 +20,9 @@ namespace {
 constexpr int64_t kWindow = 128;
 constexpr int64_t kWordBytes = 8;
 
-class ScatterScheme {
+class ScatterWriter {
  public:
-  ScatterScheme(const Piece& piece, const ScatterOp& op)
+  ScatterWriter(const Piece& piece, const ScatterOp& op)
       : piece_(piece),
         op_(op),
         node_(piece.Head()),
@@ -31,8 +33,8 @@ class ScatterScheme {
     window_dims_[op.axis] = CeilDiv(count_, kWindow);
   }
 
-  absl::StatusOr<std::vector<KernelSource>> Emit() const {
-    std::vector<KernelSource> kernels;
+  absl::StatusOr<KernelSources> Emit() const {
+    KernelSources kernels;
     ASSIGN_OR_RETURN(kernels.emplace_back(), Sort());
     if (has_windows()) {
       ASSIGN_OR_RETURN(kernels.emplace_back(), SumWindows());
@@ -49,7 +51,7 @@ class ScatterScheme {
   absl::StatusOr<KernelSource> Finish(const Emitter& e, int64_t threads) const {
     const int64_t words =
         2 * count_ + (has_windows() ? Product(window_dims_) : 0);
-    return e.Finish(ThreadsFor(threads), "", words * kWordBytes);
+    return e.Finish(ThreadsFor(threads), words * kWordBytes);
   }
 
   // An index of y, with `entries` in place of that of the scatter's axis.
@@ -157,9 +159,9 @@ class ScatterScheme {
 
 }  // namespace
 
-absl::StatusOr<std::vector<KernelSource>> EmitScatter(const Piece& piece,
-                                                      const ScatterOp& op) {
-  return ScatterScheme(piece, op).Emit();
+absl::StatusOr<KernelSources> EmitScatter(const Piece& piece,
+                                          const ScatterOp& op) {
+  return ScatterWriter(piece, op).Emit();
 }
 
 }  // namespace sednn::gpu

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/codegen/loops/loop.h"
 #include "cuda/codegen/loops/rows.h"
 #include "cuda/codegen/scheme.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -19,21 +19,7 @@ constexpr int kThreads = 256;
 constexpr int64_t kLeastTurns = 4;
 constexpr int64_t kMaxRows = 1 << 20;
 
-constexpr std::string_view kReduceDown = R"cuda(
-// Combines `x` over the threads of a block of 256 that are a multiple of `Width` apart.
-template <int Width, class T, class Combine> DEVICE T ReduceDown(T x, Combine combine) {
-#pragma unroll
-  for (int step = 16; step >= Width; step /= 2) x = combine(x, __shfl_xor_sync(~0u, x, step));
-  __shared__ T all[256];
-  __syncthreads();
-  all[threadIdx.x] = x;
-  __syncthreads();
-  x = all[threadIdx.x % 32];
-#pragma unroll
-  for (int warp = 1; warp < 8; ++warp) x = combine(x, all[warp * 32 + threadIdx.x % 32]);
-  return x;
-}
-)cuda";
+constexpr Knob kBlocksKnob = {.key = 2, .least = 1, .most = 4096};
 
 // A block has `width` threads across the rows, and the rest along them.
 struct Grid {
@@ -50,40 +36,32 @@ struct Grid {
   int64_t parts = 1;
 };
 
-class SplitScheme : Rows {
+class SplitWriter : Rows {
  public:
-  SplitScheme(const Piece& piece, int lanes, int blocks)
+  SplitWriter(const Piece& piece, int lanes, int blocks)
       : Rows(piece),
         piece_(piece),
         lanes_(lanes),
         rows_(Product(row_dims)),
         along_(Product(column_dims) / (AreContiguous() ? lanes : 1)),
         grid_(AreContiguous() ? rows_ : rows_ / lanes,
-              AreContiguous() ? 1 : 32),
-        passes_(piece.graph.values().size()) {
+              AreContiguous() ? 1 : 32) {
     grid_.parts =
         std::clamp<int64_t>(blocks / grid_.tiles(), 1,
                             CeilDiv(along_, grid_.height() * kLeastTurns));
-    for (const Node& node : piece.graph.nodes()) {
-      int passes = 0;
-      for (const ValueId id : node.operands)
-        passes = std::max(passes, passes_[id]);
-      for (const ValueId id : node.results)
-        passes_[id] = passes + (node.op.kind() == OpKind::kReduction);
-    }
   }
 
-  absl::StatusOr<std::vector<KernelSource>> Emit() const {
+  absl::StatusOr<KernelSources> Emit() const {
     RETURN_IF_ERROR(CheckAgreement(piece_.graph));
-    std::vector<KernelSource> kernels;
-    for (int pass = 1; pass <= std::ranges::max(passes_); ++pass) {
+    KernelSources kernels;
+    for (int pass = 1; pass <= std::ranges::max(passes); ++pass) {
       ASSIGN_OR_RETURN(kernels.emplace_back(), ReduceElements(pass));
       ASSIGN_OR_RETURN(kernels.emplace_back(), ReduceParts(pass));
     }
     Emitter e(piece_, lanes_);
     Index index;
     for (const Port& output : piece_.graph.outputs()) {
-      if (output.type.dims != dims || passes_[output.value] == 0) continue;
+      if (output.type.dims != dims || passes[output.value] == 0) continue;
       if (index.empty())
         index = ThreadPerElement(Prepare(e), dims, output.strides);
       e.Store(output, index);
@@ -91,7 +69,7 @@ class SplitScheme : Rows {
     if (index.empty()) return kernels;
     ASSIGN_OR_RETURN(
         kernels.emplace_back(),
-        e.Finish(ThreadsFor(Product(dims) / lanes_), "", workspace_size()));
+        e.Finish(ThreadsFor(Product(dims) / lanes_), workspace_size()));
     return kernels;
   }
 
@@ -145,7 +123,7 @@ class SplitScheme : Rows {
         place.part * grid.height() +
         e.Declare(absl::StrCat("threadIdx.x / ", grid.width), grid.height());
     for (size_t i = 0; i < reductions.size(); ++i) {
-      if (passes_[reductions[i]->results[0]] == pass)
+      if (passes[reductions[i]->results[0]] == pass)
         place.totals[i] =
             e.Accumulator(TypeOf(i), varies, ReducerOf(i).identity);
     }
@@ -171,17 +149,17 @@ class SplitScheme : Rows {
     }
     e.Close();
     for (const auto& [i, total] : place.totals) {
-      e.Assign(
-          total,
-          absl::StrFormat(
-              "ReduceDown<%d>(%s, [](auto a, auto b) { return %s(a, b); })",
-              grid.width, total.at_lane(), e.Function(ReducerOf(i).combine)));
+      e.Assign(total, absl::StrFormat("ReduceOverThreads<%d, %d>(%s, %s)",
+                                      kThreads, grid.width, total.at_lane(),
+                                      e.Combiner(ReducerOf(i))));
     }
     return place;
   }
 
   absl::StatusOr<KernelSource> ReduceElements(int pass) const {
     Emitter e(piece_, lanes_);
+    e.Include("isa/launch.cuh");
+    e.Line("ReleaseNextKernel();");
     const bool varies = !AreContiguous() && lanes_ > 1;
 
     const auto in_lanes = [&](const Affine& at, bool has_lanes) {
@@ -205,7 +183,7 @@ class SplitScheme : Rows {
         [&](const Place& at, const Affine& along) {
           for (const Port& output : piece_.graph.outputs()) {
             if (pass == 1 && output.type.dims == dims &&
-                passes_[output.value] == 0)
+                passes[output.value] == 0)
               e.Store(output, index_of(at, along));
           }
         });
@@ -217,12 +195,13 @@ class SplitScheme : Rows {
              " = ", total.at_lane(), ";");
     }
     e.Close();
-    return e.Finish({grid_.tiles() * grid_.parts, kThreads}, kReduceDown,
-                    workspace_size());
+    return e.Finish({grid_.tiles() * grid_.parts, kThreads}, workspace_size());
   }
 
   absl::StatusOr<KernelSource> ReduceParts(int pass) const {
     Emitter e(piece_, 1);
+    e.Include("isa/launch.cuh");
+    e.Line("AwaitPreviousKernel();");
     const Grid grid(rows_, 8);
     const Place place = ReduceInBlock(
         Prepare(e), pass, grid, grid_.parts, false,
@@ -242,11 +221,14 @@ class SplitScheme : Rows {
     // A thread reads back only its own row.
     const Index row = e.Split(place.across, row_dims, order);
     for (const Port& output : piece_.graph.outputs()) {
-      if (pass == std::ranges::max(passes_) && output.type.dims != dims)
+      if (pass == std::ranges::max(passes) && output.type.dims != dims)
         e.Store(output, e.Reshaped(row, row_dims, output.type.dims));
     }
     e.Close();
-    return e.Finish({grid.tiles(), kThreads}, kReduceDown, workspace_size());
+    return e.Finish({.blocks = grid.tiles(),
+                     .threads_per_block = kThreads,
+                     .overlaps = true},
+                    workspace_size());
   }
 
   const Reducer& ReducerOf(size_t i) const {
@@ -261,22 +243,48 @@ class SplitScheme : Rows {
   int64_t rows_;
   int64_t along_;  // Steps of a thread that would take a row alone.
   Grid grid_;
-  std::vector<int> passes_;  // By value: how many it needs.
+};
+
+// The knob `blocks` is about how many the first kernel of a pass has.
+class SplitRowScheme final : public Scheme {
+ public:
+  SplitRowScheme() : Scheme(SchemeId::kSplitRows, {kLanesKnob, kBlocksKnob}) {}
+
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
+    std::vector<Plan> plans;
+    if (!IsLoop(piece) || RowLength(piece) == 0 || Rows(piece).Slowdown() == 1)
+      return plans;
+    for (const int blocks : {512, 2048}) {
+      AddWidest(
+          piece, WidestLanes(piece),
+          [&](int lanes) { return PlanWith({lanes, blocks}); }, plans)
+          .IgnoreError();
+    }
+    // Two kernels make a pass over memory.
+    for (Plan& plan : plans)
+      plan.slowdown = 0.5 * static_cast<double>(Emit(piece, plan)->size());
+    return plans;
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan& plan) const override {
+    if (RowLength(piece) < 2) return Decline("there is no reduction");
+    const Rows rows(piece);
+    const int lanes = kLanesKnob.In(plan);
+    if (Product(rows.AreContiguous() ? rows.column_dims : rows.row_dims) %
+            lanes !=
+        0)
+      return Decline("rows do not divide into %d lanes", lanes);
+    if (Product(rows.row_dims) > kMaxRows)
+      return Decline("has too many rows to split");
+    return SplitWriter(piece, lanes, kBlocksKnob.In(plan)).Emit();
+  }
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<KernelSource>> EmitSplitRows(const Piece& piece,
-                                                        int lanes, int blocks) {
-  if (RowLength(piece) < 2) return Decline("there is no reduction");
-  const Rows rows(piece);
-  if (Product(rows.AreContiguous() ? rows.column_dims : rows.row_dims) %
-          lanes !=
-      0)
-    return Decline("rows do not divide into %d lanes", lanes);
-  if (Product(rows.row_dims) > kMaxRows)
-    return Decline("has too many rows to split");
-  return SplitScheme(piece, lanes, blocks).Emit();
+std::unique_ptr<Scheme> MakeSplitRowScheme() {
+  return std::make_unique<SplitRowScheme>();
 }
 
 }  // namespace sednn::gpu

@@ -7,7 +7,6 @@
 
 #include "cuda/codegen/loops/rows.h"
 #include "cuda/codegen/scheme.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 
@@ -60,9 +59,9 @@ std::set<ValueId> Sources(const Graph& graph, const Dims& dims) {
   return reached;
 }
 
-class TileScheme {
+class TileWriter {
  public:
-  TileScheme(const Piece& piece, int lanes)
+  TileWriter(const Piece& piece, int lanes)
       : e_(piece, lanes),
         dims_(piece.graph.outputs().back().type.dims),
         side_(std::max(8 * lanes, 32)) {}
@@ -183,16 +182,34 @@ class TileScheme {
   Index base_;
 };
 
+class TileScheme final : public Scheme {
+ public:
+  TileScheme() : Scheme(SchemeId::kTiles, {kLanesKnob}) {}
+
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
+    if (!IsLoop(piece) || RowLength(piece) > 0 ||
+        piece.graph.outputs().back().type.elements() < kLargeTensor)
+      return std::vector<Plan>();
+    return WidestPlan(piece);
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan& plan) const override {
+    const int lanes = kLanesKnob.In(plan);
+    if (lanes > kMaxLanes || !Reductions(piece).empty())
+      return Decline("does not suit tiles");
+    for (const Port& output : piece.graph.outputs()) {
+      if (output.type.dims != piece.graph.outputs().back().type.dims)
+        return Decline("the outputs differ in shape");
+    }
+    return Alone(TileWriter(piece, lanes).Emit());
+  }
+};
+
 }  // namespace
 
-absl::StatusOr<KernelSource> EmitTiles(const Piece& piece, int lanes) {
-  if (lanes > kMaxLanes || !Reductions(piece).empty())
-    return Decline("does not suit tiles");
-  for (const Port& output : piece.graph.outputs()) {
-    if (output.type.dims != piece.graph.outputs().back().type.dims)
-      return Decline("the outputs differ in shape");
-  }
-  return TileScheme(piece, lanes).Emit();
+std::unique_ptr<Scheme> MakeTileScheme() {
+  return std::make_unique<TileScheme>();
 }
 
 }  // namespace sednn::gpu

@@ -1,12 +1,16 @@
 // An update copies x, unless it works in place, and then takes a thread per
-// element of `updates`.
+// element of `updates`. That thread also runs the loop that computes its
+// element, such as the rotary embedding of a key that joins a cache.
+#include "cuda/codegen/loops/loop.h"
+#include "cuda/codegen/loops/scatter.h"
 #include "cuda/codegen/scheme.h"
-#include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
+
+constexpr int kUpdates = 2;  // The position of that operand.
 
 const Port& ResultOf(const Piece& piece) { return piece.graph.outputs()[0]; }
 
@@ -24,7 +28,7 @@ absl::StatusOr<KernelSource> Copy(const Piece& piece, const Node& node,
 
 absl::StatusOr<KernelSource> UpdateSlice(const Piece& piece, const Node& node) {
   const Port& y = ResultOf(piece);
-  const Dims& dims = piece.graph.type(node.operands[2]).dims;
+  const Dims& dims = piece.graph.type(node.operands[kUpdates]).dims;
   Emitter e(piece, 1);
   const Index index = ThreadPerElement(e, dims, y.strides);
   Index to;
@@ -35,25 +39,61 @@ absl::StatusOr<KernelSource> UpdateSlice(const Piece& piece, const Node& node) {
     e.Line("if (", at, " >= ", e.Size(y.type.dims[axis]), ") return;");
     to.push_back(e.Declare(at, y.type.dims[axis]));
   }
-  e.Store(y, to, e.Evaluate(node.operands[2], index));
+  e.Store(y, to, e.Evaluate(node.operands[kUpdates], index));
   return e.Finish(ThreadsFor(Product(dims)));
 }
 
+bool IsUpdate(const Piece& piece) {
+  return piece.Head().op.kind() == OpKind::kUpdate;
+}
+
+// Its lanes are those of the copy.
+class UpdateScheme final : public Scheme {
+ public:
+  UpdateScheme() : Scheme(SchemeId::kUpdate, {kLanesKnob}) {}
+
+  bool Fuses(const Node& anchor, int place, const Node& node) const override {
+    return anchor.op.kind() == OpKind::kUpdate && place == kUpdates &&
+           node.op.kind() < OpKind::kReduction;
+  }
+
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
+    return IsUpdate(piece) ? WidestPlan(piece) : std::vector<Plan>();
+  }
+
+  std::optional<Plan> PlainPlan(const Piece& piece) const override {
+    return IsUpdate(piece) ? std::optional(PlanWith({1})) : std::nullopt;
+  }
+
+  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+                                     const Plan& plan) const override {
+    if (!IsUpdate(piece)) return Decline("needs an update");
+    const Node& node = piece.Head();
+    if (piece.graph.outputs().size() > 1 ||
+        ResultOf(piece).value != node.results[0])
+      return Decline("stores only the update's result");
+    // In place, a thread could read what another has written.
+    if (piece.graph.value(node.operands[0]).users.size() > 1 &&
+        piece.Work().size() > 1)
+      return Decline(
+          "does not compute updates from the tensor that they change");
+    KernelSources kernels;
+    ASSIGN_OR_RETURN(kernels.emplace_back(),
+                     Copy(piece, node, kLanesKnob.In(plan)));
+    if (const auto* scatter = node.op.As<ScatterOp>()) {
+      ASSIGN_OR_RETURN(const auto rest, EmitScatter(piece, *scatter));
+      kernels.insert(kernels.end(), rest.begin(), rest.end());
+    } else {
+      ASSIGN_OR_RETURN(kernels.emplace_back(), UpdateSlice(piece, node));
+    }
+    return kernels;
+  }
+};
+
 }  // namespace
 
-absl::StatusOr<std::vector<KernelSource>> EmitUpdate(const Piece& piece,
-                                                     int lanes) {
-  const Node& node = piece.Head();
-  if (node.op.kind() != OpKind::kUpdate) return Decline("needs an update");
-  std::vector<KernelSource> kernels;
-  ASSIGN_OR_RETURN(kernels.emplace_back(), Copy(piece, node, lanes));
-  if (const auto* scatter = node.op.As<ScatterOp>()) {
-    ASSIGN_OR_RETURN(const auto rest, EmitScatter(piece, *scatter));
-    kernels.insert(kernels.end(), rest.begin(), rest.end());
-  } else {
-    ASSIGN_OR_RETURN(kernels.emplace_back(), UpdateSlice(piece, node));
-  }
-  return kernels;
+std::unique_ptr<Scheme> MakeUpdateScheme() {
+  return std::make_unique<UpdateScheme>();
 }
 
 }  // namespace sednn::gpu

@@ -118,7 +118,8 @@ absl::StatusOr<std::shared_ptr<Context>> Context::Create(
         context->description_.emplace().SetAll(kDeviceJson, json).Finalize());
   } else {
     const ScopedDevice active(*executor);
-    RETURN_IF_ERROR(gpu::ToStatus(LoadFence(), "loading a kernel"));
+    ASSIGN_OR_RETURN(context->fence_,
+                     executor->LoadKernel(LinkedCode{FenceKernel()}));
     ASSIGN_OR_RETURN(cudnnHandle_t first, NewHandle());
     context->idle_.push_back(first);
   }

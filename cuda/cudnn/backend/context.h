@@ -28,6 +28,8 @@ class Context {
   ~Context();
 
   Installation installation() const { return installation_; }
+  // Null for a described device.
+  StreamExecutor* executor() const { return executor_; }
   // Null for a real device.
   const DeviceDesc* description() const {
     return description_ ? &*description_ : nullptr;
@@ -39,6 +41,11 @@ class Context {
   // for another.
   absl::Status WithHandle(absl::FunctionRef<absl::Status(cudnnHandle_t)> work,
                           bool compiles = false);
+
+  // The stream's next kernel will start only when its earlier work has ended.
+  absl::Status Fence(Stream& stream) const {
+    return stream.LaunchKernel(*fence_, {}, {});
+  }
 
   // Lends `launch` a handle that queues on `stream`.
   absl::Status Launch(Stream& stream,
@@ -61,6 +68,7 @@ class Context {
 
   Installation installation_ = {};
   StreamExecutor* executor_ = nullptr;
+  std::shared_ptr<const Kernel> fence_;
   std::optional<DeviceDesc> description_;
 
   std::mutex pool_mutex_;

@@ -2,12 +2,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "cuda/cudnn/guards/nan_repair.h"
-#include "cuda/cudnn/guards/operand_guards.h"
 #include "cuda/jit/generated_step.h"
-#include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
-#include "cuda/runtime/stream_kernels.h"
 #include "support/status.h"
 
 namespace sednn::gpu::cudnn {
@@ -17,7 +13,6 @@ GraphStep::GraphStep(std::shared_ptr<Context> context,
     : context_(std::move(context)),
       fenced_(fenced),
       bindings_(graph.bindings()),
-      guards_(graph.guards()),
       fingerprint_(graph.Fingerprint()),
       scratch_size_(graph.scratch_size()),
       pointers_(bindings_.size()) {
@@ -30,10 +25,6 @@ absl::Status GraphStep::Build(const ConfigDesc& config, bool generated,
   if (const auto bytes = config.Get(kConfigSharedMemory); bytes.ok())
     shared_memory_size_ = *bytes;
   if (handle == nullptr) return CompileWithoutDevice(config);
-  if (!guards_.empty()) {
-    RETURN_IF_ERROR(gpu::ToStatus(LoadOperandGuards(), "loading a kernel"));
-    RETURN_IF_ERROR(gpu::ToStatus(LoadNanRepair(), "loading a kernel"));
-  }
   worth_saving_ = generated;
   std::unique_lock<std::mutex> lock;
   if (shared != nullptr) lock = std::unique_lock(shared->mutex);
@@ -85,15 +76,6 @@ absl::Status GraphStep::Enqueue(Stream& stream,
   // Its generated kernels fail on a green context's stream from outside that.
   const ScopedDevice active(stream);
   char* const scratch = static_cast<char*>(workspace);
-  const auto run_guards = [&](bool following) -> absl::Status {
-    for (const Guard& guard : guards_) {
-      if (guard.follows == following)
-        RETURN_IF_ERROR(
-            CUDA_CALL(guard.launch, NativeHandle(stream), operands, scratch));
-    }
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(run_guards(/*following=*/false));
   const std::scoped_lock lock(mutex_);
   bool changed = !pack_ || packed_workspace_ != workspace;
   for (size_t i = 0; i < bindings_.size(); ++i) {
@@ -114,10 +96,9 @@ absl::Status GraphStep::Enqueue(Stream& stream,
   }
   RETURN_IF_ERROR(pack_->Finalize());
   return context_->Launch(stream, [&](cudnnHandle_t handle) -> absl::Status {
-    if (fenced_) RETURN_IF_ERROR(CUDA_CALL(LaunchFence, NativeHandle(stream)));
-    RETURN_IF_ERROR(CUDNN_CALL(Api(), cudnnBackendExecute, handle, plan_.raw(),
-                               pack_->raw()));
-    return run_guards(/*following=*/true);
+    if (fenced_) RETURN_IF_ERROR(context_->Fence(stream));
+    return CUDNN_CALL(Api(), cudnnBackendExecute, handle, plan_.raw(),
+                      pack_->raw());
   });
 }
 

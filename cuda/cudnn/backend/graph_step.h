@@ -47,7 +47,6 @@ class GraphStep final : public Step {
   std::shared_ptr<Context> context_;
   bool fenced_;
   std::vector<Binding> bindings_;
-  std::vector<Guard> guards_;
   std::vector<int64_t> uids_;
   std::string fingerprint_;
   int64_t scratch_size_;

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "cuda/codegen/attention/prologue.h"
 #include "cuda/cudnn/backend/attributes.h"
+#include "cuda/runtime/kernel_step.h"
 #include "dnn/compiler/piece/piece.h"
 
 namespace sednn::gpu::cudnn {
@@ -25,13 +26,12 @@ struct Binding {
   int64_t value;
 };
 
-// A kernel of operand_guards.h or nan_repair.h, which runs before the plan or
-// after it.
+// A kernel of cuda/cudnn/guards, which runs before the plan or after it. Its
+// workspace starts with the scratch tensors.
 struct Guard {
-  // `scratch` is the start of the workspace.
-  std::function<cudaError_t(cudaStream_t, absl::Span<void* const> operands,
-                            char* scratch)>
-      launch;
+  const void* kernel;
+  LaunchDimensions dimensions;
+  ArgumentWriter arguments;
   bool follows = false;
 };
 

@@ -1,16 +1,16 @@
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include "cuda/cudnn/guards/nan_repair.h"
+#include "cuda/device/vectors.cuh"
 
 namespace sednn::gpu::cudnn {
 namespace {
 
-constexpr int kAxes = RepairedConv::kAxes;
-constexpr int kThreads = 256;
-constexpr int kWordsPerThread = 4;
+using device::Get;
 
-__host__ __device__ int ElementsOf(const RepairedConv::Tensor& tensor) {
+constexpr int kAxes = RepairedConv::kAxes;
+constexpr int kThreads = RepairedConv::kThreads;
+constexpr int kWordsPerThread = RepairedConv::kBytesPerBlock / kThreads / 16;
+
+__device__ int ElementsOf(const RepairedConv::Tensor& tensor) {
   int count = 1;
   for (const int size : tensor.dims) count *= size;
   return count;
@@ -59,8 +59,8 @@ __device__ __noinline__ float Recompute(const RepairedConv& c, const T* source,
       weights += own * w[axis + 2];
     }
     for (int i = 0; inside && i < terms && !isnan(sum); ++i) {
-      sum += static_cast<float>(pixel[i * c.source.strides[1]]) *
-             static_cast<float>(weights[i * w[c.backward ? 0 : 1]]);
+      sum += Get(pixel, i * c.source.strides[1]) *
+             Get(weights, i * w[c.backward ? 0 : 1]);
     }
   }
   return sum;
@@ -69,7 +69,7 @@ __device__ __noinline__ float Recompute(const RepairedConv& c, const T* source,
 template <typename T>
 __global__ void RepairNan(const __grid_constant__ RepairedConv c,
                           const T* source, const T* filter, T* result) {
-  constexpr int kLanes = sizeof(uint4) / sizeof(T);
+  constexpr int kLanes = device::kWidest<T>;
   const int count = ElementsOf(c.result);
   const auto start = [&](int i) {
     return ((int64_t{blockIdx.x} * kWordsPerThread + i) * kThreads +
@@ -84,52 +84,27 @@ __global__ void RepairNan(const __grid_constant__ RepairedConv c,
       poison = start(i) < count ? NAN : poison;
       continue;
     }
-    const uint4 word = *reinterpret_cast<const uint4*>(result + start(i));
-    T lanes[kLanes];
-    memcpy(lanes, &word, sizeof(word));
-    for (const T lane : lanes)
-      poison = fmaf(static_cast<float>(lane), 0, poison);
+    float lanes[kLanes];
+    Unpack(device::Load<kLanes>(result + start(i)), lanes);
+    for (const float lane : lanes) poison = fmaf(lane, 0, poison);
   }
   if (poison == 0) return;
   for (int i = 0; i < kWordsPerThread; ++i) {
     for (int64_t at = start(i); at < start(i) + kLanes && at < count; ++at) {
-      if (!isfinite(static_cast<float>(result[at])))
-        result[at] = Recompute(c, source, filter, at);
+      if (!isfinite(Get(result, at)))
+        device::Put(result, at, Recompute(c, source, filter, at));
     }
   }
 }
 
-const void* KernelFor(RepairedConv::Element element) {
-  const void* const kernels[] = {
-      reinterpret_cast<const void*>(RepairNan<__half>),
-      reinterpret_cast<const void*>(RepairNan<__nv_bfloat16>),
-      reinterpret_cast<const void*>(RepairNan<float>)};
-  return kernels[element];
-}
-
 }  // namespace
 
-cudaError_t LaunchNanRepair(cudaStream_t stream, const RepairedConv& conv,
-                            const void* source, const void* filter,
-                            void* result) {
-  constexpr int64_t kBytesPerBlock = kThreads * kWordsPerThread * sizeof(uint4);
-  const int64_t bytes = int64_t{ElementsOf(conv.result)} *
-                        (conv.element == RepairedConv::kF32 ? 4 : 2);
-  const void* arguments[] = {&conv, &source, &filter, &result};
-  return cudaLaunchKernel(KernelFor(conv.element),
-                          (bytes + kBytesPerBlock - 1) / kBytesPerBlock,
-                          kThreads, const_cast<void**>(arguments), 0, stream);
-}
-
-cudaError_t LoadNanRepair() {
-  cudaFuncAttributes attributes = {};
-  for (const auto element :
-       {RepairedConv::kF16, RepairedConv::kBF16, RepairedConv::kF32}) {
-    if (const cudaError_t error =
-            cudaFuncGetAttributes(&attributes, KernelFor(element)))
-      return error;
-  }
-  return cudaSuccess;
+const void* NanRepairKernel(RepairedConv::Element element) {
+  const void* const kernels[] = {
+      reinterpret_cast<const void*>(RepairNan<device::f16>),
+      reinterpret_cast<const void*>(RepairNan<device::bf16>),
+      reinterpret_cast<const void*>(RepairNan<float>)};
+  return kernels[element];
 }
 
 }  // namespace sednn::gpu::cudnn

@@ -4,8 +4,6 @@
 // computes each result that is not finite again, from its own terms.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 
 namespace sednn::gpu::cudnn {
@@ -13,6 +11,8 @@ namespace sednn::gpu::cudnn {
 // A convolution or its gradient for x, with three spatial axes.
 struct RepairedConv {
   static constexpr int kAxes = 3;
+  static constexpr int kThreads = 256;
+  static constexpr int kBytesPerBlock = 16 << 10;  // Of the result.
   enum Element : uint8_t { kF16, kBF16, kF32 };
   struct Tensor {
     int dims[kAxes + 2] = {1, 1, 1, 1, 1};
@@ -31,11 +31,7 @@ struct RepairedConv {
   Tensor result;  // It has no gaps, and is aligned to 16 bytes.
 };
 
-cudaError_t LaunchNanRepair(cudaStream_t stream, const RepairedConv& conv,
-                            const void* source, const void* filter,
-                            void* result);
-
-// Its first launch would otherwise wait for the device.
-cudaError_t LoadNanRepair();
+// Its parameters are (RepairedConv, source, filter, result).
+const void* NanRepairKernel(RepairedConv::Element element);
 
 }  // namespace sednn::gpu::cudnn

@@ -1,27 +1,26 @@
 #include "cuda/cudnn/guards/operand_guards.h"
+#include "cuda/device/types.cuh"
 
 namespace sednn::gpu::cudnn {
 namespace {
 
-constexpr int kWarp = 32;
-constexpr int kThreads = 256;
-constexpr int kWordsPerThread = 4;
-constexpr int kWordsPerBlock = kThreads * kWordsPerThread;
+using device::kWarp;
+using device::kWholeWarp;
 
-__host__ __device__ int BlocksPerHead(const LiveRows& s) {
-  return (s.rows * s.width + kWordsPerBlock - 1) / kWordsPerBlock;
-}
+constexpr int kThreads = LiveRows::kThreads;
+constexpr int kWordsPerBlock = LiveRows::kWordsPerBlock;
+constexpr int kWordsPerThread = kWordsPerBlock / kThreads;
 
 __global__ void CopyLiveRows(LiveRows s, const uint4* from,
                              const int32_t* lengths, const int32_t* pages,
                              uint4* to) {
-  const unsigned matrix = blockIdx.x / BlocksPerHead(s);
+  const unsigned matrix = blockIdx.x / s.BlocksPerHead();
   const unsigned sample = matrix / s.heads;
   const unsigned length = lengths[sample];
   const unsigned end =
       min(s.rows, (length / s.zeros_up_to + 1) * s.zeros_up_to) * s.width;
   const unsigned first =
-      blockIdx.x % BlocksPerHead(s) * kWordsPerBlock + threadIdx.x;
+      blockIdx.x % s.BlocksPerHead() * kWordsPerBlock + threadIdx.x;
   if (first >= end) return;
   from += matrix % s.heads * s.head_stride;
   to += int64_t{matrix} * s.rows * s.width;
@@ -51,7 +50,6 @@ __global__ void CopyLiveRows(LiveRows s, const uint4* from,
 // first.
 __global__ void OrderOffsets(int groups, int rows, const int32_t* given,
                              int32_t* ordered, int32_t* unclaimed) {
-  constexpr unsigned kWholeWarp = ~0U;
   int later = rows;
   for (int base = (groups - 1) / kWarp * kWarp; base >= 0; base -= kWarp) {
     const int group = base + threadIdx.x;
@@ -67,45 +65,23 @@ __global__ void OrderOffsets(int groups, int rows, const int32_t* given,
 __global__ void ClearRows(MatrixRows s, const int32_t* count,
                           uint16_t* matrix) {
   for (int row = blockIdx.x; row < *count; row += gridDim.x) {
-    for (int column = threadIdx.x; column < s.columns; column += kThreads)
+    for (int column = threadIdx.x; column < s.columns; column += blockDim.x)
       matrix[row * s.row_stride + column * s.column_stride] = 0;
   }
 }
 
 }  // namespace
 
-cudaError_t LaunchCopyLiveRows(cudaStream_t stream, const LiveRows& shape,
-                               const void* from, const int32_t* lengths,
-                               const int32_t* pages, void* to) {
-  const void* arguments[] = {&shape, &from, &lengths, &pages, &to};
-  return cudaLaunchKernel(CopyLiveRows,
-                          shape.batch * shape.heads * BlocksPerHead(shape),
-                          kThreads, const_cast<void**>(arguments), 0, stream);
+const void* CopyLiveRowsKernel() {
+  return reinterpret_cast<const void*>(CopyLiveRows);
 }
 
-cudaError_t LaunchOrderOffsets(cudaStream_t stream, int groups, int rows,
-                               const int32_t* given, int32_t* ordered,
-                               int32_t* unclaimed) {
-  void* arguments[] = {&groups, &rows, &given, &ordered, &unclaimed};
-  return cudaLaunchKernel(OrderOffsets, 1, kWarp, arguments, 0, stream);
+const void* OrderOffsetsKernel() {
+  return reinterpret_cast<const void*>(OrderOffsets);
 }
 
-cudaError_t LaunchClearRows(cudaStream_t stream, const MatrixRows& shape,
-                            const int32_t* count, uint16_t* matrix) {
-  constexpr int kBlocks = 64;
-  const void* arguments[] = {&shape, &count, &matrix};
-  return cudaLaunchKernel(ClearRows, kBlocks, kThreads,
-                          const_cast<void**>(arguments), 0, stream);
-}
-
-cudaError_t LoadOperandGuards() {
-  cudaFuncAttributes attributes = {};
-  cudaError_t error = cudaFuncGetAttributes(&attributes, CopyLiveRows);
-  if (error == cudaSuccess)
-    error = cudaFuncGetAttributes(&attributes, OrderOffsets);
-  if (error == cudaSuccess)
-    error = cudaFuncGetAttributes(&attributes, ClearRows);
-  return error;
+const void* ClearRowsKernel() {
+  return reinterpret_cast<const void*>(ClearRows);
 }
 
 }  // namespace sednn::gpu::cudnn

@@ -1,7 +1,6 @@
-// Kernels that give cuDNN safe copies of operands that it trusts too far.
+// Kernels that give cuDNN safe copies of operands that it trusts too far, each
+// with its parameters.
 #pragma once
-
-#include <cuda_runtime_api.h>
 
 #include <cstdint>
 
@@ -10,6 +9,13 @@ namespace sednn::gpu::cudnn {
 // Copies each sample's rows, up to its length, into a row-major tensor
 // [batch, heads, rows, width], and puts zeros after them.
 struct LiveRows {
+  static constexpr int kThreads = 256;
+  static constexpr int kWordsPerBlock = 4 * kThreads;
+
+  constexpr int BlocksPerHead() const {
+    return (rows * width + kWordsPerBlock - 1) / kWordsPerBlock;
+  }
+
   // Strides and the width count 16-byte words.
   int64_t sample_stride = 0;  // Or that of a page.
   int64_t head_stride = 0;
@@ -25,17 +31,14 @@ struct LiveRows {
   int pages_per_sample = 0;
 };
 
-// `pages` is null for a dense tensor.
-cudaError_t LaunchCopyLiveRows(cudaStream_t stream, const LiveRows& shape,
-                               const void* from, const int32_t* lengths,
-                               const int32_t* pages, void* to);
+// (LiveRows, from, lengths, pages, to). `pages` is null for a dense tensor.
+const void* CopyLiveRowsKernel();
 
-// Writes offsets that ascend from 0 within the rows, and give each row the
-// group that `given` does: the last that starts at or before it. `unclaimed`
-// gets the count of the rows before any group's start.
-cudaError_t LaunchOrderOffsets(cudaStream_t stream, int groups, int rows,
-                               const int32_t* given, int32_t* ordered,
-                               int32_t* unclaimed);
+// (groups, rows, given, ordered, unclaimed), in one warp. Writes offsets that
+// ascend from 0 within the rows, and give each row the group that `given` does:
+// the last that starts at or before it. `unclaimed` gets the count of the rows
+// before any group's start.
+const void* OrderOffsetsKernel();
 
 // A matrix of 16-bit elements.
 struct MatrixRows {
@@ -44,11 +47,7 @@ struct MatrixRows {
   int64_t column_stride = 0;
 };
 
-// Sets the first `*count` rows to zero.
-cudaError_t LaunchClearRows(cudaStream_t stream, const MatrixRows& shape,
-                            const int32_t* count, uint16_t* matrix);
-
-// Their first launch would otherwise wait for the device.
-cudaError_t LoadOperandGuards();
+// (MatrixRows, count, matrix), in any grid. Sets the first `*count` rows to 0.
+const void* ClearRowsKernel();
 
 }  // namespace sednn::gpu::cudnn

@@ -48,10 +48,4 @@ void* Places::Find(std::string_view name, absl::Span<void* const> operands,
                                : nullptr;
 }
 
-std::string Places::Expression(std::string_view name) const {
-  return ports_.contains(name)
-             ? absl::StrCat("p", ports_.at(name))
-             : absl::StrCat("(scratch + ", spare_.at(name), ")");
-}
-
 }  // namespace sednn::gpu::cudnn

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "cuda/cudnn/backend/context.h"
-#include "cuda/jit/generated_step.h"
 #include "dnn/compiler/target.h"
 #include "support/status.h"
 
@@ -68,8 +67,6 @@ class Places {
   // Null if it lies nowhere.
   void* Find(std::string_view name, absl::Span<void* const> operands,
              void* workspace) const;
-  // In a kernel with the parameters `p0` and so on, and `scratch`.
-  std::string Expression(std::string_view name) const;
 
  private:
   ByName<int> ports_;
@@ -90,9 +87,6 @@ absl::StatusOr<std::unique_ptr<Step>> BuildRnn(
 absl::StatusOr<std::vector<Plan>> CtcPlans(const Piece& piece);
 absl::StatusOr<std::unique_ptr<Step>> BuildCtc(
     const std::shared_ptr<Context>& context, const Piece& piece,
-    const Plan& plan,
-    absl::FunctionRef<
-        absl::StatusOr<std::unique_ptr<Step>>(const KernelSource&)>
-        compile);
+    const Plan& plan);
 
 }  // namespace sednn::gpu::cudnn

@@ -42,8 +42,8 @@ absl::Status LoadLibraries(const Context& context) {
 
 class LegacyEngine final : public Engine {
  public:
-  LegacyEngine(std::shared_ptr<Context> context, KernelBuilder build)
-      : context_(std::move(context)), build_(std::move(build)) {}
+  explicit LegacyEngine(std::shared_ptr<Context> context)
+      : context_(std::move(context)) {}
 
   std::string_view name() const override { return "cudnn_legacy"; }
 
@@ -69,16 +69,14 @@ class LegacyEngine final : public Engine {
     return plans;
   }
 
-  absl::StatusOr<std::unique_ptr<Step>> Build(
-      const Piece& piece, const Plan& plan,
-      std::string_view binary) const override {
+  absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
+                                              const Plan& plan,
+                                              std::string_view) const override {
     ASSIGN_OR_RETURN(const std::vector<Plan> plans, AllPlans(piece));
     const auto known = std::ranges::find(plans, plan);
     if (known == plans.end()) return Decline("has no such plan");
     if (piece.Head().op.As<RnnOp>()) return BuildRnn(context_, piece, *known);
-    return BuildCtc(context_, piece, *known, [&](const KernelSource& source) {
-      return build_(piece, source, binary);
-    });
+    return BuildCtc(context_, piece, *known);
   }
 
  private:
@@ -95,7 +93,6 @@ class LegacyEngine final : public Engine {
   }
 
   std::shared_ptr<Context> context_;
-  KernelBuilder build_;
 };
 
 }  // namespace
@@ -114,9 +111,9 @@ RnnReserveSize CudnnReserveSize(std::shared_ptr<Context> context) {
   };
 }
 
-std::unique_ptr<Engine> MakeCudnnLegacyEngine(std::shared_ptr<Context> context,
-                                              KernelBuilder build) {
-  return std::make_unique<LegacyEngine>(std::move(context), std::move(build));
+std::unique_ptr<Engine> MakeCudnnLegacyEngine(
+    std::shared_ptr<Context> context) {
+  return std::make_unique<LegacyEngine>(std::move(context));
 }
 
 }  // namespace sednn::gpu

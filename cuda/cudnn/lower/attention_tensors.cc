@@ -169,17 +169,18 @@ TensorDesc AttentionTensors::CopyOfLiveRows(std::string_view name,
     pages = g_.ReserveTable(kI32, {dims[0], shape.pages_per_sample},
                             PageEntries(name, /*marks=*/true));
   }
-  g_.AddGuard({[shape, pages, from = AttentionPort(g_.piece(), name),
-                lengths = lengths_at_[of_keys], to = g_.scratch_size()](
-                   cudaStream_t stream, absl::Span<void* const> operands,
-                   char* scratch) {
-    const auto table = [&](int64_t at) {
-      return reinterpret_cast<const int32_t*>(scratch + at);
-    };
-    return LaunchCopyLiveRows(stream, shape, operands[from], table(lengths),
-                              shape.page_size > 0 ? table(pages) : nullptr,
+  const auto arguments =
+      [shape, pages, from = AttentionPort(g_.piece(), name),
+       lengths = lengths_at_[of_keys], to = g_.scratch_size()](
+          absl::Span<void* const> operands, void* workspace) {
+        char* const scratch = static_cast<char*>(workspace);
+        return KernelArgs::Of(shape, operands[from], scratch + lengths,
+                              shape.page_size > 0 ? scratch + pages : nullptr,
                               scratch + to);
-  }});
+      };
+  g_.AddGuard({CopyLiveRowsKernel(),
+               {dims[0] * dims[1] * shape.BlocksPerHead(), LiveRows::kThreads},
+               arguments});
   return transposed ? g_.Scratch(port.type.dtype, Swapped(dims),
                                  SwappedOrder(RowMajorOrder(4)))
                     : g_.Scratch(port.type.dtype, dims, RowMajorOrder(4));

@@ -5,6 +5,7 @@
 #include "dnn/compiler/engine.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/scale_tiles.h"
+#include "support/math.h"
 
 namespace sednn::gpu::cudnn {
 namespace {
@@ -37,27 +38,23 @@ void SetUnscaled(const Descriptor<K>& operation, Attribute<K, float> alpha,
   const Port& y = piece.port(result);
   const int groups = static_cast<int>(piece.port(given).type.elements());
   const int64_t unclaimed = graph.Reserve(sizeof(int32_t));
-  graph.AddGuard({[=, rows = static_cast<int>(y.type.dims[0]),
-                   ordered = graph.scratch_size()](
-                      cudaStream_t stream, absl::Span<void* const> operands,
-                      char* scratch) {
-    return LaunchOrderOffsets(stream, groups, rows,
-                              static_cast<const int32_t*>(operands[given]),
-                              reinterpret_cast<int32_t*>(scratch + ordered),
-                              reinterpret_cast<int32_t*>(scratch + unclaimed));
-  }});
+  const auto order = [=, rows = y.type.dims[0], ordered = graph.scratch_size()](
+                         absl::Span<void* const> operands, void* workspace) {
+    char* const scratch = static_cast<char*>(workspace);
+    return KernelArgs::Of(groups, rows, operands[given], scratch + ordered,
+                          scratch + unclaimed);
+  };
+  graph.AddGuard({OrderOffsetsKernel(), {.threads_per_block = 32}, order});
   const MatrixRows shape = {static_cast<int>(y.type.dims[1]), y.strides[0],
                             y.strides[1]};
-  graph.AddGuard(
-      {.launch =
-           [=](cudaStream_t stream, absl::Span<void* const> operands,
-               char* scratch) {
-             return LaunchClearRows(
-                 stream, shape,
-                 reinterpret_cast<const int32_t*>(scratch + unclaimed),
-                 static_cast<uint16_t*>(operands[result]));
-           },
-       .follows = true});
+  const auto clear = [=](absl::Span<void* const> operands, void* workspace) {
+    return KernelArgs::Of(shape, static_cast<char*>(workspace) + unclaimed,
+                          operands[result]);
+  };
+  graph.AddGuard({ClearRowsKernel(),
+                  {.blocks = 64, .threads_per_block = 256},
+                  clear,
+                  /*follows=*/true});
   return graph.Scratch(kI32, {groups, 1, 1}, RowMajorOrder(3));
 }
 
@@ -134,13 +131,16 @@ void AddNanRepair(OperationGraph& graph) {
     narrow(piece.port(port).type.dims, tensor->dims);
     narrow(piece.port(port).strides, tensor->strides);
   }
-  graph.AddGuard(
-      {.launch =
-           [=](cudaStream_t stream, absl::Span<void* const> operands, char*) {
-             return LaunchNanRepair(stream, conv, operands[source],
-                                    operands[filter], operands[result]);
-           },
-       .follows = true});
+  const int64_t blocks =
+      CeilDiv(piece.port(result).type.bytes(), RepairedConv::kBytesPerBlock);
+  const auto arguments = [=](absl::Span<void* const> operands, void*) {
+    return KernelArgs::Of(conv, operands[source], operands[filter],
+                          operands[result]);
+  };
+  graph.AddGuard({NanRepairKernel(conv.element),
+                  {blocks, RepairedConv::kThreads},
+                  arguments,
+                  /*follows=*/true});
 }
 
 absl::Status Lower(const MatmulOp&, const Node& node, Tensors& t) {

@@ -45,7 +45,7 @@ absl::Status GuardedBuffer::CheckGuards(Stream& stream) const {
   for (char* const zone : {start - kGuardSize, start + address_.size()}) {
     RETURN_IF_ERROR(
         Download(stream, DeviceAddressBase(zone, kGuardSize), guard.data()));
-    if (std::ranges::count(guard, kPoison) != kGuardSize) {
+    if (guard != std::vector(kGuardSize, kPoison)) {
       return absl::DataLossError(absl::StrCat(
           "memory ", zone < start ? "before" : "after", " it was written"));
     }

@@ -6,12 +6,9 @@
 // at most one round ahead of another, so two sets of slots take turns.
 #pragma once
 
-#include <atomic>
 #include <bit>
-#include <chrono>
 #include <cstdint>
 #include <limits>
-#include <thread>
 
 #ifdef __CUDACC__
 #define SEDNN_ANYWHERE __host__ __device__
@@ -30,6 +27,13 @@ struct GroupState {
   // Numbers in a round: two for each of 16,384 channels, and a count.
   static constexpr int64_t kCapacity = 2 * 16384 + 1;
 
+  // A mailbox starts as zeros. Its first word counts the rounds that have
+  // ended.
+  SEDNN_ANYWHERE static constexpr int64_t MailboxWords(
+      int64_t ranks, int64_t numbers = kCapacity) {
+    return 2 + numbers * 4 * ranks;
+  }
+
   enum Failure : uint8_t { kNoFailure, kTimedOut, kInvalid };
 
   int64_t magic = 0;
@@ -42,16 +46,12 @@ struct GroupState {
 };
 
 // One round, as any thread of a rank sees it. Each number is sent once and
-// received by any number of threads.
+// received by any number of threads. `Mail` has the machine's static functions
+// `Read` and `Write` for a word that others see, `Yield`, and `Now` in
+// nanoseconds.
+template <typename Mail>
 class GroupRound {
  public:
-  // A mailbox starts as zeros. Its first word counts the rounds that have
-  // ended.
-  SEDNN_ANYWHERE static constexpr int64_t MailboxWords(
-      int64_t ranks, int64_t numbers = GroupState::kCapacity) {
-    return 2 + numbers * 4 * ranks;
-  }
-
   // A failure is noted in `next`, which may be null or `state` itself.
   SEDNN_ANYWHERE GroupRound(const GroupState* state, GroupState* next)
       : state_(state),
@@ -59,15 +59,15 @@ class GroupRound {
         ranks_(state->magic == GroupState::kMagic ? state->ranks : 0),
         failed_(state->failure != GroupState::kNoFailure ||
                 (state->magic != 0 && ranks_ == 0)),
-        epoch_(ranks_ > 0 ? Read(mailbox(state->rank)) + 1 : 0) {}
+        epoch_(ranks_ > 0 ? Mail::Read(mailbox(state->rank)) + 1 : 0) {}
 
   SEDNN_ANYWHERE void Send(int64_t position, double number) const {
     const auto bits = std::bit_cast<uint64_t>(number);
     for (int to = 0; to < ranks_ && !failed_; ++to) {
       if (to == state_->rank) continue;
       uint64_t* const slot = Slot(to, position, state_->rank);
-      Write(slot, bits << 32 | epoch_);
-      Write(slot + 1, bits >> 32 << 32 | epoch_);
+      Mail::Write(slot, bits << 32 | epoch_);
+      Mail::Write(slot + 1, bits >> 32 << 32 | epoch_);
     }
   }
 
@@ -87,7 +87,7 @@ class GroupRound {
 
   // For one thread, once all others of its rank have made their `GroupRound`.
   SEDNN_ANYWHERE void Count() const {
-    if (ranks_ > 0) Write(mailbox(state_->rank), epoch_);
+    if (ranks_ > 0) Mail::Write(mailbox(state_->rank), epoch_);
     if (ranks_ == 0 && failed_ && next_ != nullptr)
       next_->failure = GroupState::kInvalid;
   }
@@ -99,48 +99,21 @@ class GroupRound {
 
   SEDNN_ANYWHERE uint64_t* Slot(int64_t to, int64_t position,
                                 int64_t from) const {
-    return mailbox(to) + MailboxWords(ranks_, position) + 4 * from +
+    return mailbox(to) + GroupState::MailboxWords(ranks_, position) + 4 * from +
            epoch_ % 2 * 2;
   }
 
   SEDNN_ANYWHERE uint64_t Await(const uint64_t* slot) {
-    const int64_t start = Now();
+    const int64_t start = Mail::Now();
     while (!failed_) {
-      const uint64_t word = Read(slot);
+      const uint64_t word = Mail::Read(slot);
       if (static_cast<uint32_t>(word) == epoch_) return word >> 32;
-      failed_ = Now() - start > state_->timeout_nanoseconds;
+      failed_ = Mail::Now() - start > state_->timeout_nanoseconds;
       if (failed_ && next_ != nullptr) next_->failure = GroupState::kTimedOut;
-      Yield();
+      Mail::Yield();
     }
     return 0;
   }
-
-#ifdef __CUDA_ARCH__
-  __device__ static uint64_t Read(const volatile uint64_t* word) {
-    return *word;
-  }
-  __device__ static void Write(volatile uint64_t* word, uint64_t bits) {
-    *word = bits;
-  }
-  __device__ static void Yield() {}
-  __device__ static int64_t Now() {
-    int64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-  }
-#else
-  static uint64_t Read(const uint64_t* word) {
-    return std::atomic_ref(*const_cast<uint64_t*>(word)).load();
-  }
-  static void Write(uint64_t* word, uint64_t bits) {
-    std::atomic_ref(*word).store(bits);
-  }
-  static void Yield() { std::this_thread::yield(); }
-  static int64_t Now() {
-    return std::chrono::steady_clock::now().time_since_epoch() /
-           std::chrono::nanoseconds(1);
-  }
-#endif
 
   const GroupState* state_;
   GroupState* next_;

@@ -219,6 +219,17 @@ void AddLargeFusions(Cases& c) {
   c.Add("few_long_rows_of_a_norm", {"f32"}, "fusion",
         "input x: $T[9,2,50,74]; " + Inputs("s b", "f32[2]") +
             "y, m, r = batch_norm(x, s, b); " + Outputs("y m r"));
+  // A cluster takes each of these rows. The last block's part is short or
+  // empty.
+  c.Add("staged_softmax", {"bf16", "f32"}, "fusion",
+        "input x: $T[3,50264]; output y = softmax(x)");
+  c.Add("staged_two_inputs", {"f16"}, "fusion",
+        "input x: $T[2,3,17000]; input z: f32[2,3,17000]; input b: f32[3,1]; "
+        "output y = softmax(add(mul(convert(x, to=f32), z), b))");
+  c.Add("staged_two_axes", {"f32"}, "fusion",
+        "input x: $T[2,17,1000]; input s: f32[17,1000]; "
+        "y, m, r = layer_norm(x, s, s); " +
+            Outputs("y m r"));
   c.Add("tiles_to_channels_last", {"f16"}, "fusion",
         "input x: $T[3,72,13,24]; input b: $T[72,1,1]; output y = add(x, b)" +
             ChannelsLast({3, 72, 13, 24}));

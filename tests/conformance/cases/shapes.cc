@@ -81,6 +81,24 @@ void AddShapes(Cases& c) {
       "dynamic_update_slice(x, s, u); ";
   c.Add("dynamic_update_slice", {"f32", "f8e4m3"}, "fusion",
         update + "output y", {{"s", {1, 7, 0}}});
+  const std::string cache =
+      "input x: $T[2,9,8]; input s: i32[3]; input u: $T[2,3,8]; input r: "
+      "$T[3,8]; ";
+  c.Add("dynamic_update_slice_ends_a_loop", {"bf16"}, "fusion",
+        cache +
+            "output y = dynamic_update_slice(x, s, add(mul(u, r), "
+            "transpose(reshape(tanh(u), dims=[3,2,8]), order=[1,0,2]))) "
+            "aliases x",
+        {{"s", {0, 2, 0}}});
+  c.Add("dynamic_update_slice_from_itself", {"f32"}, "fusion:many",
+        cache +
+            "output y = dynamic_update_slice(x, s, mul(slice(x, start=[0,1,0], "
+            "end=[2,4,8]), u)) aliases x",
+        {{"s", {0, 2, 0}}});
+  c.Add("scatter_add_ends_a_loop", {"f32"}, "fusion",
+        "input x: $T[7,24]; input i: i32[300]; input u: $T[300,24]; input w: "
+        "$T[300,1]; "
+        "output y = scatter_add(x, i, mul(u, w)) aliases x");
   c.Add("dynamic_update_slice_past_the_edges", {"bf16"}, "fusion",
         update + "output y aliases x", {{"s", {-1, 8, 3}}});
   c.Add("dynamic_update_slice_then_read", {"f16"}, "fusion:many",

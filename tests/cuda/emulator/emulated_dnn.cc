@@ -1,48 +1,71 @@
 // A plugin for the host platform that runs the generating engines' CUDA source
-// on the CPU (see emulated_device.inc). It finds wrong indices and misaligned
-// accesses where there is no GPU. It finds few races, and is no GPU test.
+// on the CPU (see machine.h). It finds few races, and is no GPU test.
+//
+// This folder comes first in the compiler's path, so its cuda/device/isa stands
+// in for the library's.
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <mutex>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "cuda/codegen/engines.h"
-#include "cuda/codegen/tensor_cores.h"
+#include "cuda/runtime/gpu_descriptions.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/register_plugin.h"
 #include "stream_executor/host/host_platform.h"
 #include "support/file.h"
 #include "support/hash.h"
+#include "tests/cuda/emulator/machine.h"
 #include "tests/harness/harness.h"
 
 namespace sednn::gpu {
 namespace {
 
-std::string ToHostSource(const KernelSource& source, int parameters) {
+// Gives the emulator a way to call the kernel, and to find its static
+// variables.
+std::string ToHostSource(const Piece& piece, const KernelSource& source) {
+  const size_t parameters = piece.port_count() + (source.workspace_size > 0) +
+                            source.sizes.size() + source.maps.size();
   std::vector<std::string> arguments;
   arguments.reserve(parameters);
-  for (int i = 0; i < parameters; ++i)
-    arguments.push_back(absl::StrCat("Argument{", i, "}"));
-  return absl::StrCat(
-      "#include \"tests/cuda/emulator/emulated_device.inc\"\n",
-      absl::StrReplaceAll(
-          source.text,
-          {{kTensorCores, ""},
-           {R"(asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)))", "x = 1 / x"},
-           {R"(asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)))",
-            "x = pow(2.0f, x)"},
-           {R"(asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)))",
-            "y = FromHalf(x.bits)"},
-           {R"(asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(f32(x))))",
-            "y.bits = ToHalf(x)"},
-           {R"(asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y.bits) : "f"(f32(x))))",
-            "y.bits = ToBfloat(x)"}}),
-      "void emulator::CallKernel() { ", source.entry, "(",
-      absl::StrJoin(arguments, ", "), "); }\n");
+  for (size_t i = 0; i < parameters; ++i)
+    arguments.push_back(absl::StrCat("emulator::Argument{", i, "}"));
+  return absl::StrFormat(
+      "#include \"builtins.cuh\"\n"
+      "%s"
+      "namespace sednn::gpu::device {\n"
+      "alignas(128) char dynamic_shared[%d];\n"
+      "extern \"C\" char __bss_start[], _end[];\n"
+      "extern \"C\" void Describe(emulator::Grid& grid) {\n"
+      "  grid.kernel = [] { %s(%s); };\n"
+      "  grid.shared = __bss_start;\n"
+      "  grid.shared_size = _end - __bss_start;\n"
+      "}}\n",
+      source.text, source.dimensions.shared_bytes, source.entry,
+      absl::StrJoin(arguments, ", "));
+}
+
+absl::StatusOr<TensorMap> EncodeRowMap(const TensorMapLayout& layout,
+                                       void* address) {
+  if (layout.dims.size() != 2 || layout.box[1] != 1 ||
+      layout.swizzle_bytes != 0)
+    return absl::InternalError(
+        "the emulator has only boxes in one row of a matrix");
+  if ((reinterpret_cast<uintptr_t>(address) | layout.strides[0]) % 16 != 0)
+    return absl::InternalError("the tensor map is misaligned");
+  const emulator::RowMap rows = {
+      static_cast<const char*>(address),
+      static_cast<int64_t>(layout.dims[0]) * layout.element_bytes,
+      static_cast<int64_t>(layout.dims[1]),
+      static_cast<int64_t>(layout.strides[0]),
+      layout.element_bytes,
+      static_cast<int>(layout.box[0]) * layout.element_bytes};
+  TensorMap map = {};
+  std::memcpy(&map, &rows, sizeof(rows));
+  return map;
 }
 
 class EmulatedDnn final : public dnn::DnnSupport {
@@ -54,7 +77,8 @@ class EmulatedDnn final : public dnn::DnnSupport {
         [this](const Piece& piece, const KernelSource& source,
                std::string_view) { return Build(piece, source); };
     Target target = {parent_->GetDeviceDescription(), parent_, "emulator"};
-    target.engines.push_back(MakeFusionEngine(build));
+    target.engines.push_back(
+        MakeFusionEngine(FindKnownGpu("h200")->description, build));
     target.engines.push_back(MakePlainEngine(build));
     AddGpuRewrites(target);
     set_target(std::move(target));
@@ -66,60 +90,55 @@ class EmulatedDnn final : public dnn::DnnSupport {
   }
 
  private:
-  using Launch = void(int64_t blocks, int threads, const uint64_t* args,
-                      void* memory);
-
-  absl::StatusOr<Launch*> CompileAndLoad(const std::string& text,
-                                         bool optimize) {
+  // Gives a grid that has the kernel and its shared memory.
+  absl::StatusOr<emulator::Grid> CompileAndLoad(const std::string& text) {
     const std::scoped_lock lock(mutex_);
     const std::string path = absl::StrCat(directory_, "/", StableHash(text));
     if (!std::filesystem::exists(path)) {
       RETURN_IF_ERROR(WriteFile(path + ".cc", text));
       const std::string command = absl::StrFormat(
-          "\"$CC\" -w -std=c++20 -I. -shared -fPIC -fno-gnu-unique "
-          "-fcf-protection=none "
-          "-Wl,-Bsymbolic -nostartfiles -fno-use-linker-plugin -O%2$d "
+          "\"$CC\" -w -std=c++20 -Itests/cuda/emulator -I. -shared -fPIC -pipe "
+          "-fno-gnu-unique -fno-strict-aliasing -fno-exceptions "
+          "-Wl,-Bsymbolic -nostdlib -fno-use-linker-plugin -O1 "
           "-fsanitize=alignment -fsanitize-undefined-trap-on-error '%1$s.cc' "
-          "-o '%1$s' -lm",
-          path, optimize);
+          "-o '%1$s' -lgcc",
+          path);
       // NOLINTNEXTLINE(bugprone-command-processor): all of it is our own.
       if (std::system(command.c_str()) != 0)
         return absl::InternalError(command);
     }
     void* const library = dlopen(path.c_str(), RTLD_NOW);
     if (library == nullptr) return absl::InternalError(dlerror());
-    return reinterpret_cast<Launch*>(dlsym(library, "Launch"));
+    emulator::Grid grid = {};
+    reinterpret_cast<void (*)(emulator::Grid&)>(dlsym(library, "Describe"))(
+        grid);
+    return grid;
   }
 
   absl::StatusOr<std::unique_ptr<Step>> Build(const Piece& piece,
                                               const KernelSource& source) {
-    // Most kernels take longer to compile than to run.
-    const bool optimize =
-        absl::StrContains(source.text, kTensorCores) ||
-        source.dimensions.blocks * source.dimensions.threads_per_block > 16384;
-    ASSIGN_OR_RETURN(
-        Launch* const launch,
-        CompileAndLoad(
-            ToHostSource(source, piece.port_count() +
-                                     (source.workspace_size > 0) +
-                                     static_cast<int>(source.sizes.size())),
-            optimize));
-    const HostCode whole_grid = [this, launch, grid = source.dimensions](
-                                    int64_t, const KernelArgs& args) {
+    const LaunchDimensions& dimensions = source.dimensions;
+    ASSIGN_OR_RETURN(emulator::Grid grid,
+                     CompileAndLoad(ToHostSource(piece, source)));
+    grid.blocks = dimensions.blocks;
+    grid.threads = dimensions.threads_per_block;
+    grid.cluster = dimensions.cluster;
+    const HostCode whole_grid = [this, grid](int64_t,
+                                             const KernelArgs& args) mutable {
+      std::vector<const void*> arguments(args.size());
+      for (size_t i = 0; i < args.size(); ++i) arguments[i] = args.address(i);
+      grid.arguments = arguments.data();
       const std::scoped_lock lock(mutex_);
-      launch(grid.blocks, grid.threads_per_block, args.data(), threads_.data());
+      emulator::Run(grid);
     };
-    ASSIGN_OR_RETURN(auto kernel, parent_->LoadKernel(whole_grid));
-    KernelSource once = source;
-    once.dimensions = {};
-    return MakeKernelStep(piece, once, std::move(kernel), "");
+    KernelCall call = CallOf(piece, source, EncodeRowMap);
+    call.dimensions = {};
+    return MakeKernelStep(parent_, whole_grid, std::move(call));
   }
 
   StreamExecutor* parent_;
   std::string directory_ = FreshDirectory();
   std::mutex mutex_;
-  std::vector<std::byte> threads_ =
-      std::vector<std::byte>(80 << 20);  // 1,024 stacks.
 };
 
 [[maybe_unused]] const bool kRegistered =

@@ -1,11 +1,15 @@
-#include "cuda/codegen/lambdas.h"
+#include "cuda/codegen/methods.h"
 
 #include "absl/strings/str_join.h"
 
 namespace sednn::gpu {
 
-void Lambda(Emitter& e, std::string_view name, const Dims& extents,
-            bool takes_result, const std::function<void(const Index&)>& body) {
+void SizeMethod(Emitter& e, std::string_view name, int64_t size) {
+  e.Line("DEVICE Int ", name, "() const { return ", e.Size(size), "; }");
+}
+
+void Method(Emitter& e, std::string_view name, const Dims& extents,
+            bool takes_result, absl::FunctionRef<void(const Index&)> body) {
   std::vector<std::string> parameters;
   Index at;
   for (const int64_t extent : extents) {
@@ -14,10 +18,10 @@ void Lambda(Emitter& e, std::string_view name, const Dims& extents,
     at.push_back(e.Existing(parameter, extent));
   }
   if (takes_result) parameters.emplace_back("T result");
-  e.Open(absl::StrCat("const auto ", name, " = [&](",
-                      absl::StrJoin(parameters, ", "), ")"));
+  e.Open(absl::StrCat("DEVICE auto ", name, "(",
+                      absl::StrJoin(parameters, ", "), ") const"));
   body(at);
-  e.Close(";");
+  e.Close();
 }
 
 void Return(Emitter& e, ValueId id, const Index& index) {

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "cuda/codegen/loops/rows.h"
+#include "cuda/codegen/scheme.h"
+
+namespace sednn::gpu {
+
+// The threads that share a row.
+inline constexpr Knob kThreadsKnob = {.key = 1, .least = 32, .most = 1024};
+
+// Writes a kernel in which a team of threads takes a row of a reduction, and
+// the ops around it. Each reduction is one pass of the team over the row, and
+// the outputs are another. A subclass says who the team is.
+class RowWriter : protected Rows {
+ public:
+  RowWriter(const Piece& piece, int lanes) : Rows(piece), e_(piece, lanes) {}
+  virtual ~RowWriter() = default;
+
+ protected:
+  using Visit = absl::FunctionRef<void(const Index&)>;
+
+  absl::Status CheckRows() const;
+  // The C++ condition `leads` holds in one thread of the team.
+  void WritePasses(std::string_view leads);
+  // The index of a column of the team's row.
+  Index IndexOf(const Affine& column);
+
+  // Calls `visit` to write the code for this thread's share of the row.
+  virtual void ForEachColumn(Visit visit) = 0;
+  // An expression that combines the variable `own` over the team.
+  virtual std::string OverTeam(DType dtype, std::string_view own,
+                               std::string_view combiner) = 0;
+
+  Emitter e_;
+  Index row_;
+
+ private:
+  void Reduce(const Node& node);
+};
+
+}  // namespace sednn::gpu

@@ -1,0 +1,82 @@
+#include "cuda/codegen/scheme.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/status.h"
+
+namespace sednn::gpu {
+
+bool Scheme::Has(const Plan& plan) const {
+  size_t known = 0;
+  for (const Knob& knob : knobs_) {
+    const auto found = plan.knobs.find(knob.key);
+    if (found == plan.knobs.end()) {
+      if (knob.optional) continue;
+      return false;
+    }
+    const int64_t value = found->second;
+    known += value >= knob.least && value <= knob.most &&
+             std::has_single_bit<uint64_t>(value);
+  }
+  return plan.id == id_ && known == plan.knobs.size();
+}
+
+Plan Scheme::PlanWith(std::initializer_list<int64_t> values) const {
+  Plan plan = {.id = id_};
+  auto knob = knobs_.begin();
+  for (const int64_t value : values) plan.knobs[knob++->key] = value;
+  return plan;
+}
+
+absl::Status Scheme::AddWidest(const Piece& piece, int lanes,
+                               absl::FunctionRef<Plan(int)> make,
+                               std::vector<Plan>& plans) const {
+  absl::Status refusal;
+  for (; lanes >= 1; lanes /= 2) {
+    const Plan plan = make(lanes);
+    if (std::ranges::count(plans, plan) > 0) return absl::OkStatus();
+    refusal = Emit(piece, plan).status();
+    if (!refusal.ok()) continue;
+    plans.push_back(plan);
+    break;
+  }
+  return refusal;
+}
+
+absl::StatusOr<std::vector<Plan>> Scheme::WidestPlan(const Piece& piece) const {
+  std::vector<Plan> plans;
+  RETURN_IF_ERROR(AddWidest(
+      piece, WidestLanes(piece), [&](int lanes) { return PlanWith({lanes}); },
+      plans));
+  return plans;
+}
+
+bool HasProducts(const Piece& piece) {
+  const Op& op = piece.Head().op;
+  return op.kind() == OpKind::kAnchor && !op.As<PoolOp>() &&
+         !op.As<PoolBackwardOp>();
+}
+
+bool IsLoop(const Piece& piece) {
+  return !HasProducts(piece) && piece.Head().op.kind() != OpKind::kUpdate;
+}
+
+int WidestLanes(const Piece& piece) {
+  const std::vector<Port> ports = piece.graph.ports();
+  const Port& largest = *std::ranges::max_element(
+      ports, {}, [](const Port& port) { return port.type.elements(); });
+  int width = ByteWidth(largest.type.dtype);
+  for (const Port& port : piece.graph.outputs()) {
+    width = std::min(width, ByteWidth(port.type.dtype));
+  }
+  return kFullAlignment / width;
+}
+
+absl::StatusOr<KernelSources> Alone(absl::StatusOr<KernelSource> kernel) {
+  KernelSources kernels;
+  ASSIGN_OR_RETURN(kernels.emplace_back(), std::move(kernel));
+  return kernels;
+}
+
+}  // namespace sednn::gpu

@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:layers.bzl", "layers_above")
+
+filegroup(
+    name = "sources",
+    srcs = glob(["**/*.cuh"]),
+    visibility = layers_above(),
+)
+
+# For nvcc. NVRTC gets the same files from //cuda/jit.
+cc_library(
+    name = "device",
+    textual_hdrs = [":sources"],
+    visibility = layers_above(),
+)

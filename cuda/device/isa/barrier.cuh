@@ -1,0 +1,36 @@
+// Hopper's mbarrier: 8 bytes of shared memory that count arrivals and the bytes
+// of copies. A phase ends when both are complete.
+#pragma once
+
+#include "cuda/device/types.cuh"
+
+namespace sednn::gpu::device {
+
+// Other threads may use it after the block's next `__syncthreads`.
+DEVICE void InitBarrier(u32 barrier, int arrivals) {
+  asm volatile(
+      "mbarrier.init.shared::cta.b64 [%0], %1; "
+      "fence.proxy.async.shared::cta;" ::"r"(barrier),
+      "r"(arrivals)
+      : "memory");
+}
+
+// One arrival, which adds `bytes` to what the phase waits for.
+DEVICE void ArriveExpecting(u32 barrier, int bytes) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+      "r"(bytes)
+      : "memory");
+}
+
+// Waits for the end of the phase of this parity. The first has parity 0.
+DEVICE void AwaitPhase(u32 barrier, u32 parity) {
+  asm volatile(
+      "{.reg .pred done; again:"
+      " mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+      " @!done bra again;}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+}  // namespace sednn::gpu::device

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dnn/compiler/engine.h"
+
+namespace sednn::gpu {
+
+// Makes a kernel's arguments at each launch, from what `Step::Enqueue` is
+// given. The device is current.
+using ArgumentWriter = std::function<absl::StatusOr<KernelArgs>(
+    absl::Span<void* const> operands, void* workspace)>;
+
+struct KernelCall {
+  LaunchDimensions dimensions;
+  ArgumentWriter arguments;
+  int64_t workspace_size = 0;
+  // If set, the kernel only copies this operand to the last, and is not
+  // launched when they have one address.
+  int copies = kNone;
+  std::optional<int64_t> static_shared_bytes = 0;
+  std::string binary;
+};
+
+// Loads a kernel, generated or precompiled, and gives the step that launches
+// it. `executor` is null for a described device.
+absl::StatusOr<std::unique_ptr<Step>> MakeKernelStep(StreamExecutor* executor,
+                                                     const KernelSpec& kernel,
+                                                     KernelCall call);
+
+// A step that runs these in order, on one workspace. Its binary serves each.
+std::unique_ptr<Step> MakeSequence(std::vector<std::unique_ptr<Step>> steps);
+
+}  // namespace sednn::gpu

@@ -1,0 +1,86 @@
+// Which scheme a piece gets, and how its kernel is launched.
+#include "cuda/codegen/engines.h"
+#include "cuda/codegen/scheme.h"
+#include "cuda/runtime/gpu_descriptions.h"
+#include "tests/harness/harness.h"
+
+namespace sednn::gpu {
+namespace {
+
+Piece PieceOf(std::string_view text, int alignment = kFullAlignment) {
+  const Graph graph = Parse(text);
+  return {graph, std::vector<int>(graph.ports().size(), alignment)};
+}
+
+// It builds no kernel, but leaves each source in `sources`.
+std::unique_ptr<Engine> FusionFor(std::string_view gpu,
+                                  KernelSources* sources = nullptr) {
+  return MakeFusionEngine(
+      FindKnownGpu(gpu)->description,
+      [sources](const Piece& piece, const KernelSource& source,
+                std::string_view) {
+        if (sources != nullptr) sources->push_back(source);
+        return MakeKernelStep(nullptr, {}, CallOf(piece, source));
+      });
+}
+
+bool Stages(std::string_view gpu, const Piece& piece) {
+  return std::ranges::count(FusionFor(gpu)->Propose(piece, {}).value(),
+                            static_cast<int64_t>(SchemeId::kStagedRows),
+                            &Plan::id) > 0;
+}
+
+constexpr std::string_view kSoftmax =
+    "input x: bf16[512,65536]\noutput y = softmax(x)";
+
+TEST(SchemesTest, ALongSoftmaxTakesATensorMapAndACluster) {
+  KernelSources sources;
+  const auto engine = FusionFor("h200", &sources);
+  const Piece piece = PieceOf(kSoftmax);
+  ASSERT_OK_AND_ASSIGN(const auto plans, engine->Propose(piece, {}));
+  ASSERT_OK_AND_ASSIGN(const auto step, engine->Build(piece, plans[0], ""));
+  ASSERT_EQ(sources.size(), 1);
+  const LaunchDimensions& grid = sources[0].dimensions;
+  EXPECT_EQ(sources[0].maps.size(), 1);
+  EXPECT_GT(grid.cluster, 1);
+  EXPECT_EQ(grid.blocks, 512 * grid.cluster);
+  EXPECT_EQ(grid.shared_bytes * grid.cluster, 2 * 65536);
+  EXPECT_EQ(step->shared_memory_size(), grid.shared_bytes);
+  EXPECT_ERROR(FusionFor("a100")->Build(piece, plans[0], ""), kUnimplemented,
+               "sm_90");
+}
+
+TEST(SchemesTest, RowsAreStagedOnlyWhereThatCanWorkAndSavesReads) {
+  EXPECT_TRUE(Stages("h200", PieceOf(kSoftmax)));
+  EXPECT_FALSE(Stages("a100", PieceOf(kSoftmax)));
+  EXPECT_FALSE(Stages("h200", PieceOf(kSoftmax, /*alignment=*/2)));
+  for (const std::string_view text :
+       {"input x: bf16[512,65537]\noutput y = softmax(x)",
+        "input x: bf16[512,65536] strides[1,512]\noutput y = softmax(x)",
+        "input x: f32[8,2,64,64]\ninput s: f32[2]\noutput y = batch_norm(x, s, "
+        "s)",
+        "input x: bf16[512,1024]\noutput y = softmax(x)",
+        "input x: bf16[8,4194304]\noutput y = softmax(x)",
+        "input x: bf16[512,65536]\noutput y = reduce_sum(x, axes=[1])"})
+    EXPECT_FALSE(Stages("h200", PieceOf(text))) << text;
+}
+
+TEST(SchemesTest, APlanNeedsItsSchemesKnobsInTheirRanges) {
+  const auto engine = FusionFor("h200");
+  const Piece piece = PieceOf("input x: f32[64,64]\noutput y = exp(x)");
+  using Knobs = std::map<int64_t, int64_t>;
+  for (const Knobs& knobs : {Knobs{{0, 4}}, Knobs{{0, 4}, {3, 2}}})
+    EXPECT_OK(engine->Build(piece, {.id = 0, .knobs = knobs}, ""));
+  for (const Knobs& knobs :
+       {Knobs{}, Knobs{{0, 3}}, Knobs{{0, 32}}, Knobs{{3, 2}},
+        Knobs{{0, 4}, {1, 32}}, Knobs{{0, 4}, {3, 8}}}) {
+    EXPECT_ERROR(engine->Build(piece, {.id = 0, .knobs = knobs}, ""),
+                 kUnimplemented, "no such plan");
+  }
+  EXPECT_ERROR(engine->Build(piece, {.id = 99}, ""), kUnimplemented,
+               "no such plan");
+}
+
+}  // namespace
+
+}  // namespace sednn::gpu
