@@ -31,7 +31,7 @@ bool Stages(std::string_view gpu, const Piece& piece) {
 }
 
 constexpr std::string_view kSoftmax =
-    "input x: bf16[512,65536]\noutput y = softmax(x)";
+    "input x: bf16[512,131072]\noutput y = softmax(x)";
 
 TEST(SchemesTest, ALongSoftmaxTakesATensorMapAndACluster) {
   KernelSources sources;
@@ -44,7 +44,7 @@ TEST(SchemesTest, ALongSoftmaxTakesATensorMapAndACluster) {
   EXPECT_EQ(sources[0].maps.size(), 1);
   EXPECT_GT(grid.cluster, 1);
   EXPECT_EQ(grid.blocks, 512 * grid.cluster);
-  EXPECT_EQ(grid.shared_bytes * grid.cluster, 2 * 65536);
+  EXPECT_EQ(grid.shared_bytes * grid.cluster, 2 * 131072);
   EXPECT_EQ(step->shared_memory_size(), grid.shared_bytes);
   EXPECT_ERROR(FusionFor("a100")->Build(piece, plans[0], ""), kUnimplemented,
                "sm_90");
@@ -55,13 +55,14 @@ TEST(SchemesTest, RowsAreStagedOnlyWhereThatCanWorkAndSavesReads) {
   EXPECT_FALSE(Stages("a100", PieceOf(kSoftmax)));
   EXPECT_FALSE(Stages("h200", PieceOf(kSoftmax, /*alignment=*/2)));
   for (const std::string_view text :
-       {"input x: bf16[512,65537]\noutput y = softmax(x)",
-        "input x: bf16[512,65536] strides[1,512]\noutput y = softmax(x)",
-        "input x: f32[8,2,64,64]\ninput s: f32[2]\noutput y = batch_norm(x, s, "
+       {"input x: bf16[512,131073]\noutput y = softmax(x)",
+        "input x: bf16[512,131072] strides[1,512]\noutput y = softmax(x)",
+        "input x: f32[8,2,128,128]\ninput s: f32[2]\noutput y = batch_norm(x, "
+        "s, "
         "s)",
-        "input x: bf16[512,1024]\noutput y = softmax(x)",
+        "input x: bf16[512,65536]\noutput y = softmax(x)",
         "input x: bf16[8,4194304]\noutput y = softmax(x)",
-        "input x: bf16[512,65536]\noutput y = reduce_sum(x, axes=[1])"})
+        "input x: bf16[512,131072]\noutput y = reduce_sum(x, axes=[1])"})
     EXPECT_FALSE(Stages("h200", PieceOf(text))) << text;
 }
 

@@ -12,9 +12,6 @@ namespace {
 
 constexpr int kWarp = 32;
 constexpr int kWarpRowsPerBlock = 4;
-// Up to this many elements of a row per thread stay in registers between
-// passes.
-constexpr int64_t kMaxKeptElements = 64;
 // Puts its plans behind a loop's.
 constexpr double kSecondChoice = 1.01;
 
@@ -44,7 +41,7 @@ class BlockRowWriter final : RowWriter {
     const auto take = [&](const Affine& turn) {
       visit(IndexOf((turn * threads_ + thread_) * e_.lanes() + e_.lane()));
     };
-    if (full_turns * e_.lanes() <= kMaxKeptElements && full_turns <= 8) {
+    if (FitRegisters(full_turns, e_.lanes())) {
       for (int64_t turn = 0; turn < full_turns; ++turn) take(turn);
     } else {
       take(e_.OpenLoop(full_turns));

@@ -11,6 +11,11 @@ namespace sednn::gpu {
 // The threads that share a row.
 inline constexpr Knob kThreadsKnob = {.key = 1, .least = 32, .most = 1024};
 
+// Whether a thread can keep this many vectors in registers between passes.
+inline bool FitRegisters(int64_t vectors, int lanes) {
+  return vectors <= 8 && vectors * lanes <= 64;
+}
+
 // Writes a kernel in which a team of threads takes a row of a reduction, and
 // the ops around it. Each reduction is one pass of the team over the row, and
 // the outputs are another. A subclass says who the team is.

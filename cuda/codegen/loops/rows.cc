@@ -72,6 +72,7 @@ bool Rows::AreContiguous() const {
 
 double Rows::Slowdown(int blocks_per_row) const {
   constexpr int64_t kBlocksToFill = 256;
+  constexpr int64_t kLongRow = 1 << 14;
   constexpr double kWorst = 6;
   if (Product(dims) < kLargeTensor) return 1;
   const int64_t row = Product(column_dims);

@@ -13,9 +13,6 @@ std::vector<const Node*> Reductions(const Piece& piece);
 // length, or 0 if there is no reduction.
 int64_t RowLength(const Piece& piece);
 
-// From this length on, a block is too little for a row, if there are few.
-inline constexpr int64_t kLongRow = 1 << 14;
-
 // Whether threads should share each row. Otherwise each walks one alone, which
 // is good only if there are many and neighbours read neighbouring addresses.
 bool SuitsRowTeams(const Piece& piece);

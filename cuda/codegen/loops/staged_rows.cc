@@ -147,7 +147,10 @@ class StagedRowScheme final : public Scheme {
   absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
     std::vector<Plan> plans;
     const int64_t length = RowLength(piece);
-    if (!IsLoop(piece) || length < kLongRow) return plans;
+    const int widest = WidestLanes(piece);
+    if (!IsLoop(piece) ||
+        FitRegisters(CeilDiv(length, widest * kThreadsKnob.most), widest))
+      return plans;
     const Rows rows(piece);
     const bool reads_again =
         std::ranges::any_of(piece.graph.outputs(), [&](const Port& output) {
@@ -161,7 +164,7 @@ class StagedRowScheme final : public Scheme {
         kClusterKnob.most));
     for (const int threads : {256, 512}) {
       AddWidest(
-          piece, WidestLanes(piece),
+          piece, widest,
           [&](int lanes) { return PlanWith({lanes, threads, cluster}); }, plans)
           .IgnoreError();
     }

@@ -222,12 +222,12 @@ void AddLargeFusions(Cases& c) {
   // A cluster takes each of these rows. The last block's part is short or
   // empty.
   c.Add("staged_softmax", {"bf16", "f32"}, "fusion",
-        "input x: $T[3,50264]; output y = softmax(x)");
+        "input x: $T[3,70008]; output y = softmax(x)");
   c.Add("staged_two_inputs", {"f16"}, "fusion",
-        "input x: $T[2,3,17000]; input z: f32[2,3,17000]; input b: f32[3,1]; "
+        "input x: $T[2,2,66000]; input z: f32[2,2,66000]; input b: f32[2,1]; "
         "output y = softmax(add(mul(convert(x, to=f32), z), b))");
   c.Add("staged_two_axes", {"f32"}, "fusion",
-        "input x: $T[2,17,1000]; input s: f32[17,1000]; "
+        "input x: $T[2,34,1000]; input s: f32[34,1000]; "
         "y, m, r = layer_norm(x, s, s); " +
             Outputs("y m r"));
   c.Add("tiles_to_channels_last", {"f16"}, "fusion",
