@@ -25,7 +25,7 @@ std::string_view FindEnclosed(std::string_view binary, std::string_view hash) {
 }
 
 KernelCall CallOf(const Piece& piece, const KernelSource& source,
-                  decltype(&EncodeTensorMap) encode) {
+                  const TensorMapEncoder& encode) {
   Dims scalar_sizes;  // By operand; 0 for a pointer.
   for (const Port& port : piece.graph.ports())
     scalar_sizes.push_back(port.role == Role::kScalar ? port.bytes() : 0);
@@ -66,7 +66,11 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
       ASSIGN_OR_RETURN(cubin,
                        CompileToCubin(nvrtc, source.text, compute_capability));
     }
-    KernelCall call = CallOf(piece, source);
+    KernelCall call =
+        CallOf(piece, source,
+               [executor](const TensorMapLayout& layout, void* address) {
+                 return EncodeTensorMap(*executor, layout, address);
+               });
     call.static_shared_bytes = SharedMemoryOf(cubin);
     call.binary = Enclose(cubin, hash);
     ASSIGN_OR_RETURN(auto step,

@@ -26,8 +26,11 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
 std::string Enclose(std::string_view bytes, std::string_view hash);
 std::string_view FindEnclosed(std::string_view binary, std::string_view hash);
 
-// How to launch the kernel of `source`. `encode` makes its tensor maps.
+using TensorMapEncoder = std::function<absl::StatusOr<TensorMap>(
+    const TensorMapLayout&, void* address)>;
+
+// How to launch the kernel of `source`.
 KernelCall CallOf(const Piece& piece, const KernelSource& source,
-                  decltype(&EncodeTensorMap) encode = EncodeTensorMap);
+                  const TensorMapEncoder& encode);
 
 }  // namespace sednn::gpu

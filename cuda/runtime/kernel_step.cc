@@ -23,7 +23,6 @@ class KernelStep final : public Step {
                        void* workspace) const override {
     if (call_.copies != kNone && operands[call_.copies] == operands.back())
       return absl::OkStatus();
-    const auto active = stream.parent()->Activate();
     ASSIGN_OR_RETURN(const KernelArgs args,
                      call_.arguments(operands, workspace));
     return stream.LaunchKernel(*kernel_, call_.dimensions, args);

@@ -11,7 +11,7 @@
 namespace sednn::gpu {
 
 // Makes a kernel's arguments at each launch, from what `Step::Enqueue` is
-// given. The device is current.
+// given.
 using ArgumentWriter = std::function<absl::StatusOr<KernelArgs>(
     absl::Span<void* const> operands, void* workspace)>;
 

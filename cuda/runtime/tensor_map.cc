@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "absl/strings/str_join.h"
+#include "cuda/runtime/driver.h"
 #include "cuda/runtime/library.h"
 #include "support/status.h"
 
@@ -32,9 +33,11 @@ CUtensorMapSwizzle SwizzleOf(int bytes) {
 
 }  // namespace
 
-absl::StatusOr<TensorMap> EncodeTensorMap(const TensorMapLayout& layout,
+absl::StatusOr<TensorMap> EncodeTensorMap(const StreamExecutor& executor,
+                                          const TensorMapLayout& layout,
                                           void* address) {
   ASSIGN_OR_RETURN(const TensorMapApi* const api, Import<TensorMapApi>());
+  const ScopedDevice active(executor);
   constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
   CUtensorMap map = {};
   const CUresult result = api->cuTensorMapEncodeTiled(

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "stream_executor/stream_executor.h"
 
 namespace sednn::gpu {
 
@@ -27,8 +28,8 @@ struct alignas(64) TensorMap {
 };
 
 // For the tensor at `address`, which is a multiple of 16. It queues nothing.
-// The tensor's device must be current.
-absl::StatusOr<TensorMap> EncodeTensorMap(const TensorMapLayout& layout,
+absl::StatusOr<TensorMap> EncodeTensorMap(const StreamExecutor& executor,
+                                          const TensorMapLayout& layout,
                                           void* address);
 
 }  // namespace sednn::gpu

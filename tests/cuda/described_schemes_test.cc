@@ -20,7 +20,7 @@ std::unique_ptr<Engine> FusionFor(std::string_view gpu,
       [sources](const Piece& piece, const KernelSource& source,
                 std::string_view) {
         if (sources != nullptr) sources->push_back(source);
-        return MakeKernelStep(nullptr, {}, CallOf(piece, source));
+        return MakeKernelStep(nullptr, {}, CallOf(piece, source, nullptr));
       });
 }
 
