@@ -54,12 +54,12 @@ TEST(SchemesTest, RowsAreStagedOnlyWhereThatCanWorkAndSavesReads) {
   EXPECT_TRUE(Stages("h200", PieceOf(kSoftmax)));
   EXPECT_FALSE(Stages("a100", PieceOf(kSoftmax)));
   EXPECT_FALSE(Stages("h200", PieceOf(kSoftmax, /*alignment=*/2)));
+  EXPECT_FALSE(
+      Stages("h200", PieceOf("input x: f32[8,2,128,128]\ninput s: "
+                             "f32[2]\noutput y = batch_norm(x, s, s)")));
   for (const std::string_view text :
        {"input x: bf16[512,131073]\noutput y = softmax(x)",
         "input x: bf16[512,131072] strides[1,512]\noutput y = softmax(x)",
-        "input x: f32[8,2,128,128]\ninput s: f32[2]\noutput y = batch_norm(x, "
-        "s, "
-        "s)",
         "input x: bf16[512,65536]\noutput y = softmax(x)",
         "input x: bf16[8,4194304]\noutput y = softmax(x)",
         "input x: bf16[512,131072]\noutput y = reduce_sum(x, axes=[1])"})

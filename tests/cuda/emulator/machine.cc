@@ -79,6 +79,7 @@ Block& ThisBlock() { return blocks[block_index.x % grid.cluster]; }
 
 // Unlike swapcontext, these make no system call. The compiler must take it that
 // they change any memory.
+// NOLINTBEGIN(clang-diagnostic-unknown-attributes): GCC compiles this.
 [[gnu::noipa]] void Jump(void** to) { __builtin_longjmp(to, 1); }
 [[gnu::noipa]] void Switch(void** from, void** to) {
   if (__builtin_setjmp(from) == 0) Jump(to);
@@ -113,6 +114,8 @@ void ThreadMain() {
   makecontext(&context, ThreadMain, 0);
   if (__builtin_setjmp(scheduler) == 0) setcontext(&context);
 }
+
+// NOLINTEND(clang-diagnostic-unknown-attributes)
 
 // With the block's shared memory in place.
 void StartBlock(Block& block) {
