@@ -82,9 +82,8 @@ def test_training_in_f64(sednn, record_property, device, batch, size):
     ("name", "dtype"),
     [("f32", torch.float32), ("bf16", torch.bfloat16)],
 )
-def test_training_in_narrow_types(sednn, monkeypatch, record_property, name, dtype):
+def test_training_in_narrow_types(sednn, record_property, name, dtype):
     """Flipped ReLUs magnify rounding, so the bound is PyTorch's own error in that type."""
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model, image, labels = fresh(8, 224)
     got = replay(
         sednn,
@@ -98,7 +97,9 @@ def test_training_in_narrow_types(sednn, monkeypatch, record_property, name, dty
     )
     want = train(model, image, labels, "cuda", torch.float64)
     ours = errors(got, want, state_of(model))
-    theirs = errors(train(model, image, labels, "cuda", dtype), want, state_of(model))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        narrow = train(model, image, labels, "cuda", dtype)
+    theirs = errors(narrow, want, state_of(model))
     record_property("relative_errors", f"{ours}, PyTorch {theirs}")
     # One number's error is too erratic to be a bound.
     assert ours.pop(("loss", 0)) < max(theirs.values())

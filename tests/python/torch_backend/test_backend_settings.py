@@ -37,8 +37,8 @@ def test_determinism_is_read_at_each_call(device, monkeypatch):
     monkeypatch.setattr(sednn, "compile", spy := mock.Mock(wraps=sednn.compile))
     call, x = compiled(lambda x: x @ x), torch.ones(4, 4, device=device)
     for switch in (False, True, False, True):
-        monkeypatch.setattr(torch.backends.cudnn, "deterministic", switch)
-        call(x)
+        with torch.backends.cudnn.flags(enabled=True, deterministic=switch):
+            call(x)
     assert [c.kwargs["deterministic"] for c in spy.call_args_list] == [False, True]
 
 
