@@ -17,9 +17,9 @@ namespace {
 
 // Callers store ids, so this list only ever grows at its end.
 constexpr std::string_view kEngines[] = {
-    "cudnn",        "cublas",       "fusion",          "kernel",
-    "host",         "cudnn_legacy", "kernel_row_norm", "kernel_batch_norm",
-    "kernel_decode"};
+    "cudnn",         "cublas",       "fusion",          "kernel",
+    "host",          "cudnn_legacy", "kernel_row_norm", "kernel_batch_norm",
+    "kernel_decode", "hopper"};
 constexpr int64_t kIdsPerEngine = 1'000'000;
 constexpr int64_t kNoTf32Knob = 2000;
 constexpr int64_t kDeterministicKnob = 2001;

@@ -24,7 +24,8 @@ bool PrefersProducts(const AttentionOp& op, const CompileOptions& options) {
          std::max(s.head_size, s.value_size) > 256 &&
          std::min(s.queries, s.keys) >= 256 && !op.is_packed() &&
          !op.is_paged() && !op.window && !op.has("block_mask") &&
-         !op.has("state") && !(options.strict_numerics && op.has_lengths()) &&
+         !op.mask_mod && !op.aux_gradients && !op.has("state") &&
+         !(options.strict_numerics && op.has_lengths()) &&
          bytes <= static_cast<double>(options.workspace_limit < 0
                                           ? kDefaultLimit
                                           : options.workspace_limit);

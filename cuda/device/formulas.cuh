@@ -29,6 +29,24 @@ DEVICE f32 NormalCdf(f32 x) {
   return x > 0 ? 1 - tail : tail;
 }
 
+struct RandomWords {
+  DEVICE u32 operator[](int i) const { return words[i]; }
+  u32 words[4];
+};
+
+template <int Rounds>
+DEVICE RandomWords Philox(u64 key, u64 offset, u64 position) {
+  RandomWords x = {u32(position), u32(position >> 32), u32(offset),
+                   u32(offset >> 32)};
+  UNROLL
+  for (u32 round = 0; round < Rounds; ++round) {
+    const u64 m = u64{0xD2511F53} * x[0], n = u64{0xCD9E8D57} * x[2];
+    x = {u32(n >> 32) ^ x[1] ^ (u32(key) + round * 0x9E3779B9), u32(n),
+         u32(m >> 32) ^ x[3] ^ (u32(key >> 32) + round * 0xBB67AE85), u32(m)};
+  }
+  return x;
+}
+
 DEVICE f64 MaxOrNan(f64 a, f64 b) { return a > b || a != a ? a : b; }
 
 // What a softmax subtracts from a row: its largest score, or 0 if it sees

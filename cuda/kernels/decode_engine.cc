@@ -139,6 +139,7 @@ class DecodeScheme {
       r.Require(std::ranges::count(kTaken, name) > 0,
                 absl::StrCat("takes no ", name));
     r.Require(!op.alibi && !op.score_mod, "does not modify scores");
+    r.Require(!op.mask_mod, "takes no mask_mod");
     r.Require(s.k_heads == s.v_heads, "needs as many heads in k as in v");
     r.Require(std::max(s.head_size, s.value_size) <= kMaxSize &&
                   s.head_size % kLanes == 0 && s.value_size % kLanes == 0,

@@ -21,7 +21,7 @@ Graph WithSlope(const Subgraph& mod, const std::optional<Subgraph>& given) {
         inputs[name] = builder.Input(std::string(name), kF64, {});
     }
   }
-  const auto [score, slope] = ApplyScoreMod(mod, given, inputs);
+  const auto [score, slope, reads] = ApplyScoreMod(mod, given, inputs);
   builder.Output("score", score);
   builder.Output("slope", slope);
   return std::move(builder).Build().value();

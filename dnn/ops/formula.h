@@ -78,6 +78,22 @@ T NormalPdf(T x) {
   return std::exp(-x * x / 2) * T(0.3989422804014327);
 }
 
+// The counter is `position` and then `offset`, each with its low half first.
+template <int Rounds>
+std::array<uint32_t, 4> Philox(uint64_t key, uint64_t offset,
+                               uint64_t position) {
+  const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
+  std::array x = {low(position), low(position >> 32), low(offset),
+                  low(offset >> 32)};
+  for (uint32_t round = 0; round < Rounds; ++round) {
+    const uint64_t m = uint64_t{0xD2511F53} * x[0];
+    const uint64_t n = uint64_t{0xCD9E8D57} * x[2];
+    x = {low(n >> 32) ^ x[1] ^ (low(key) + round * 0x9E3779B9), low(n),
+         low(m >> 32) ^ x[3] ^ (low(key >> 32) + round * 0xBB67AE85), low(m)};
+  }
+  return x;
+}
+
 // Besides `T`, a formula may use those, the C math functions and `U`, an
 // unsigned 64-bit integer for arithmetic that wraps.
 #define SEDNN_FORMULA(expression, ...)                                    \

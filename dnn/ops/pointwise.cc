@@ -134,12 +134,17 @@ std::vector<PointwiseMode> MakeModes() {
         "Of i64: the first 53 bits of Philox4x32-10, whose key is the seed and whose "
         "counter is the position and then the offset, each with its low half first."},
        kArithmetic, {}, INTEGER([=] {
-         unsigned k0 = a, k1 = U(a) >> 32, x0 = c, x1 = U(c) >> 32, x2 = b, x3 = U(b) >> 32;
-         for (int turn = 0; turn < 10; ++turn, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
-           const U m = U(0xD2511F53) * x0, n = U(0xCD9E8D57) * x2;
-           x0 = n >> 32 ^ x1 ^ k0, x1 = n, x2 = m >> 32 ^ x3 ^ k1, x3 = m;
-         }
-         return (U(x0) << 32 | x1) >> 11;
+         const auto x = Philox<10>(a, b, c);
+         return (U(x[0]) << 32 | x[1]) >> 11;
+       }())},
+      {{"philox16", OpKind::kPointwise, {{"seed"}, {"offset"}, {"position"}},
+        "Of i64: 16 bits of Philox4x32-7, which serves eight positions with each call. Its "
+        "counter is as for `philox`, of position / 8. The remainder counts the halves of its "
+        "four words, the low half first."},
+       kArithmetic, {}, INTEGER([=] {
+         const auto x = Philox<7>(a, b, U(c) / 8);
+         const unsigned word = c & 4 ? (c & 2 ? x[3] : x[2]) : (c & 2 ? x[1] : x[0]);
+         return c & 1 ? word >> 16 : word & 0xFFFF;
        }())},
   };
   // clang-format on
@@ -188,7 +193,7 @@ absl::StatusOr<Types> PointwiseOp::Infer(const OperandTypes& in) {
   if (!FormulaFor(data.dtype).defined() ||
       (mode->typing == kArithmetic && !is_number) ||
       (!IsFloat(data.dtype) && !HasDefaultParameters()) ||
-      (mode->info.name == "philox" && data.dtype != kI64)) {
+      (mode->info.name.starts_with("philox") && data.dtype != kI64)) {
     return Invalid("is not defined for %v; use convert", data);
   }
   if (mode->info.name.starts_with("relu") && parameters[0] > parameters[1]) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "dnn/ops/constant.h"
 
 namespace sednn {
@@ -11,12 +13,10 @@ struct RandomOp {
   Distribution distribution = kUniform;
   Dims dims;
   std::optional<DType> type;
+  std::string generator = "philox";  // Only kBernoulli has another.
 
   const OpInfo& Info() const;
-  std::vector<Field> Fields() {
-    return {{"dims", &dims, Field::kRequired},
-            {"type", &type, distribution == kBernoulli ? "bool" : "f32"}};
-  }
+  std::vector<Field> Fields();
   absl::StatusOr<Types> Infer(const OperandTypes& in);
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
 };
@@ -28,5 +28,15 @@ absl::Status CheckRandomState(const TensorType& state);
 // The first 53 bits of Philox at `position`.
 Value PhiloxBits(Value state, Operand position);
 Value NextRandomState(Value state);
+
+// What `random_bernoulli` draws with this generator, as bools.
+Value DrawBernoulli(Value state, Value probability, const Dims& dims,
+                    std::string_view generator);
+// For philox16: the numbers that one call gives, and how many of the 2^16 that
+// each can be stand for 1.
+inline constexpr int kDrawsPerCall = 8;
+inline int64_t Philox16Threshold(double probability) {
+  return static_cast<int64_t>(std::ceil(probability * 0x1p16 - 0.5));
+}
 
 }  // namespace sednn

@@ -4,6 +4,7 @@
 
 #include "dnn/graph/strides.h"
 #include "dnn/ops/checks.h"
+#include "dnn/ops/pointwise.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -171,9 +172,63 @@ std::optional<Range> GatherOp::ValidRange(int operand,
   return Range{0, static_cast<double>(in[0].dims[axis] - 1)};
 }
 
+const OpInfo& LookupOp::Info() {
+  static const OpInfo info = {
+      "lookup",
+      OpKind::kShorthand,
+      {{"x_and_indices", OperandSpec::kVariadic}},
+      "`lookup(x, i, j)` is x[i, j], with an index for each axis. The indices "
+      "broadcast together, and floats are rounded down. Outside x it reads 0. "
+      "A scalar x is the same at any indices."};
+  return info;
+}
+
+absl::StatusOr<Types> LookupOp::Infer(const OperandTypes& in) {
+  const int count = static_cast<int>(in.size()) - 1;
+  if (count == 0 || (in[0].rank() != count && in[0].rank() != 0))
+    return Invalid("needs an index for each axis of %v, got %d", in[0], count);
+  TensorType result = {in[0].dtype};
+  for (const TensorType& index : absl::MakeSpan(in).subspan(1)) {
+    if (!IsInteger(index.dtype)) RETURN_IF_ERROR(CheckFloat("an index", index));
+    ASSIGN_OR_RETURN(result.dims, BroadcastDims(result.dims, index.dims));
+  }
+  return Types{result};
+}
+
+std::vector<Value> LookupOp::Decompose(const std::vector<Value>& in) const {
+  const Dims& dims = in[0].dims();
+  const absl::Span<const Value> indices = absl::MakeSpan(in).subspan(1);
+  if (!dims.empty())
+    return {Gather(Reshape(in[0], {Product(dims)}), FlatIndex(dims, indices))};
+  return {Broadcast(in[0], FlatIndex(Dims(indices.size(), 1), indices).dims())};
+}
+
+Value Lookup(Value x, const std::vector<Value>& indices) {
+  std::vector<Operand> operands = {x};
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  return Apply(LookupOp{}, std::move(operands))[0];
+}
+
+Value FlatIndex(const Dims& dims, absl::Span<const Value> indices) {
+  Value position;
+  Value inside;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    const auto size = static_cast<double>(dims[axis]);
+    const Value given = indices[axis];
+    const Value index = Convert(
+        IsFloat(given.dtype()) ? Pointwise("floor", {given}) : given, kI64);
+    const Value within =
+        Pointwise("logical_and", {Pointwise("cmp_ge", {index, 0.0}),
+                                  Pointwise("cmp_lt", {index, size})});
+    position = axis == 0 ? index : position * size + index;
+    inside = axis == 0 ? within : Pointwise("logical_and", {inside, within});
+  }
+  return Select(inside, position, -1);
+}
+
 std::vector<Op> ShapeOps() {
   return {BroadcastOp{},   ReshapeOp{}, TransposeOp{}, SliceOp{},
-          ConcatenateOp{}, PadOp{},     GatherOp{}};
+          ConcatenateOp{}, PadOp{},     GatherOp{},    LookupOp{}};
 }
 
 Value Broadcast(Value x, Dims dims) {

@@ -73,6 +73,12 @@ struct GatherOp {
   std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
 };
 
+struct LookupOp {
+  static const OpInfo& Info();
+  absl::StatusOr<Types> Infer(const OperandTypes& in);
+  std::vector<Value> Decompose(const std::vector<Value>& in) const;
+};
+
 std::vector<Op> ShapeOps();
 
 Value Broadcast(Value x, Dims dims);
@@ -85,5 +91,8 @@ Value ConcatenateInGroups(absl::Span<const Value> parts, int64_t axis,
                           size_t most);
 Value Pad(Value x, PadOp op);
 Value Gather(Value x, Value indices, int64_t axis = 0);
+Value Lookup(Value x, const std::vector<Value>& indices);
+// The row-major position in `dims` of what `Lookup` reads, or -1. An i64.
+Value FlatIndex(const Dims& dims, absl::Span<const Value> indices);
 
 }  // namespace sednn

@@ -29,7 +29,7 @@ std::vector<Stored> WholeResults(const Piece& piece, bool skips_hidden) {
       results.push_back({port, &AttentionTerms::NextState});
     if (name == "keep")
       results.push_back(
-          {port, op.generator == "philox" ? &AttentionTerms::DrawKeep : zero});
+          {port, op.generator != "cudnn" ? &AttentionTerms::DrawKeep : zero});
     if (name.starts_with("amax") ? !skips_hidden || op.has_lengths()
                                  : name == "dbias" && skips_hidden &&
                                        (op.has_band() || op.has_lengths())) {

@@ -18,7 +18,7 @@ bool IsScale(std::string_view name) { return absl::StrContains(name, "scale"); }
 ByName<Value> TermsOf(const AttentionOp& op, const AttentionTerms& terms) {
   // The kernel gives its own number in place of this one.
   const Value product = Constant(terms.builder(), 0, terms.wide());
-  const auto [score, slope] = terms.Scores(product);
+  const auto [score, slope, reads] = terms.Scores(product);
   const AttentionTerms::Extents queries = terms.Queries();
   const AttentionTerms::Extents keys = terms.Keys();
   ByName<Value> named = {{"product", product},

@@ -60,8 +60,8 @@ absl::Status Check(const AttentionOp& op, const AttentionTensors& t,
                      multiple, size);
   }
   if (op.dtype() == kF64) return Decline("has no f64 attention");
-  if (op.has("mask") || op.has("block_mask"))
-    return Decline("takes a mask only as a bias");
+  if (op.has_masks()) return Decline("takes a mask only as a bias");
+  if (op.aux_gradients) return Decline("gives no gradient for aux operands");
   if (op.score_mod && !SoftCapOf(*op.score_mod))
     return Decline("takes no score_mod but soft-capping");
   if (op.score_slope) return Decline("takes no score_slope");

@@ -28,11 +28,12 @@ bool HasSamples(const TensorType& type, std::string_view name) {
                    (type.rank() == 4 && type.dims[0] > 1);
 }
 
-// Dropout, offsets and score_mod depend on a sample's place in the batch.
+// Dropout, offsets and the functions depend on a sample's place in the batch.
 bool ShouldSplit(const AttentionOp& op) {
   return op.sizes.batch > kMaxSamples &&
          op.sizes.batch <= kMaxSamples * kMaxParts && !op.has("state") &&
-         !op.is_packed() && !op.is_paged() && !op.score_mod && !op.is_fp8();
+         !op.is_packed() && !op.is_paged() && !op.score_mod && !op.mask_mod &&
+         !op.is_fp8();
 }
 
 ByName<Value> InParts(const AttentionOp& op, const ByName<Value>& in,

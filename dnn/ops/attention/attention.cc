@@ -27,10 +27,10 @@ OpInfo AttentionInfo(bool backward) {
         OpKind::kAnchor,
         {{"do"}, {"q"}, {"k"}, {"v"}, {"o"}, {"lse", OperandSpec::kControl}},
         "The gradients, from the forward's operands, options and results. "
-        "dbias and dsink are given only with their operands, and the amaxes "
-        "only for FP8.",
+        "dbias and dsink are given only with their operands, the amaxes only "
+        "for FP8, and as many of daux0 to daux3 as `aux_gradients` says.",
         {"dq", "dk", "dv", "dbias", "dsink", "amax_dq", "amax_dk", "amax_dv",
-         "amax_dp"}};
+         "amax_dp", "daux0", "daux1", "daux2", "daux3"}};
     scales.insert(scales.end(),
                   {"descale_o", "descale_do", "scale_dp", "descale_dp",
                    "scale_dq", "scale_dk", "scale_dv"});
@@ -74,19 +74,22 @@ ByName<Value> ApplyOptions(bool backward, ByName<Operand> operands,
   for (size_t i = 0; i < o.aux.size(); ++i)
     operands[kAuxOperands[i]] = o.aux[i];
   operands.insert(o.fp8_scales.begin(), o.fp8_scales.end());
-  return ApplyByName({.backward = backward,
-                      .causal = o.causal,
-                      .bottom_right = o.bottom_right,
-                      .window = o.window,
-                      .lookahead = o.lookahead,
-                      .alibi = o.alibi,
-                      .score_mod = o.score_mod,
-                      .dropout = o.dropout,
-                      .generator = o.generator,
-                      .max_queries = o.max_queries,
-                      .max_keys = o.max_keys,
-                      .type = o.type},
-                     std::move(operands));
+  return ApplyByName(
+      {.backward = backward,
+       .causal = o.causal,
+       .bottom_right = o.bottom_right,
+       .window = o.window,
+       .lookahead = o.lookahead,
+       .alibi = o.alibi,
+       .score_mod = o.score_mod,
+       .mask_mod = o.mask_mod,
+       .aux_gradients = backward ? o.aux_gradients : std::nullopt,
+       .dropout = o.dropout,
+       .generator = o.generator,
+       .max_queries = o.max_queries,
+       .max_keys = o.max_keys,
+       .type = o.type},
+      std::move(operands));
 }
 
 }  // namespace
@@ -109,6 +112,8 @@ std::vector<Field> AttentionOp::Fields() {
                                {"max_keys", &max_keys, "auto"},
                                {"type", &type, "auto"}};
   if (backward) fields.push_back({"score_slope", &score_slope, "none"});
+  fields.push_back({"mask_mod", &mask_mod, "none"});
+  if (backward) fields.push_back({"aux_gradients", &aux_gradients, "0"});
   return fields;
 }
 
@@ -134,6 +139,8 @@ std::vector<std::string_view> AttentionOp::ResultNames() const {
   std::erase_if(names, [&](std::string_view name) {
     if (name == "next_state" || name == "keep") return !has("state");
     if (name == "dbias" || name == "dsink") return !has(name.substr(1));
+    if (name.starts_with("daux"))
+      return name.back() - '0' >= aux_gradients.value_or(0);
     return name.starts_with("amax") && !is_fp8();
   });
   return names;
@@ -152,7 +159,7 @@ absl::StatusOr<Types> AttentionOp::Infer(const OperandTypes& in) {
     if (result.starts_with("amax")) return {kF32, {}};
     if (result == "next_state") return operand_types.at("state");
     if (result == "keep") return {kF32, sizes.scores()};
-    if (result == "dbias" || result == "dsink")
+    if (result == "dbias" || result == "dsink" || result.starts_with("daux"))
       return operand_types.at(result.substr(1));
     const DType stored = type.value_or(dtype());
     if (backward) return {stored, operand_types.at(result.substr(1)).dims};

@@ -38,8 +38,11 @@ struct AttentionOp {
   std::optional<Subgraph> score_mod;
   // For a backward: what stands for the derivative of `score_mod`.
   std::optional<Subgraph> score_slope;
+  std::optional<Subgraph> mask_mod;
+  // For a backward: how many aux operands, from the first on, get a gradient.
+  std::optional<int64_t> aux_gradients;
   double dropout = 0;
-  std::string generator = "philox";
+  std::string generator = "philox16";
   std::optional<int64_t> max_queries;
   std::optional<int64_t> max_keys;
   std::optional<DType> type;
@@ -70,6 +73,10 @@ struct AttentionOp {
   // Whether a sample may have fewer queries or keys than `sizes` gives.
   bool has_lengths() const {
     return has("q_lengths") || has("kv_lengths") || is_packed();
+  }
+  // Whether data or a function hides scores, beside the band and the lengths.
+  bool has_masks() const {
+    return has("mask") || has("block_mask") || mask_mod;
   }
   // How far past the diagonal a query sees, if that is bounded.
   std::optional<int64_t> right_bound() const { return causal ? 0 : lookahead; }
@@ -124,11 +131,13 @@ struct AttentionOptions {
   double dropout = 0;
   Value state;
   Value keep;
-  std::string generator = "philox";
+  std::string generator = "philox16";
   std::optional<Subgraph> score_mod;
   std::array<Value, std::size(kAuxOperands)> aux;
   ByName<Operand> fp8_scales;  // Such as "descale_q". Default 1.
   std::optional<DType> type;
+  std::optional<Subgraph> mask_mod;
+  std::optional<int64_t> aux_gradients;  // A forward ignores it.
 };
 
 std::vector<Op> AttentionOps();

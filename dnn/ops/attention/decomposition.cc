@@ -81,7 +81,7 @@ class Decomposition {
     const Value d_o = Load("do") * in_.Number("descale_do");
     const Value lse = Shift(Load("lse"));
     const Value dropout = Hide(in_.DropoutFactor(), 0);
-    const auto [scores, slope] = in_.Scores(Times(q, Transposed(k)));
+    const auto [scores, slope, reads] = in_.Scores(Times(q, Transposed(k)));
     const Value p = Hide(Exp(scores - lse), 0);
     const Value delta =
         ReduceSum(d_o * Load("o"), {{3}, true}) * in_.Number("descale_o");
@@ -102,6 +102,10 @@ class Decomposition {
                s_.v_heads),
            "dv", "scale_dv", "amax_dv", results);
     if (op_.has("bias")) results["dbias"] = SumTo(ds, in_["bias"].type());
+    for (const std::string_view name : op_.ResultNames()) {
+      if (name.starts_with("daux"))
+        results[name] = AuxGradient(name.substr(1), reads, ds);
+    }
     if (op_.has("sink")) {
       const Value terms = Select(Exists("q"), Exp(Sink() - lse) * delta, 0.0);
       results["dsink"] =
@@ -152,6 +156,24 @@ class Decomposition {
     if (!narrow_) return Matmul(a, b);
     return Matmul(Convert(a, op_.dtype()), Convert(b, op_.dtype()),
                   {in_.wide()});
+  }
+
+  Value AuxGradient(std::string_view aux, const std::vector<AuxRead>& reads,
+                    Value ds) const {
+    const TensorType sums = {in_.wide(), in_[aux].dims()};
+    Value sum = Constant(in_.builder(), 0, sums.dtype, sums.dims);
+    for (const AuxRead& read : reads) {
+      if (read.aux != aux) continue;
+      const Value terms = Hide(ds * read.partial, 0);
+      sum =
+          read.indices.empty()
+              ? sum + SumTo(terms, sums)
+              : Reshape(ScatterAdd(Reshape(sum, {sums.elements()}),
+                                   Broadcast(in_.PositionOf(read), s_.scores()),
+                                   terms),
+                        sums.dims);
+    }
+    return Convert(sum, in_[aux].dtype());
   }
 
   Value Sink() const {
@@ -226,7 +248,8 @@ class Decomposition {
         {{2}});
   }
 
-  // x where the lengths, the band and the block mask let a query see a key.
+  // x where the lengths, the band, the block mask and mask_mod let a query see
+  // a key.
   Value Hide(Value x, double hidden) const {
     Value visible = Both(Exists("q"), Transposed(Exists("k")));
     Value offset = in_.Position(3) - in_.Position(2);
@@ -251,6 +274,7 @@ class Decomposition {
       }
       visible = Both(visible, Convert(blocks, kBool));
     }
+    if (op_.mask_mod) visible = Both(visible, in_.MaskMod());
     return Broadcast(Select(visible, x, hidden), s_.scores());
   }
 

@@ -155,8 +155,7 @@ absl::Status CheckOperand(const AttentionOp& op, std::string_view name,
   if (name == "bias") RETURN_IF_ERROR(CheckFloat(name, type));
   if (name.ends_with("mask") && !IsBoolean(type.dtype))
     return Invalid("%s must be bool or b1, got %v", name, type);
-  if (name == "bias" || name == "mask" || name == "keep" ||
-      name.starts_with("aux"))
+  if (name == "bias" || name == "mask" || name == "keep")
     return CheckBroadcasts(name, type, s.scores());
   if (name == "block_mask") {
     return CheckBroadcasts(name, type,
@@ -213,14 +212,15 @@ absl::Status ResolveDropout(AttentionOp& op) {
         "dropout needs state to draw a mask from, or the mask as keep");
   }
   absl::AsciiStrToLower(&op.generator);
-  if (op.generator != "philox" && op.generator != "cudnn") {
-    return Invalid("generator must be philox or cudnn, got \"%s\"",
+  if (op.generator != "philox16" && op.generator != "philox" &&
+      op.generator != "cudnn") {
+    return Invalid("generator must be philox16, philox or cudnn, got \"%s\"",
                    op.generator);
   }
   if (op.generator == "cudnn" && !op.has("state"))
     return Invalid("generator needs state");
-  // Here the two cannot differ.
-  if (op.dropout == 0 ||
+  // Here they cannot differ.
+  if (op.dropout == 0 || !op.has("state") ||
       std::ranges::any_of(op.operand_types, [](const auto& entry) {
         return entry.second.elements() == 0;
       })) {
@@ -229,7 +229,51 @@ absl::Status ResolveDropout(AttentionOp& op) {
   return absl::OkStatus();
 }
 
-absl::Status ResolveScoreMod(AttentionOp& op) {
+// An aux operand is read at the score's own place, or by lookups.
+absl::Status CheckAux(const AttentionOp& op, std::string_view aux) {
+  std::set<int> reads;
+  for (const auto& function : {op.score_mod, op.score_slope, op.mask_mod})
+    reads.merge(IndexCounts(function, aux));
+  if (op.has(aux) == reads.empty()) {
+    return op.has(aux)
+               ? Invalid("%s is given, but no score_mod or mask_mod reads it",
+                         aux)
+               : Invalid("%s reads %s, which is not given",
+                         Reads(op.mask_mod, aux) ? "mask_mod" : "score_mod",
+                         aux);
+  }
+  for (const int count : reads) {
+    const TensorType& type = op.operand_types.at(aux);
+    if (count == 0) {
+      RETURN_IF_ERROR(CheckBroadcasts(aux, type, op.sizes.scores()));
+    } else if (count != type.rank()) {
+      return Invalid("a lookup in %s has %d indices, but %s is %v", aux, count,
+                     aux, type);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveAuxGradients(AttentionOp& op) {
+  const int64_t count = op.aux_gradients.value_or(0);
+  if (count == 0) op.aux_gradients.reset();
+  if (count < 0 || count > std::ssize(kAuxOperands))
+    return Invalid("aux_gradients must lie in [0, 4], got %d", count);
+  if (count > 0 && op.score_slope)
+    return Invalid("takes aux_gradients or score_slope, not both");
+  for (const std::string_view aux : absl::MakeSpan(kAuxOperands).first(count)) {
+    if (!op.has(aux))
+      return Invalid("aux_gradients is %d, but %s is not given", count, aux);
+    RETURN_IF_ERROR(CheckFloat(aux, op.operand_types.at(aux)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveFunctions(AttentionOp& op) {
+  if (op.mask_mod) {
+    ASSIGN_OR_RETURN(op.mask_mod,
+                     WithContext("mask_mod", CheckMaskMod(*op.mask_mod)));
+  }
   if (op.score_mod) {
     ASSIGN_OR_RETURN(op.score_mod,
                      WithContext("score_mod", CheckScoreMod(*op.score_mod)));
@@ -241,15 +285,9 @@ absl::Status ResolveScoreMod(AttentionOp& op) {
         WithContext("score_slope",
                     CheckScoreMod(*op.score_slope, /*is_slope=*/true)));
   }
-  for (const std::string_view aux : kAuxOperands) {
-    if (op.has(aux) !=
-        (Reads(op.score_mod, aux) || Reads(op.score_slope, aux))) {
-      return op.has(aux)
-                 ? Invalid("%s is given, but no score_mod reads it", aux)
-                 : Invalid("score_mod reads %s, which is not given", aux);
-    }
-  }
-  return absl::OkStatus();
+  for (const std::string_view aux : kAuxOperands)
+    RETURN_IF_ERROR(CheckAux(op, aux));
+  return ResolveAuxGradients(op);
 }
 
 }  // namespace
@@ -267,7 +305,7 @@ absl::Status ResolveAttention(AttentionOp& op) {
     RETURN_IF_ERROR(CheckOperand(op, name, type));
   RETURN_IF_ERROR(ResolveBand(op));
   RETURN_IF_ERROR(ResolveDropout(op));
-  return ResolveScoreMod(op);
+  return ResolveFunctions(op);
 }
 
 }  // namespace sednn

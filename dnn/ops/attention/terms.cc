@@ -60,24 +60,44 @@ AttentionTerms::Extents AttentionTerms::Keys() const {
                    op_.sizes.keys);
 }
 
-ModifiedScore AttentionTerms::Scores(Value product) const {
+ByName<Value> AttentionTerms::FunctionInputs(Value score) const {
+  ByName<Value> inputs = in_;
+  inputs["score"] = score;
+  for (int axis = 0; axis < 4; ++axis)
+    inputs[kScoreAxes[axis]] = Position(axis);
+  return inputs;
+}
+
+Value AttentionTerms::MaskMod() const {
+  return op_.mask_mod
+             ? ApplyMaskMod(*op_.mask_mod,
+                            FunctionInputs(Constant(builder(), 0, wide())))
+             : Constant(builder(), 1, kBool);
+}
+
+Value AttentionTerms::PositionOf(const AuxRead& read) const {
+  const Dims& dims = op_.operand_types.at(read.aux).dims;
+  if (!read.indices.empty()) return FlatIndex(dims, read.indices);
+  return Reshape(Iota(builder(), {{Product(dims)}, 0, kI64}), dims);
+}
+
+ModifiedScore AttentionTerms::Scores(Value product, bool adds_bias,
+                                     bool adds_mask) const {
   ModifiedScore modified = {
       product * (Number("scale") * Number("descale_q") * Number("descale_k")),
       Constant(builder(), 1, wide())};
   if (op_.score_mod) {
-    ByName<Value> inputs = {{"score", modified.score}};
-    for (int axis = 0; axis < 4; ++axis)
-      inputs[kScoreAxes[axis]] = Position(axis, wide());
-    for (const std::string_view aux : kAuxOperands) inputs[aux] = Number(aux);
-    modified = ApplyScoreMod(*op_.score_mod, op_.score_slope, inputs);
+    modified = ApplyScoreMod(*op_.score_mod, op_.score_slope,
+                             FunctionInputs(modified.score),
+                             op_.aux_gradients.value_or(0));
   }
   Value& score = modified.score;
-  if (op_.has("bias")) score = score + Number("bias");
+  if (adds_bias && op_.has("bias")) score = score + Number("bias");
   if (op_.alibi) {
     const Value distance = Convert(Position(3) - Position(2), wide());
     score = score + Reshape(AlibiSlopes(), {op_.sizes.heads, 1, 1}) * distance;
   }
-  if (op_.has("mask"))
+  if (adds_mask && op_.has("mask"))
     score = score +
             Select(in_.at("mask"), Constant(builder(), 0, wide()), -INFINITY);
   return modified;
@@ -96,13 +116,9 @@ Value AttentionTerms::RandomBits(Operand position) const {
 }
 
 Value AttentionTerms::DrawKeep() const {
-  Value position = Position(0);
-  for (int axis = 1; axis < 4; ++axis) {
-    position = position * static_cast<double>(op_.sizes.scores()[axis]) +
-               Position(axis);
-  }
-  return Pointwise("cmp_le", {RandomBits(position),
-                              std::ceil((1 - op_.dropout) * 0x1p53) - 1});
+  return DrawBernoulli(in_.at("state"),
+                       Constant(builder(), 1 - op_.dropout, kF64),
+                       op_.sizes.scores(), op_.generator);
 }
 
 Value AttentionTerms::NextState() const {

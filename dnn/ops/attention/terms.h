@@ -31,9 +31,14 @@ class AttentionTerms {
   Extents Queries() const;
   Extents Keys() const;
 
-  // From q kᵀ: the scales, score_mod, the bias, ALiBi and the mask. The slope
-  // is that of score_mod alone.
-  ModifiedScore Scores(Value product) const;
+  // From q kᵀ: the scales, score_mod, ALiBi, and unless the caller sees to
+  // them, the bias and the mask. The derivatives are those of score_mod alone.
+  ModifiedScore Scores(Value product, bool adds_bias = true,
+                       bool adds_mask = true) const;
+  // What mask_mod gives, or true.
+  Value MaskMod() const;
+  // The row-major position in its operand of what is read, or -1. An i64.
+  Value PositionOf(const AuxRead& read) const;
   // [H].
   Value AlibiSlopes() const;
 
@@ -46,6 +51,7 @@ class AttentionTerms {
   Value RandomBits(Operand position) const;
 
  private:
+  ByName<Value> FunctionInputs(Value score) const;
   Extents ExtentsOf(std::string_view lengths, std::string_view offsets,
                     std::string_view packed, int64_t most) const;
 
