@@ -1,6 +1,7 @@
 // Attention in tiles, so that memory does not grow with the length. Each task
 // owns what it writes, which makes the sums the same from run to run.
 #include <cmath>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "dnn/graph/strides.h"
@@ -57,6 +58,7 @@ class Attention {
     if (Needs("dv")) KeyGradient("dv", s_.v_heads);
     if (tiles_.Wants("dbias")) BiasGradient();
     if (tiles_.Wants("dsink")) SinkGradient();
+    AuxGradients();
   }
 
  private:
@@ -78,6 +80,7 @@ class Attention {
     Dense p;
     Dense ds;
     Dense g;
+    std::vector<bool> visible;
   };
 
   bool Needs(std::string_view gradient) const {
@@ -210,7 +213,7 @@ class Attention {
     call_.pool.ParallelFor(Product(rows), [&](int64_t row) {
       const Dims at = IndexAt(row, rows);
       std::vector<T> drawn(s_.keys);
-      tiles_.Draw(at[0], at[1], at[2], {0, s_.keys}, drawn.data());
+      tiles_.Draw({at[0], at[1], at[2], {0, s_.keys}}, drawn.data());
       WriteRow(keep.type.dtype, keep.data, OffsetOf(at, keep.strides),
                keep.strides[3], s_.keys, drawn.data());
     });
@@ -238,7 +241,7 @@ class Attention {
         std::move(tile.score),
         Tiles::Times(queries.d_o.matrix(),
                      tiles_.Load("v", head, keys).matrix().Transposed()),
-        std::move(tile.slope)};
+        std::move(tile.slope), tile.visible};
     const T scale = tiles_.Number("scale");
     const T descale_v = tiles_.Number("descale_v");
     for (size_t i = 0; i < out.p.values.size(); ++i) {
@@ -365,6 +368,54 @@ class Attention {
       }
       WriteRow(dsink.type.dtype, dsink.data, h * dsink.strides[0], 1, 1, &sum);
     });
+  }
+
+  // The terms of the tile at this sample, head and tile of queries and keys.
+  std::vector<typename Tiles::AuxTerms> AuxTermsAt(const Dims& at) const {
+    const Head head = tiles_.HeadAt(at[0], at[1]);
+    const Span rows = TileAt(at[2], head.queries.length);
+    const Span keys = TileAt(at[3], head.keys.length);
+    if (rows.size <= 0 || keys.size <= 0 || tiles_.Hides(head, rows, keys))
+      return {};
+    const Queries queries = LoadQueries(head, rows);
+    const Dense k = tiles_.Load("k", head, keys);
+    const Gradients tile = GradientsOf(head, queries, keys, k);
+    return tiles_.AuxTermsOf(head, rows, keys, queries.q, k, tile.visible,
+                             tile.ds);
+  }
+
+  // Any score may read any element of a table, so no task can own one. Instead
+  // a few tiles are computed at once, and their terms are added in order.
+  void AuxGradients() const {
+    constexpr int64_t kTilesAtOnce = 32;
+    ByName<std::vector<double>> sums;
+    for (const std::string_view aux : kAuxOperands) {
+      if (tiles_.Wants(absl::StrCat("d", aux)))
+        sums[aux].resize(op_.operand_types.at(aux).elements());
+    }
+    if (sums.empty()) return;
+    const Dims tiles = {s_.batch, s_.heads, CeilDiv(s_.queries, kTile),
+                        CeilDiv(s_.keys, kTile)};
+    for (int64_t first = 0; first < Product(tiles) && CheckCancelled().ok();
+         first += kTilesAtOnce) {
+      std::vector<std::vector<typename Tiles::AuxTerms>> computed(
+          std::min(kTilesAtOnce, Product(tiles) - first));
+      call_.pool.ParallelFor(std::ssize(computed), [&](int64_t n) {
+        computed[n] = AuxTermsAt(IndexAt(first + n, tiles));
+      });
+      for (const auto& [aux, positions, values] : std::views::join(computed)) {
+        std::vector<double>& sum = sums.at(aux);
+        for (size_t i = 0; i < positions.size(); ++i) {
+          if (positions[i] >= 0) sum[positions[i]] += values[i];
+        }
+      }
+    }
+    for (auto& [aux, sum] : sums) {
+      const TensorView& gradient = tiles_.result(absl::StrCat("d", aux));
+      const Dims& dims = gradient.type.dims;
+      CopyElements({{kF64, dims}, RowMajorStrides(dims), sum.data()}, gradient,
+                   &call_.pool);
+    }
   }
 
   const AttentionOp& op_;

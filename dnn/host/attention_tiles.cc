@@ -2,54 +2,24 @@
 
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 
 namespace sednn::host {
 namespace {
 
-Graph WithSlope(const Subgraph& mod, const std::optional<Subgraph>& given) {
-  GraphBuilder builder;
-  ByName<Value> inputs = {{"score", builder.Input("score", kF64, {})}};
-  for (const auto names :
-       {absl::MakeSpan(kScoreAxes), absl::MakeSpan(kAuxOperands)}) {
-    for (const std::string_view name : names) {
-      if (Reads(mod, name) || Reads(given, name))
-        inputs[name] = builder.Input(std::string(name), kF64, {});
-    }
+// The row-major position in `dims` of what one score reads, or -1.
+Value PositionOf(const AuxRead& read, const Dims& dims,
+                 const ByName<Value>& inputs) {
+  if (!read.indices.empty()) return FlatIndex(dims, read.indices);
+  Value position = Constant(*read.partial.builder(), 0, kI64);
+  const Dims strides = BroadcastStrides(dims, RowMajorStrides(dims), 4);
+  for (int axis = 0; axis < 4; ++axis) {
+    position = position +
+               inputs.at(kScoreAxes[axis]) * static_cast<double>(strides[axis]);
   }
-  const auto [score, slope, reads] = ApplyScoreMod(mod, given, inputs);
-  builder.Output("score", score);
-  builder.Output("slope", slope);
-  return std::move(builder).Build().value();
-}
-
-// Evaluates pointwise nodes over `rows`, which holds a row for each input.
-template <typename T>
-void EvaluateRows(const Graph& graph, int64_t count,
-                  std::vector<std::vector<T>>& rows) {
-  for (const Node& node : graph.nodes()) {
-    std::vector<T>& y = rows[node.results[0]];
-    y.assign(count,
-             static_cast<T>(ConstantValue(graph, node.results[0]).value_or(0)));
-    const auto x = [&](size_t i) {
-      return rows[node.operands[std::min(i, node.operands.size() - 1)]].data();
-    };
-    const auto* op = node.op.As<PointwiseOp>();
-    if (node.op.As<ConvertOp>()) std::copy_n(x(0), count, y.begin());
-    if (op == nullptr) continue;
-    if (op->mode->real.defined()) {
-      op->mode->real(x(0), x(1), x(2), y.data(), count, op->parameters);
-      continue;
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      y[i] = static_cast<T>(op->mode->integer.template operator()<int64_t>(
-          x(0)[i] != 0, x(1)[i] != 0));
-    }
-  }
+  return position;
 }
 
 double AlibiSlope(int64_t head, int64_t heads) {
@@ -66,7 +36,33 @@ AttentionTiles<T>::AttentionTiles(const AttentionOp& op, const Call& call)
   for (const OperandSpec& spec : op.Info().operands) {
     if (op.has(spec.name)) in_.emplace(spec.name, call.in[in_.size()]);
   }
-  if (op.score_mod) score_mod_ = WithSlope(*op.score_mod, op.score_slope);
+  if (op.mask_mod) {
+    mask_mod_.emplace(in_, kF64, [&](const ByName<Value>& inputs) {
+      return std::vector{ApplyMaskMod(*op.mask_mod, inputs)};
+    });
+  }
+  if (!op.score_mod) return;
+  const DType real = AccumulatorType(op.dtype());
+  score_mod_.emplace(in_, real, [&](const ByName<Value>& inputs) {
+    const ModifiedScore modified =
+        ApplyScoreMod(*op.score_mod, op.score_slope, inputs);
+    return std::vector{modified.score, modified.slope};
+  });
+  if (!op.aux_gradients) return;
+  aux_reads_.emplace(in_, real, [&](const ByName<Value>& inputs) {
+    const ModifiedScore modified =
+        ApplyScoreMod(*op.score_mod, {}, inputs, *op.aux_gradients);
+    // A function needs a result, even where no read has a gradient.
+    std::vector<Value> results = {modified.score};
+    for (const AuxRead& read : modified.reads) {
+      if (!Wants(absl::StrCat("d", read.aux))) continue;
+      aux_read_names_.push_back(read.aux);
+      results.insert(
+          results.end() - 1,
+          {PositionOf(read, in_.at(read.aux).type.dims, inputs), read.partial});
+    }
+    return results;
+  });
 }
 
 template <typename T>
@@ -182,67 +178,78 @@ void AttentionTiles<T>::StoreAmax(std::string_view result,
 
 template <typename T>
 std::vector<T> AttentionTiles<T>::Row(std::string_view operand,
-                                      const Head& head, int64_t query,
-                                      Span keys) const {
-  const TensorView& x = in_.at(operand);
-  const Dims strides = BroadcastStrides(x.type.dims, x.strides, 4);
-  std::vector<T> row(keys.size);
-  ReadRow(x.type.dtype, x.data,
-          OffsetOf({head.batch, head.head, query, keys.start}, strides),
-          strides[3], keys.size, row.data());
-  return row;
+                                      const ScoreRow& row) const {
+  std::vector<T> values(row.keys.size);
+  ReadScoreRow(in_.at(operand), row, values.data());
+  return values;
 }
 
 template <typename T>
-void AttentionTiles<T>::Modify(const Head& head, int64_t query, Span keys,
-                               T* scores, T* slopes) const {
+auto AttentionTiles<T>::ScaledProduct(const Dense& q, const Dense& k) const
+    -> Dense {
+  Dense product = Times(q.matrix(), k.matrix().Transposed());
   const T scale = Number("scale") * Number("descale_q") * Number("descale_k");
-  for (int64_t j = 0; j < keys.size; ++j) scores[j] *= scale;
+  for (T& x : product.values) x *= scale;
+  return product;
+}
+
+template <typename T>
+void AttentionTiles<T>::Modify(const ScoreRow& row, T* scores,
+                               T* slopes) const {
+  const Span keys = row.keys;
   std::fill_n(slopes, keys.size, 1);
   if (score_mod_) {
-    std::vector<std::vector<T>> rows(score_mod_->values().size());
-    for (const Port& input : score_mod_->inputs()) {
-      const std::string& name = input.name;
-      std::vector<T>& row = rows[input.value];
-      row.assign(keys.size, static_cast<T>(name == "batch"  ? head.batch
-                                           : name == "head" ? head.head
-                                                            : query));
-      if (name == "key")
-        std::iota(row.begin(), row.end(), static_cast<T>(keys.start));
-      if (name == "score") row.assign(scores, scores + keys.size);
-      if (name.starts_with("aux")) row = Row(name, head, query, keys);
-    }
-    EvaluateRows(*score_mod_, keys.size, rows);
-    std::ranges::copy(rows[score_mod_->outputs()[0].value], scores);
-    std::ranges::copy(rows[score_mod_->outputs()[1].value], slopes);
+    const RowFunction::Values modified = score_mod_->Evaluate(row, scores);
+    modified.Read(0, scores);
+    modified.Read(1, slopes);
   }
   if (op_.has("bias")) {
-    const std::vector<T> bias = Row("bias", head, query, keys);
+    const std::vector<T> bias = Row("bias", row);
     for (int64_t j = 0; j < keys.size; ++j) scores[j] += bias[j];
   }
   if (op_.alibi) {
-    const auto slope = static_cast<T>(AlibiSlope(head.head, op_.sizes.heads));
+    const auto slope = static_cast<T>(AlibiSlope(row.head, op_.sizes.heads));
     for (int64_t j = 0; j < keys.size; ++j)
-      scores[j] += slope * static_cast<T>(keys.start + j - query);
+      scores[j] += slope * static_cast<T>(keys.start + j - row.query);
   }
   if (op_.has("mask")) {
-    const std::vector<T> mask = Row("mask", head, query, keys);
+    const std::vector<T> mask = Row("mask", row);
     for (int64_t j = 0; j < keys.size; ++j)
       scores[j] += mask[j] != 0 ? 0 : -INFINITY;
   }
 }
 
 template <typename T>
-void AttentionTiles<T>::Draw(int64_t batch, int64_t head, int64_t query,
-                             Span keys, T* keep) const {
-  const Formula& philox = FindPointwiseMode("philox")->integer;
+std::vector<T> AttentionTiles<T>::Allowed(const ScoreRow& row) const {
+  std::vector<T> allowed(row.keys.size, 1);
+  if (mask_mod_) mask_mod_->Evaluate<T>(row, nullptr).Read(0, allowed.data());
+  return allowed;
+}
+
+template <typename T>
+void AttentionTiles<T>::Draw(const ScoreRow& row, T* keep) const {
   const int64_t seed = State(0);
   const int64_t offset = State(1);
-  const int64_t first = OffsetOf({batch, head, query, keys.start},
-                                 RowMajorStrides(op_.sizes.scores()));
-  for (int64_t j = 0; j < keys.size; ++j) {
-    keep[j] = static_cast<double>(philox(seed, offset, first + j)) * 0x1p-53 <
-              1 - op_.dropout;
+  const bool narrow = op_.generator == "philox16";
+  Dims dims = op_.sizes.scores();
+  if (narrow) dims[3] = RoundUp(dims[3], kDrawsPerCall);
+  const int64_t first = OffsetOf(
+      {row.batch, row.head, row.query, row.keys.start}, RowMajorStrides(dims));
+  if (!narrow) {
+    const Formula& philox = FindPointwiseMode("philox")->integer;
+    for (int64_t j = 0; j < row.keys.size; ++j) {
+      keep[j] = static_cast<double>(philox(seed, offset, first + j)) * 0x1p-53 <
+                1 - op_.dropout;
+    }
+    return;
+  }
+  const int64_t threshold = Philox16Threshold(1 - op_.dropout);
+  std::array<uint32_t, 4> words = {};
+  for (int64_t j = 0; j < row.keys.size; ++j) {
+    const int64_t half = (first + j) % kDrawsPerCall;
+    if (j == 0 || half == 0)
+      words = Philox<7>(seed, offset, (first + j) / kDrawsPerCall);
+    keep[j] = (words[half / 2] >> half % 2 * 16 & 0xFFFF) < threshold;
   }
 }
 
@@ -267,18 +274,19 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
     -> Scores {
   const auto [first, last] = Band(head);
   Scores s = {std::vector<bool>(queries.size * keys.size),
-              Times(q.matrix(), k.matrix().Transposed()),
+              ScaledProduct(q, k),
               {queries.size, keys.size},
               {queries.size, keys.size}};
   const auto boost = static_cast<T>(1 / (1 - op_.dropout));
   for (int64_t i = 0; i < queries.size; ++i) {
     const int64_t query = queries.start + i;
-    Modify(head, query, keys, &s.score(i, 0), &s.slope(i, 0));
+    const ScoreRow row = {head.batch, head.head, query, keys};
+    Modify(row, &s.score(i, 0), &s.slope(i, 0));
+    const std::vector<T> allowed = Allowed(row);
     T* const keep = &s.dropout(i, 0);
     std::fill_n(keep, keys.size, 1);
-    if (op_.has("keep"))
-      std::ranges::copy(Row("keep", head, query, keys), keep);
-    if (op_.has("state")) Draw(head.batch, head.head, query, keys, keep);
+    if (op_.has("keep")) std::ranges::copy(Row("keep", row), keep);
+    if (op_.has("state")) Draw(row, keep);
     bool in_block = true;
     for (int64_t j = 0; j < keys.size; ++j) {
       const int64_t key = keys.start + j;
@@ -286,8 +294,8 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
         in_block =
             Number("block_mask", {head.batch, head.head, query / kMaskBlock,
                                   key / kMaskBlock}) != 0;
-      const bool visible =
-          in_block && key >= query + first && key <= query + last;
+      const bool visible = in_block && allowed[j] != 0 &&
+                           key >= query + first && key <= query + last;
       s.visible[i * keys.size + j] = visible;
       keep[j] = visible ? keep[j] * boost : 0;
       if (visible) continue;
@@ -296,6 +304,37 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
     }
   }
   return s;
+}
+
+template <typename T>
+auto AttentionTiles<T>::AuxTermsOf(const Head& head, Span queries, Span keys,
+                                   const Dense& q, const Dense& k,
+                                   const std::vector<bool>& visible,
+                                   const Dense& ds) const
+    -> std::vector<AuxTerms> {
+  std::vector<AuxTerms> reads;
+  reads.reserve(aux_read_names_.size());
+  for (const std::string_view aux : aux_read_names_) {
+    reads.push_back({aux, std::vector<int64_t>(visible.size()),
+                     std::vector<T>(visible.size())});
+  }
+  if (reads.empty()) return reads;
+  Dense scores = ScaledProduct(q, k);
+  for (int64_t i = 0; i < queries.size; ++i) {
+    const RowFunction::Values values = aux_reads_->Evaluate(
+        {head.batch, head.head, queries.start + i, keys}, &scores(i, 0));
+    for (size_t n = 0; n < reads.size(); ++n) {
+      values.Read(2 * n, &reads[n].positions[i * keys.size]);
+      values.Read(2 * n + 1, &reads[n].values[i * keys.size]);
+    }
+  }
+  for (AuxTerms& read : reads) {
+    for (size_t i = 0; i < visible.size(); ++i) {
+      read.values[i] *= ds.values[i];
+      if (!visible[i]) read.positions[i] = -1;
+    }
+  }
+  return reads;
 }
 
 template <typename T>

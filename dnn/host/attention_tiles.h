@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "dnn/host/blocks.h"
+#include "dnn/host/attention_function.h"
 
 namespace sednn::host {
 
@@ -41,7 +41,16 @@ class AttentionTiles {
     Dense dropout;  // The factor for a probability.
   };
 
+  // What one read of an aux operand adds to its gradient, for each score of a
+  // tile.
+  struct AuxTerms {
+    std::string_view aux;
+    std::vector<int64_t> positions;  // Row-major, or -1 for none.
+    std::vector<T> values;
+  };
+
   AttentionTiles(const AttentionOp& op, const Call& call);
+  AttentionTiles(const AttentionTiles&) = delete;
 
   // Whether the result is there and used.
   bool Wants(std::string_view result) const;
@@ -73,9 +82,13 @@ class AttentionTiles {
   bool Hides(const Head& head, Span queries, Span keys) const;
   Scores ScoresOf(const Head& head, Span queries, Span keys, const Dense& q,
                   const Dense& k) const;
+  // `ds` is the gradient of the scores after their modification.
+  std::vector<AuxTerms> AuxTermsOf(const Head& head, Span queries, Span keys,
+                                   const Dense& q, const Dense& k,
+                                   const std::vector<bool>& visible,
+                                   const Dense& ds) const;
   // Dropout's choices from `state`, as 1 or 0.
-  void Draw(int64_t batch, int64_t head, int64_t query, Span keys,
-            T* keep) const;
+  void Draw(const ScoreRow& row, T* keep) const;
   // Rounds to FP8 between the scales of `name`, "s" or "dp".
   void Quantize(std::string_view name, DType dtype, Dense& x) const;
 
@@ -94,15 +107,21 @@ class AttentionTiles {
                                    const TensorView& tensor, const Head& head,
                                    int64_t row) const;
   // A row of an operand that broadcasts to the scores.
-  std::vector<T> Row(std::string_view operand, const Head& head, int64_t query,
-                     Span keys) const;
-  void Modify(const Head& head, int64_t query, Span keys, T* scores,
-              T* slopes) const;
+  std::vector<T> Row(std::string_view operand, const ScoreRow& row) const;
+  // q kᵀ with its scales, as score_mod sees it.
+  Dense ScaledProduct(const Dense& q, const Dense& k) const;
+  void Modify(const ScoreRow& row, T* scores, T* slopes) const;
+  // What mask_mod gives, as 1 or 0.
+  std::vector<T> Allowed(const ScoreRow& row) const;
 
   const AttentionOp& op_;
   ByName<TensorView> in_;
   ByName<TensorView> out_;
-  std::optional<Graph> score_mod_;  // With its slope as a second output.
+  std::optional<RowFunction> score_mod_;  // Gives the score and its slope.
+  std::optional<RowFunction> mask_mod_;
+  // Gives a position and a partial derivative for each of `aux_read_names_`.
+  std::optional<RowFunction> aux_reads_;
+  std::vector<std::string_view> aux_read_names_;
 };
 
 }  // namespace sednn::host

@@ -26,17 +26,18 @@ constexpr std::string_view kPaired[] = {"f16 f32 f64 f8e4m3",
                                         "kv_lengths",
                                         "mask",
                                         "block_mask",
+                                        "mask_mod",
                                         "alibi",
                                         "sink",
                                         "bias key_bias f32_bias",
-                                        "dropout keep",
+                                        "dropout philox keep",
                                         "packed packed_q paged",
-                                        "soft_cap score_mod",
+                                        "soft_cap score_mod table",
                                         "statistics",
                                         "deterministic"};
 constexpr std::string_view kUnpaired =
-    "forward given_lse f8e5m2 multi_query d40 d128 d256 d512 long tiles "
-    "row_bias scalar_bias no_dbias packed_kv paged_k";
+    "forward given_lse f8e5m2 multi_query d40 d64 d96 d128 d256 d512 long "
+    "tiles row_bias scalar_bias no_dbias daux packed_kv paged_k";
 
 class Writer {
  public:
@@ -92,6 +93,7 @@ class Writer {
     }
     return otherwise;
   }
+  bool Draws() const { return HasAny({"dropout", "philox"}); }
   bool IsFp8() const { return type_.starts_with("f8"); }
   std::string_view Real() const { return IsFp8() ? "bf16" : type_; }
 
@@ -123,6 +125,8 @@ class Writer {
   void AddTensors() {
     const auto d = Choose<int64_t>({{"d20", 20},
                                     {"d40", 40},
+                                    {"d64", 64},
+                                    {"d96", 96},
                                     {"d128", 128},
                                     {"d192_128", 192},
                                     {"d256", 256},
@@ -178,6 +182,21 @@ class Writer {
       Operand("block_mask", "b1",
               {batch_, heads_, CeilDiv(queries_, 128), CeilDiv(keys_, 128)},
               {1, 0, 0, 1, 1, 1, 0});
+    if (Has("mask_mod")) AddMaskMod();
+  }
+
+  // A query sees the keys of its document and of its block of 16. The ids
+  // recur, so that a document has several parts.
+  void AddMaskMod() {
+    const int64_t length = std::max(queries_, keys_);
+    Dims documents(batch_ * length);
+    for (int64_t i = 0; i < std::ssize(documents); ++i)
+      documents[i] = (i % length + i / length * 11) / 37 % 3;
+    Operand("aux1", "i32", {batch_, length}, documents);
+    options_ +=
+        ", mask_mod={logical_or(cmp_eq(lookup(aux1, batch, query), "
+        "lookup(aux1, batch, key)), cmp_eq(floor(div(query, 16)), "
+        "floor(div(key, 16))))}";
   }
 
   void AddScoreChanges() {
@@ -188,14 +207,20 @@ class Writer {
     if (Has("key_bias")) Operand("bias", Real(), {batch_, 1, 1, keys_});
     if (Has("row_bias")) Operand("bias", Real(), {heads_, queries_, 1});
     if (Has("scalar_bias")) Operand("bias", Real(), {});
-    if (HasAny({"dropout", "keep"})) options_ += ", dropout=0.25";
-    if (Has("dropout")) Operand("state", "i64", {2});
+    if (Draws() || Has("keep")) options_ += ", dropout=0.25";
+    if (Has("philox")) options_ += ", generator=philox";
+    if (Draws()) Operand("state", "i64", {2});
     if (Has("keep"))
       Operand("keep", Real(), {batch_, heads_, queries_, keys_},
               {1, 1, 0, 1, 0, 1, 1, 1, 1, 0, 1});
     if (Has("soft_cap"))
       options_ += ", score_mod={mul(tanh(div(score, 2)), 2)}";
-    if (Has("score_mod")) {
+    if (Has("table")) {
+      Operand("aux0", "f32", {heads_, queries_ + keys_ - 1});
+      absl::StrAppend(&options_, ", score_mod={add(score, lookup(aux0, head, ",
+                      "add(sub(key, query), ", queries_ - 1, ")))}");
+    }
+    if (HasAny({"score_mod", "daux"})) {
       Operand("aux0", "f32", {heads_, 1, keys_});
       options_ +=
           ", score_mod={near = cmp_lt(abs(sub(query, key)), add(head, 9)), "
@@ -229,7 +254,7 @@ class Writer {
     options_ += Scales("descale_q descale_k descale_v scale_s descale_s");
     std::vector<std::string_view> results = {"o", "lse"};
     if (IsFp8()) results.insert(results.end(), {"amax_s", "amax_o"});
-    if (Has("dropout")) results.insert(results.end(), {"next_state", "drawn"});
+    if (Draws()) results.insert(results.end(), {"next_state", "drawn"});
     if (Has("statistics")) results.insert(results.end(), {"max", "sum"});
     if (!Has("given_lse"))
       Call(results, "attention(q, k, v" + Scales("scale_o"),
@@ -242,6 +267,10 @@ class Writer {
     if (IsFp8())
       results.insert(results.end(),
                      {"amax_dq", "amax_dk", "amax_dv", "amax_dp"});
+    if (HasAny({"table", "daux"})) {
+      results.emplace_back("daux0");
+      options_ += ", aux_gradients=1";
+    }
     // With these a few rows make up dsink, and their sum cancels. That would
     // magnify the forward's rounding of o, so the backward gets an o of its
     // own.

@@ -169,6 +169,52 @@ TEST_F(KnownAnswerTest, RandomBitsArePhilox) {
   }
 }
 
+// Random123's tests of Philox4x32-7 give 5f6fb709 0d893f64 4f121f81 4f730a48
+// for zeros.
+TEST_F(KnownAnswerTest, Philox16GivesTheHalvesOfPhiloxWords) {
+  for (const Outputs& out : OnEachEngine(R"(
+         input s: i64[2]
+         input zero: i64[1]
+         output bits = philox16(zero, zero, iota(dims=[8], type=i64))
+         output b = random_bernoulli(s, dims=[8], probability=0.25, generator=philox16)
+         output rows = random_bernoulli(s, dims=[2,3], generator=philox16)
+         output padded = slice(random_bernoulli(s, dims=[2,8], generator=philox16), end=[2,3]))",
+                                         {{0}, {0}})) {
+    EXPECT_THAT(out[0], ElementsAre(0xB709, 0x5F6F, 0x3F64, 0x0D89, 0x1F81,
+                                    0x4F12, 0x0A48, 0x4F73));
+    EXPECT_THAT(out[1], ElementsAre(0, 0, 1, 1, 1, 0, 1, 0));
+    EXPECT_EQ(out[2], out[3]);
+  }
+  // No position is large enough for this counter.
+  EXPECT_THAT(
+      Philox<7>(0x299F31D0A4093822, 0x0370734413198A2E, 0x85A308D3243F6A88),
+      ElementsAre(0x4DFCCABA, 0x190A87F0, 0xC47362BA, 0xB6B5242A));
+}
+
+TEST_F(KnownAnswerTest, ALookupRoundsDownAndReadsZeroOutside) {
+  for (const Outputs& out :
+       OnEachEngine(R"(
+         input x: f32[2,3]
+         input i: i32[3,1]
+         input j: f32[4]
+         output y = lookup(x, i, j))",
+                    {{1, 2, 3, 4, 5, 6}, {1, 0, 2}, {2.75, -0.25, 0, 3}})) {
+    EXPECT_THAT(out[0], ElementsAre(6, 0, 4, 0, 3, 0, 1, 0, 0, 0, 0, 0));
+  }
+}
+
+// With equal scores, o is the mean of the values that a query sees. Keys 0 and
+// 1 lie in block -1, which truncation would join with block 0.
+TEST_F(KnownAnswerTest, AMaskModDividesIntegersRoundingDown) {
+  for (const Outputs& out : OnEachEngine(R"(
+         input q: f32[1,1,4,1]
+         input v: f32[1,1,6,1]
+         output o = attention(q, v, v, mask_mod={cmp_eq(floor(div(sub(key, 2), 3)), sub(query, 1))}))",
+                                         {{0}, {1, 3, 4, 6, 8, 32}})) {
+    EXPECT_THAT(out[0], testing::Pointwise(DoubleNear(1e-5), {2, 6, 32, 0}));
+  }
+}
+
 TEST_F(KnownAnswerTest, EachReplayDrawsNewNumbersOfTheRightDistribution) {
   const std::string text = R"(
     input s: i64[2]

@@ -126,6 +126,7 @@ CALLS = {
         t.a, (0, 2, 1, 0), value=5
     ),
     "gather(x, iota(dims=[2,3], axis=1), axis=2)": lambda t: t.x[:, :, [[0, 1, 2]] * 2],
+    "lookup(s, iota(dims=[3,1]), iota(dims=[4]))": lambda t: t.s[:3, :4],
     "reduce_sum(x, axes=[0,-1])": lambda t: t.x.sum((0, -1)),
     "reduce_mean(x, axes=[1], keep_dims=true)": lambda t: t.x.mean(1, keepdim=True),
     "reduce_max(x, axes=[2])": lambda t: t.x.amax(2),
@@ -389,6 +390,7 @@ def test_every_op_that_pytorch_has_is_compared(sednn):
     assert ops - compared == {
         "group_sum",
         "philox",
+        "philox16",
         "random_uniform",
         "random_normal",
         "random_bernoulli",

@@ -107,8 +107,9 @@ void AddOptions(Cases& c) {
         "f64 d20 mixed_heads sink dropout lookahead statistics", "d512",
         "f32 d192_128 row_bias given_lse", "scalar_bias given_lse",
         "f16 long block_mask score_mod keep", "f8e4m3 dropout bias packed",
-        "paged_k packed_kv multi_query kv_lengths",
-        "d20 paged decode forward"}) {
+        "paged_k packed_kv multi_query kv_lengths", "d20 paged decode forward",
+        "d64 long mask_mod table dropout", "d96 daux philox causal",
+        "f64 d20 long mask_mod daux kv_lengths"}) {
     c.cases.push_back(AttentionCase(words));
   }
 }
@@ -199,6 +200,18 @@ void AddHazards(Cases& c) {
           "attention_backward(do, q, k, v, o, lse, score_mod={tanh(score)}, "
           "score_slope={sigmoid_backward(key, score)}); " +
           Outputs("dq dk dv"));
+  // The first index leaves the table at both ends, and the second is no
+  // integer.
+  c.Add(
+      "attention_lookups_outside_a_strided_table", {"f32", "bf16"}, "",
+      "input t: $T[9,3] strides[1,10]; " + Inputs("q k v do", "$T[1,2,20,16]") +
+          absl::StrReplaceAll(
+              "o, lse = attention(q, k, v, $F); dq, dk, dv, dt = "
+              "attention_backward(do, q, k, v, o, lse, $F, aux_gradients=1); ",
+              {{"$F",
+                "aux0=t, score_mod={add(score, lookup(aux0, sub(key, query), "
+                "sub(mul(key, 0.25), 0.5)))}"}}) +
+          Outputs("o dq dt"));
   c.Add("attention_lengths_out_of_range", {"f16"}, "cudnn",
         Inputs("q k v", "$T[3,1,9,8]") +
             "input n: i64[3]; output o = attention(q, k, v, kv_lengths=n, "
@@ -208,12 +221,14 @@ void AddHazards(Cases& c) {
 
 void AddGradients(Cases& c) {
   const auto add = [&](std::string_view name, std::string_view inputs,
-                       std::string_view options, std::string_view gradients) {
+                       std::string_view options, std::string_view gradients,
+                       std::string_view backward_options = "") {
     c.AddGradient(
-        name, absl::StrCat(inputs, "y, lse = attention(q, k, v, ", options,
-                           "); ", absl::StrReplaceAll(gradients, {{" ", ", "}}),
-                           " = attention_backward(dy, q, k, v, y, lse, ",
-                           options, "); output y; ", Outputs(gradients)));
+        name,
+        absl::StrCat(inputs, "y, lse = attention(q, k, v, ", options, "); ",
+                     absl::StrReplaceAll(gradients, {{" ", ", "}}),
+                     " = attention_backward(dy, q, k, v, y, lse, ", options,
+                     backward_options, "); output y; ", Outputs(gradients)));
   };
   const std::string dense =
       "input q: $T[2,2,3,4]; input k: $T[2,1,5,4]; input v: $T[2,2,5,2]; input "
@@ -228,6 +243,17 @@ void AddGradients(Cases& c) {
           "input t: i32[2,3]; ",
       "q_offsets=mul(iota(dims=[3]), 3), k_pages=t, v_pages=t, max_keys=5",
       "dq dk dv");
+  // aux0 is read in place and as a table, and aux2 by the mask alone.
+  add("attention_aux",
+      dense +
+          "input aux0: $T[3,5]; input aux1: $T[2,4]; input aux2: $T[2,1,1,5]; "
+          "input state: i64[2]; ",
+      "aux0=aux0, aux1=aux1, aux2=aux2, state=state, dropout=0.3, lookahead=2, "
+      "score_mod={t = lookup(aux1, head, sub(key, query)), "
+      "add(mul(tanh(mul(score, t)), aux0), mul(t, lookup(aux0, batch, "
+      "query)))}, "
+      "mask_mod={logical_or(cmp_gt(aux2, 0), cmp_neq(key, 1))}",
+      "dq dk dv daux0 daux1 daux2", ", aux_gradients=3");
   // Each mode's slope, by every operand.
   for (const PointwiseMode& mode : PointwiseModes()) {
     const std::string_view name = mode.info.name;

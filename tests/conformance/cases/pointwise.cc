@@ -22,7 +22,7 @@ void AddPointwise(Cases& c) {
     const std::string text = absl::StrCat(
         "input a: $T[3,5,16]; input b: $T[5,1]; input c: bool[16]; output y = ",
         name, "(", kOperands[mode.info.operands.size() - 1], ")");
-    if (name == "philox") continue;  // Among the random ops.
+    if (name.starts_with("philox")) continue;  // Among the random ops.
     const size_t arity = mode.info.operands.size();
     const bool logic = mode.typing == PointwiseMode::kLogic;
     c.AddSample(name, absl::StrCat("input b: $T[$C,1,$W]; ", name, "(",

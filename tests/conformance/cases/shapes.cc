@@ -40,6 +40,10 @@ void AddShapes(Cases& c) {
   c.Add("gather_out_of_range", {"f32"}, "fusion",
         "input x: $T[3,5,2]; input i: i64[6]; output y = gather(x, i, axis=1)",
         {{"i", {-1, 0, 4, 5, 1e12, 2}}});
+  c.Add("lookup", {"f32", "i32"}, "fusion:many",
+        "input x: $T[4,6]; input i: i32[5,1]; input j: f32[8]; output y = "
+        "lookup(x, i, j)",
+        {{"i", {0, 3, -1, 4, 2}}, {"j", {0, 5.5, -0.5, 6, 1.25, 1e30, 2, 3}}});
   c.Add("gather_last_axis", {"f32"}, "fusion",
         "input x: $T[3,5]; input i: u8[8]; output y = gather(x, i, axis=-1)");
   c.Add("slice_within_a_byte", {"i4", "b1"}, "fusion:many",
@@ -115,6 +119,7 @@ void AddShapes(Cases& c) {
               "input z: $T[$N,$C,$H,3]; concatenate(x, z, x, axis=3)");
   c.AddSample("pad", "pad(x, before=[0,0,1,2], after=[0,0,0,1], value=1)");
   c.AddSample("gather", "input i: i32[3]; gather(x, i, axis=3)");
+  c.AddSample("lookup", "lookup(x, iota(dims=[2,1]), 0, 0, iota(dims=[3]))");
   c.AddSample("dynamic_update_slice",
               "input s: i64[4]; input u: $T[$N,$C,$H,1]; "
               "dynamic_update_slice(x, s, u)");

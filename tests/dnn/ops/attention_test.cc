@@ -41,24 +41,51 @@ TEST(AttentionOpTest, ErrorsNameTheRule) {
       {"dropout=0.5", "needs state"},
       {"state=state, keep=b", "not both"},
       {"state=n", "state must be i64[2]"},
-      {"state=state, generator=mersenne", "philox or cudnn"},
+      {"state=state, generator=mersenne", "philox16, philox or cudnn"},
       {"generator=cudnn", "generator needs state"},
       {"descale_q=2", "descale_q needs FP8 operands"},
       {"type=f16", "type must be f32"},
-      {"aux0=b", "no score_mod reads it"},
+      {"aux0=b", "no score_mod or mask_mod reads it"},
       {"score_mod={mul(score, aux1)}", "reads aux1, which is not given"},
       {"score_mod={mul(score, b)}", "\"b\" is not score, batch"},
       {"score_mod={softmax(broadcast(score, dims=[2]))}",
-       "only numbers and pointwise modes"},
+       "only numbers, lookups and pointwise modes"},
       {"score_mod={cmp_gt(score, 0)}", "must give one number"},
       {"score_mod={tanhh(score)}",
        "attention \"o\": attribute score_mod: node: unknown op \"tanhh\""},
       {"score_mod={tanh(score)", "expected \"}\""},
       {"score_mod=tanh", "must be a function in braces"},
+      {"mask_mod={sub(query, key)}", "mask_mod: must give one bool"},
+      {"mask_mod={cmp_gt(score, 0)}", "cannot read score"},
+      {"mask_mod={cmp_gt(aux2, 0)}", "mask_mod reads aux2, which is not given"},
+      {"aux0=at, score_mod={add(score, aux0)}", "aux0 must broadcast to"},
+      {"aux0=b, score_mod={lookup(aux0, key)}",
+       "a lookup in aux0 has 1 indices, but aux0 is f32[5,5]"},
+      {"score_mod={lookup(score, key)}", "table must be one of aux0 to aux3"},
+      {"aux0=n, score_mod={lookup(neg(aux0), key)}",
+       "table must be one of aux0 to aux3"},
       {"window={score}", "must be an integer, got a function"},
   };
   for (const auto& [options, rule] : calls)
     EXPECT_ERROR(WithOptions(options), kInvalidArgument, rule);
+}
+
+TEST(AttentionOpTest, OnlyGivenFloatsHaveAuxGradients) {
+  const std::pair<std::string_view, std::string_view> calls[] = {
+      {"aux0=b, aux_gradients=5", "must lie in [0, 4], got 5"},
+      {"aux0=b, aux_gradients=-1", "must lie in [0, 4], got -1"},
+      {"aux0=b, aux_gradients=2", "aux1 is not given"},
+      {"aux0=iota(dims=[5]), aux_gradients=1", "aux0 must be a float"},
+      {"aux0=b, aux_gradients=1, score_slope={aux0}", "not both"},
+  };
+  for (const auto& [options, rule] : calls) {
+    EXPECT_ERROR(
+        ParseGraph(absl::StrCat(
+            kInputs, "input lse: f32[2,4,5]\noutput dq = attention_backward(",
+            "q, q, q, q, q, lse, score_mod={mul(score, aux0)}, ", options,
+            ")")),
+        kInvalidArgument, rule);
+  }
 }
 
 TEST(AttentionOpTest, EqualOptionsGiveOneFingerprint) {

@@ -143,6 +143,10 @@ TEST(OpsTest, ErrorsNameTheRule) {
        "needs slots"},
       {"resize(x, size=3, align_corners=true)", "align_corners needs linear"},
       {"random_normal(i, dims=[2])", "state must be i64[2]"},
+      {"random_bernoulli(i, dims=[2], generator=cudnn)", "philox or philox16"},
+      {"lookup(x, i, i)",
+       "needs an index for each axis of f32[2,4,5,5], got 2"},
+      {"lookup(c, cmp_gt(i, 0))", "an index must be a float"},
       {"block_quantize(x, block=4, type=f16)", "8 bits or fewer"},
       {"block_dequantize(q, c, block=2)", "scale must have dims [5,3]"},
   };
