@@ -34,7 +34,7 @@ def attention(
     return_residual: bool = False,
     dropout_rate: float = 0.0,
     dropout_key: Any = None,
-    dropout_generator: Literal["philox", "cudnn"] = "philox",
+    dropout_generator: Literal["philox16", "philox", "cudnn"] = "philox16",
     options: Mapping[str, Any] | None = None,
 ) -> Any:
     """`jax.nn.dot_product_attention`, with dropout of the weights.

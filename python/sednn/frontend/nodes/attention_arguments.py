@@ -170,7 +170,7 @@ def _add_dropout(
     dropout: Sequence[Any], inputs: dict[str, Any], options: dict[str, Any]
 ) -> None:
     if len(dropout) == 3 and isinstance(dropout[0], numbers.Real):
-        options["dropout"] = float(dropout[0])
+        options |= {"dropout": float(dropout[0]), "generator": "philox16"}
         inputs["seed"], inputs["offset"] = dropout[1:]
     elif len(dropout) in (2, 3) and isinstance(dropout[0], Tensor):
         inputs["keep"], inputs["boost"] = dropout[:2]

@@ -157,6 +157,8 @@ class _Attention:
                 t.reshape(t.number(inputs[r], "i64"), 1) for r in ("seed", "offset")
             )
             self._options["state"] = t.b.concatenate(*halves, axis=0)
+            # Files of release 0.1 name no generator, and keep their masks.
+            self._options.setdefault("generator", "philox")
         if "keep" in inputs:
             keep = t.convert(t.value(inputs["keep"]), "f32")
             self._options["keep"] = keep * t.number(inputs["boost"])
@@ -215,9 +217,11 @@ class _Attention:
     def _write(self, role: str, spec: Spec, results: dict[str, Value]) -> None:
         t = self._t
         if role == "rng_dump":
-            kept = 1 - self._options["dropout"]
             value = t.b.random_bernoulli(
-                self._options["state"], probability=kept, dims=self._scores
+                self._options["state"],
+                probability=1 - self._options["dropout"],
+                dims=self._scores,
+                generator=self._options["generator"],
             )
         elif self._is_mx and role.startswith("amax_"):
             value = t.b.reduce_amax(results[role.removeprefix("amax_")], axes=range(4))

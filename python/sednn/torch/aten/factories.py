@@ -122,7 +122,9 @@ def bernoulli(t: Translator, x: Value, p: float, generator: Any = None) -> Value
 def dropout(t: Translator, x: Value, p: float, train: bool | None) -> list[Value]:
     if train is False:
         return [x, t.full(x.dims, 1, "bool")]
-    keep = bernoulli(t, x, 1 - p)
+    keep = t.draw(
+        "random_bernoulli", x.dims, "bool", probability=1 - p, generator="philox16"
+    )
     return [dropout_backward(t, x, keep, 1 / (1 - p) if p < 1 else 0), keep]
 
 

@@ -181,12 +181,13 @@ class Translator(Builder):
         bits: Value = self.values[node]
         return bits
 
-    def draw(self, op: str, dims: Dims, dtype: str) -> Value:
+    def draw(self, op: str, dims: Dims, dtype: str, **options: Any) -> Value:
         """Random numbers. Each run takes a new state from PyTorch's generator."""
         if self._state is None:
             self.sources["random.state"] = None
             self._state = self.input("random.state", "i64", [2])
-        drawn, self._state = self.apply(op, self._state, dims=dims, type=dtype).results
+        options |= {"dims": dims, "type": dtype}
+        drawn, self._state = self.apply(op, self._state, **options).results
         return drawn
 
     @property
