@@ -5,6 +5,7 @@
 #include <set>
 
 #include "dnn/compiler/cover.h"
+#include "dnn/compiler/rewrites/attention/recognize.h"
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
 #include "dnn/compiler/tuner.h"
@@ -107,6 +108,10 @@ absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
                                         const CompileOptions& options,
                                         const Shortcuts& shortcuts = {}) {
   RETURN_IF_ERROR(CheckOptions(target, options));
+  const bool on_gpu = target.device.compute_capability > 0;
+  ASSIGN_OR_RETURN(
+      graph, RecognizeAttention(graph, {options.strict_numerics, on_gpu}));
+  ASSIGN_OR_RETURN(graph, MasksFromBiases(graph));
   std::vector<Rewrite> rewrites;
   for (const Engine* engine : target.AllowedEngines(options))
     std::ranges::copy(engine->rewrites(), std::back_inserter(rewrites));

@@ -49,9 +49,12 @@ bool MustDecompose(const Graph& graph, const Node& node) {
           std::ranges::any_of(graph.types(node.operands), IsEmpty));
 }
 
-absl::StatusOr<Graph> ExpandComposites(const Graph& graph) {
+absl::StatusOr<Graph> ExpandComposites(const Graph& graph, Draws draws) {
   const auto pending = [&](const Node& node) {
-    return MustDecompose(graph, node);
+    const bool kept = draws == Draws::kKeep &&
+                      node.op.name() == "random_bernoulli" &&
+                      !IsEmpty(graph.type(node.results[0]));
+    return !kept && MustDecompose(graph, node);
   };
   if (std::ranges::none_of(graph.nodes(), pending)) return graph;
   const std::vector<bool> fixed = FixedValues(graph);
@@ -67,7 +70,7 @@ absl::StatusOr<Graph> ExpandComposites(const Graph& graph) {
     RETURN_IF_ERROR(rewriter.builder().status());
   }
   ASSIGN_OR_RETURN(const Graph expanded, std::move(rewriter).Finish());
-  return ExpandComposites(expanded);
+  return ExpandComposites(expanded, draws);
 }
 
 // An address names a byte, so an op that cuts, joins or reduces tensors works
@@ -233,8 +236,8 @@ std::vector<bool> FixedValues(const Graph& graph) {
   return fixed;
 }
 
-absl::StatusOr<Graph> Simplify(const Graph& graph) {
-  ASSIGN_OR_RETURN(Graph simple, ExpandComposites(graph));
+absl::StatusOr<Graph> Simplify(const Graph& graph, Draws draws) {
+  ASSIGN_OR_RETURN(Graph simple, ExpandComposites(graph, draws));
   if (std::ranges::any_of(
           simple.values(), IsPacked,
           [](const ValueInfo& value) { return value.type.dtype; })) {
