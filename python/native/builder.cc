@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
+#include "dnn/compiler/rewrites/attention/recognize.h"
 #include "dnn/ops/attention/packing.h"
 #include "dnn/ops/ops.h"
 #include "dnn/ops/scale_tiles.h"
@@ -94,10 +95,7 @@ class Builder {
     for (const auto& [key, operand] : by_keyword)
       named[key] = ToOperand(operand);
     Unwrap(WithContext(name, PlaceKeywordOperands(op.info(), named, operands)));
-    std::vector<Handle> results;
-    for (const Value result : Apply(builder_, op, std::move(operands)))
-      results.push_back(Keep(result));
-    return results;
+    return KeepAll(Apply(builder_, op, std::move(operands)));
   }
 
   // Functions of dnn/ops that add several nodes, for `sednn.frontend`.
@@ -122,6 +120,17 @@ class Builder {
     return Keep(ToScaleTiles(values_.at(scales), axis));
   }
 
+  // The outputs, and what was saved. For `sednn.torch`.
+  std::pair<std::vector<Handle>, std::vector<Handle>> AddPassOfAttention(
+      const Graph& graph, const std::vector<Handle>& inputs,
+      const std::vector<Handle>& saved, bool on_gpu) {
+    const auto pass = AddAttentionPass(graph, ValuesOf(inputs), ValuesOf(saved),
+                                       {.on_gpu = on_gpu});
+    Check();
+    Unwrap(pass.status());
+    return {KeepAll(pass->outputs), KeepAll(pass->saved)};
+  }
+
   void SetName(Handle value, std::string name) {
     builder_.Name(values_.at(value), std::move(name));
     Check();
@@ -140,6 +149,20 @@ class Builder {
     Check();
     values_.push_back(value);
     return static_cast<Handle>(values_.size()) - 1;
+  }
+
+  std::vector<Handle> KeepAll(const std::vector<Value>& values) {
+    std::vector<Handle> handles;
+    handles.reserve(values.size());
+    for (const Value value : values) handles.push_back(Keep(value));
+    return handles;
+  }
+
+  std::vector<Value> ValuesOf(const std::vector<Handle>& handles) const {
+    std::vector<Value> values;
+    values.reserve(handles.size());
+    for (const Handle handle : handles) values.push_back(values_.at(handle));
+    return values;
   }
 
   Operand ToOperand(const HandleOrNumber& operand) const {
@@ -169,6 +192,8 @@ void DefineBuilder(nb::module_& module) {
            "lengths"_a.none(), "longest"_a)
       .def("pack_rows", &Builder::AddPackRows)
       .def("scale_tiles", &Builder::AddScaleTiles)
+      .def("attention_pass", &Builder::AddPassOfAttention, "graph"_a,
+           "inputs"_a, "saved"_a, "on_gpu"_a)
       .def("set_name", &Builder::SetName)
       .def("type_of", &Builder::TypeOf)
       .def("build", &Builder::Build);

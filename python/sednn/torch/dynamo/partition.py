@@ -17,6 +17,7 @@ from torch.fx import GraphModule, Node
 from sednn.options import CompileOptions
 from sednn.torch import layouts
 from sednn.torch.aten.products import CONVOLUTIONS, MATMULS
+from sednn.torch.dynamo.attention_passes import attention_pass
 from sednn.torch.dynamo.nodes import is_view, mutates, tensors_of, views_of
 from sednn.torch.dynamo.region import Region
 from sednn.torch.dynamo.saving import SAVED_ORDER
@@ -28,6 +29,7 @@ aten = torch.ops.aten
 _ATTENTIONS = (
     torch.ops.sednn.attention.default,
     torch.ops.sednn.attention_backward.default,
+    attention_pass,
 )
 
 
@@ -80,7 +82,11 @@ def _tf32_switches(node: Node) -> set[Any]:
     """The TF32 setting that the node follows: cuDNN's for convolutions, else matmul's."""
     if node.target not in (*CONVOLUTIONS, *MATMULS, *_ATTENTIONS):
         return set()
-    x = node.args[0].meta["val"]
+    x = (
+        tensors_of(node)[0]
+        if node.target is attention_pass
+        else node.args[0].meta["val"]
+    )
     if x.dtype != torch.float32 or x.device.type != "cuda":
         return set()
     is_convolution = node.target in CONVOLUTIONS

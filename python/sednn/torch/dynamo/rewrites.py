@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +9,9 @@ from torch.fx import GraphModule, Node
 
 from sednn.torch.dynamo import private_ops
 from sednn.torch.dynamo.attention_rewrites import simplify_attention
+from sednn.torch.dynamo.editing import insert
 from sednn.torch.dynamo.nodes import arguments_of, results_of
+from sednn.torch.dynamo.spelled_attention import fuse_spelled_attention
 from sednn.torch.dynamo.translator import why_declined
 
 aten = torch.ops.aten
@@ -31,6 +32,7 @@ _MAX_POOL_GRADIENTS = (
 
 def rewrite(module: GraphModule) -> None:
     simplify_attention(module)
+    fuse_spelled_attention(module.graph)
     for node in list(module.graph.nodes):
         if node.target is aten.relu.default:
             _keep_relu_as_bits(node)
@@ -41,17 +43,6 @@ def rewrite(module: GraphModule) -> None:
             node.args = (*node.args[:3], None, None, *node.args[5:])
     module.graph.eliminate_dead_code()
     module.recompile()
-
-
-def _insert(
-    after: Node, like: Node, target: Any, args: Sequence[Any], value: Any
-) -> Node:
-    """A node that belongs to the same pass and line of source as `like`."""
-    with after.graph.inserting_after(after):
-        node = after.graph.call_function(target, tuple(args))
-    node.meta = {**like.meta, "val": value}
-    node.meta.pop("tensor_meta", None)
-    return node
 
 
 def _with_aliases(node: Node) -> list[Node]:
@@ -85,8 +76,8 @@ def _keep_relu_as_bits(relu: Node) -> None:
     y = relu.meta["val"]
     with y.fake_mode:
         bits = y.new_empty((y.numel() + 7) // 8, dtype=torch.uint8)
-    both = _insert(relu.prev, relu, private_ops.relu_with_mask, [x], (y, bits))
-    mask = _insert(relu, relu, operator.getitem, [both, 1], bits)
+    both = insert(relu.prev, relu, private_ops.relu_with_mask, [x], (y, bits))
+    mask = insert(relu, relu, operator.getitem, [both, 1], bits)
     relu.target, relu.args = operator.getitem, (both, 0)
     for node in gradients:
         node.target, node.args = private_ops.relu_backward, (node.args[0], mask)
@@ -115,7 +106,7 @@ def _keep_window_indices(pool: Node) -> None:
     dims = [
         size
         if isinstance(size, int)
-        else _insert(pool.prev, pool, aten.sym_size.int, [x, i], size)
+        else insert(pool.prev, pool, aten.sym_size.int, [x, i], size)
         for i, size in enumerate(x.meta["val"].shape)
     ]
     for node in readers:
