@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//tools/bazel:merged.bzl", "cc_binary", "cc_library")
 
 cc_binary(
     name = "sednn",

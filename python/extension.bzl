@@ -1,6 +1,6 @@
 """The extension, once for each ABI."""
 
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel:merged.bzl", "cc_binary")
 
 def extension(name, nanobind):
     cc_binary(
@@ -10,6 +10,7 @@ def extension(name, nanobind):
         # PyTorch and JAX have their own CUDA runtime, Abseil and protobuf.
         linkopts = ["-Wl,--version-script=$(location native/exports.lds)"],
         linkshared = True,
+        merge = True,
         deps = [
             "native/exports.lds",
             "//cli:commands",

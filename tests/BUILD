@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load("//tools/bazel:cuda.bzl", "NEEDS_CUDA", "cuda_library")
+load("//tools/bazel:merged.bzl", "cc_binary", "cc_library", "cc_test")
 
 cc_library(
     name = "harness",
@@ -24,6 +24,7 @@ cc_library(
         "harness/late_inputs.h",
     ],
     data = ["//examples:graphs"] + glob(["saved/**"]),
+    merge = True,
     deps = [
         "//dnn",
         "//stream_executor/host",
@@ -100,6 +101,7 @@ cc_library(
     name = "conformance_tests",
     testonly = True,
     srcs = glob(["conformance/*_test.cc"]),
+    merge = True,
     deps = [":harness"],
     alwayslink = True,
 )
@@ -112,6 +114,7 @@ cc_library(
         "dnn/calls/*_test.cc",
         "stream_executor/*_test.cc",
     ]),
+    merge = True,
     deps = [":conformance_tests"],
     alwayslink = True,
 )
@@ -130,6 +133,7 @@ cc_test(
         exclude = ["dnn/calls/**"],
     ),
     data = glob(["fuzz/corpus/**"]),
+    merge = True,
     shard_count = 8,
     deps = [
         ":device_tests",
@@ -160,6 +164,7 @@ cc_test(
         "harness/cuda_executor.cc",
         "harness/late_inputs.cc",
     ],
+    merge = True,
     tags = ["local"],
     target_compatible_with = NEEDS_CUDA,
     deps = [
@@ -176,6 +181,7 @@ cc_test(
     size = "large",
     srcs = glob(["cuda/described_*_test.cc"]) + ["cuda/mock_nccl.h"],
     data = [":libmock_nccl.so"],
+    merge = True,
     shard_count = 8,
     target_compatible_with = NEEDS_CUDA,
     deps = [

@@ -19,7 +19,9 @@ from collections.abc import Iterable, Sequence
 HEADERS = ("absl/status/statusor.h", "gmock/gmock.h")
 CORES = len(os.sched_getaffinity(0))
 
-_LEAST_SOURCES = 6  # Fewer would not repay the seconds that precompiling takes.
+_LEAST_SOURCES = 4  # Fewer would not repay the seconds that precompiling takes.
+# Merged sources' spare files are mostly empty, and a header would cost each a second.
+_UNFIT = re.compile(r"^external/|\.pb\.cc$|_merged/spare")
 _PATH_OPTIONS = ("-iquote", "-isystem")
 _FILE_OPTIONS = ("-c", "-o", "-MF", "-include")
 
@@ -101,8 +103,7 @@ def main() -> None:
     groups = group(
         (command, _reachable_headers(command))
         for command in sorted(commands, key=lambda command: command.source)
-        if counts[command.source] == 1
-        and not command.source.startswith(("bazel-out/", "external/"))
+        if counts[command.source] == 1 and not _UNFIT.search(command.source)
     )
 
     def build(precompiled: Precompiled) -> str:

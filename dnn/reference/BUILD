@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:layers.bzl", "layers_above", "revised_sources")
+load("//tools/bazel:merged.bzl", "cc_library")
 
 cc_library(
     name = "reference",

@@ -1,5 +1,5 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:layers.bzl", "layers_above")
+load("//tools/bazel:merged.bzl", "cc_library")
 
 cc_library(
     name = "host",

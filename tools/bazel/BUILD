@@ -6,3 +6,16 @@ constraint_value(
     constraint_setting = ":toolkit",
     visibility = ["//visibility:public"],
 )
+
+# See merged.bzl.
+[
+    config_setting(
+        name = "merge_" + which,
+        define_values = {"merge": which},
+        visibility = ["//visibility:public"],
+    )
+    for which in [
+        "all",
+        "none",
+    ]
+]
