@@ -4,6 +4,7 @@ Takes a folder, where a pass leaves an empty file. Its name is a hash of the che
 flags, and the contents of the source and of every header that it includes.
 """
 
+import collections
 import concurrent.futures
 import functools
 import hashlib
@@ -14,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 
+from tools.merge_sources import join, partition
 from tools.precompiled_headers import CORES, HEADERS, Command, digest, group
 
 CLANG = ("clang-22", "-fpch-instantiate-templates")
@@ -65,6 +67,23 @@ def precompile(
     return paths
 
 
+def batches(
+    commands: Sequence[Command], headers: dict[str, pathlib.Path]
+) -> list[list[Command]]:
+    """The sources to check as one, since the checks spend most of their time in headers.
+
+    Those without a precompiled header stay alone, where a missing include shows.
+    """
+    alike: dict[object, dict[str, Command]] = collections.defaultdict(dict)
+    for command in commands:
+        key = headers.get(command.source, command.source)
+        alike[key, command.flags, command.include_paths][command.source] = command
+    found = [
+        [c[s] for s in sources] for c in alike.values() for sources in partition(c)
+    ]
+    return sorted(found, key=len, reverse=True)
+
+
 def main() -> None:
     passes = pathlib.Path(sys.argv[1])
     passes.mkdir(parents=True, exist_ok=True)
@@ -86,18 +105,34 @@ def main() -> None:
     ):
         headers = precompile(list(todo), included, pathlib.Path(folder), pool)
 
-        def check(command: Command) -> bool:
-            call = ["clang-tidy", "--quiet", "-p=.", command.source]
-            if header := headers.get(command.source):
-                call += ["--extra-arg=-include-pch", f"--extra-arg={header}"]
-            done = subprocess.run(call, capture_output=True, text=True)
-            if done.returncode != 0:
-                print(done.stdout + done.stderr, flush=True)
-            elif command.source in included:
-                todo[command].touch()
-            return done.returncode == 0
+        def tidy(
+            source: pathlib.Path, like: Command
+        ) -> subprocess.CompletedProcess[str]:
+            call = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(source)]
+            call += ["--", *like.flags, *like.include_paths]
+            if header := headers.get(like.source):
+                call += ["-include-pch", str(header)]
+            return subprocess.run(call, capture_output=True, text=True)
 
-        verdicts = list(pool.map(check, todo))
+        def check(batch: Sequence[Command]) -> bool:
+            source = pathlib.Path(batch[0].source)
+            if batch[1:]:
+                source = pathlib.Path(folder, f"{digest(batch[0].source)}.cc")
+                source.write_text(join(command.source for command in batch))
+            done = tidy(source, batch[0])
+            if done.returncode == 0:
+                for command in batch:
+                    if command.source in included:
+                        todo[command].touch()
+                return True
+            if batch[1:]:
+                # Joining may be at fault, so only a source by itself can fail.
+                half = len(batch) // 2
+                return check(batch[:half]) & check(batch[half:])
+            print(done.stdout + done.stderr, flush=True)
+            return False
+
+        verdicts = list(pool.map(check, batches(list(todo), headers)))
     sys.exit(not all(verdicts))
 
 
