@@ -179,10 +179,12 @@ cc_test(
 cc_test(
     name = "described_gpu_test",
     size = "large",
+    timeout = "eternal",
     srcs = glob(["cuda/described_*_test.cc"]) + ["cuda/mock_nccl.h"],
     data = [":libmock_nccl.so"],
     merge = True,
-    shard_count = 8,
+    # Each shard compiles again the kernels that cases share.
+    shard_count = 2,
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":harness",

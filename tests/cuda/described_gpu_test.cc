@@ -1,6 +1,7 @@
 // Real cuDNN must accept what is lowered to it, and NVRTC must compile what is
 // generated. Neither needs a GPU.
 #include <algorithm>
+#include <map>
 
 #include "cuda/codegen/engines.h"
 #include "cuda/cuda_dnn.h"
@@ -23,6 +24,14 @@ std::unique_ptr<CudnnSupport> Described(std::string_view nickname = "h200") {
       std::make_unique<CudnnSupport>(FindKnownGpu(nickname)->description);
   EXPECT_OK(dnn->Init());
   return dnn;
+}
+
+// One for the whole process, so a kernel that cases share is compiled once.
+const CudnnSupport* Shared(std::string_view nickname = "h200") {
+  static auto& all = *new std::map<std::string, std::unique_ptr<CudnnSupport>>;
+  auto& dnn = all[std::string(nickname)];
+  if (dnn == nullptr) dnn = Described(nickname);
+  return dnn.get();
 }
 
 Piece AsPiece(const Graph& graph) {
@@ -159,7 +168,7 @@ using CaseTest = testing::TestWithParam<Case>;
 
 TEST_P(CaseTest, BuildsOnTheEnginesThatItRequires) {
   const Case& c = GetParam();
-  const auto dnn = Described(c.required.ends_with("sm100") ? "b200" : "h200");
+  const auto dnn = Shared(c.required.ends_with("sm100") ? "b200" : "h200");
   const Graph graph = Parse(c.text);
   for (const std::string engine : {"cudnn", "fusion"}) {
     if (!c.Requires(engine, dnn->target().device)) continue;
@@ -179,7 +188,7 @@ INSTANTIATE_TEST_SUITE_P(All, CaseTest, testing::ValuesIn(AllCases()),
 using ExampleTest = testing::TestWithParam<std::string>;
 
 TEST_P(ExampleTest, CudnnTakesEveryHeavyOpAndEveryKernelCompiles) {
-  const auto dnn = Described();
+  const auto dnn = Shared();
   const Graph graph = Example(GetParam());
   ASSERT_OK_AND_ASSIGN(
       const Executable executable,
@@ -220,7 +229,7 @@ using KnownGpuTest = testing::TestWithParam<int>;
 
 // Each is planned down to the cover for every GPU, and built for one.
 TEST_P(KnownGpuTest, PlansEveryRandomGraph) {
-  const auto dnn = Described(kGpus[GetParam()]);
+  const auto dnn = Shared(kGpus[GetParam()]);
   EXPECT_OK(dnn->Compile(Example("attention"), ByRule()));
   for (int seed = 0; seed < kRandomGraphs; ++seed) {
     const Graph graph = MakeRandomGraph(seed).graph;
@@ -243,7 +252,7 @@ using SampleTest = testing::TestWithParam<Sample>;
 
 // Past 2^31 elements no vendor kernel helps, so this also meets every fallback.
 TEST_P(SampleTest, CompilesPastTwoToThe31AndExplainsEachFallback) {
-  const auto dnn = Described();
+  const auto dnn = Shared();
   const Graph graph = GetParam().For({kF16, {1, 514, 2048, 2048}}).value();
   CompileOptions options = ByRule();
   ASSERT_OK_AND_ASSIGN(const Executable executable,
@@ -280,7 +289,7 @@ TEST(DescribedGpuTest, CudnnFusesNoValueThatIsAlsoNeededElsewhere) {
 }
 
 TEST(DescribedGpuTest, StrictNumericsBarTheFusionsThatTreatNanOtherwise) {
-  const auto dnn = Described();
+  const auto dnn = Shared();
   CompileOptions options = ByRule({"cudnn", "kernel"});
   for (const std::string_view name :
        {"conv_amax_f8e4m3", "dgrad_relu_f16", "batch_norm_add_relu_mask_f16"}) {
