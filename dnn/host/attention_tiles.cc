@@ -246,10 +246,12 @@ void AttentionTiles<T>::Draw(const ScoreRow& row, T* keep) const {
   const int64_t threshold = Philox16Threshold(1 - op_.dropout);
   std::array<uint32_t, 4> words = {};
   for (int64_t j = 0; j < row.keys.size; ++j) {
-    const int64_t half = (first + j) % kDrawsPerCall;
-    if (j == 0 || half == 0)
+    const int64_t byte = (first + j) % kDrawsPerCall;
+    if (j == 0 || byte == 0)
       words = Philox<7>(seed, offset, (first + j) / kDrawsPerCall);
-    keep[j] = (words[half / 2] >> half % 2 * 16 & 0xFFFF) < threshold;
+    const uint32_t high = words[byte / 4] >> byte % 4 * 8 & 0xFF;
+    const uint32_t low = (words[0] ^ words[1] ^ words[2] ^ words[3]) >> 24;
+    keep[j] = (high << 8 | low) < threshold;
   }
 }
 

@@ -138,13 +138,14 @@ std::vector<PointwiseMode> MakeModes() {
          return (U(x[0]) << 32 | x[1]) >> 11;
        }())},
       {{"philox16", OpKind::kPointwise, {{"seed"}, {"offset"}, {"position"}},
-        "Of i64: 16 bits of Philox4x32-7, which serves eight positions with each call. Its "
-        "counter is as for `philox`, of position / 8. The remainder counts the halves of its "
-        "four words, the low half first."},
+        "Of i64: 16 bits from Philox4x32-7, which serves 16 positions with each call. Its "
+        "counter is as for `philox`, of position / 16, and the remainder picks a byte of its "
+        "four words, each from its low end. That is the high byte. The low one, which only "
+        "breaks ties, is the same for all 16: the exclusive or of the words' top bytes."},
        kArithmetic, {}, INTEGER([=] {
-         const auto x = Philox<7>(a, b, U(c) / 8);
-         const unsigned word = c & 4 ? (c & 2 ? x[3] : x[2]) : (c & 2 ? x[1] : x[0]);
-         return c & 1 ? word >> 16 : word & 0xFFFF;
+         const auto x = Philox<7>(a, b, U(c) / 16);
+         const unsigned word = c & 8 ? (c & 4 ? x[3] : x[2]) : (c & 4 ? x[1] : x[0]);
+         return (word >> (c & 3) * 8 & 0xFF) << 8 | (x[0] ^ x[1] ^ x[2] ^ x[3]) >> 24;
        }())},
   };
   // clang-format on

@@ -85,10 +85,10 @@ const OpInfo& RandomOp::Info() const {
       RandomInfo(
           "random_bernoulli",
           "1 where `random_uniform` in f64 is below `probability`, else 0. "
-          "`generator=philox16` is eight times as cheap, and suits dropout: it "
+          "`generator=philox16` is many times cheaper, and suits dropout: it "
           "rounds the probability to a multiple of 2^-16, and compares that "
           "with `philox16`. Its positions count as if the last axis were "
-          "padded to a multiple of 8.",
+          "padded to a multiple of 16.",
           {{"probability", OperandSpec::kParameter, Range{0.1, 0.9}, 0.5}})};
   return infos[distribution];
 }

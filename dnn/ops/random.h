@@ -34,7 +34,7 @@ Value DrawBernoulli(Value state, Value probability, const Dims& dims,
                     std::string_view generator);
 // For philox16: the numbers that one call gives, and how many of the 2^16 that
 // each can be stand for 1.
-inline constexpr int kDrawsPerCall = 8;
+inline constexpr int kDrawsPerCall = 16;
 inline int64_t Philox16Threshold(double probability) {
   return static_cast<int64_t>(std::ceil(probability * 0x1p16 - 0.5));
 }

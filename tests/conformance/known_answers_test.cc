@@ -170,19 +170,21 @@ TEST_F(KnownAnswerTest, RandomBitsArePhilox) {
 }
 
 // Random123's tests of Philox4x32-7 give 5f6fb709 0d893f64 4f121f81 4f730a48
-// for zeros.
-TEST_F(KnownAnswerTest, Philox16GivesTheHalvesOfPhiloxWords) {
+// for zeros. The exclusive or of their top bytes is 52.
+TEST_F(KnownAnswerTest, Philox16GivesTheBytesOfPhiloxWords) {
   for (const Outputs& out : OnEachEngine(R"(
          input s: i64[2]
          input zero: i64[1]
-         output bits = philox16(zero, zero, iota(dims=[8], type=i64))
+         output bits = philox16(zero, zero, iota(dims=[16], type=i64))
          output b = random_bernoulli(s, dims=[8], probability=0.25, generator=philox16)
          output rows = random_bernoulli(s, dims=[2,3], generator=philox16)
-         output padded = slice(random_bernoulli(s, dims=[2,8], generator=philox16), end=[2,3]))",
+         output padded = slice(random_bernoulli(s, dims=[2,16], generator=philox16), end=[2,3]))",
                                          {{0}, {0}})) {
-    EXPECT_THAT(out[0], ElementsAre(0xB709, 0x5F6F, 0x3F64, 0x0D89, 0x1F81,
-                                    0x4F12, 0x0A48, 0x4F73));
-    EXPECT_THAT(out[1], ElementsAre(0, 0, 1, 1, 1, 0, 1, 0));
+    EXPECT_THAT(out[0],
+                ElementsAre(0x0952, 0xB752, 0x6F52, 0x5F52, 0x6452, 0x3F52,
+                            0x8952, 0x0D52, 0x8152, 0x1F52, 0x1252, 0x4F52,
+                            0x4852, 0x0A52, 0x7352, 0x4F52));
+    EXPECT_THAT(out[1], ElementsAre(1, 0, 0, 0, 0, 1, 0, 1));
     EXPECT_EQ(out[2], out[3]);
   }
   // No position is large enough for this counter.
