@@ -8,6 +8,7 @@
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/graph_references.h"
+#include "cuda/runtime/launch.h"
 #include "dnn/compiler/rewrites.h"
 #include "dnn/register_plugin.h"
 #include "support/status.h"
@@ -44,6 +45,8 @@ absl::Status CudnnSupport::Init() {
   for (const auto make :
        {MakeRowNormEngine, MakeBatchNormEngine, MakeDecodeEngine})
     target.engines.push_back(make(device_, parent_));
+  if (HasWgmma(device_))
+    target.engines.push_back(MakeHopperEngine(device_, build));
   target.engines.push_back(MakeCudnnEngine(context, device_, build));
   target.engines.push_back(MakeCudnnLegacyEngine(context));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));

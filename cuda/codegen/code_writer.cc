@@ -73,11 +73,16 @@ Affine CodeWriter::OpenLoop(int64_t extent) {
 }
 
 std::string CodeWriter::Size(int64_t size) const {
-  if (!sizes_vary_ || sizes_.size() == kMaxSizes)
+  if (!sizes_vary_ || sizes_.size() >= kMaxSizes)
     return absl::StrCat("Int(", size, ")");
-  const int64_t position = std::ranges::find(sizes_, size) - sizes_.begin();
-  if (position == std::ssize(sizes_)) sizes_.push_back(size);
-  return absl::StrCat("size", position);
+  const auto [known, fresh] = shared_sizes_.try_emplace(size, sizes_.size());
+  if (fresh) sizes_.push_back(size);
+  return absl::StrCat("size", known->second);
+}
+
+std::string CodeWriter::Argument(int64_t value) {
+  sizes_.push_back(value);
+  return absl::StrCat("size", sizes_.size() - 1);
 }
 
 std::string CodeWriter::Factor(int64_t factor) const {

@@ -61,6 +61,8 @@ class CodeWriter {
 
   // An `Int`: a literal or, where sizes vary, a parameter of the kernel.
   std::string Size(int64_t size) const;
+  // A parameter of its own, so that no text depends on which sizes are equal.
+  std::string Argument(int64_t value);
   // The values of the parameters `size0` and so on.
   const Dims& sizes() const { return sizes_; }
 
@@ -104,6 +106,7 @@ class CodeWriter {
   bool sizes_vary_;
   bool wide_indices_;
   mutable Dims sizes_;
+  mutable std::map<int64_t, size_t> shared_sizes_;  // To their positions.
   std::string code_;
   int names_ = 0;
   bool lanes_diverge_ = false;

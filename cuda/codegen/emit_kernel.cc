@@ -81,10 +81,11 @@ absl::StatusOr<KernelSource> Emitter::FinishProblem(
   }
   const std::string entry = absl::StrCat(
       "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
-  absl::StrAppend(&text, "\nextern \"C\" __global__ void __launch_bounds__(",
-                  dimensions.threads_per_block,
-                  spends_registers_ ? ", 1) " : ") ", entry, "(",
-                  absl::StrJoin(declarations, ", "), ") {\n", body, "}\n\n}\n");
+  absl::StrAppend(
+      &text, "\nextern \"C\" __global__ void __launch_bounds__(",
+      dimensions.threads_per_block,
+      resident_blocks_ > 0 ? absl::StrCat(", ", resident_blocks_) : "", ") ",
+      entry, "(", absl::StrJoin(declarations, ", "), ") {\n", body, "}\n\n}\n");
   return KernelSource{entry,          std::move(text), dimensions,
                       workspace_size, sizes(),         maps_};
 }

@@ -33,6 +33,30 @@ bool NeedsWideIndices(const Piece& piece) {
   });
 }
 
+// It always loads, from within x, so that equal lookups become one.
+Lanes Lookup(Emitter& e, const Node& node, const Index& index) {
+  const TensorType& x = e.graph().type(node.operands[0]);
+  std::string inside = "true";
+  Index at;
+  for (const int64_t size : x.dims) {
+    const ValueId id = node.operands[at.size() + 1];
+    const TensorType& type = e.graph().type(id);
+    const Lanes given = e.Evaluate(id, Broadcasted(index, type.dims));
+    e.RequireUniform(!given.varies);
+    const std::string whole =
+        IsFloat(type.dtype) ? absl::StrCat("Nearest(floor(", given.name, "))")
+                            : given.name;
+    const std::string within =
+        absl::StrCat("U(", whole, ") < U(", e.Size(size), ")");
+    at.push_back(e.Declare(absl::StrCat(within, " ? ", whole, " : 0"), size));
+    absl::StrAppend(&inside, " && ", within);
+  }
+  const Lanes element = e.Evaluate(node.operands[0], at);
+  const Lanes result = e.Accumulator(x.dtype, false, 0);
+  e.Assign(result, absl::StrCat(inside, " ? ", element.name, " : 0"));
+  return result;
+}
+
 }  // namespace
 
 std::string_view StoredType(DType dtype) {
@@ -210,11 +234,20 @@ Lanes Emitter::Pointwise(const Node& node, const PointwiseOp& op,
                          const Index& index) {
   const DType data = graph().type(node.operands.back()).dtype;
   const DType result = graph().type(node.results[0]).dtype;
+  const bool divides = node.op.name() == "div" || node.op.name() == "mod";
   bool varies = false;
   std::vector<std::string> arguments;
   for (const ValueId id : node.operands) {
+    // A division by a parameter would be many times slower.
+    const Node* const source = graph().producer(id);
+    const ConstantOp* const divisor =
+        divides && arguments.size() == 1 && source != nullptr
+            ? source->op.As<ConstantOp>()
+            : nullptr;
     const Lanes operand =
-        Evaluate(id, Broadcasted(index, graph().type(id).dims));
+        divisor != nullptr
+            ? Lanes{Literal(divisor->value, data)}
+            : Evaluate(id, Broadcasted(index, graph().type(id).dims));
     varies |= operand.varies;
     arguments.push_back(operand.at_lane());
   }
@@ -360,6 +393,7 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
   }
   if (const auto* o = op.As<PadOp>()) return Pad(*node, *o, index);
   if (const auto* o = op.As<GatherOp>()) return Gather(*node, o->axis, index);
+  if (op.As<LookupOp>()) return Lookup(*this, *node, index);
   if (const auto* o = op.As<ReduceOp>()) return Reduce(*node, *o, index);
   if (const auto* o = op.As<PoolOp>()) {
     const Lanes y = Pool(*node, *o, index);

@@ -70,9 +70,11 @@ class Emitter : public CodeWriter {
   Reached TapBack(const Window& window, const Dims& y, Index input,
                   const Index& tap);
 
-  // Lets the kernel use all registers. Otherwise the compiler delays loads, to
-  // stay within few.
-  void SpendRegisters() { spends_registers_ = true; }
+  // Lets the kernel use all the registers that leave room for so many blocks on
+  // a multiprocessor. Otherwise the compiler delays loads, to stay within few.
+  void SpendRegisters(int resident_blocks = 1) {
+    resident_blocks_ = resident_blocks;
+  }
   // `header` is a path in cuda/device.
   void Include(std::string_view header) { headers_.emplace(header); }
   // The name of a new parameter, which is a tensor map of that operand.
@@ -132,7 +134,7 @@ class Emitter : public CodeWriter {
   std::map<ValueId, Stash> stashes_;
   // If not empty, the condition under which indices are valid.
   std::string mask_;
-  bool spends_registers_ = false;
+  int resident_blocks_ = 0;
   absl::Status status_;
 };
 

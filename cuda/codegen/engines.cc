@@ -27,12 +27,15 @@ absl::StatusOr<Piece> InPrimitives(Piece piece) {
 }
 
 absl::StatusOr<std::vector<Plan>> AllPlans(const Schemes& schemes,
-                                           const Piece& piece) {
+                                           const Piece& piece,
+                                           const CompileOptions& options) {
   std::vector<Plan> all;
   absl::Status refusal =
       Decline("leaves %s to other engines", piece.Head().op.name());
   for (const auto& scheme : schemes) {
-    const absl::StatusOr<std::vector<Plan>> plans = scheme->Plans(piece);
+    const absl::StatusOr<std::vector<Plan>> plans =
+        options.deterministic ? scheme->DeterministicPlans(piece)
+                              : scheme->Plans(piece);
     if (plans.ok()) {
       all.insert(all.end(), plans->begin(), plans->end());
     } else {
@@ -44,7 +47,8 @@ absl::StatusOr<std::vector<Plan>> AllPlans(const Schemes& schemes,
 }
 
 absl::StatusOr<std::vector<Plan>> FirstPlainPlan(const Schemes& schemes,
-                                                 const Piece& piece) {
+                                                 const Piece& piece,
+                                                 const CompileOptions&) {
   const Op& head = piece.Head().op;
   if (head.As<GroupSumOp>()) return Decline("does not communicate");
   for (const auto& scheme : schemes) {
@@ -74,6 +78,13 @@ class GeneratingEngine final : public Engine {
 
   std::string_view name() const override { return name_; }
 
+  std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
+    for (const auto& scheme : schemes_) {
+      if (auto wanted = scheme->WantedStrides(query)) return wanted;
+    }
+    return std::nullopt;
+  }
+
   bool Fuses(const Graph&, const Node& anchor, int place,
              const Node& node) const override {
     return std::ranges::any_of(schemes_, [&](const auto& scheme) {
@@ -82,9 +93,10 @@ class GeneratingEngine final : public Engine {
   }
 
   absl::StatusOr<std::vector<Plan>> Propose(
-      const Piece& piece, const CompileOptions&) const override {
+      const Piece& piece, const CompileOptions& options) const override {
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
-    ASSIGN_OR_RETURN(std::vector<Plan> plans, planner_(schemes_, primitives));
+    ASSIGN_OR_RETURN(std::vector<Plan> plans,
+                     planner_(schemes_, primitives, options));
     for (Plan& plan : plans)
       plan.notes.insert({"RUNTIME_COMPILATION", "STRICT_NAN_PROP"});
     return plans;
@@ -126,6 +138,13 @@ std::unique_ptr<Engine> MakeFusionEngine(const DeviceDescription& device,
              MakeStagedRowScheme(device), MakeRowScheme(),
              MakeLaneByLaneScheme(), MakeLoopScheme(), MakeSplitRowScheme()),
       AllPlans, std::move(build));
+}
+
+std::unique_ptr<Engine> MakeHopperEngine(const DeviceDescription& device,
+                                         KernelBuilder build) {
+  return std::make_unique<GeneratingEngine>(
+      "hopper", ListOf(MakeHopperAttentionScheme(device)), AllPlans,
+      std::move(build));
 }
 
 std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build) {

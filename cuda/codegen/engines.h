@@ -16,4 +16,8 @@ std::unique_ptr<Engine> MakeFusionEngine(const DeviceDescription& device,
 // check on all other engines.
 std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build);
 
+// "hopper": kernels on Hopper's tensor cores, for a device that has them.
+std::unique_ptr<Engine> MakeHopperEngine(const DeviceDescription& device,
+                                         KernelBuilder build);
+
 }  // namespace sednn::gpu

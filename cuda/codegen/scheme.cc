@@ -17,7 +17,7 @@ bool Scheme::Has(const Plan& plan) const {
     }
     const int64_t value = found->second;
     known += value >= knob.least && value <= knob.most &&
-             std::has_single_bit<uint64_t>(value);
+             (!knob.power_of_two || std::has_single_bit<uint64_t>(value));
   }
   return plan.id == id_ && known == plan.knobs.size();
 }

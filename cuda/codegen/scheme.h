@@ -24,9 +24,10 @@ enum class SchemeId : uint8_t {
   kSplitRows = 7,
   kCtc = 8,
   kStagedRows = 9,
+  kHopperAttention = 10,
 };
 
-// A power of two that a plan sets. Callers store its key too.
+// A number that a plan sets. Callers store its key too.
 struct Knob {
   int In(const Plan& plan) const {
     const auto found = plan.knobs.find(key);
@@ -37,6 +38,7 @@ struct Knob {
   int least;
   int most;
   bool optional = false;  // It is 1 in a plan that leaves it out.
+  bool power_of_two = true;
 };
 
 // The neighbouring elements that a thread takes at once.
@@ -63,10 +65,20 @@ class Scheme {
     return false;
   }
 
+  // As `Engine::WantedStrides`.
+  virtual std::optional<Dims> WantedStrides(const LayoutQuery&) const {
+    return std::nullopt;
+  }
+
   // The plans worth timing, best guess first. There are none if the piece is
   // not of its kind, and it declines one of its kind that it cannot take.
   virtual absl::StatusOr<std::vector<Plan>> Plans(const Piece&) const {
     return std::vector<Plan>();
+  }
+  // The same, for a caller who wants results that repeat their bits.
+  virtual absl::StatusOr<std::vector<Plan>> DeterministicPlans(
+      const Piece& piece) const {
+    return Plans(piece);
   }
   // Its simplest plan, for the engine that checks the others.
   virtual std::optional<Plan> PlainPlan(const Piece&) const {
@@ -115,5 +127,7 @@ std::unique_ptr<Scheme> MakeUpdateScheme();
 std::unique_ptr<Scheme> MakeCtcScheme();
 std::unique_ptr<Scheme> MakePlainProductScheme();
 std::unique_ptr<Scheme> MakePlainAttentionScheme();
+std::unique_ptr<Scheme> MakeHopperAttentionScheme(
+    const DeviceDescription& device);
 
 }  // namespace sednn::gpu

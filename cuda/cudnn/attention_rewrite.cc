@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/codegen/attention/hopper/operands.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/attention/decomposition.h"
@@ -31,17 +32,25 @@ bool PrefersProducts(const AttentionOp& op, const CompileOptions& options) {
                                           : options.workspace_limit);
 }
 
+// The operand before it was broadcast, which attention does by itself.
+Value Unbroadcast(const Graph& graph, const Node& node, std::string_view name,
+                  Value x) {
+  const Node* const source = graph.producer(node.operand(name));
+  if (source == nullptr || !source->op.As<BroadcastOp>()) return x;
+  Dims dims = graph.type(source->operands[0]).dims;
+  dims.insert(dims.begin(), x.dims().size() - dims.size(), 1);
+  return Slice(x, {.end = dims});
+}
+
 // cuDNN takes a bias but no boolean mask. The mask is converted only where the
 // bias has no more elements than a tensor that the caller holds already.
-bool MaskBecomesBias(const Graph& graph, const Node& node,
-                     const AttentionOp& op, const CompileOptions& options) {
+bool MaskBecomesBias(const AttentionOp& op, const ByName<Value>& in,
+                     const CompileOptions& options) {
   if (!op.has("mask") || op.is_fp8() || op.dtype() == kF64) return false;
-  const TensorType& mask = op.operand_types.at("mask");
-  const TensorType bias = op.has("bias") ? op.operand_types.at("bias")
-                                         : TensorType{op.dtype(), mask.dims};
-  const Node* source = graph.producer(node.operand("mask"));
-  return BroadcastDims(mask.dims, bias.dims).value_or(Dims()) == bias.dims &&
-         (source == nullptr || !source->op.As<BroadcastOp>()) &&
+  const Dims& mask = in.at("mask").dims();
+  const TensorType bias =
+      op.has("bias") ? in.at("bias").type() : TensorType{op.dtype(), mask};
+  return BroadcastDims(mask, bias.dims).value_or(Dims()) == bias.dims &&
          (options.workspace_limit < 0 ||
           bias.bytes() <= options.workspace_limit);
 }
@@ -64,7 +73,8 @@ void RestoreNanInAmaxes(ByName<Value>& results) {
 }  // namespace
 
 absl::StatusOr<Graph> RewriteAttention(const Graph& graph,
-                                       const CompileOptions& options) {
+                                       const CompileOptions& options,
+                                       bool has_wgmma) {
   return RewriteNodes(
       graph, [&](const Node& node, const auto& operands) -> std::vector<Value> {
         const auto* op = node.op.As<AttentionOp>();
@@ -72,7 +82,17 @@ absl::StatusOr<Graph> RewriteAttention(const Graph& graph,
         ByName<Value> in = node.op.Named(operands);
         if (PrefersProducts(*op, options))
           return op->ResultsInOrder(AttentionAsProducts(*op, in));
-        if (MaskBecomesBias(graph, node, *op, options)) {
+        const ByName<ValueId> given = op->NamedResults(node.results);
+        if (op->has("mask"))
+          in["mask"] = Unbroadcast(graph, node, "mask", in["mask"]);
+        const Value whole_bias = op->has("bias") ? in["bias"] : Value();
+        const bool unused_dbias =
+            given.contains("dbias") && !graph.IsUsed(given.at("dbias"));
+        if (whole_bias && (!op->backward || unused_dbias))
+          in["bias"] = Unbroadcast(graph, node, "bias", whole_bias);
+        const bool skips = has_wgmma && options.Allows("hopper") &&
+                           hopper::CheckOp(*op).ok() && hopper::FillsTiles(*op);
+        if (!skips && MaskBecomesBias(*op, in, options)) {
           const Value mask = in.extract("mask").mapped();
           const DType dtype =
               op->has("bias") ? in["bias"].dtype() : op->dtype();
@@ -81,9 +101,24 @@ absl::StatusOr<Graph> RewriteAttention(const Graph& graph,
           in["bias"] = op->has("bias") ? in["bias"] + hidden : hidden;
         }
         ByName<Value> results = ApplyByName(*op, {in.begin(), in.end()});
+        if (unused_dbias) results["dbias"] = whole_bias;  // For its type.
         if (options.strict_numerics) RestoreNanInAmaxes(results);
         return op->ResultsInOrder(results);
       });
+}
+
+std::optional<Dims> StridesOfBias(const LayoutQuery& query) {
+  const auto* const op = query.node.op.As<AttentionOp>();
+  if (op == nullptr || query.operand == kNone ||
+      query.node.op.spec(query.operand).name != "bias" || op->is_fp8() ||
+      op->dtype() == kF64)
+    return std::nullopt;
+  const Dims& dims = op->operand_types.at("bias").dims;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    // A copy would take more memory than the caller's tensor.
+    if (dims[axis] > 1 && query.strides[axis] == 0) return std::nullopt;
+  }
+  return RowMajorStrides(dims);
 }
 
 }  // namespace sednn::gpu::cudnn

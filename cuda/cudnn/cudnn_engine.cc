@@ -9,6 +9,7 @@
 #include "cuda/cudnn/errata.h"
 #include "cuda/cudnn/forms.h"
 #include "cuda/cudnn/lower/lowering.h"
+#include "cuda/runtime/launch.h"
 #include "dnn/compiler/rewrites.h"
 #include "support/hash.h"
 #include "support/lru_cache.h"
@@ -36,6 +37,7 @@ class CudnnEngine final : public Engine {
       : context_(std::move(context)),
         installation_(context_->installation()),
         memory_size_(device.memory_size),
+        has_wgmma_(HasWgmma(device)),
         build_(std::move(build)) {}
 
   std::string_view name() const override { return "cudnn"; }
@@ -43,14 +45,18 @@ class CudnnEngine final : public Engine {
   bool follows_heuristics() const override { return true; }
 
   std::vector<Rewrite> rewrites() const override {
-    std::vector<Rewrite> wanted = {RewriteAttention};
+    std::vector<Rewrite> wanted = {
+        [this](const Graph& graph, const CompileOptions& options) {
+          return RewriteAttention(graph, options, has_wgmma_);
+        }};
     if (installation_.compute_capability >= 100)
       wanted.emplace_back(TileScales);
     return wanted;
   }
 
   std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
-    return StridesForOneTallProduct(query);
+    const std::optional<Dims> of_bias = StridesOfBias(query);
+    return of_bias ? of_bias : StridesForOneTallProduct(query);
   }
 
   absl::StatusOr<std::vector<Plan>> Propose(
@@ -282,6 +288,7 @@ class CudnnEngine final : public Engine {
   std::shared_ptr<Context> context_;
   Installation installation_;
   int64_t memory_size_;
+  bool has_wgmma_;
   KernelBuilder build_;
   mutable LruCache<std::shared_ptr<SharedKernels>> kernels_{kKernelCaches};
 };

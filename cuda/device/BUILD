@@ -10,6 +10,13 @@ filegroup(
 # For nvcc. NVRTC gets the same files from //cuda/jit.
 cc_library(
     name = "device",
-    textual_hdrs = [":sources"],
+    # No precompiled kernel includes these, so none is compiled again for them.
+    textual_hdrs = glob(
+        ["**/*.cuh"],
+        exclude = [
+            "attention/**",
+            "hopper/**",
+        ],
+    ),
     visibility = layers_above(),
 )

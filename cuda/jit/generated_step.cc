@@ -64,7 +64,8 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
     if (cubin.empty()) cubin = known->Find(hash).value_or("");
     if (cubin.empty()) {
       ASSIGN_OR_RETURN(cubin,
-                       CompileToCubin(nvrtc, source.text, compute_capability));
+                       CompileToCubin(nvrtc, source.text, compute_capability,
+                                      source.approximates));
     }
     KernelCall call =
         CallOf(piece, source,

@@ -26,6 +26,9 @@ struct KernelSource {
   Dims sizes;
   std::vector<MappedOperand> maps;
   int copies = kNone;  // As in `KernelCall`.
+  // Whether f32 division and square roots may be off by 2 ulps, which spares
+  // them a call.
+  bool approximates = false;
 };
 
 // To launch in order.

@@ -48,7 +48,8 @@ int ClosestKnown(const NvrtcApi& nvrtc, int compute_capability) {
 
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
                                            const std::string& source,
-                                           int compute_capability) {
+                                           int compute_capability,
+                                           bool approximates) {
   std::vector<const char*> paths;
   std::vector<const char*> texts;
   for (const auto& [path, text] : DeviceHeaders()) {
@@ -69,9 +70,15 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
   const std::string architecture =
       absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known,
                    !as_ptx && known == 90 ? "a" : "");
-  const char* const options[] = {architecture.c_str(), "-std=c++20",
-                                 "-minimal",           "-default-device",
-                                 "-no-source-include", "-w"};
+  const char* const options[] = {
+      architecture.c_str(),
+      "-std=c++20",
+      "-minimal",
+      "-default-device",
+      "-no-source-include",
+      "-w",
+      approximates ? "-prec-div=false" : "-prec-div=true",
+      approximates ? "-prec-sqrt=false" : "-prec-sqrt=true"};
   if (const auto flow = Import<NvrtcFlowApi>(); flow.ok()) {
     (*flow)->nvrtcSetFlowCallback(
         program, [](void*, void*) { return CheckCancelled().ok() ? 0 : 1; },

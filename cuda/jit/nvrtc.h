@@ -10,13 +10,15 @@
 
 namespace sednn::gpu {
 
-// `source` may include the files of cuda/device.
+// `source` may include the files of cuda/device. `approximates` is as in
+// `KernelSource`.
 //
 // For a GPU that this NVRTC does not know, it gives PTX for the closest earlier
 // one, which the driver compiles as it loads it.
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
                                            const std::string& source,
-                                           int compute_capability);
+                                           int compute_capability,
+                                           bool approximates = false);
 
 // The bytes of static shared memory that a block of the cubin's one kernel
 // takes. PTX does not say.

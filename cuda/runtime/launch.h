@@ -7,6 +7,11 @@
 
 namespace sednn::gpu {
 
+// Later GPUs have other tensor cores.
+inline bool HasWgmma(const DeviceDescription& device) {
+  return device.compute_capability == 90;
+}
+
 // Every GPU with clusters can run this many blocks as one, also in a green
 // context.
 inline constexpr int kPortableCluster = 8;

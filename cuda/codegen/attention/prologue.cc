@@ -67,16 +67,19 @@ void ClearRows(Emitter& e, std::string_view name, bool skips_hidden) {
       skips_hidden && op.has_lengths(), e.Size(port.type.dims[2])));
 }
 
-// Opens a loop in which the grid's threads share the elements of `dims`.
-Index OpenSharedLoop(Emitter& e, const Dims& dims) {
-  const int64_t count = Product(dims);
-  e.Open(absl::StrCat(
-      "for (i64 n = i64(blockIdx.x) * blockDim.x + threadIdx.x; n < ", count,
-      "; n += gridDim.x * blockDim.x)"));
-  return e.Split(e.Declare("n", count), dims);
-}
-
 }  // namespace
+
+AttentionPrologue Clearing(const GradientSums& sums) {
+  AttentionPrologue prologue;
+  for (const GradientSums::Sum& sum : sums.all()) {
+    prologue.tables.push_back({[count = sum.count](const AttentionTerms& in) {
+                                 return Constant(in.builder(), 0, in.wide(),
+                                                 {count});
+                               },
+                               sum.offset});
+  }
+  return prologue;
+}
 
 absl::StatusOr<std::optional<KernelSource>> EmitAttentionPrologue(
     const Piece& piece, const AttentionPrologue& prologue) {
@@ -111,7 +114,7 @@ absl::StatusOr<std::optional<KernelSource>> EmitAttentionPrologue(
       const int64_t offset = prologue.tables[i - results.size()].offset;
       workspace_size = std::max(workspace_size, offset + type.bytes());
       e.Line("Set(reinterpret_cast<", StoredType(type.dtype),
-             "*>(reinterpret_cast<char*>(scratch) + ", offset, ")[n], ",
+             "*>(scratch)[n + ", e.Size(offset / ByteWidth(type.dtype)), "], ",
              value.name, ");");
     }
     e.Close();
@@ -130,7 +133,8 @@ absl::StatusOr<std::optional<KernelSource>> EmitAttentionPrologue(
   for (const std::string_view name : cleared)
     ClearRows(e, name, prologue.skips_hidden);
   e.Close();
-  return writer->Finish("prologue.cuh", "Prologue", blocks, workspace_size);
+  return writer->Finish("prologue.cuh", "Prologue",
+                        {blocks, AttentionWriter::kThreads}, workspace_size);
 }
 
 }  // namespace sednn::gpu

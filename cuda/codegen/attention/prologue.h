@@ -23,6 +23,9 @@ struct AttentionPrologue {
   bool skips_hidden = false;
 };
 
+// One that starts these sums at 0.
+AttentionPrologue Clearing(const GradientSums& sums);
+
 // Nothing if there is nothing to do.
 absl::StatusOr<std::optional<KernelSource>> EmitAttentionPrologue(
     const Piece& piece, const AttentionPrologue& prologue);

@@ -14,6 +14,7 @@ namespace {
 // As in cuda/device/attention/tiles.cuh.
 enum Pass : uint8_t { kForward, kDq, kDk, kDv, kDbias };
 
+constexpr int kThreads = AttentionWriter::kThreads;
 constexpr int kOwnRows = 64;
 constexpr int kChunkBytes = 256;
 constexpr int kSharedBytes = 47 << 10;
@@ -48,12 +49,6 @@ Tiling TilingOf(const AttentionOp& op, Pass pass) {
   return t;
 }
 
-int64_t DeltaBytes(const AttentionOp& op) {
-  return op.backward ? BytesOf(AccumulatorType(op.dtype()),
-                               op.operand_types.at("lse").elements())
-                     : 0;
-}
-
 absl::StatusOr<std::unique_ptr<AttentionWriter>> Start(const Piece& piece) {
   ASSIGN_OR_RETURN(auto writer, AttentionWriter::Create(piece));
   writer->DeclareOperands();
@@ -85,9 +80,16 @@ absl::StatusOr<KernelSource> EmitTiled(const Piece& piece, Pass pass) {
                          CeilDiv(owns_keys ? s.keys : s.queries, kOwnRows) *
                          t.slices;
   if (pass == kForward)
-    return writer->Finish("forward.cuh", "Forward", blocks, 0);
+    return writer->Finish("forward.cuh", "Forward", {blocks, kThreads}, 0);
+  const GradientSums sums(piece, DeltaBytes(op));
+  if (pass == kDq) {
+    writer->DeclarePartials(sums);
+  } else {
+    ConstantMember(e, "int", "kPartials", 0);
+  }
   if (pass != kDbias)
-    return writer->Finish("backward.cuh", "Gradient", blocks, DeltaBytes(op));
+    return writer->Finish("backward.cuh", "Gradient", {blocks, kThreads},
+                          sums.end());
 
   Dims dims = op.operand_types.at("bias").dims;
   dims.insert(dims.begin(), 4 - dims.size(), 1);
@@ -97,8 +99,9 @@ absl::StatusOr<KernelSource> EmitTiled(const Piece& piece, Pass pass) {
        {"kBiasSamples", "kBiasHeads", "kBiasRows", "kBiasColumns"})
     ConstantMember(e, "int", name, *size++);
   return writer->Finish("backward.cuh", "BiasGradient",
-                        dims[0] * dims[1] * CeilDiv(dims[2], kOwnRows) *
-                            CeilDiv(dims[3], t.others),
+                        {dims[0] * dims[1] * CeilDiv(dims[2], kOwnRows) *
+                             CeilDiv(dims[3], t.others),
+                         kThreads},
                         DeltaBytes(op));
 }
 
@@ -107,17 +110,10 @@ absl::StatusOr<KernelSource> EmitDelta(const Piece& piece) {
   ASSIGN_OR_RETURN(const auto writer, Start(piece));
   return writer->Finish(
       "row_sums.cuh", "Delta",
-      CeilDiv(op.sizes.batch * op.sizes.heads * op.sizes.queries,
-              AttentionWriter::kThreads / 32),
+      {CeilDiv(op.sizes.batch * op.sizes.heads * op.sizes.queries,
+               kThreads / 32),
+       kThreads},
       DeltaBytes(op));
-}
-
-absl::StatusOr<KernelSource> EmitSinkGradient(const Piece& piece) {
-  const AttentionOp& op = AttentionOf(piece);
-  ASSIGN_OR_RETURN(const auto writer, Start(piece));
-  writer->DeclareStore("dsink", {op.sizes.heads});
-  return writer->Finish("row_sums.cuh", "SinkGradient", op.sizes.heads,
-                        DeltaBytes(op));
 }
 
 absl::StatusOr<KernelSources> EmitAttention(const Piece& piece) {
@@ -131,17 +127,19 @@ absl::StatusOr<KernelSources> EmitAttention(const Piece& piece) {
     });
   };
   std::vector<absl::StatusOr<KernelSource>> kernels;
+  const GradientSums sums(piece, DeltaBytes(*op));
   ASSIGN_OR_RETURN(std::optional<KernelSource> prologue,
-                   EmitAttentionPrologue(piece, {}));
+                   EmitAttentionPrologue(piece, Clearing(sums)));
   if (prologue) kernels.emplace_back(*std::move(prologue));
   kernels.push_back(op->backward ? EmitDelta(piece)
                                  : EmitTiled(piece, kForward));
-  if (wants({"dq", "amax_dq", "amax_dp"}))
+  if (wants({"dq", "amax_dq", "amax_dp"}) || !sums.all().empty())
     kernels.push_back(EmitTiled(piece, kDq));
   if (wants({"dk", "amax_dk"})) kernels.push_back(EmitTiled(piece, kDk));
   if (wants({"dv", "amax_dv"})) kernels.push_back(EmitTiled(piece, kDv));
   if (wants({"dbias"})) kernels.push_back(EmitTiled(piece, kDbias));
   if (wants({"dsink"})) kernels.push_back(EmitSinkGradient(piece));
+  if (!sums.all().empty()) kernels.push_back(sums.EmitStore());
   KernelSources sources;
   for (absl::StatusOr<KernelSource>& kernel : kernels) {
     ASSIGN_OR_RETURN(sources.emplace_back(), std::move(kernel));
@@ -157,6 +155,7 @@ class PlainAttentionScheme final : public Scheme {
     if (!piece.Head().op.As<AttentionOp>()) return std::nullopt;
     Plan plan = PlanWith();
     plan.notes = {"TENSOR_CORE"};
+    plan.deterministic = GradientSums(piece, 0).all().empty();
     return plan;
   }
 

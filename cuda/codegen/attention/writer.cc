@@ -7,6 +7,7 @@
 #include "cuda/codegen/methods.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/checks.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -15,15 +16,39 @@ namespace {
 
 bool IsScale(std::string_view name) { return absl::StrContains(name, "scale"); }
 
-ByName<Value> TermsOf(const AttentionOp& op, const AttentionTerms& terms) {
+bool IsOne(const Graph& graph, ValueId id) {
+  const Node* const node = graph.producer(id);
+  return ConstantValue(graph, id) == 1 ||
+         (node != nullptr && node->op.name() == "mul" &&
+          IsOne(graph, node->operands[0]) && IsOne(graph, node->operands[1]));
+}
+
+// Also gives the reads of operands that may have a gradient.
+ByName<Value> TermsOf(const AttentionOp& op, const AttentionTerms& terms,
+                      AttentionWriter::LeftOut left_out,
+                      std::vector<AuxRead>& reads) {
   // The kernel gives its own number in place of this one.
   const Value product = Constant(terms.builder(), 0, terms.wide());
-  const auto [score, slope, reads] = terms.Scores(product);
+  ModifiedScore modified =
+      terms.Scores(product, !left_out.bias, !left_out.masks);
+  auto& [score, slope, aux_reads] = modified;
+  reads = aux_reads;
+  if (op.has("bias"))
+    reads.push_back({"bias", {}, Constant(terms.builder(), 1, terms.wide())});
+  Value visible = terms.MaskMod();
+  if (op.mask_mod && !left_out.masks) {
+    score = Select(visible, score, -INFINITY);
+    slope = Select(visible, slope, 0.0);
+  }
+  if (op.has("mask"))
+    visible =
+        Pointwise("logical_and", {visible, Convert(terms["mask"], kBool)});
   const AttentionTerms::Extents queries = terms.Queries();
   const AttentionTerms::Extents keys = terms.Keys();
   ByName<Value> named = {{"product", product},
                          {"score", score},
                          {"slope", slope},
+                         {"visible", visible},
                          {"kept", terms.DropoutFactor()},
                          {"sink", terms.Number("sink", -INFINITY)},
                          {"in_block", terms.Number("block_mask")},
@@ -35,7 +60,8 @@ ByName<Value> TermsOf(const AttentionOp& op, const AttentionTerms& terms) {
                          {"keys", keys.length}};
   for (const OperandSpec& spec : op.Info().operands) {
     if (IsScale(spec.name)) named[spec.name] = terms.Number(spec.name);
-    if (spec.name.ends_with("_pages") && op.has(spec.name))
+    if ((spec.name.ends_with("_pages") || spec.name == "state") &&
+        op.has(spec.name))
       named[spec.name] = terms[spec.name];
   }
   return named;
@@ -64,29 +90,38 @@ std::string_view RowsName(std::string_view tensor) {
 }
 
 absl::StatusOr<std::unique_ptr<AttentionWriter>> AttentionWriter::Create(
-    const Piece& piece, const std::vector<AttentionTerm>& more) {
+    const Piece& piece, const std::vector<AttentionTerm>& more,
+    LeftOut left_out) {
   Rewriter rewriter(piece.graph);
   for (const Node& node : piece.graph.nodes()) rewriter.Keep(node);
   const Node& head = piece.Head();
   const AttentionTerms terms(AttentionOf(piece),
                              head.op.Named(rewriter.Operands(head)));
   ByName<ValueId> ids;
-  for (const auto& [name, value] : TermsOf(AttentionOf(piece), terms))
+  std::vector<AuxRead> aux_reads;
+  for (const auto& [name, value] :
+       TermsOf(AttentionOf(piece), terms, left_out, aux_reads))
     ids[name] = value.id();
+  std::vector<Read> reads;
+  reads.reserve(aux_reads.size());
+  for (const AuxRead& read : aux_reads)
+    reads.push_back({read.aux, terms.PositionOf(read).id(), read.partial.id()});
   std::vector<ValueId> more_ids;
   more_ids.reserve(more.size());
   for (const AttentionTerm& term : more) more_ids.push_back(term(terms).id());
   ASSIGN_OR_RETURN(Graph graph, std::move(rewriter).Finish());
-  return std::unique_ptr<AttentionWriter>(
-      new AttentionWriter({std::move(graph), piece.alignments, piece.sm_count,
-                           piece.dynamic_shapes},
-                          std::move(ids), std::move(more_ids)));
+  return std::unique_ptr<AttentionWriter>(new AttentionWriter(
+      {std::move(graph), piece.alignments, piece.sm_count,
+       piece.dynamic_shapes},
+      std::move(ids), std::move(reads), std::move(more_ids)));
 }
 
 AttentionWriter::AttentionWriter(Piece piece, ByName<ValueId> terms,
+                                 std::vector<Read> reads,
                                  std::vector<ValueId> more)
     : piece_(std::move(piece)),
       terms_(std::move(terms)),
+      reads_(std::move(reads)),
       more_(std::move(more)),
       op_(AttentionOf(piece_)),
       e_(piece_, 1) {
@@ -233,6 +268,64 @@ void AttentionWriter::DeclareScores() {
          [&](const Index& at) { Return(e_, terms_.at("in_block"), at); });
 }
 
+void AttentionWriter::DeclareVisible() {
+  Method(e_, "Visible", op_.sizes.scores(), false,
+         [&](const Index& at) { Return(e_, terms_.at("visible"), at); });
+}
+
+void AttentionWriter::DeclareStateAndPages() {
+  for (const auto& [method, part] : {std::pair("Seed", 0), {"Offset", 1}}) {
+    if (!op_.has("state")) break;
+    Method(e_, method, {}, false,
+           [&](const Index&) { Return(e_, terms_.at("state"), {part}); });
+  }
+  for (const auto& [method, name] :
+       {std::pair("PageOfK", "k_pages"), {"PageOfV", "v_pages"}}) {
+    if (!op_.has(name)) continue;
+    Method(e_, method, op_.operand_types.at(name).dims, false,
+           [&](const Index& at) { Return(e_, terms_.at(name), at); });
+  }
+}
+
+void AttentionWriter::DeclarePartials(const GradientSums& sums) {
+  std::vector<Read> reads = reads_;
+  std::erase_if(reads,
+                [&](const Read& read) { return !sums.Has(read.operand); });
+  ConstantMember(e_, "int", "kPartials", reads.size());
+  if (reads.empty()) return;
+  Method(e_, "Partials", op_.sizes.scores(), true, [&](const Index& at) {
+    e_.Remember(terms_.at("product"), {}, {"result"});
+    const auto evaluate = [&](ValueId id) {
+      return e_.Evaluate(id, Broadcasted(at, e_.graph().type(id).dims)).name;
+    };
+    std::string list;
+    for (const Read& read : reads) {
+      const std::string position = evaluate(read.position);
+      const std::string partial = evaluate(read.partial);
+      absl::StrAppendFormat(&list, "{%1$s < 0 ? nullptr : %2$s + %1$s, %3$s}, ",
+                            position, sums.Address(e_, read.operand), partial);
+    }
+    e_.Line("return attention::PartialList<T, kPartials>{{", list, "}};");
+  });
+}
+
+Dims AttentionWriter::MaskDims() const {
+  Dims dims =
+      BroadcastDims(Dims(4, 1), e_.graph().type(terms_.at("visible")).dims)
+          .value();
+  const Dims blocks =
+      BroadcastDims(Dims(4, 1), e_.graph().type(terms_.at("in_block")).dims)
+          .value();
+  for (int axis = 0; axis < 4; ++axis) {
+    if (blocks[axis] > 1) dims[axis] = op_.sizes.scores()[axis];
+  }
+  return dims;
+}
+
+bool AttentionWriter::HasSlope() const {
+  return !IsOne(e_.graph(), terms_.at("slope"));
+}
+
 void AttentionWriter::DeclareStore(std::string_view result, const Dims& dims) {
   const Port& port = piece_.port(AttentionPort(piece_, result));
   Method(e_, "StoreGradient", dims, true, [&](const Index& at) {
@@ -240,13 +333,29 @@ void AttentionWriter::DeclareStore(std::string_view result, const Dims& dims) {
   });
 }
 
-absl::StatusOr<KernelSource> AttentionWriter::Finish(std::string_view header,
-                                                     std::string_view kernel,
-                                                     int64_t blocks,
-                                                     int64_t workspace_size) {
+absl::StatusOr<KernelSource> AttentionWriter::Finish(
+    std::string_view header, std::string_view kernel,
+    LaunchDimensions dimensions, int64_t workspace_size) {
   e_.Include(absl::StrCat("attention/", header));
-  return e_.FinishProblem(absl::StrCat("attention::", kernel),
-                          {blocks, kThreads}, workspace_size);
+  return e_.FinishProblem(absl::StrCat("attention::", kernel), dimensions,
+                          workspace_size);
+}
+
+int64_t DeltaBytes(const AttentionOp& op) {
+  return op.backward ? BytesOf(AccumulatorType(op.dtype()),
+                               op.operand_types.at("lse").elements())
+                     : 0;
+}
+
+absl::StatusOr<KernelSource> EmitSinkGradient(const Piece& piece) {
+  const AttentionOp& op = AttentionOf(piece);
+  ASSIGN_OR_RETURN(const auto writer, AttentionWriter::Create(piece));
+  writer->DeclareOperands();
+  writer->DeclareDelta();
+  writer->DeclareStore("dsink", {op.sizes.heads});
+  return writer->Finish("row_sums.cuh", "SinkGradient",
+                        {op.sizes.heads, AttentionWriter::kThreads},
+                        DeltaBytes(op));
 }
 
 }  // namespace sednn::gpu

@@ -2,6 +2,7 @@
 // again.
 #pragma once
 
+#include "cuda/device/attention/gradient_sums.cuh"
 #include "cuda/device/attention/tiles.cuh"
 
 namespace sednn::gpu::device::attention {
@@ -59,13 +60,17 @@ DEVICE T Weigh(const P& p, SharedTiles<P>& shared, Scores<P>& x,
   const T descale = p.descale_do() * p.descale_v(), scale = p.scale();
   const T fp8_scale = kOfValues ? p.scale_s() : p.scale_dp();
   T largest = 0;
+  RunningSums<T, P::kPartials> sums;
   FOR_EACH_ELEMENT(x, n, e) {
     const int r = row(n, e), i = i0 + r, j = key(n, e);
     T weight = 0;
     if (whole || Sees<P>(s, i, j)) {
       const T keep = P::kDropout ? keeps[n][e] : 1;
       weight = Exp<P>(T(p.Score(s.batch, h, i, j, x[n][e]) - shared.lse[r]));
+      const bool counts = weight != 0;
       weight *= kOfValues ? keep : dp[n][e] * descale * keep - shared.delta[r];
+      if constexpr (P::kPartials > 0)
+        sums.Add(p.Partials(s.batch, h, i, j, x[n][e]), weight, counts);
       if constexpr (kOfProducts) weight *= p.Slope(s.batch, h, i, j, x[n][e]);
     }
     if constexpr (P::kFp8 && kOfValues) {
@@ -76,6 +81,7 @@ DEVICE T Weigh(const P& p, SharedTiles<P>& shared, Scores<P>& x,
     }
     x[n][e] = weight;
   }
+  if constexpr (P::kPartials > 0) sums.Flush();
   return largest;
 }
 

@@ -24,6 +24,7 @@
 namespace sednn::gpu::device::attention {
 
 inline constexpr int kThreads = 128;
+inline constexpr int kMaskBlock = 128;
 
 // Where a sample's rows start in a packed tensor, how many it has room for, and
 // how many it has.

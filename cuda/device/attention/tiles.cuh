@@ -22,7 +22,6 @@
 namespace sednn::gpu::device::attention {
 
 inline constexpr int kOwnRows = 64;
-inline constexpr int kMaskBlock = 128;
 
 enum class Pass { kForward, kDq, kDk, kDv, kDbias };
 

@@ -22,4 +22,17 @@ DEVICE f32 MaxOrNan(f32 a, f32 b) {
   return a;
 }
 
+// Good to 11 bits.
+DEVICE f32 ApproximateTanh(f32 x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Each digit of `selector` picks a byte of `a` (0 to 3) or `b` (4 to 7). With 8
+// added, it picks eight copies of that byte's top bit.
+DEVICE u32 PermuteBytes(u32 a, u32 b, u32 selector) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(selector));
+  return a;
+}
+
 }  // namespace sednn::gpu::device

@@ -33,4 +33,17 @@ DEVICE void AwaitPhase(u32 barrier, u32 parity) {
       : "memory");
 }
 
+// One arrival for a whole warp, which has converged.
+DEVICE void ArriveAsWarp(u32 barrier) {
+  asm volatile(
+      "{.reg .pred one; elect.sync _|one, 0xffffffff;"
+      " @one mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier)
+      : "memory");
+}
+
+DEVICE void Arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier)
+               : "memory");
+}
+
 }  // namespace sednn::gpu::device

@@ -40,4 +40,22 @@ DEVICE void StoreGlobal(u32* to, u32 a, u32 b, u32 c, u32 d) {
                "r"(b), "r"(c), "r"(d));
 }
 
+// These keep their place among barriers, but not among other accesses.
+DEVICE void LoadShared(f32 (&x)[2], u32 from) {
+  asm volatile("ld.shared.v2.f32 {%0,%1}, [%2];"
+               : "=f"(x[0]), "=f"(x[1])
+               : "r"(from));
+}
+
+DEVICE void StoreShared4(u32 to, const f32* x) {
+  asm volatile("st.shared.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(to), "f"(x[0]),
+               "f"(x[1]), "f"(x[2]), "f"(x[3]));
+}
+
+// Four atomic additions. It needs sm_90.
+DEVICE void AddGlobal4(f32* to, const f32* x) {
+  asm volatile("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(to),
+               "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+}
+
 }  // namespace sednn::gpu::device

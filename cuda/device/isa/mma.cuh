@@ -24,6 +24,15 @@ DEVICE void LoadMatrices(u32 (&x)[4], u32 row) {
 #undef SEDNN_LDMATRIX
 }
 
+// The inverse, without transposing. It needs sm_90.
+DEVICE void StoreMatrices(u32 row, const u32* x) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0,%1,%2,%3};" ::"r"(
+          x[0]),
+      "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(row)
+      : "memory");
+}
+
 // c += a b, for 16 x 8 results. The depth is 16 for an `Element` of f16 or
 // bf16, and 8 for f32, which is read as TF32.
 template <class Element>

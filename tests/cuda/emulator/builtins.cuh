@@ -47,6 +47,10 @@ inline long long __double2ll_rn(double x) {
 }
 inline long long __float2ll_rn(float x) { return __double2ll_rn(x); }
 
+template <class T>
+void atomicAdd(T* sum, T x) {
+  *sum += x;
+}
 inline void atomicAnd(unsigned* word, unsigned x) { *word &= x; }
 inline void atomicOr(unsigned* word, unsigned x) { *word |= x; }
 inline void atomicMax(unsigned* word, unsigned x) {
