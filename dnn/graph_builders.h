@@ -14,9 +14,14 @@ namespace sednn::dnn {
 
 struct ScoreModFunc {
   // From `MakeScoreMod`. Its gradient is derived.
-  Subgraph function;
-  // Its `aux` operands. Each is padded to rank 4 with trailing ones.
+  std::optional<Subgraph> function;
+  // The `aux` operands. Each is padded to rank 4 with trailing ones, unless it
+  // is the table of a lookup.
   std::vector<TensorDescriptor> extras;
+  // From `MakeMaskMod`.
+  std::optional<Subgraph> mask;
+  // A backward gives the gradients of so many extras, from the first on.
+  std::vector<TensorDescriptor> gradients;
 };
 
 // With dropout, the state starts as after `InitDropoutState(ordinal + 1, seed,

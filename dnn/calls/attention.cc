@@ -31,6 +31,12 @@ absl::StatusOr<DnnGraph> Built(
   return built;
 }
 
+bool IsTable(const ScoreModFunc& mod, std::string_view aux) {
+  std::set<int> counts = IndexCounts(mod.function, aux);
+  counts.merge(IndexCounts(mod.mask, aux));
+  return !counts.empty() && *counts.rbegin() > 0;
+}
+
 // What the four attention builders share. Its methods declare operands, so
 // their order is that of the uids.
 class AttentionTranslator : public Translator {
@@ -136,16 +142,27 @@ class AttentionTranslator : public Translator {
   void Extras(const ScoreModFunc* mod) {
     if (mod == nullptr) return;
     options.score_mod = mod->function;
+    options.mask_mod = mod->mask;
+    options.aux_gradients = std::ssize(mod->gradients);
     if (mod->extras.size() > options.aux.size())
       return Check(Invalid("a score modification takes up to %d extras, got %d",
                            options.aux.size(), mod->extras.size()));
     for (size_t i = 0; i < mod->extras.size(); ++i) {
+      Value& aux = options.aux[i];
+      aux = Input(absl::StrCat("extra ", i), mod->extras[i]);
+      if (IsTable(*mod, kAuxOperands[i])) continue;
       Dims dims = mod->extras[i].dimensions();
       if (dims.size() < 4) dims.resize(4, 1);
-      options.aux[i] =
-          Reshape(Input(absl::StrCat("extra ", i), mod->extras[i]), dims);
-      if (!IsFloat(options.aux[i].dtype()))
-        options.aux[i] = Convert(options.aux[i], kF32);
+      aux = Reshape(aux, dims);
+    }
+  }
+  void GiveExtraGradients(const ScoreModFunc* mod,
+                          const ByName<Value>& results) {
+    for (size_t i = 0; mod != nullptr && i < mod->gradients.size(); ++i) {
+      Output(absl::StrCat("gradient of extra ", i),
+             Reshape(results.at(absl::StrCat("daux", i)),
+                     mod->extras[i].dimensions()),
+             mod->gradients[i]);
     }
   }
 
@@ -291,6 +308,7 @@ absl::StatusOr<DnnGraph> GetCudnnFlashAttentionBackwardOperationGraph(
   t.GiveRows("dv", results.at("dv"), keys, dv_desc);
   if (dbias_descriptor)
     t.Output("dbias", results.at("dbias"), *dbias_descriptor);
+  t.GiveExtraGradients(score_mod, results);
   return Built(dnn_support, std::move(t), force_deterministic,
                use_dropout ? std::optional(seed.value_or(0)) : std::nullopt);
 }

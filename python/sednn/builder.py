@@ -195,6 +195,32 @@ class Builder(Ops):
         )
 
 
+class Element(Value):
+    """A number or a bool inside `score_mod` or `mask_mod`.
+
+    Here `==`, `!=` and `//` add ops too, and `aux0[i, j]` is a lookup.
+    """
+
+    __hash__ = Value.__hash__
+    __eq__ = _operator("cmp_eq")  # type: ignore[assignment]
+    __ne__ = _operator("cmp_neq")  # type: ignore[assignment]
+
+    def __floordiv__(self, other: Value | float) -> Value:
+        return self.builder.floor(self / other)
+
+    def __rfloordiv__(self, other: Value | float) -> Value:
+        return self.builder.floor(other / self)
+
+    def __getitem__(self, index: Value | int | tuple[Value | int, ...]) -> Value:
+        indices = index if isinstance(index, tuple) else (index,)
+        return self.builder.lookup(self, *indices)
+
+
+class _FunctionBuilder(Builder):
+    def apply(self, op: str, /, *operands: Value | float, **keywords: Any) -> Value:
+        return Element(self, super().apply(op, *operands, **keywords)._handles)
+
+
 def _is_long(integer: int) -> bool:
     """Whether i64 holds it, and a float might not."""
     return abs(integer) >= 2**53 and -(2**63) <= integer < 2**63
@@ -206,7 +232,7 @@ def _attribute(op: str, name: str, value: Any) -> Any:
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if inspect.isfunction(value) or inspect.ismethod(value):
-        return _trace(value)
+        return trace(value)
     try:
         if isinstance(value, type) or not hasattr(value, "__iter__"):
             return dtypes.name_of(value)
@@ -215,12 +241,14 @@ def _attribute(op: str, name: str, value: Any) -> Any:
         raise InvalidArgumentError(f"{op}: {name} cannot be {value!r}") from None
 
 
-def _trace(function: Callable[..., Value | float]) -> Graph:
+def trace(function: Callable[..., Value | float]) -> Graph:
     """A function attribute. The names of its parameters say what they are."""
-    b = Builder(number_type="f64")
+    b = _FunctionBuilder(number_type="f64")
     parameters = inspect.signature(function).parameters.values()
     names = [p.name for p in parameters if p.default is p.empty]
-    result = function(**{name: b.input(name, "f64", ()) for name in names})
+    result = function(
+        **{name: Element(b, b.input(name, "f64", ())._handles) for name in names}
+    )
     if not isinstance(result, Value):
         result = b.constant(value=result, type="f64")
     b.output("result", result)

@@ -2,18 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
 import sednn
+from sednn.builder import trace
 from sednn.jax.kernel import Arrays, Kernel, Values, stacked, state_of
 from sednn.jax.lowering import freeze
 
 # Between JAX's [batch, length, heads, size] and sednn's order, in both directions.
 _SWAP = (0, 2, 1, 3)
+_FUNCTIONS = ("score_mod", "mask_mod")  # Attributes that hold the text of a graph.
+_AUX = ("aux0", "aux1", "aux2", "aux3")
 # The score that JAX gives a hidden key.
 _HIDDEN = -0.7 * float(jnp.finfo(jnp.float32).max)
 
@@ -35,11 +38,16 @@ def attention(
     dropout_rate: float = 0.0,
     dropout_key: Any = None,
     dropout_generator: Literal["philox16", "philox", "cudnn"] = "philox16",
+    score_mod: Callable[..., Any] | None = None,
+    mask_mod: Callable[..., Any] | None = None,
+    aux: Sequence[Any] = (),
     options: Mapping[str, Any] | None = None,
 ) -> Any:
     """`jax.nn.dot_product_attention`, with dropout of the weights.
 
-    The head size of `value` may be its own.
+    The head size of `value` may be its own. `score_mod` and `mask_mod` are functions as
+    `sednn.Builder` takes them, whose parameters aux0 to aux3 stand for the arrays of
+    `aux`. Those that need a gradient come before any that hold integers or bools.
     """
     if implementation is not None:
         raise sednn.InvalidArgumentError(
@@ -48,6 +56,10 @@ def attention(
         )
     if dropout_rate and dropout_key is None:
         raise sednn.InvalidArgumentError("attention: dropout_rate needs a dropout_key")
+    if len(aux) > len(_AUX):
+        raise sednn.InvalidArgumentError(
+            f"attention: aux holds up to {len(_AUX)} arrays, got {len(aux)}"
+        )
     q, k, v, bias, mask = map(_with_batch, (query, key, value, bias, mask))
     q_lengths = _with_batch(query_seq_lengths, 1)
     kv_lengths = _with_batch(key_value_seq_lengths, 1)
@@ -62,13 +74,18 @@ def attention(
         attributes["scale"] = float(scale)
     if dropout_rate:
         attributes |= {"dropout": dropout_rate, "generator": dropout_generator}
+    for name, function in zip(_FUNCTIONS, (score_mod, mask_mod), strict=True):
+        if function is not None:
+            attributes[name] = str(trace(function))
 
     # A query that sees no key gets 0 from the kernel, and the values' mean from JAX.
     keys = k.shape[1]
-    hides_keys = mask is not None or is_causal or local_window_size is not None
+    is_masked = mask is not None or mask_mod is not None
+    hides_keys = is_masked or is_causal or local_window_size is not None
     may_see_none = (
-        mask is not None
+        is_masked
         or bias is not None
+        or (score_mod is not None and kv_lengths is not None)
         or (hides_keys and kv_lengths is not None)
         or q.shape[1] >= keys + attributes.get("window", math.inf)
     )
@@ -93,6 +110,7 @@ def attention(
         q_lengths=q_lengths,
         kv_lengths=kv_lengths,
         state=state_of(dropout_key) if dropout_rate else None,
+        **{name: jnp.asarray(x) for name, x in zip(_AUX, aux, strict=False)},
     )
     o = results["o"]
     if kernel.with_lse:
@@ -160,13 +178,18 @@ class _Pass(Kernel):
             for name in leading
         ]
         rest = {name: x for name, x in inputs.items() if name not in leading}
-        return b.apply(op, *operands, **rest, **dict(self.attributes)).results
+        attributes = {
+            name: sednn.parse(x) if name in _FUNCTIONS else x
+            for name, x in self.attributes
+        }
+        return b.apply(op, *operands, **rest, **attributes).results
 
     def shares_bias(self) -> bool:
         return True
 
     def vmap(self, size: int, arrays: Arrays, mapped: Collection[str]) -> Arrays:
-        if "state" in arrays:  # A mask depends on the sample's place in the batch.
+        # Dropout and the functions depend on the sample's place in the batch.
+        if "state" in arrays or dict(self.attributes).keys() & _FUNCTIONS:
             return super().vmap(size, arrays, mapped)
         may_share = ("mask", "bias") if self.shares_bias() else ("mask",)
         shared = {
@@ -215,9 +238,10 @@ class Attention(_Pass):
         return {name: saved[name] for name in names}, inputs | saved
 
     def backward(self, saved: Arrays, given: Arrays, wanted: Collection[str]) -> Arrays:
+        count = max((i + 1 for i, x in enumerate(_AUX) if x in wanted), default=0)
         kernel = AttentionBackward(
             options=self.options,
-            attributes=self.attributes,
+            attributes=(*self.attributes, ("aux_gradients", count)),
             with_dbias="bias" in wanted,
         )
         operands = saved | {"do": given["o"]}
@@ -240,7 +264,10 @@ class AttentionBackward(_Pass):
             name: b.transpose(x, order=_SWAP)
             for name, x in {"dq": dq, "dk": dk, "dv": dv}.items()
         }
-        return results | {"dbias": rest[0]} if self.with_dbias else results
+        if self.with_dbias:
+            results["dbias"] = rest[0]
+        of_aux = rest[int("bias" in inputs) :]
+        return results | {f"d{n}": x for n, x in zip(_AUX, of_aux, strict=False)}
 
     def shares_bias(self) -> bool:
         return not self.with_dbias

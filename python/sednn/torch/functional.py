@@ -1,12 +1,14 @@
 """Attention and norms, with the calls of `torch.nn.functional`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import sednn
-from sednn.torch import custom_ops, eager
+from sednn.builder import trace
+from sednn.torch import custom_ops, eager, layouts
 
 
 def attention(
@@ -22,13 +24,20 @@ def attention(
     window: int | None = None,
     q_lengths: Tensor | None = None,
     kv_lengths: Tensor | None = None,
+    score_mod: Callable[..., Any] | None = None,
+    mask_mod: Callable[..., Any] | None = None,
+    aux: Sequence[Tensor] = (),
 ) -> Tensor:
     """`scaled_dot_product_attention`, whose masks all combine here.
 
     With `window`, query i sees only keys after i - window. The lengths hold an integer
     for each sample, and the rows of the result beyond `q_lengths` are 0.
+
+    `score_mod` and `mask_mod` are functions as `sednn.Builder` takes them, whose
+    parameters aux0 to aux3 stand for the tensors of `aux`. Those that need a gradient
+    come before any that hold integers or bools.
     """
-    query, key, value = map(_autocast, (query, key, value))
+    query, key, value = map(autocast, (query, key, value))
     rank = max(x.ndim for x in (query, key, value))
     batch = torch.broadcast_shapes(*(x.shape[:-3] for x in (query, key, value)))
     q, k, v = (_with_one_batch_axis(x, batch) for x in (query, key, value))
@@ -42,16 +51,31 @@ def attention(
             )
     bias = mask = state = None
     if attn_mask is not None:
+        if not (attn_mask.requires_grad and torch.is_grad_enabled()):
+            scores = (*batch, *q.shape[1:3], k.shape[2])
+            attn_mask = _unexpanded(attn_mask, scores)
         if attn_mask.ndim > 3 and len(batch) > 1:
             attn_mask = _with_one_batch_axis(attn_mask, batch)
         if attn_mask.dtype == torch.bool:
             mask = attn_mask
         else:
-            bias = _autocast(attn_mask)
+            bias = autocast(attn_mask)
     if dropout_p:
         state = eager.random_state(q.device)
-    optional = (bias, mask, q_lengths, kv_lengths, state)
-    o, _ = custom_ops.attention(q, k, v, *optional, scale, is_causal, window, dropout_p)
+    options = (q_lengths, kv_lengths, state, scale, is_causal, window, dropout_p)
+    if score_mod is None and mask_mod is None and not aux:
+        o, _ = custom_ops.attention(q, k, v, bias, mask, *options)
+    else:
+        if len(aux) > custom_ops.MOST_AUX:
+            raise sednn.InvalidArgumentError(
+                f"attention: aux holds up to {custom_ops.MOST_AUX} tensors, "
+                f"got {len(aux)}"
+            )
+        slots = [*aux, *[None] * (custom_ops.MOST_AUX - len(aux))]
+        functions = _text_of(score_mod), _text_of(mask_mod)
+        o, _ = custom_ops.flex_attention(
+            q, k, v, bias, *slots, mask, None, *options, *functions
+        )
     return o if rank == 4 else o.reshape(*batch, *o.shape[-min(rank, 3) :])
 
 
@@ -87,12 +111,24 @@ def rms_norm_with_statistic(
     return y, inv_std
 
 
-def _autocast(x: Tensor) -> Tensor:
+def autocast(x: Tensor) -> Tensor:
     kind = x.device.type
     applies = kind != "meta" and x.is_floating_point() and x.dtype != torch.float64
     if applies and torch.is_autocast_enabled(kind):
         return x.to(torch.get_autocast_dtype(kind))
     return x
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _text_of(function: Callable[..., Any] | None) -> str | None:
+    return None if function is None else str(trace(function))
+
+
+def _unexpanded(mask: Tensor, scores: Sequence[int]) -> Tensor:
+    """A mask that does not broadcast to the scores stays as it is, to be refused."""
+    pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
+    fits = all(n == 1 or n == size for n, size in pairs)
+    return layouts.without_repeats(mask) if fits else mask
 
 
 def _with_one_batch_axis(x: Tensor, batch: Sequence[int]) -> Tensor:

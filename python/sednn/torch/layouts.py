@@ -31,6 +31,14 @@ def repeated_axes(x: torch.Tensor) -> tuple[int, ...]:
     return tuple(axis for axis, stride in enumerate(hints(x.stride())) if stride == 0)
 
 
+def without_repeats(x: torch.Tensor) -> torch.Tensor:
+    """A view with size 1 on the axes that x was expanded along, unless they are empty."""
+    for axis, stride in enumerate(x.stride()):
+        if stride == 0 and x.shape[axis] > 1:
+            x = x.narrow(axis, 0, 1)
+    return x
+
+
 def is_packed(x: torch.Tensor) -> bool:
     return strides.is_packed(hints(x.shape), hints(x.stride()))
 

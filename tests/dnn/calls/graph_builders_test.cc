@@ -117,6 +117,41 @@ TEST_F(BuildersTest, TakeABiasLengthsAWindowAndExtras) {
       {{"n", {8, 5}}, {"m", {7, 6}}}));
 }
 
+TEST_F(BuildersTest, TakeAMaskAndTablesAndGiveGradientsOfExtras) {
+  const auto table = TensorDescriptor::For(DataType::kFloat, {2, 15}, {1, 0});
+  const auto gains = TensorDescriptor::For(DataType::kFloat, {2, 2}, {1, 0});
+  ScoreModFunc mod = {
+      .function = MakeScoreMod([](const ScoreInputs& in) {
+                    return in.score * in.aux[1] +
+                           Lookup(in.aux[0], {in.head, in.key - in.query + 7});
+                  }).value(),
+      .extras = {table, gains,
+                 TensorDescriptor::For(DataType::kInt32, {8}, {0})},
+      .mask = MakeMaskMod([](const ScoreInputs& in) {
+                return Pointwise("cmp_eq", {Lookup(in.aux[2], {in.query}),
+                                            Lookup(in.aux[2], {in.key})});
+              }).value(),
+      .gradients = {table, gains}};
+  mod_ = &mod;
+  EXPECT_OK(Check(
+      Text("input do: $T[2,2,8,32] $V; input t: f32[2,15]; input g: "
+           "f32[2,2,1,1]; input ids: i32[8]; o, lse = attention(q, k, v, $O); "
+           "dq, dk, dv, dt, dg = attention_backward(do, q, k, v, o, lse, $O, "
+           "aux_gradients=2); output o $V; output lse; output dq $Q; output dk "
+           "$Q; output dv $V; output dt; output dg",
+           "aux0=t, aux1=g, aux2=ids, score_mod={add(mul(score, aux1), "
+           "lookup(aux0, head, add(sub(key, query), 7)))}, "
+           "mask_mod={cmp_eq(lookup(aux2, query), lookup(aux2, key))}"),
+      [&](Ports& p) {
+        RETURN_IF_ERROR(Execute(Forward(), p.List("q k v t g ids o lse")));
+        return Execute(Backward(),
+                       p.List("q k v lse do o t g ids dq dk dv dt dg"));
+      },
+      {{"ids", {0, 0, 0, 1, 1, 2, 2, 0}}}));
+  mod.gradients.push_back(table);
+  EXPECT_ERROR(Backward(), kInvalidArgument, "aux2 must be a float");
+}
+
 TEST_F(BuildersTest, AGraphsPlansAreBuiltAndTuned) {
   ASSERT_OK_AND_ASSIGN(DnnGraph graph, Forward());
   ASSERT_OK(graph.BuildAll(*dnn_));

@@ -189,3 +189,43 @@ def test_a_second_derivative_is_refused():
     slope = jax.grad(lambda q: attention(q, k, v).sum())
     with pytest.raises(sednn.UnsupportedError, match="only first derivatives"):
         jax.make_jaxpr(jax.grad(lambda q: slope(q).sum()))(q)
+
+
+def with_functions(q, k, v, table, gain, ids):
+    return attention(
+        q,
+        k,
+        v,
+        score_mod=lambda score, head, query, key, aux0, aux1: (
+            score * aux1 + aux0[head, key - query + 4]
+        ),
+        mask_mod=lambda batch, query, key, aux2: aux2[batch, query] == key // 3,
+        aux=(table, gain, ids),
+    )
+
+
+def with_dense_forms(q, k, v, table, gain, ids):
+    query, key = jnp.arange(5)[:, None], jnp.arange(7)
+    bias, mask = table[None, :, key - query + 4], ids[:, None, :, None] == key // 3
+    return dot_product_attention(q * gain, k, v, bias, mask)
+
+
+# A query with the id 3 sees no key.
+IDS = np.array([[0, 1, 2, 1, 0], [2, 3, 0, 1, 1]], np.int32)
+
+
+def test_functions_read_arrays_which_get_gradients():
+    assert_same_with_gradients(
+        partial(with_functions, ids=IDS),
+        partial(with_dense_forms, ids=IDS),
+        *normal(Q, KV, KV, (4, 11), ()),
+    )
+
+
+def test_vmap_keeps_the_batch_that_a_function_sees():
+    q, *rest = normal((3, *Q), KV, KV, (4, 11), ())
+    got, want = (
+        jax.vmap(lambda q, f=f: f(q, *rest, IDS))(q)
+        for f in (with_functions, with_dense_forms)
+    )
+    assert_close(got, want)

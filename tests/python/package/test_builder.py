@@ -81,6 +81,29 @@ def test_a_python_function_modifies_scores():
     torch.testing.assert_close(run(b, q, k, v, o=o), scores.softmax(-1) @ v)
 
 
+def test_functions_look_up_tables_and_a_backward_gives_their_gradients():
+    q, k, v, do = torch.randn(4, 1, 2, 5, 8)
+    table, ids = torch.randn(2, 3, requires_grad=True), torch.tensor([0, 0, 1, 1, 0])
+    b, arrays = sednn.Builder(), (do, q, k, v, table.detach(), ids)
+    dy, *qkv, aux0, aux1 = map(b.input_like, "dqkvti", arrays)
+    options = {
+        "score_mod": lambda score, head, key, aux0: score * aux0[head, key // 2],
+        "mask_mod": lambda query, key, aux1: (aux1[query] == aux1[key]) & (key != 1),
+        "aux0": aux0,
+        "aux1": aux1,
+    }
+    o, lse, *_ = b.attention(*qkv, **options).results
+    gradients = b.attention_backward(dy, *qkv, o, lse, **options, aux_gradients=1)
+    keys = torch.arange(5)
+    scores = q @ k.mT / 8**0.5 * table[:, None, keys // 2]
+    visible = (ids[:, None] == ids) & (keys != 1)
+    want = scores.masked_fill(~visible, -torch.inf).softmax(-1) @ v
+    torch.testing.assert_close(
+        tuple(run(b, *arrays, o=o, dtable=gradients.results[3])),
+        (want, *torch.autograd.grad(want, table, do)),
+    )
+
+
 MISTAKES = {
     r"matmul: .*\[2,3\]": lambda b, x: x @ x,
     "did you mean .softmax": lambda b, x: b.apply("sofmax", x),

@@ -172,3 +172,56 @@ def test_a_bias_is_not_added_again_in_the_backward():
     model = torch.nn.Sequential(linear, torch.nn.GELU())
     x = torch.randn(5, 3, 8).transpose(0, 1)
     assert "add(" not in str(sednn.torch.explain(model, x).backward[0])
+
+
+def attention_operand(graph, name):
+    """The type of that operand of the graph's one attention op, or None."""
+    (line,) = (x for x in str(graph).splitlines() if "= attention" in x)
+    (node,) = (node for node in graph.nodes if node.op.startswith("attention"))
+    arguments = line.partition("(")[2].split(", ")[: len(node.operands)]
+    named = zip(arguments, node.operands, strict=True)
+    return next((graph.type_of(v) for x, v in named if x.startswith(f"{name}=")), None)
+
+
+def attend_in_checkpoint(*arguments):
+    return checkpoint(F.scaled_dot_product_attention, *arguments, use_reentrant=False)
+
+
+@pytest.mark.parametrize(
+    "attend", [F.scaled_dot_product_attention, attend_in_checkpoint]
+)
+@pytest.mark.parametrize("expanded_before", [False, True])
+@pytest.mark.parametrize(("name", "dtype"), [("mask", "bool"), ("bias", "f32")])
+def test_an_expanded_mask_keeps_its_own_dims_and_type(
+    attend, expanded_before, name, dtype
+):
+    mask = torch.randn(2, 1, 1, 6).index_fill(3, torch.tensor(0), 1)
+    mask = mask > 0 if name == "mask" else mask
+    whole = mask.expand(2, 3, 6, 6)
+
+    def layer(q, k, v):
+        return attend(q, k, v, whole if expanded_before else mask.expand(2, 3, 6, 6))
+
+    qkv = [torch.randn(2, 3, 6, 8, requires_grad=True) for _ in "qkv"]
+    assert_matches_eager(Function(layer), *qkv, twin=Function(layer))
+    found = sednn.torch.explain(layer, *qkv)
+    assert attention_operand(found.forward[0], name) == f"{dtype}[2,1,1,6]"
+    if attend is not attend_in_checkpoint:  # Whose backward has the forward too.
+        assert attention_operand(found.backward[0], name) == f"{dtype}[2,1,1,6]"
+
+
+def test_a_permuted_and_expanded_bias_gets_its_gradient_from_attention():
+    """As in T5."""
+    buckets = torch.randint(5, (6, 6))
+
+    def layer(q, k, v, table):
+        bias = F.embedding(buckets, table).permute(2, 0, 1).unsqueeze(0)
+        return F.scaled_dot_product_attention(q, k, v, bias.expand(2, -1, -1, -1))
+
+    shapes = (*[(2, 3, 6, 8)] * 3, (5, 3))
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    assert_matches_eager(Function(layer), *inputs, twin=Function(layer))
+    found = sednn.torch.explain(layer, *inputs)
+    for graph in (*found.forward, *found.backward):
+        assert attention_operand(graph, "bias") == "f32[1,3,6,6]"
+    assert "softmax" not in ops_of(found.forward + found.backward)

@@ -44,6 +44,42 @@ def test_attention_matches_pytorch(normal, q, kv, bias, keywords):
     assert_same(attention, F.scaled_dot_product_attention, *arguments, **keywords)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_attention_with_functions(normal, device, is_compiled):
+    ids = torch.tensor([0, 0, 1, 1, 0, 2, 2], device=device)
+    i, j = torch.arange(5, device=device)[:, None], torch.arange(7, device=device)
+
+    def ours(q, k, v, bias, gain, table):
+        return attention(
+            *(q, k, v, bias),
+            score_mod=lambda score, head, query, key, aux0, aux1: (
+                score * aux0 + aux1[head, key - query + 4]
+            ),
+            mask_mod=lambda query, key, aux2: aux2[query] == aux2[key],
+            aux=(gain, table, ids),
+        )
+
+    def theirs(q, k, v, bias, gain, table):
+        bias = (bias + table[:, j - i + 4]).masked_fill(ids[i] != ids[j], -torch.inf)
+        return F.scaled_dot_product_attention(q * gain, k, v, bias)
+
+    shapes = (2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 8), (5, 7), (2, 1, 1, 1), (3, 11)
+    call = torch.compile(ours, backend="sednn") if is_compiled else ours
+    assert_same(call, theirs, *(normal(*shape) for shape in shapes))
+
+
+def test_bad_functions_and_masks_are_refused(normal):
+    q = normal(2, 3, 5, 8)
+    for message, keywords in {
+        "up to 4 tensors": {"aux": [q] * 5},
+        "no score_mod or mask_mod reads it": {"aux": [q]},
+        "must give one bool": {"mask_mod": lambda key: key + 1},
+        "must broadcast": {"attn_mask": q.new_zeros(()).expand(4, 1, 5, 5)},
+    }.items():
+        with pytest.raises(sednn.InvalidArgumentError, match=message):
+            attention(q, q, q, **keywords)
+
+
 def test_attention_combines_its_masks(normal, device):
     q, k, v = (normal(2, 6, 3, 8).transpose(1, 2) for _ in range(3))
     i, j = torch.arange(6, device=device)[:, None], torch.arange(6, device=device)

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
-import sednn.torch.custom_ops  # noqa: F401 (It defines the ops.)
 from sednn.builder import Value
-from sednn.torch import biases, layouts
+from sednn.torch import biases, custom_ops, layouts
 from sednn.torch.dynamo.nodes import tensors_of
 from sednn.torch.dynamo.translator import Translator, translates
 
@@ -19,17 +18,17 @@ def _whole(op: str) -> None:
     def rule(t: Translator, *arguments: Any) -> list[Value]:
         given = dict(zip(names, arguments, strict=True))
         wanted = given.pop("wanted", ())
-        if given.get("bias") is not None and op.startswith("attention"):
+        if given.get("bias") is not None and "attention" in op:
             (bias,) = tensors_of(t.node.args[names.index("bias")])
             repeats = layouts.repeated_axes(bias)
             given = biases.adjusted(t, given, repeats, t.device.type == "cuda")
-        results = getattr(t, op)(**given).results
+        results = custom_ops.add_op(t, op, given)
         return [
             results[i] if not wanted or wanted[i] else t.full([0], 0, "f32")
             for i in range(len(overload._schema.returns))
         ]
 
 
-for _name in ("attention", "layer_norm", "rms_norm"):
+for _name in ("attention", "flex_attention", "layer_norm", "rms_norm"):
     _whole(_name)
     _whole(f"{_name}_backward")

@@ -27,6 +27,7 @@ def _attend(
     scale: float | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gives o, lse and the random state."""
+    bias = None if bias is None else layouts.without_repeats(bias)
     draw = eager.random_state(q.device) if dropout else None
     o, lse = custom_ops.attention(
         q, k, v, bias, None, None, None, draw, scale, causal, None, dropout
@@ -44,6 +45,8 @@ def _gradients(
     with_dbias: bool = False,
 ) -> tuple[Tensor, ...]:
     do, q, k, v, o, lse = tensors
+    if bias is not None and not with_dbias:
+        bias = layouts.without_repeats(bias)
     options = (state if dropout else None, scale, causal, None, dropout)
     wanted = [True, True, True, with_dbias]
     *found, dbias = custom_ops.attention_backward(

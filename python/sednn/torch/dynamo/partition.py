@@ -30,6 +30,8 @@ _ATTENTIONS = (
     torch.ops.sednn.attention.default,
     torch.ops.sednn.attention_backward.default,
     attention_pass,
+    torch.ops.sednn.flex_attention.default,
+    torch.ops.sednn.flex_attention_backward.default,
 )
 
 

@@ -30,6 +30,9 @@ _NAMES = {
     for name in (*_FLOATS, "i64", *_NARROW, "bool")
 }
 
+# A key of `node.meta["custom"]`, which tracing copies from Dynamo's graph to both passes.
+WHY_DECLINED = "sednn_why_declined"
+
 
 class Declined(Exception):
     """The node stays with PyTorch, for the reason in the message."""
@@ -119,8 +122,9 @@ class Translator(Builder):
         given: Callable[[Node], Any],
         frozen: frozenset[Node] = frozenset(),
         is_trial: bool = False,
+        number_type: str = "f32",
     ) -> None:
-        super().__init__()
+        super().__init__(number_type=number_type)
         self.device = device
         self.frozen = frozen
         self.is_trial = is_trial
@@ -285,7 +289,8 @@ class Translator(Builder):
 def why_declined(node: Node) -> str | None:
     """Tries the node alone, with the sizes that it was traced with."""
     if node.target not in RULES:
-        return "sednn has no translation for it"
+        reason: str | None = node.meta.get("custom", {}).get(WHY_DECLINED)
+        return reason or "sednn has no translation for it"
     results = tensors_of(node)
     operands = [x for source in node.all_input_nodes for x in tensors_of(source)]
     try:

@@ -14,7 +14,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule, Node
 
 from sednn.torch import functional, layouts
-from sednn.torch.dynamo import private_ops
+from sednn.torch.dynamo import flex, private_ops
 from sednn.torch.dynamo.nodes import FLOATS, example_of
 from sednn.torch.dynamo.rms_norm_pattern import match_rms_norm
 
@@ -25,11 +25,13 @@ _POOLED_AXES = {
     F.adaptive_avg_pool2d: [-2, -1],
     F.adaptive_avg_pool3d: [-3, -2, -1],
 }
+_EXPANDS = ("expand", "expand_as", "broadcast_to", torch.broadcast_to)
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
 _NEAREST_MODES = ("nearest", "nearest-exact")
 
 
 def keep_whole(module: GraphModule) -> None:
+    _keep_attention(module)
     graph = module.graph
     for node in list(graph.nodes):
         if node.op not in ("call_function", "call_method") or not _is_plain(node):
@@ -38,11 +40,6 @@ def keep_whole(module: GraphModule) -> None:
             _keep_resizing(node)
         elif not example_of(node).is_floating_point():
             continue
-        elif node.target is F.scaled_dot_product_attention:
-            if 0 not in layouts.hints(
-                example_of(node).shape
-            ):  # Else eager reads no mask.
-                _call_instead(node, functional.attention, node.args, node.kwargs)
         elif node.target in (F.rms_norm, torch.rms_norm):
             _call_instead(node, _rms_norm, node.args, node.kwargs)
         elif _is_global_pool(node):
@@ -64,6 +61,33 @@ def keep_whole(module: GraphModule) -> None:
                 if not step.users:
                     graph.erase_node(step)
     module.recompile()
+
+
+def _keep_attention(module: GraphModule) -> None:
+    """Also inside `torch.utils.checkpoint`."""
+    for node in list(module.graph.nodes):
+        if flex.is_flex_attention(node):
+            flex.replace_flex_attention(module, node)
+        elif node.target is F.scaled_dot_product_attention and _is_plain(node):
+            # With an empty result, eager reads no mask.
+            if 0 not in layouts.hints(example_of(node).shape):
+                _skip_expand_of_mask(node)
+                _call_instead(node, functional.attention, node.args, node.kwargs)
+        elif getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
+            _keep_attention(module.get_submodule(node.args[0].target))
+    module.recompile()
+
+
+def _skip_expand_of_mask(attention: Node) -> None:
+    """Attention broadcasts a bias itself, and sums its gradient as it goes."""
+    by_place = len(attention.args) > 3
+    mask = attention.args[3] if by_place else attention.kwargs.get("attn_mask")
+    while isinstance(mask, Node) and mask.target in _EXPANDS and mask.args:
+        mask = mask.args[0]
+    if by_place:
+        attention.update_arg(3, mask)
+    elif mask is not None:
+        attention.update_kwarg("attn_mask", mask)
 
 
 def _is_plain(node: Node) -> bool:
