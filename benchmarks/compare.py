@@ -92,6 +92,7 @@ class Batch:
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "OMP_NUM_THREADS": "1",
             device.SHRUNKEN: "1" if self._flags.cpu else "",
+            device.SEED: str(self._flags.seed),
         }
         # For a few kernels, starting a pool of compilers costs more than it saves.
         if self._flags.jobs > 1 and not separate_contenders(task.name):
@@ -174,6 +175,7 @@ def argument_parser() -> argparse.ArgumentParser:
     )
     add("--jobs", type=int, default=pool.cores(), help="how many compile at once")
     add("--seconds", type=float, default=math.inf, help="stop after so long")
+    add("--seed", type=int, default=0, help="of the attention_random workloads")
     add("--cpu", action="store_true", help="try shrunken workloads without a GPU")
     return parser
 

@@ -9,6 +9,7 @@ import torch
 import sednn
 
 SHRUNKEN = "SEDNN_BENCHMARKS_SHRUNKEN"  # The variable that asks for the CPU.
+SEED = "SEDNN_BENCHMARKS_SEED"  # The one that chooses the random workloads.
 
 T = TypeVar("T")
 
@@ -23,6 +24,10 @@ def device() -> str:
 
 def size(full: T, shrunken: T) -> T:
     return full if on_gpu() else shrunken
+
+
+def seed() -> int:
+    return int(os.environ.get(SEED, 0))
 
 
 def device_name() -> str:

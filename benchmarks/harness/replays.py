@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy
@@ -15,6 +15,7 @@ from benchmarks.harness.figures import NOT_RUN, OURS, OUT_OF_TIME, Recorder
 from benchmarks.harness.peers import SLOW_TO_COMPILE
 from benchmarks.harness.recorded import Recorded
 from benchmarks.harness.workload import Peer, Workload, bytes_of
+from sednn.options import Tuning
 
 FRONTEND = "cudnn-frontend"
 
@@ -40,23 +41,38 @@ def _check_call(workload: Workload, who: str, peer: Peer) -> _Checked:
     return _Checked(replay, (peer, results), facts)
 
 
-def _check_graph(workload: Workload, graph: str) -> _Checked:
+def _check_graph(
+    workload: Workload, graph: str, engines: Sequence[str] = ()
+) -> _Checked:
     outputs = {
         name: workload.inputs[name].fill_(torch.nan)
         if name in workload.inputs
         else torch.full(x.shape, torch.nan, device=device()).to(workload.dtype)
         for name, x in workload.expected.items()
     }
-    ours = Recorded(
-        graph,
-        {**workload.inputs, **outputs},
-        tuning=workload.tuning,
-        allow_tf32=workload.allow_tf32,
-    )
-    ours()
+
+    def run(text: str, tuning: Tuning) -> Recorded:
+        recorded = Recorded(
+            text,
+            {**workload.inputs, **outputs},
+            tuning=tuning,
+            allow_tf32=workload.allow_tf32,
+            engines=engines,
+        )
+        recorded()
+        return recorded
+
+    timed = workload.graph_with_dropout
+    ours = run(graph, "off" if timed else workload.tuning)
     expected = workload.expected.values()
+    error = checks.check(outputs.values(), expected, workload.tolerance)
+    if timed:
+        for x in outputs.values():
+            x.fill_(torch.nan)
+        ours = run(timed, workload.tuning)
+        checks.check_finite(outputs.values())
     facts = {
-        "error": checks.check(outputs.values(), expected, workload.tolerance),
+        "error": error,
         "peak_bytes": ours.executable.workspace_size + bytes_of(*outputs.values()),
         "pieces": ours.executable.explain().splitlines(),
     }
@@ -69,6 +85,10 @@ def _contenders(workload: Workload) -> dict[str, Callable[[], _Checked]]:
     contenders: dict[str, Callable[[], _Checked]] = {}
     if isinstance(workload.graph, str):
         contenders[OURS] = functools.partial(_check_graph, workload, workload.graph)
+        for who, engines in workload.on_other_engines.items():
+            contenders[who] = functools.partial(
+                _check_graph, workload, workload.graph, engines
+            )
     else:
         calls[OURS] = workload.graph
     for who, peer in calls.items():
@@ -93,7 +113,8 @@ def _measure_jax(workload: Workload, call: Callable[[], Any], row: Recorder) -> 
 
 
 def _time(workload: Workload, ready: dict[str, _Checked], row: Recorder) -> None:
-    samples = timing.time_interleaved({who: x.replay for who, x in ready.items()})
+    runs = {who: x.replay for who, x in ready.items()}
+    samples = timing.time_interleaved(runs, workload.rounds or timing.MOST_ROUNDS)
     roof = {}
     if workload.least_bytes and on_gpu():
         roof["roof_microseconds"] = workload.least_bytes / timing.copy_roof()

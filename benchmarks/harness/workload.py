@@ -1,7 +1,7 @@
 """What a benchmark compares."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -21,6 +21,7 @@ TYPES = {
     torch.float16: "f16",
     torch.float8_e4m3fn: "f8e4m3",
     torch.float32: "f32",
+    torch.int64: "i64",
     torch.int32: "i32",
     torch.bool: "bool",
 }
@@ -34,16 +35,22 @@ class Workload:
     inputs: Tensors  # And any outputs that are not row-major, or not of `dtype`.
     expected: Tensors  # By output, in the order that peers give them, and in f32.
     peers: Mapping[str, Peer] = dataclasses.field(default_factory=dict)
+    # Peers that are sednn's graph too, by the engines that each may use.
+    on_other_engines: Mapping[str, Sequence[str]] = dataclasses.field(
+        default_factory=dict
+    )
     # These build peers that may not be installed. JAX's gives one array, and does not wait.
     frontend: Callable[[], Peer] | None = None
     jax: Callable[[], Callable[[], Any]] | None = None
     # By contender, what is timed once its call without dropout has passed the check.
     with_dropout: Mapping[str, Peer] = dataclasses.field(default_factory=dict)
+    graph_with_dropout: str | None = None  # The same for a graph that is text.
     dtype: torch.dtype = torch.bfloat16  # Of the outputs.
     tolerance: float = TOLERANCE
     allow_tf32: bool = True
     tuning: Tuning = "default"
     least_bytes: int = 0  # For work that memory bounds: all operands, once each.
+    rounds: int | None = None  # The most that are timed, if not as many as usual.
 
 
 # A model as users have it; the same without dropout; and that in f32.

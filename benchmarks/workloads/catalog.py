@@ -16,6 +16,7 @@ from benchmarks.workloads import (
     networks,
     norms,
     products,
+    random_attention,
     sequences,
     serving,
     vision_models,
@@ -37,6 +38,7 @@ FAMILIES: dict[str, list[Group]] = {
         masked_attention.WORKLOADS,
         flex.WORKLOADS,
     ],
+    "Random attention": [random_attention.WORKLOADS],
     "Plain attention": [
         attention.WORKLOADS,
         masked_attention.WIDE_HEADS,
@@ -73,6 +75,7 @@ SHRINKABLE = [
     *masked_attention.WORKLOADS,
     *masked_attention.WIDE_HEADS,
     *flex.WORKLOADS,
+    *random_attention.WORKLOADS,
     *products.WORKLOADS,
     *convolutions.WORKLOADS,
     *layers.WORKLOADS,

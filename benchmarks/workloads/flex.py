@@ -1,5 +1,6 @@
 """Attention with a function of its scores or positions, beside FlexAttention."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 
@@ -8,7 +9,13 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from benchmarks.harness.device import device, on_gpu, size
-from benchmarks.harness.peers import Function, passes, pytorch_forms
+from benchmarks.harness.peers import (
+    Function,
+    numbered,
+    passes,
+    pytorch_forms,
+    through_sednn,
+)
 from benchmarks.harness.workload import Tensors, Workload, declare, normal, widened
 from benchmarks.workloads.attention import on_frontend
 
@@ -17,6 +24,8 @@ ScoreMod = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
 MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 BLOCK = 128  # Of a block mask.
+# A peer for options that cuDNN has and PyTorch does not reach.
+ON_CUDNN = {"sednn on cuDNN": ("cudnn", "fusion", "kernel")}
 
 
 def dims() -> tuple[int, int, int, int]:
@@ -53,26 +62,35 @@ def head_by_head(attend: Function, t: Tensors, do: Tensor) -> list[Tensor]:
 
 
 def flex(
-    options: str,
+    options: str | None,
     score_mod: ScoreMod | None = None,
     mask_mod: MaskMod | None = None,
     operands: Tensors | None = None,
     frontend: Mapping[str, object] | None = None,
 ) -> Workload:
-    """`options` and `operands` say the same to sednn, and `frontend` to cudnn-frontend."""
+    """`options` and `operands` say the same to sednn, and `frontend` to cudnn-frontend.
+
+    Without `options`, sednn gets the call of `flex_attention` through `torch.compile`.
+    """
     t, do = {name: normal(*dims()) for name in "qkv"}, normal(*dims())
     length = dims()[2]
     blocks = mask_mod and create_block_mask(
         mask_mod, None, None, length, length, device()
     )
-    forms = pytorch_forms(
-        lambda q, k, v: flex_attention(q, k, v, score_mod, block_mask=blocks)
-    )
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return flex_attention(q, k, v, score_mod, block_mask=blocks)
+
+    forms = pytorch_forms(attend)
     del forms["eager"]  # It keeps every score.
     forms = {"FlexAttention": forms.pop("torch.compile"), **forms}
     if not on_gpu():  # FlexAttention has no backward there.
         forms = {}
     expected = head_by_head(spelled_out(score_mod, mask_mod), widened(t), do.float())
+    peers = {who: functools.partial(passes, f, t, do) for who, f in forms.items()}
+    if options is None:
+        ours = functools.partial(passes, through_sednn(attend), t, size(do, None))
+        return Workload(ours, {}, numbered(size(expected, expected[:1])), peers)
     given = {**t, "do": do, **(operands or {})}
     return Workload(
         graph=f"""{declare(given)}
@@ -84,36 +102,39 @@ def flex(
             output dv""",
         inputs=given,
         expected=dict(zip(("o", "dq", "dk", "dv"), expected, strict=True)),
-        peers={who: functools.partial(passes, f, t, do) for who, f in forms.items()},
+        peers=peers,
         frontend=functools.partial(on_frontend, given, True, "_training", **frontend)
         if frontend and on_gpu()
         else None,
     )
 
 
-def masked(mask_mod: MaskMod) -> Workload:
-    """sednn skips whole blocks by `block_mask`, and hides the rest by `mask`."""
-    first = torch.zeros((), dtype=torch.int64, device=device())
-    dense = mask_mod(first, first, *positions())[None, None]
-    count = dims()[2] // BLOCK
-    blocks = dense.view(1, 1, count, BLOCK, count, BLOCK).any(5).any(3)
-    operands = {"m": dense, "blocks": blocks}
-    return flex("mask=m, block_mask=blocks", mask_mod=mask_mod, operands=operands)
+def beside_cudnn(workload: Workload) -> Workload:
+    return dataclasses.replace(workload, on_other_engines=size(ON_CUDNN, {}))
 
 
 def causal(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
     return query >= key
 
 
-def document() -> Workload:
+def document(compiled: bool = False) -> Workload:
     starts = torch.tensor([700, 2100, 2500, 4600, 5000, 7300], device=device())
-    ids = (positions()[0] >= starts * dims()[2] // 8192).sum(1)
-    return masked(lambda b, h, i, j: (ids[i] == ids[j]) & (i >= j))
+    ids = (positions()[0] >= starts * dims()[2] // 8192).sum(1, dtype=torch.int32)
+    same = "cmp_eq(lookup(aux0, query), lookup(aux0, key))"
+    options = f"aux0=ids, mask_mod={{logical_and({same}, cmp_ge(query, key))}}"
+    return flex(
+        None if compiled else options,
+        mask_mod=lambda b, h, i, j: (ids[i] == ids[j]) & (i >= j),
+        operands={"ids": ids},
+    )
 
 
 def prefix() -> Workload:
     length = dims()[2] // 8
-    return masked(lambda b, h, i, j: (i >= j) | (j < length))
+    return flex(
+        f"mask_mod={{logical_or(cmp_ge(query, key), cmp_lt(key, {length}))}}",
+        mask_mod=lambda b, h, i, j: (i >= j) | (j < length),
+    )
 
 
 def distance() -> Workload:
@@ -135,22 +156,25 @@ def window() -> Workload:
 def alibi() -> Workload:
     """cudnn-frontend is no peer: captured in a CUDA graph, its ALiBi gives NaN."""
     heads = dims()[1]
-    return flex(
+    workload = flex(
         "causal=true, alibi=true",
         lambda s, b, h, i, j: s + torch.exp2(-8 * (h + 1) / heads) * (j - i),
         causal,
     )
+    return beside_cudnn(workload)
 
 
 def softcap() -> Workload:
-    return flex(
+    workload = flex(
         "causal=true, score_mod={mul(tanh(div(score, 50)), 50)}",
         lambda s, b, h, i, j: torch.tanh(s / 50) * 50,
         causal,
     )
+    return beside_cudnn(workload)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     f"flex_{make.__name__}": make
     for make in (document, prefix, distance, window, alibi, softcap)
 }
+WORKLOADS["compiled_flex_document"] = functools.partial(document, compiled=True)

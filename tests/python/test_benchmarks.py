@@ -15,7 +15,7 @@ from benchmarks import compare, report
 from benchmarks.harness import checks, device, figures, pool, replays, steps, timing
 from benchmarks.harness.figures import NOT_RUN, OUT_OF_TIME, Figures, Recorder
 from benchmarks.harness.workload import Instance, Model, NewShapes, normal
-from benchmarks.workloads import catalog
+from benchmarks.workloads import catalog, random_attention
 
 ROOT = pathlib.Path(__file__).parents[2]
 
@@ -150,6 +150,32 @@ def test_a_shrunken_workload_passes_its_check(name, row):
     assert timed == {"sednn", "eager"} and set(absences.values()) <= {NOT_RUN}
 
 
+@pytest.mark.parametrize("name", ["flex_document", "compiled_flex_document"])
+def test_shrunken_masks_pass_their_check(name, row):
+    replays.measure(catalog.WORKLOADS[name](), row)
+    assert outcome(row) == ({"sednn"}, {})
+
+
+@pytest.mark.parametrize("extra", ["", "window", "padding", "bias", "soft_cap"])
+def test_shrunken_random_attention_passes_its_check(extra, row):
+    cases = {n: random_attention.draw(0, n) for n in range(random_attention.COUNT)}
+    number = max(cases, key=lambda n: (cases[n].extra == extra, cases[n].dropout))
+    assert cases[number].extra == extra
+    replays.measure(catalog.WORKLOADS[f"attention_random_{number}"](), row)
+    peers = set() if extra == "soft_cap" else {"math"}
+    assert outcome(row) == ({"sednn", *peers}, {})
+
+
+def test_random_attention_follows_its_seed_and_covers_its_ranges():
+    first, again, other = (
+        [random_attention.draw(seed, n) for n in range(40)] for seed in (0, 0, 1)
+    )
+    assert first == again and not set(first) & set(other)
+    lengths = sorted(case.length for case in first)
+    assert 64 <= lengths[0] < 128 and 16384 < lengths[-1] <= 32768
+    assert any(length % 2 for length in lengths)
+
+
 def test_a_shrunken_model_passes_its_check(row):
     steps.measure(catalog.WORKLOADS["gpt2_training"], row, "sednn")
     assert outcome(row) == ({"sednn"}, {})
@@ -171,7 +197,7 @@ def test_a_wrong_result_is_never_timed(row, monkeypatch):
     monkeypatch.setattr(
         timing,
         "time_interleaved",
-        lambda runs: timed.extend(runs) or time_interleaved(runs),
+        lambda runs, *_: timed.extend(runs) or time_interleaved(runs),
     )
     replays.measure(workload, row)
     assert timed == ["right"]
