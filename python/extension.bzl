@@ -10,7 +10,6 @@ def extension(name, nanobind):
         # PyTorch and JAX have their own CUDA runtime, Abseil and protobuf.
         linkopts = ["-Wl,--version-script=$(location native/exports.lds)"],
         linkshared = True,
-        merge = True,
         deps = [
             "native/exports.lds",
             "//cli:commands",

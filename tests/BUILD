@@ -24,7 +24,6 @@ cc_library(
         "harness/late_inputs.h",
     ],
     data = ["//examples:graphs"] + glob(["saved/**"]),
-    merge = True,
     deps = [
         "//dnn",
         "//stream_executor/host",
@@ -101,7 +100,6 @@ cc_library(
     name = "conformance_tests",
     testonly = True,
     srcs = glob(["conformance/*_test.cc"]),
-    merge = True,
     deps = [":harness"],
     alwayslink = True,
 )
@@ -114,7 +112,6 @@ cc_library(
         "dnn/calls/*_test.cc",
         "stream_executor/*_test.cc",
     ]),
-    merge = True,
     deps = [":conformance_tests"],
     alwayslink = True,
 )
@@ -133,7 +130,6 @@ cc_test(
         exclude = ["dnn/calls/**"],
     ),
     data = glob(["fuzz/corpus/**"]),
-    merge = True,
     shard_count = 8,
     deps = [
         ":device_tests",
@@ -158,13 +154,13 @@ cc_test(
     srcs = [
         "cuda/context_test.cc",
         "cuda/gpu_test.cc",
+        "cuda/hopper_attention_test.cc",
         "cuda/kernels_test.cc",
         "cuda/lifetime_test.cc",
         "cuda/memory_test.cc",
         "harness/cuda_executor.cc",
         "harness/late_inputs.cc",
     ],
-    merge = True,
     tags = ["local"],
     target_compatible_with = NEEDS_CUDA,
     deps = [
@@ -182,7 +178,6 @@ cc_test(
     timeout = "eternal",
     srcs = glob(["cuda/described_*_test.cc"]) + ["cuda/mock_nccl.h"],
     data = [":libmock_nccl.so"],
-    merge = True,
     # Each shard compiles again the kernels that cases share.
     shard_count = 2,
     target_compatible_with = NEEDS_CUDA,

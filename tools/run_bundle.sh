@@ -101,6 +101,7 @@ layers() {
 sanitize() {
   local tool cases='*EveryPlanMatches*' kernels graphs spared status=0
   kernels="$cases/row_norm_*:$cases/nhwc_*:$cases/decode_*:$cases/columns*:$cases/tiles_*:$cases/staged_*:$cases/slabs_*:$cases/*_pool_*"
+  kernels+=":$cases/hopper_*:HopperAttentionTest.EveryTiling*"
   kernels+=:KernelsTest.EveryPlanHolds*:KernelsTest.ABatchNormLarger*
   for tool in memcheck racecheck initcheck; do
     [[ $tool == memcheck ]] && graphs=':*RandomGraphTest*/?' || graphs=

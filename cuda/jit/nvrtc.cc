@@ -49,7 +49,8 @@ int ClosestKnown(const NvrtcApi& nvrtc, int compute_capability) {
 absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
                                            const std::string& source,
                                            int compute_capability,
-                                           bool approximates) {
+                                           bool approximates,
+                                           std::string* report) {
   std::vector<const char*> paths;
   std::vector<const char*> texts;
   for (const auto& [path, text] : DeviceHeaders()) {
@@ -70,7 +71,7 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
   const std::string architecture =
       absl::StrCat(as_ptx ? "-arch=compute_" : "-arch=sm_", known,
                    !as_ptx && known == 90 ? "a" : "");
-  const char* const options[] = {
+  std::vector<const char*> options = {
       architecture.c_str(),
       "-std=c++20",
       "-minimal",
@@ -79,12 +80,14 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
       "-w",
       approximates ? "-prec-div=false" : "-prec-div=true",
       approximates ? "-prec-sqrt=false" : "-prec-sqrt=true"};
+  if (report != nullptr) options.push_back("--ptxas-options=-v");
   if (const auto flow = Import<NvrtcFlowApi>(); flow.ok()) {
     (*flow)->nvrtcSetFlowCallback(
         program, [](void*, void*) { return CheckCancelled().ok() ? 0 : 1; },
         nullptr);
   }
-  result = nvrtc.nvrtcCompileProgram(program, std::size(options), options);
+  result = nvrtc.nvrtcCompileProgram(program, static_cast<int>(options.size()),
+                                     options.data());
   RETURN_IF_ERROR(CheckCancelled());
 
   const auto read = [&](auto get_size, auto get) {
@@ -94,9 +97,10 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
     get(program, bytes.data());
     return bytes;
   };
+  const std::string log =
+      read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
+  if (report != nullptr) *report = log;
   if (result != NVRTC_SUCCESS) {
-    const std::string log =
-        read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
     return absl::InternalError(
         absl::StrCat(nvrtc.nvrtcGetErrorString(result), ": ", log.c_str()));
   }

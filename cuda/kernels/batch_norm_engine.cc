@@ -5,6 +5,7 @@
 #include "cuda/kernels/kernel_engine.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/cuda_stream.h"
+#include "cuda/runtime/launch.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/norm/group_batch_norm.h"
 #include "support/math.h"
@@ -14,7 +15,6 @@ namespace {
 
 using Arguments = BatchNormArguments;
 
-constexpr int kWarp = 32;
 // Per thread, before a team gets another block.
 constexpr int kLeastPixels = 2;
 
@@ -123,7 +123,8 @@ class BatchNormScheme {
       return Launches{{{GroupSumKernel(), {1, Arguments::kThreads}}}};
     }
     const auto [width, teams] = knobs;
-    if (width > kWarp || kWarp % width != 0 || teams > device.core_count ||
+    if (width > kWarpSize || kWarpSize % width != 0 ||
+        teams > device.core_count ||
         (wide_ && writes_mask_ && width * lanes_ < 8)) {
       return Decline("has no such plan");
     }

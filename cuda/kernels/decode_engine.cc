@@ -3,6 +3,7 @@
 #include "cuda/kernels/decode.h"
 #include "cuda/kernels/engines.h"
 #include "cuda/kernels/kernel_engine.h"
+#include "cuda/runtime/launch.h"
 #include "dnn/ops/attention/attention.h"
 #include "support/math.h"
 
@@ -11,8 +12,7 @@ namespace {
 
 using Arguments = DecodeArguments;
 
-constexpr int kWarp = 32;
-constexpr int kMaxWarps = Arguments::kMaxThreads / kWarp;
+constexpr int kMaxWarps = Arguments::kMaxThreads / kWarpSize;
 constexpr int kUsualWarps = 2;
 constexpr int64_t kMaxQueries = 16;
 constexpr int64_t kMaxSize = 256;
@@ -103,7 +103,7 @@ class DecodeScheme {
     const auto [warps, parts] = knobs;
     const int mergers = static_cast<int>(
         std::min<int64_t>(CeilDiv(parts, Arguments::kMergeBatch),
-                          Arguments::kMergeThreads / kWarp));
+                          Arguments::kMergeThreads / kWarpSize));
     if (warps > kMaxWarps || Tasks() * parts > INT32_MAX)
       return Decline("has no such plan");
     Arguments& a = arguments;
@@ -113,11 +113,11 @@ class DecodeScheme {
                            : 0;
     const int64_t rows = int64_t{a.batch} * a.heads * a.queries;
     return Launches{{{DecodeKernel(a.q.element, fp8_, Size()),
-                      {CeilDiv(Tasks() * parts, warps), warps * kWarp,
+                      {CeilDiv(Tasks() * parts, warps), warps * kWarpSize,
                        warps * Arguments::kDepth * StageBytes()}},
                      {DecodeMergeKernel(),
-                      {.blocks = rows * CeilDiv(a.values.size, kWarp),
-                       .threads_per_block = mergers * kWarp,
+                      {.blocks = rows * CeilDiv(a.values.size, kWarpSize),
+                       .threads_per_block = mergers * kWarpSize,
                        .overlaps = true}}},
                     rows * parts * (Arguments::kHeader + a.values.size) *
                         int64_t{sizeof(float)}};

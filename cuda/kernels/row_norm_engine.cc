@@ -3,13 +3,13 @@
 #include "cuda/kernels/engines.h"
 #include "cuda/kernels/kernel_engine.h"
 #include "cuda/kernels/row_norm.h"
+#include "cuda/runtime/launch.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 
 namespace sednn::gpu {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int64_t kMaxLength = 1 << 17;
 constexpr int64_t kMaxRows = 1 << 30;
 constexpr int kMaxThreads = RowNormArguments::kMaxThreads;
@@ -119,12 +119,12 @@ class RowNormScheme {
     std::vector<Plan> plans;
     // Two blocks on a multiprocessor, with a row each, seldom wait together.
     if (const int64_t spread =
-            RoundUp(CeilDiv(arguments.length, kFew * lanes_), kWarp);
+            RoundUp(CeilDiv(arguments.length, kFew * lanes_), kWarpSize);
         large && wide_ && spread > kMaxThreads / 3 && spread <= kMaxThreads / 2)
       plans.push_back(PlanWith({static_cast<int>(spread), 1}));
-    for (const int threads : {large          ? 512
-                              : team < kWarp ? 64
-                                             : 128,
+    for (const int threads : {large              ? 512
+                              : team < kWarpSize ? 64
+                                                 : 128,
                               128, 256, 512})
       plans.push_back(PlanWith({team, std::max(threads / team, 1)}));
     for (Plan& plan : plans) {
@@ -144,8 +144,8 @@ class RowNormScheme {
       return Decline("needs clusters, from sm_90 on, for a row this long");
     if (a.cluster > kPortableCluster)
       return Decline("takes rows of up to 256 KiB");
-    if (int64_t{team} * teams > kMaxThreads || team * teams % kWarp != 0 ||
-        (team < kWarp ? kWarp % team : team % kWarp) != 0 ||
+    if (int64_t{team} * teams > kMaxThreads || team * teams % kWarpSize != 0 ||
+        (team < kWarpSize ? kWarpSize % team : team % kWarpSize) != 0 ||
         team * kMany * lanes_ * a.cluster < a.length) {
       return Decline("has no such plan");
     }
@@ -163,7 +163,8 @@ class RowNormScheme {
                 : RowNormKernel(a.x.element, wide_),
             grid}}};
     }
-    const bool few = wide_ && team > kWarp && team * kFew * lanes_ >= a.length;
+    const bool few =
+        wide_ && team > kWarpSize && team * kFew * lanes_ >= a.length;
     const void* const kernel = few ? ShortRowNormBackwardKernel(a.x.element)
                                    : RowNormBackwardKernel(a.x.element, wide_);
     grid.shared_bytes = threads * 2 * kVectorBytes *
@@ -233,8 +234,9 @@ class RowNormScheme {
   int Team() const {
     const int64_t threads =
         CeilDiv(arguments.length, kMany * lanes_ * Cluster());
-    return static_cast<int>(threads < kWarp ? std::bit_ceil<uint64_t>(threads)
-                                            : RoundUp(threads, kWarp));
+    return static_cast<int>(threads < kWarpSize
+                                ? std::bit_ceil<uint64_t>(threads)
+                                : RoundUp(threads, kWarpSize));
   }
 
   bool backward_ = false;

@@ -7,6 +7,8 @@
 
 namespace sednn::gpu {
 
+inline constexpr int kWarpSize = 32;
+
 // Later GPUs have other tensor cores.
 inline bool HasWgmma(const DeviceDescription& device) {
   return device.compute_capability == 90;

@@ -79,6 +79,7 @@ bool Case::Requires(std::string_view engine,
   const std::vector<std::string_view> words =
       absl::StrSplit(required, absl::ByAnyChar(" ,:"));
   return std::ranges::count(words, engine) > 0 &&
+         (engine != "hopper" || device.compute_capability == 90) &&
          (!has(":9.19") || device.dnn_version >= 91900) &&
          (!has(":sm90") || device.compute_capability >= 90) &&
          (!has(":sm100") || device.compute_capability >= 100);

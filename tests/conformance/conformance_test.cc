@@ -1,7 +1,10 @@
 // Every case on every plan of every engine, directly and by replay.
+#include <cmath>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "dnn/compiler/compiler.h"
+#include "dnn/compiler/tuning/replay.h"
 #include "dnn/io/text.h"
 #include "dnn/ops/ops.h"
 #include "dnn/reference/reference.h"
@@ -91,23 +94,71 @@ TEST_P(ConformanceTest, MatchesWithSizesAsArguments) {
 INSTANTIATE_TEST_SUITE_P(All, ConformanceTest, testing::ValuesIn(AllCases()),
                          [](const auto& info) { return info.param.name; });
 
-class AttentionPairTest : public ConformanceTest {};
+class AttentionPairTest : public ConformanceTest {
+ protected:
+  static bool RunsAttentionOn(std::string_view engine,
+                              const Executable& executable) {
+    return std::ranges::all_of(
+        executable.pieces(), [&](const PieceReport& piece) {
+          return !piece.ops[0].starts_with("attention") ||
+                 piece.plan.engine == engine;
+        });
+  }
+
+  // Of each output, over its finite elements. It is 0 for one that is too small
+  // to tell, or whose type would show the order of its sums.
+  std::vector<double> Errors(const Executable& executable,
+                             const std::vector<Tensor>& inputs,
+                             const std::vector<Tensor>& want) {
+    const auto got =
+        Replay::Create(executable, *stream_, inputs)->Submit().value();
+    std::vector<double> errors(want.size());
+    for (size_t n = 0; n < want.size(); ++n) {
+      const std::vector<double> a = got[n].ToDoubles();
+      const std::vector<double> b = want[n].ToDoubles();
+      if (a.size() < 1024 || BitWidth(got[n].type().dtype) != 16) continue;
+      for (size_t i = 0; i < a.size(); ++i)
+        errors[n] += std::isfinite(b[i]) ? (a[i] - b[i]) * (a[i] - b[i]) : 0;
+      errors[n] = std::sqrt(errors[n]);
+    }
+    return errors;
+  }
+};
 
 TEST_P(AttentionPairTest, MatchesTheReference) {
   const Case& c = GetParam();
   const Graph graph = Parse(c.text);
   const std::vector<Tensor> inputs = c.Inputs(graph);
+  const Target target = WithKeptPromises(dnn_->target());
   CompileOptions options = ByRule();
   options.deterministic = c.deterministic;
-  ASSERT_OK_AND_ASSIGN(
-      const Executable executable,
-      Compile(WithKeptPromises(dnn_->target()), graph, options));
+  ASSERT_OK_AND_ASSIGN(const Executable executable,
+                       Compile(target, graph, options));
   ASSERT_OK_AND_ASSIGN(const auto want, EvaluateInF64(graph, inputs));
   EXPECT_OK(CheckExecutable(executable, *stream_, inputs, want))
       << executable.Explain();
-  EXPECT_THAT(executable.notes(),
-              testing::Each(testing::HasSubstr("pages of a backward")))
-      << "Any other decomposition holds all scores.";
+  // Only a decomposition adds up a table's gradient in a fixed order on a GPU.
+  if (!OnGpu() || !c.deterministic || !absl::StrContains(c.name, "table")) {
+    EXPECT_THAT(executable.notes(),
+                testing::Each(testing::HasSubstr("pages of a backward")))
+        << "Any other decomposition holds all scores.";
+  }
+  if (target.FindEngine("hopper") == nullptr) return;
+
+  // cuDNN still competes, and sets the standard for errors.
+  options.engines = {"cudnn", "fusion", "kernel"};
+  ASSERT_OK_AND_ASSIGN(const auto plans, ListPlans(target, graph, options));
+  if (plans[0].engine != "cudnn" || RunsAttentionOn("cudnn", executable))
+    return;
+  ASSERT_OK_AND_ASSIGN(const Executable vendor,
+                       Compile(target, graph, options));
+  EXPECT_OK(CheckExecutable(vendor, *stream_, inputs, want))
+      << vendor.Explain();
+  if (!RunsAttentionOn("hopper", executable)) return;
+  const std::vector<double> ours = Errors(executable, inputs, want);
+  const std::vector<double> theirs = Errors(vendor, inputs, want);
+  for (size_t n = 0; n < ours.size(); ++n)
+    EXPECT_LE(ours[n], 1.5 * theirs[n]) << graph.outputs()[n].name;
 }
 
 INSTANTIATE_TEST_SUITE_P(All, AttentionPairTest,

@@ -1,4 +1,5 @@
-// How attention is planned for GPUs that are only described.
+// How attention is planned for GPUs that are only described, where cuDNN is the
+// fast engine.
 #include "absl/strings/str_cat.h"
 #include "cuda/cuda_dnn.h"
 #include "cuda/cudnn/errata.h"
@@ -52,7 +53,8 @@ class DescribedAttentionTest : public testing::Test {
     return engines;
   }
 
-  CompileOptions options_ = ByRule();
+  CompileOptions options_ =
+      ByRule({"kernel_decode", "cudnn", "cublas", "fusion", "kernel"});
 
  private:
   std::map<std::string, std::unique_ptr<CudnnSupport>> gpus_;
@@ -78,6 +80,18 @@ TEST_F(DescribedAttentionTest, RewritesBringCudnnWhatItWouldDecline) {
   EXPECT_EQ(Engines(Plan(AttentionOn("f16[2,1,8,8]", true, ", mask=mask",
                                      "input mask: bool[2,1,1,8]"))),
             "cudnn ");
+  for (const std::string_view operand :
+       {"input x: f16[16,16,2]\nx4 = transpose(x, order=[2,0,1])",
+        "input x: f16[16]\nx4 = broadcast(x, dims=[2,2,16,16])"}) {
+    for (const std::string_view option :
+         {", bias=x4", ", mask=cmp_gt(x4, 0)"}) {
+      EXPECT_EQ(
+          Engines(Plan(AttentionOn("f16[2,2,16,8]", true, option, operand),
+                       "a100")),
+          "cudnn ")
+          << operand << option;
+    }
+  }
 }
 
 TEST_F(DescribedAttentionTest, CudnnDrawsDropoutInBothDirectionsOrSaysWhyNot) {

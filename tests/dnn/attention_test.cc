@@ -48,6 +48,11 @@ class AttentionTest : public DeviceTest {
   std::vector<Executable> Executables(const Graph& graph,
                                       CompileOptions options = ByRule()) {
     std::vector<Executable> all = {dnn_->Compile(graph, options).value()};
+    if (dnn_->target().FindEngine("hopper") != nullptr) {
+      options.engines = {"kernel_decode", "cudnn", "cublas", "fusion",
+                         "kernel"};
+      all.push_back(dnn_->Compile(graph, options).value());
+    }
     options.engines = {"kernel"};
     if (OnGpu()) all.push_back(dnn_->Compile(graph, options).value());
     return all;
@@ -79,8 +84,8 @@ class AttentionTest : public DeviceTest {
   }
 
   std::vector<std::string> Generators() const {
-    return OnGpu() ? std::vector<std::string>{"philox", "cudnn"}
-                   : std::vector<std::string>{"philox"};
+    return OnGpu() ? std::vector<std::string>{"philox16", "philox", "cudnn"}
+                   : std::vector<std::string>{"philox16", "philox"};
   }
 };
 
@@ -369,16 +374,30 @@ TEST_F(AttentionTest, SuccessiveMasksAreUnrelatedAtEveryShift) {
   }
 }
 
-TEST_F(AttentionTest, PhiloxDrawsWhatRandomBernoulliDoes) {
-  for (Results& r :
-       OnEachEngine("input q: f32[2,3,5,8]; input state: i64[2]; o, lse, next, "
-                    "keep = attention(q, q, q, dropout=0.25, state=state); "
-                    "want, want_next = random_bernoulli(state, "
-                    "probability=0.75, dims=[2,3,5,5]); " +
-                        Outputs("keep next want want_next"),
-                    {})) {
-    EXPECT_EQ(r["keep"], r["want"]);
-    EXPECT_EQ(r["next"], r["want_next"]);
+// With q = 0 and an identity for v, o shows the mask that the kernel used.
+TEST_F(AttentionTest, DropoutDrawsWhatRandomBernoulliDoes) {
+  for (const std::string_view generator : {"philox16", "philox"}) {
+    for (const double dropout : {0.1, 0.5, 0.7}) {
+      const std::string text = absl::StrCat(
+          Inputs("q", "f16[2,3,150,136]"), Inputs("v", "f16[2,3,136,136]"),
+          "input state: i64[2]; o, lse, next, keep = attention(q, v, v, "
+          "dropout=",
+          dropout, ", state=state, generator=", generator,
+          "); want, want_next = random_bernoulli(state, probability=",
+          1 - dropout, ", dims=[2,3,150,136], generator=", generator,
+          "); output used = cmp_gt(o, 0); ",
+          Outputs("keep next want want_next"));
+      for (Results& r :
+           OnEachEngine(text, {{"q", {0}}, {"v", Identity(136)}})) {
+        EXPECT_TRUE(r["keep"] == r["want"] && r["used"] == r["want"])
+            << generator << " at " << dropout;
+        EXPECT_EQ(r["next"], r["want_next"]);
+        const double kept =
+            std::reduce(r["want"].begin(), r["want"].end()) / 122400;
+        EXPECT_NEAR(kept, 1 - dropout,
+                    5 * std::sqrt(dropout * (1 - dropout) / 122400));
+      }
+    }
   }
 }
 
@@ -425,7 +444,7 @@ TEST_F(AttentionTest, TuningBarsNoPlanOfAnyPass) {
   for (const std::string_view words :
        {"long grouped causal", "packed", "decode paged kv_lengths forward",
         "f8e4m3 d128 tiles"}) {
-    const Case c = AttentionCase(words, "cudnn:many");
+    const Case c = AttentionCase(words);
     // Strict numerics add steps to FP8 that look for a NaN.
     const CompileOptions options = {.strict_numerics = !words.starts_with("f8"),
                                     .cache_directory = ""};
@@ -433,10 +452,8 @@ TEST_F(AttentionTest, TuningBarsNoPlanOfAnyPass) {
                          dnn_->Compile(Parse(c.text), options));
     EXPECT_THAT(executable.Explain(),
                 testing::Not(testing::HasSubstr("barred")));
-    // For one query, sednn's own kernel may win the race instead.
-    if (OnGpu() && !c.CheckRunsOn("kernel_decode", executable).ok()) {
-      EXPECT_OK(c.CheckRunsOn("cudnn", executable));
-    }
+    for (const PieceReport& piece : executable.pieces())
+      EXPECT_FALSE(OnGpu() && piece.plan.fallback) << executable.Explain();
     const std::vector<Tensor> inputs = c.Inputs(executable.graph());
     EXPECT_OK(
         CheckExecutable(executable, *stream_, inputs,

@@ -92,7 +92,7 @@ def test_models_run_on_vendor_kernels_and_are_tuned_once(sednn, name, batch):
         p for p in first["pieces"] if {"conv", "matmul", "attention"} & set(p["ops"])
     ]
     assert len(heavy) == (54 if name == "resnet50" else 8)
-    assert {piece["engine"] for piece in heavy} <= {"cudnn", "cublas"}
+    assert {piece["engine"] for piece in heavy} <= {"cudnn", "cublas", "hopper"}
     assert all(piece["checked"] for piece in heavy)
 
     second = sednn.json("run", graph, "--device=cuda:0")

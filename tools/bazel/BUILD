@@ -8,14 +8,8 @@ constraint_value(
 )
 
 # See merged.bzl.
-[
-    config_setting(
-        name = "merge_" + which,
-        define_values = {"merge": which},
-        visibility = ["//visibility:public"],
-    )
-    for which in [
-        "all",
-        "none",
-    ]
-]
+config_setting(
+    name = "merge_none",
+    define_values = {"merge": "none"},
+    visibility = ["//visibility:public"],
+)

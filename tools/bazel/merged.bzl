@@ -1,7 +1,6 @@
-"""C++ rules that can compile their sources a dozen at a time, which halves the work.
+"""C++ rules that compile their sources a dozen at a time, which halves the work.
 
-`--define=merge=all` joins the sources of every such target, and `--define=merge=none`
-of none. Otherwise only those with `merge = True` are joined.
+With `--define=merge=none`, each source compiles alone.
 """
 
 load("@rules_cc//cc:defs.bzl", _cc_binary = "cc_binary", _cc_library = "cc_library", _cc_test = "cc_test")
@@ -34,7 +33,7 @@ _merged_sources = rule(
     },
 )
 
-def _declare(cc_rule, name, srcs, merge, **kwargs):
+def _declare(cc_rule, name, srcs, **kwargs):
     sources = [src for src in srcs if src.endswith(".cc")]
     if len(sources) > 2:
         others = [src for src in srcs if src not in sources]
@@ -46,19 +45,17 @@ def _declare(cc_rule, name, srcs, merge, **kwargs):
             tags = ["manual"],
             testonly = kwargs.get("testonly", cc_rule == _cc_test),
         )
-        merged = [name + "_merged"] + others
         srcs = select({
-            Label(":merge_all"): merged,
             Label(":merge_none"): srcs,
-            "//conditions:default": merged if merge else srcs,
+            "//conditions:default": [name + "_merged"] + others,
         })
     cc_rule(name = name, srcs = srcs, **kwargs)
 
-def cc_binary(name, srcs = [], merge = False, **kwargs):
-    _declare(_cc_binary, name, srcs, merge, **kwargs)
+def cc_binary(name, srcs = [], **kwargs):
+    _declare(_cc_binary, name, srcs, **kwargs)
 
-def cc_library(name, srcs = [], merge = False, **kwargs):
-    _declare(_cc_library, name, srcs, merge, **kwargs)
+def cc_library(name, srcs = [], **kwargs):
+    _declare(_cc_library, name, srcs, **kwargs)
 
-def cc_test(name, srcs = [], merge = False, **kwargs):
-    _declare(_cc_test, name, srcs, merge, **kwargs)
+def cc_test(name, srcs = [], **kwargs):
+    _declare(_cc_test, name, srcs, **kwargs)

@@ -5,12 +5,12 @@
 #include "cuda/codegen/loops/loop.h"
 #include "cuda/codegen/methods.h"
 #include "cuda/codegen/scheme.h"
+#include "cuda/runtime/launch.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr uint64_t kMostThreads = 512;
 
 absl::StatusOr<KernelSources> EmitCtc(const Piece& piece) {
@@ -47,11 +47,12 @@ absl::StatusOr<KernelSources> EmitCtc(const Piece& piece) {
   const int64_t bytes = BytesOf(
       kF64, batch * (2 + steps + (steps + 2) * places + classes + longest));
   const auto threads = static_cast<int>(std::clamp<uint64_t>(
-      std::bit_ceil<uint64_t>(places), kWarp, kMostThreads));
+      std::bit_ceil<uint64_t>(places), kWarpSize, kMostThreads));
   KernelSources kernels;
   ASSIGN_OR_RETURN(
       kernels.emplace_back(),
-      e.FinishProblem("CtcLogSums", ThreadsFor(steps * batch * kWarp), bytes));
+      e.FinishProblem("CtcLogSums", ThreadsFor(steps * batch * kWarpSize),
+                      bytes));
   ASSIGN_OR_RETURN(kernels.emplace_back(),
                    e.FinishProblem("CtcRecursion", {batch, threads}, bytes));
   if (piece.graph.IsUsed(node.results[1])) {

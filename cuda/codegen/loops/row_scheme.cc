@@ -4,13 +4,13 @@
 #include <bit>
 
 #include "cuda/codegen/loops/row_writer.h"
+#include "cuda/runtime/launch.h"
 #include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int kWarpRowsPerBlock = 4;
 // Puts its plans behind a loop's.
 constexpr double kSecondChoice = 1.01;
@@ -23,7 +23,7 @@ class BlockRowWriter final : RowWriter {
   absl::StatusOr<KernelSource> Emit() {
     RETURN_IF_ERROR(CheckRows());
     const int64_t rows = Product(row_dims);
-    const int rows_per_block = threads_ == kWarp ? kWarpRowsPerBlock : 1;
+    const int rows_per_block = threads_ == kWarpSize ? kWarpRowsPerBlock : 1;
     e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
             " + threadIdx.x / ", threads_, ";");
     e_.Line("if (row >= ", e_.Size(rows), ") return;");

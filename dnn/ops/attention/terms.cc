@@ -1,5 +1,6 @@
 #include "dnn/ops/attention/terms.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -94,7 +95,11 @@ ModifiedScore AttentionTerms::Scores(Value product, bool adds_bias,
   Value& score = modified.score;
   if (adds_bias && op_.has("bias")) score = score + Number("bias");
   if (op_.alibi) {
-    const Value distance = Convert(Position(3) - Position(2), wide());
+    // On a GPU, converting an i64 costs as much as the exponential.
+    const bool exact = std::max(op_.sizes.queries, op_.sizes.keys) <= 1 << 24;
+    const DType dtype = exact ? wide() : kI64;
+    const Value distance =
+        Convert(Position(3, dtype) - Position(2, dtype), wide());
     score = score + Reshape(AlibiSlopes(), {op_.sizes.heads, 1, 1}) * distance;
   }
   if (adds_mask && op_.has("mask"))

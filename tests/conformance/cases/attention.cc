@@ -114,6 +114,21 @@ void AddOptions(Cases& c) {
   }
 }
 
+// Hopper's kernels, at each width and with each of their mechanisms.
+void AddHopper(Cases& c) {
+  for (const std::string_view words :
+       {"long grouped causal d128", "long f16 d64 window token_major",
+        "long d96 alibi sink", "long d256 causal kv_lengths",
+        "d192_128 q_lengths", "long d128 mask_mod dropout",
+        "d64 packed causal dropout", "long d128 bias soft_cap",
+        "tiles d64 bias mask", "long d40 block_mask table",
+        "long d64 deterministic mask grouped",
+        "d128 paged kv_lengths forward statistics"}) {
+    c.cases.push_back(AttentionCase(words, "hopper:many"));
+    c.cases.back().name.insert(0, "hopper_");
+  }
+}
+
 // Small, signed values in rows of 64 that start with `first`.
 std::vector<double> RowsStartingWith(double first, double spread) {
   std::vector<double> values(size_t{64} * 61);
@@ -275,6 +290,7 @@ void AddGradients(Cases& c) {
 void AddAttention(Cases& c) {
   AddForward(c);
   AddOptions(c);
+  AddHopper(c);
   AddHazards(c);
   AddGradients(c);
   c.AddSample("attention", "input k: $T[$N,1,3,$W]; attention(x, k, k)");

@@ -158,7 +158,7 @@ def test_a_damaged_program_is_refused(executable, message, on_device):
         jax.ffi.ffi_call("sednn", x)(x, executable=executable).block_until_ready()
 
 
-def test_on_a_gpu_attention_is_cudnn_alone(h200):
+def test_on_a_gpu_attention_is_one_step_each_way(h200):
     q, k = (jax.ShapeDtypeStruct((2, 1024, n, 64), jnp.bfloat16) for n in (8, 2))
 
     def both(q, k, v):
@@ -170,7 +170,7 @@ def test_on_a_gpu_attention_is_cudnn_alone(h200):
         [piece.plan.engine for piece in load(saved, h200).pieces]
         for saved in re.findall('executable = "([^"]*)"', text)
     ]
-    assert engines == [["cudnn"]] * 2
+    assert engines == [["hopper"]] * 2
     assert "stablehlo.transpose" not in text
 
 

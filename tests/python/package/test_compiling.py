@@ -88,7 +88,7 @@ def test_plans_are_listed_filtered_built_and_timed(device):
 
 def test_a_described_gpu_explains_and_saves_but_does_not_run(h200, examples):
     graph = sednn.load(examples / "attention.graph")
-    assert "cudnn" in sednn.explain(graph, h200)
+    assert "hopper" in sednn.explain(graph, h200)
     executable = sednn.compile(PRODUCT, h200)
     a, b = np.ones((64, 32), np.float32), np.ones((32, 16), np.float32)
     with pytest.raises(sednn.Error, match="nothing runs on NVIDIA H200"):

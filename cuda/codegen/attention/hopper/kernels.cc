@@ -198,7 +198,8 @@ class KernelWriter {
   void DeclarePass(Emitter& e, const Pass& p) const {
     // A block starts with its share of 512 registers for each 128 threads.
     const int pool = 512 / p.resident / (p.groups + 1) / 8 * 8 * (p.groups + 1);
-    const int of_consumer = std::min((pool - 24) / p.groups / 8 * 8, 240);
+    const int of_producer = op_.is_paged() ? 40 : 24;
+    const int of_consumer = (pool - of_producer) / p.groups / 8 * 8;
     Constants<int64_t>(e, "int",
                        {{"kGroups", p.groups},
                         {"kColumns", p.columns},

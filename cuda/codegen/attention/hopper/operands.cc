@@ -102,7 +102,8 @@ std::optional<Dims> StridesToStageBias(const LayoutQuery& query) {
                        query.node.op.spec(query.operand).name == "bias";
   if (!is_bias || !IsWorthStaging(*op, query.strides)) return std::nullopt;
   if (HasWordRows(dims, query.strides)) return query.strides;
-  dims.back() = RoundUp(dims.back(), kPerWord);
+  // Rows that straddle cache lines take twice as long to copy.
+  dims.back() = RoundUp(dims.back(), 64);
   return RowMajorStrides(dims);
 }
 

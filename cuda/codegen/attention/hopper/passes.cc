@@ -58,21 +58,21 @@ absl::Status FillSharedMemory(Pass& p, const AttentionOp& op,
   return absl::OkStatus();
 }
 
-// A section has about `waves` tiles for each block of the grid. It takes more
-// heads before it takes more samples, since those often lie together.
-void CutSections(Pass& p, const Piece& piece, int waves,
-                 const DeviceDescription& device) {
+// A section takes more heads before it takes more samples, since those often
+// lie together.
+void CutSections(Pass& p, const Piece& piece, const DeviceDescription& device) {
+  // Of a section, for each block of the grid. With fewer, the last section ends
+  // unevenly, and with many more, its operands leave the L2 cache.
+  constexpr int kTilesPerBlock = 2;
   const AttentionOp& op = AttentionOf(piece);
   const AttentionSizes& s = op.sizes;
   const int64_t heads = p.owns_keys ? s.k_heads : s.heads;
   const int64_t sharing = heads / std::max(s.k_heads, s.v_heads);
-  const int64_t processors = piece.sm_count > 0
-                                 ? std::min(piece.sm_count, device.core_count)
-                                 : device.core_count;
   p.units = SlotsOf(piece, p.owns_keys, p.rows());
-  p.blocks = std::min(processors * p.resident, p.units * heads);
+  p.blocks =
+      std::min(ProcessorsFor(piece, device) * p.resident, p.units * heads);
   p.ordered = p.dynamic || op.has_masks() || op.is_packed();
-  const int64_t tiles = waves * p.blocks * sharing;
+  const int64_t tiles = kTilesPerBlock * p.blocks * sharing;
   const int64_t of_sample =
       std::min(CeilDiv(p.owns_keys ? s.keys : s.queries, p.rows()), p.units);
   const int64_t sections = std::max<int64_t>(heads * of_sample / tiles, 1);
@@ -82,6 +82,24 @@ void CutSections(Pass& p, const Piece& piece, int waves,
   if (p.ordered) samples = std::min(samples, kPlanThreads / of_sample);
   p.section_units =
       std::min(samples == 0 ? kPlanThreads : samples * of_sample, p.units);
+}
+
+// Blocks of one warpgroup share a multiprocessor, and so take turns as the
+// warpgroups of a larger block do.
+int ResidentBlocks(const AttentionOp& op, const Tiling& tiling) {
+  if (tiling.groups > 1) return 1;
+  const int64_t widest = std::max(op.sizes.head_size, op.sizes.value_size);
+  return op.backward || widest > 64 || tiling.columns > 64 || op.has("aux0")
+             ? 2
+             : 3;
+}
+
+// Beside its output, scores, weights and queries, a thread needs about 40.
+bool ForwardFitsRegisters(const AttentionOp& op, const Pass& p) {
+  const int registers =
+      PaddedSize(op.sizes.value_size) / 2 + p.columns * 3 / 4 +
+      (p.query_in_registers ? PaddedSize(op.sizes.head_size) / 4 : 0);
+  return registers <= (p.groups == 3 ? 128 : p.resident == 3 ? 96 : 200);
 }
 
 absl::StatusOr<std::vector<Pass>> BackwardPasses(const Piece& piece, Pass keys,
@@ -137,6 +155,11 @@ int PaddedSize(int64_t size) {
   return *std::ranges::lower_bound(kWidths, size);
 }
 
+int64_t ProcessorsFor(const Piece& piece, const DeviceDescription& device) {
+  return piece.sm_count > 0 ? std::min(piece.sm_count, device.core_count)
+                            : device.core_count;
+}
+
 int64_t SlotsOf(const Piece& piece, bool per_key, int rows) {
   const AttentionOp& op = AttentionOf(piece);
   const std::string_view tensor = per_key ? "k" : "q";
@@ -150,41 +173,27 @@ absl::StatusOr<std::vector<Pass>> PassesOf(const Piece& piece,
                                            const Tiling& tiling,
                                            const DeviceDescription& device) {
   const AttentionOp& op = AttentionOf(piece);
-  const int widest =
-      PaddedSize(std::max(op.sizes.head_size, op.sizes.value_size));
-  const Pass pass = {
-      .groups = tiling.groups,
-      .columns = tiling.columns,
-      .query_in_registers = tiling.query_in_registers,
-      .dynamic = tiling.dynamic,
-
-      .resident = tiling.groups == 2 && tiling.columns == 64 && widest <= 64 &&
-                          !op.backward && !tiling.query_in_registers
-                      ? 2
-                  : tiling.groups > 1                                 ? 1
-                  : op.backward || widest > 64 || tiling.columns > 64 ? 2
-                                                                      : 3,
-      .bias_slots = StagesBias(piece) ? 1 : 0};
-  const int multiple = pass.bias_slots > 0                ? 64
-                       : op.has_masks() || op.dropout > 0 ? 32
-                                                          : 16;
-  if (pass.columns % multiple != 0 || pass.columns == 112)
+  const Pass pass = {.groups = tiling.groups,
+                     .columns = tiling.columns,
+                     .query_in_registers = tiling.query_in_registers,
+                     .dynamic = tiling.dynamic,
+                     .resident = ResidentBlocks(op, tiling),
+                     .bias_slots = StagesBias(piece) ? 1 : 0};
+  const bool has_bits = op.has_masks() || op.has("keep") || op.dropout > 0;
+  const int multiple = pass.bias_slots > 0 ? 64 : has_bits ? 32 : 16;
+  if (pass.columns % multiple != 0 ||
+      PaddedSize(pass.columns) != pass.columns ||
+      (has_bits && pass.columns > 128))
     return Decline("has no blocks of %d columns here", pass.columns);
   std::vector<Pass> passes = {pass};
   if (op.backward) {
     ASSIGN_OR_RETURN(passes, BackwardPasses(piece, pass, tiling.passes));
-  } else if (const int registers =
-                 PaddedSize(op.sizes.value_size) / 2 + pass.columns * 3 / 4 +
-                 (pass.query_in_registers ? PaddedSize(op.sizes.head_size) / 4
-                                          : 0);
-             registers > (pass.groups == 3     ? 128
-                          : pass.resident == 3 ? 96
-                                               : 200)) {
+  } else if (!ForwardFitsRegisters(op, pass)) {
     return Decline("these tiles do not fit in the registers of a forward");
   }
   for (Pass& p : passes) {
     RETURN_IF_ERROR(FillSharedMemory(p, op, device));
-    CutSections(p, piece, tiling.waves, device);
+    CutSections(p, piece, device);
   }
   return passes;
 }

@@ -17,7 +17,6 @@ struct Tiling {
   int passes = 1;
   bool query_in_registers = false;
   bool dynamic = false;  // Whether tiles are drawn from a counter.
-  int waves = 2;         // The tiles of a section, over the grid's blocks.
 };
 
 // One persistent kernel. The headers of cuda/device/attention/hopper explain
@@ -59,6 +58,8 @@ inline constexpr int kPlanThreads = 512;
 
 // The least width of `Wgmma` that holds a head.
 int PaddedSize(int64_t size);
+
+int64_t ProcessorsFor(const Piece& piece, const DeviceDescription& device);
 
 // How many slots the runs of `rows` take, for all samples together.
 int64_t SlotsOf(const Piece& piece, bool per_key, int rows);

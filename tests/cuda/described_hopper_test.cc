@@ -1,0 +1,120 @@
+// The kernels that the engine "hopper" writes. NVRTC needs no GPU.
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/synchronization/mutex.h"
+#include "cuda/codegen/engines.h"
+#include "cuda/cuda_dnn.h"
+#include "cuda/jit/nvrtc.h"
+#include "cuda/runtime/gpu_descriptions.h"
+#include "dnn/compiler/compiler.h"
+#include "support/status.h"
+#include "tests/conformance/attention_options.h"
+#include "tests/conformance/cases/cases.h"
+#include "tests/harness/harness.h"
+
+namespace sednn::gpu {
+namespace {
+
+// The kernels of the engine's first plan for each attention op of the graph.
+KernelSources HopperKernels(const Graph& graph) {
+  const DeviceDescription device = FindKnownGpu("h200")->description;
+  KernelSources kernels;
+  absl::Mutex mutex;
+  const KernelBuilder collect = [&](const Piece&, const KernelSource& source,
+                                    std::string_view) {
+    const absl::MutexLock lock(&mutex);
+    kernels.push_back(source);
+    return MakeKernelStep(nullptr, DeviceCode{}, {});
+  };
+  Target target = {device};
+  target.engines.push_back(MakeHopperEngine(device, collect));
+  target.engines.push_back(MakeFusionEngine(device, collect));
+  EXPECT_OK(Compile(target, graph, ByRule()));
+  return kernels;
+}
+
+Graph Training(std::string_view q, std::string_view k, std::string_view options,
+               std::string_view inputs = "") {
+  return Parse(absl::StrReplaceAll(
+      absl::StrCat(Inputs("q do", q), Inputs("k v", k), inputs,
+                   "o, lse = attention(q, k, v", options,
+                   "); dq, dk, dv = attention_backward(do, q, k, v, o, lse",
+                   options, "); ", Outputs("o dq dk dv")),
+      {{"; ", "\n"}}));
+}
+
+// Either costs much speed, and neither is an error to the assembler.
+TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
+  ASSERT_OK_AND_ASSIGN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
+  std::vector<Graph> graphs = {
+      Training("bf16[2,32,8192,128]", "bf16[2,8,8192,128]", ", causal=true"),
+      Training("f16[2,16,4096,128]", "f16[2,16,4096,128]",
+               ", score_mod={mul(tanh(div(score, 50)), 50)}"),
+      Training("bf16[2,32,4096,64]", "bf16[2,32,4096,64]", ", alibi=true")};
+  for (const std::string_view words :
+       {"long d256 kv_lengths", "long d128 mask_mod dropout",
+        "d64 packed causal dropout sink", "tiles d64 bias mask",
+        "d96 paged forward"})
+    graphs.push_back(Parse(AttentionCase(words).text));
+  int checked = 0;
+  for (const Graph& graph : graphs) {
+    for (const KernelSource& kernel : HopperKernels(graph)) {
+      std::string report;
+      ASSERT_OK(CompileToCubin(*nvrtc, kernel.text, 90, kernel.approximates,
+                               &report));
+      checked += kernel.dimensions.shared_bytes > 0;
+      EXPECT_TRUE(absl::StrContains(
+                      report, " 0 bytes stack frame, 0 bytes spill stores") &&
+                  !absl::StrContains(report, "Performance Loss"))
+          << report << kernel.text;
+    }
+  }
+  EXPECT_GE(checked, 2 * std::ssize(graphs) - 1);
+}
+
+TEST(DescribedHopperTest, ANewLengthCompilesNothing) {
+  const auto texts = [](int length, std::string_view options) {
+    const std::string type = absl::StrCat("bf16[4,16,", length, ",128]");
+    std::set<std::string> all;
+    for (const KernelSource& kernel : HopperKernels(
+             Training(type, type, options,
+                      absl::StrCat("input state: i64[2]; input ids: i32[",
+                                   length, "]; input bias: bf16[16,", length,
+                                   ",", length, "]; "))))
+      all.insert(kernel.text);
+    return all;
+  };
+  for (const std::string_view options :
+       {", causal=true", ", bias=bias, dropout=0.1, state=state",
+        ", aux0=ids, mask_mod={cmp_eq(lookup(aux0, query), lookup(aux0, "
+        "key))}"}) {
+    const std::set<std::string> first = texts(3000, options);
+    for (const int length : {2056, 3072, 5000})
+      EXPECT_TRUE(texts(length, options) == first)
+          << options << " at " << length;
+  }
+}
+
+TEST(DescribedHopperTest, TakesEveryPairOfOptionsButThese) {
+  constexpr std::string_view kLeft[] = {"f64", "f8e4m3", "keep", "mixed_heads",
+                                        "paged"};
+  CudnnSupport dnn(FindKnownGpu("h200")->description);
+  ASSERT_OK(dnn.Init());
+  for (const Case& c : AttentionPairs()) {
+    const bool left = absl::StrContains(c.text, "input q: f32") ||
+                      std::ranges::any_of(kLeft, [&](std::string_view word) {
+                        return absl::StrContains(c.name, word);
+                      });
+    if (left || c.deterministic) continue;
+    ASSERT_OK_AND_ASSIGN(const auto plans,
+                         ListPlans(dnn.target(), Parse(c.text),
+                                   ByRule({"hopper", "fusion", "kernel"})));
+    EXPECT_EQ(plans[0].engine, "hopper") << c.name;
+  }
+}
+
+}  // namespace
+
+}  // namespace sednn::gpu
