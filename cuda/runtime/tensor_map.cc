@@ -41,11 +41,11 @@ absl::StatusOr<TensorMap> EncodeTensorMap(const StreamExecutor& executor,
   constexpr uint32_t kEveryElement[] = {1, 1, 1, 1, 1};
   CUtensorMap map = {};
   const CUresult result = api->cuTensorMapEncodeTiled(
-      &map, TypeOf(layout.element_bytes), layout.dims.size(),
-      static_cast<char*>(address) + layout.offset, layout.dims.data(),
-      layout.strides.data(), layout.box.data(), kEveryElement,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, SwizzleOf(layout.swizzle_bytes),
-      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      &map, TypeOf(layout.element_bytes), layout.dims.size(), address,
+      layout.dims.data(), layout.strides.data(), layout.box.data(),
+      kEveryElement, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      SwizzleOf(layout.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result == CUDA_SUCCESS) return std::bit_cast<TensorMap>(map);
   return absl::InternalError(absl::StrFormat(
       "cuTensorMapEncodeTiled: error %d, for boxes [%s] of a tensor [%s] at %p",

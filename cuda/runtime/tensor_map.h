@@ -20,9 +20,6 @@ struct TensorMapLayout {
   // The span in which a box's 16-byte words are permuted in shared memory: 32,
   // 64 or 128, or 0 for none.
   int swizzle_bytes = 0;
-  // From the tensor's address to the map's, in bytes. A map may start outside
-  // the tensor, as long as no copy reaches there.
-  int64_t offset = 0;
 };
 
 // A kernel's argument.

@@ -170,6 +170,14 @@ TEST_P(CaseTest, BuildsOnTheEnginesThatItRequires) {
   const Case& c = GetParam();
   const auto dnn = Shared(c.required.ends_with("sm100") ? "b200" : "h200");
   const Graph graph = Parse(c.text);
+  // described_hopper_test.cc compiles that engine's kernels.
+  if (c.Requires("hopper", dnn->target().device)) {
+    ASSERT_OK_AND_ASSIGN(
+        const auto plans,
+        ListPlans(dnn->target(), graph, ByRule({"hopper", "kernel"})));
+    EXPECT_EQ(plans[0].engine, "hopper");
+    return;
+  }
   for (const std::string engine : {"cudnn", "fusion"}) {
     if (!c.Requires(engine, dnn->target().device)) continue;
     CompileOptions options = ByRule({engine, "kernel"});

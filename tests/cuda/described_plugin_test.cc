@@ -126,7 +126,7 @@ TEST_F(DescribedPluginTest, Attention) {
                                   {2, 1, 0}),
             {}, {}, 0.125, false, {}, FMHAMaskKind::CAUSAL, 0,
             static_cast<int>(segments), nullptr));
-    EXPECT_THAT(Steps(*forward.executable()), Contains("cudnn attention"));
+    EXPECT_THAT(Steps(*forward.executable()), Contains("hopper attention"));
     EXPECT_TRUE(segments > 1 || forward.executable()->pieces().size() == 1);
     ASSERT_OK_AND_ASSIGN(const gpu::CudnnGraph backward,
                          gpu::GetCudnnFlashAttentionBackwardOperationGraph(
@@ -135,7 +135,7 @@ TEST_F(DescribedPluginTest, Attention) {
                              0.125, false, false, FMHAMaskKind::CAUSAL, false,
                              0, static_cast<int>(segments), nullptr));
     EXPECT_THAT(Steps(*backward.executable()),
-                Contains("cudnn attention_backward"));
+                Contains("hopper attention_backward"));
   }
 }
 

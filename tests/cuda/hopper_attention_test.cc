@@ -169,6 +169,24 @@ TEST_F(HopperAttentionTest, EveryTilingTakesTileAfterTile) {
   }
 }
 
+// Each operand has an allocation of its own, and the rows of this cache would
+// reach far outside that. All values are 3, and so is any mean of them.
+TEST_F(HopperAttentionTest, AShortSampleOfALongCacheTouchesNothingElse) {
+  const Executable executable =
+      OnHopper(GraphOf("input q: bf16[1,1,40,64]; input v: "
+                       "bf16[1,1,400000,64]; input n: i32[1]; "
+                       "output o = attention(q, v, v, kv_lengths=n)"));
+  for (const double length : {0, 77}) {
+    ASSERT_OK_AND_ASSIGN(
+        const Replay replay,
+        Replay::Create(executable, *stream_,
+                       Case{.data = {{"v", {3}}, {"n", {length}}}}.Inputs(
+                           executable.graph())));
+    ASSERT_OK_AND_ASSIGN(const auto outputs, replay.Submit());
+    EXPECT_THAT(outputs[0].ToDoubles(), testing::Each(length > 0 ? 3 : 0));
+  }
+}
+
 TEST_F(HopperAttentionTest, TakesStridesOfZeroAndGivesSomeGradients) {
   for (const std::string_view results : {"dq", "dk", "dv", "dbias", "dq dv"}) {
     EXPECT_OK(Check(OnHopper(GraphOf(

@@ -45,19 +45,22 @@ ByName<Value> TermsOf(const AttentionOp& op, const AttentionTerms& terms,
         Pointwise("logical_and", {visible, Convert(terms["mask"], kBool)});
   const AttentionTerms::Extents queries = terms.Queries();
   const AttentionTerms::Extents keys = terms.Keys();
-  ByName<Value> named = {{"product", product},
-                         {"score", score},
-                         {"slope", slope},
-                         {"visible", visible},
-                         {"kept", terms.DropoutFactor()},
-                         {"sink", terms.Number("sink", -INFINITY)},
-                         {"in_block", terms.Number("block_mask")},
-                         {"first_query", queries.start},
-                         {"query_room", queries.room},
-                         {"queries", queries.length},
-                         {"first_key", keys.start},
-                         {"key_room", keys.room},
-                         {"keys", keys.length}};
+  ByName<Value> named = {
+      {"product", product},
+      {"score", score},
+      {"slope", slope},
+      {"visible", visible},
+      {"kept", left_out.philox16 && op.generator == "philox16"
+                   ? product
+                   : terms.DropoutFactor()},
+      {"sink", terms.Number("sink", -INFINITY)},
+      {"in_block", terms.Number("block_mask")},
+      {"first_query", queries.start},
+      {"query_room", queries.room},
+      {"queries", queries.length},
+      {"first_key", keys.start},
+      {"key_room", keys.room},
+      {"keys", keys.length}};
   for (const OperandSpec& spec : op.Info().operands) {
     if (IsScale(spec.name)) named[spec.name] = terms.Number(spec.name);
     if ((spec.name.ends_with("_pages") || spec.name == "state") &&

@@ -17,10 +17,11 @@ class AttentionWriter {
  public:
   static constexpr int kThreads = 128;
 
-  // What the kernel does by itself, and `Score` therefore leaves out.
+  // What the kernel does by itself, and `Score` and `Kept` therefore leave out.
   struct LeftOut {
     bool bias;
     bool masks;  // `mask` and mask_mod.
+    bool philox16;
   };
 
   // `more` can then be evaluated, as `more(i)`.

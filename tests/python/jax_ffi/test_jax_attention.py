@@ -207,7 +207,7 @@ def with_functions(q, k, v, table, gain, ids):
 def with_dense_forms(q, k, v, table, gain, ids):
     query, key = jnp.arange(5)[:, None], jnp.arange(7)
     bias, mask = table[None, :, key - query + 4], ids[:, None, :, None] == key // 3
-    return dot_product_attention(q * gain, k, v, bias, mask)
+    return dot_product_attention(q * gain.transpose(1, 0, 2), k, v, bias, mask)
 
 
 # A query with the id 3 sees no key.
@@ -218,12 +218,12 @@ def test_functions_read_arrays_which_get_gradients():
     assert_same_with_gradients(
         partial(with_functions, ids=IDS),
         partial(with_dense_forms, ids=IDS),
-        *normal(Q, KV, KV, (4, 11), ()),
+        *normal(Q, KV, KV, (4, 11), (4, 5, 1)),
     )
 
 
 def test_vmap_keeps_the_batch_that_a_function_sees():
-    q, *rest = normal((3, *Q), KV, KV, (4, 11), ())
+    q, *rest = normal((3, *Q), KV, KV, (4, 11), (4, 5, 1))
     got, want = (
         jax.vmap(lambda q, f=f: f(q, *rest, IDS))(q)
         for f in (with_functions, with_dense_forms)

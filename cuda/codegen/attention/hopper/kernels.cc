@@ -137,8 +137,8 @@ class KernelWriter {
   }
 
   absl::StatusOr<std::unique_ptr<AttentionWriter>> Start() const {
-    return AttentionWriter::Create(piece_, {},
-                                   {.bias = stages_bias_, .masks = true});
+    return AttentionWriter::Create(
+        piece_, {}, {.bias = stages_bias_, .masks = true, .philox16 = true});
   }
 
   // Whether a score needs more than a positive factor.
@@ -239,6 +239,8 @@ class KernelWriter {
                   {"section_units", pass.section_units},
                   {"section_heads", pass.section_heads},
                   {"term_slots", term_slots_},
+                  {"k_pages", op_.operand_types.at("k").dims[0]},
+                  {"v_pages", op_.operand_types.at("v").dims[0]},
                   {"bias_sum_keys", bias_strips_[1]},
                   {"bias_sum_queries", bias_strips_[2]}});
     for (const auto& [name, size] : sizes)
@@ -256,10 +258,12 @@ class KernelWriter {
   void DeclareMaps(Emitter& e, const Pass& p) const {
     const auto map = [&](std::string_view method, std::string_view tensor,
                          int box_rows) {
-      e.Line("DEVICE const TensorMap& ", method, "_map() const { return ",
-             e.TensorMapOf(AttentionPort(piece_, tensor),
-                           MapOf(piece_, tensor, box_rows)),
-             "; }");
+      const MappedRows rows = MapRows(piece_, tensor, box_rows);
+      const std::string row_words = e.Argument(rows.row_words);
+      const std::string outer_words = e.Argument(rows.outer_words);
+      e.Line("DEVICE attention::MappedRows ", method, "_map() const { return {",
+             e.TensorMapOf(AttentionPort(piece_, tensor), rows.map), ", int(",
+             row_words, "), int(", outer_words, ")}; }");
     };
     constexpr int kWarpRows = 16;
     map("own_first", p.owns_keys ? "k" : "q", p.rows());

@@ -23,6 +23,13 @@ bool HasWordRows(const Dims& dims, const Dims& strides) {
   return strides.back() == 1;
 }
 
+// The padding of a dense result is written too.
+bool IsRagged(const AttentionOp& op, std::string_view tensor,
+              const Port& port) {
+  return op.StorageOf(tensor) != RowStorage::kDense ||
+         (op.has_lengths() && port.role != Role::kOutput);
+}
+
 // Whether the bias has an element for each pair of a query and a key.
 bool IsWorthStaging(const AttentionOp& op, const Dims& strides) {
   const TensorType& bias = op.operand_types.at("bias");
@@ -78,6 +85,9 @@ absl::Status CheckLayouts(const Piece& piece) {
         !HasWordRows(port.type.dims, port.strides))
       return Decline("needs the rows of %s in whole, aligned 16-byte words",
                      name);
+    if (IsRagged(op, name, port) && port.bytes() >= int64_t{1} << 34)
+      return Decline("takes lengths or pages only if %s has under 16 GiB",
+                     name);
   }
   if (op.backward && AttentionPort(piece, "lse") == kNone)
     return Decline("needs lse in memory");
@@ -107,8 +117,7 @@ std::optional<Dims> StridesToStageBias(const LayoutQuery& query) {
   return RowMajorStrides(dims);
 }
 
-TensorMapLayout MapOf(const Piece& piece, std::string_view tensor,
-                      int box_rows) {
+MappedRows MapRows(const Piece& piece, std::string_view tensor, int box_rows) {
   const AttentionOp& op = AttentionOf(piece);
   const Port& port = piece.port(AttentionPort(piece, tensor));
   Dims dims = port.type.dims;
@@ -125,18 +134,14 @@ TensorMapLayout MapOf(const Piece& piece, std::string_view tensor,
                          .strides = {pitch(2), pitch(2), pitch(1), pitch(0)},
                          .box = {64, static_cast<uint32_t>(box_rows), 1, 1, 1},
                          .swizzle_bytes = 128};
-  if (tensor == "bias") return map;
-  const RowStorage storage = op.StorageOf(tensor);
-  // The padding of a dense result is written too.
-  if (storage == RowStorage::kDense &&
-      (!op.has_lengths() || port.role == Role::kOutput))
-    return map;
-  map.dims[1] = storage == RowStorage::kPaged       ? dims[2]
-                : AttentionOp::HasRowPerKey(tensor) ? op.sizes.keys
-                                                    : op.sizes.queries;
-  map.dims[2] = size(2) + 1;
-  map.offset = -static_cast<int64_t>(map.dims[1] * pitch(2));
-  return map;
+  if (tensor == "bias" || !IsRagged(op, tensor, port)) return {map};
+  // 2^30 steps of 2^34 bytes make 2^64, which is 0.
+  map.dims = {size(3), uint64_t{1} << 30, uint64_t{1} << 31, size(1),
+              uint64_t{1} << 31};
+  map.strides = {pitch(2), kFullAlignment, pitch(1),
+                 (uint64_t{1} << 34) - pitch(2)};
+  return {map, static_cast<int64_t>(pitch(2)) / kFullAlignment,
+          static_cast<int64_t>(pitch(0)) / kFullAlignment};
 }
 
 }  // namespace sednn::gpu::hopper

@@ -23,9 +23,13 @@ bool StagesBias(const Piece& piece);
 // Strides in which it can, for a bias that is worth a copy.
 std::optional<Dims> StridesToStageBias(const LayoutQuery& query);
 
-// The map of a tensor with a row per query or key, or of the bias, for boxes of
-// so many rows. cuda/device/attention/hopper/tiles.cuh explains its axes.
-TensorMapLayout MapOf(const Piece& piece, std::string_view tensor,
-                      int box_rows);
+// As in cuda/device/attention/hopper/tiles.cuh, which explains the axes.
+struct MappedRows {
+  TensorMapLayout map;
+  int64_t row_words = 0;
+  int64_t outer_words = 0;
+};
+// Of a tensor with a row per query or key, or of the bias.
+MappedRows MapRows(const Piece& piece, std::string_view tensor, int box_rows);
 
 }  // namespace sednn::gpu::hopper

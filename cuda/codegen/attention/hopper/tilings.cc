@@ -44,16 +44,20 @@ std::vector<Tiling> ForwardTilings(const Piece& piece,
   if (widest > 128) {
     const int sum =
         PaddedSize(op.sizes.head_size) + PaddedSize(op.sizes.value_size);
-    return {{2, sum <= 384 ? 96 : 64}};
+    return {{2, op.sizes.value_size <= 128 && sum <= 320 ? 128
+                : sum <= 384                             ? 96
+                                                         : 64}};
   }
   if (op.sizes.queries <= 64) return {small};
   // A function that reads tensors needs registers for their addresses.
   if (op.has("aux0") && op.score_mod) return {{2, 64}};
   if (widest <= 64) {
     if (three) return {{3, 128}, {2, 128}};
-    // Small blocks follow a short diagonal closely, and three of them hide the
-    // latency of dropout's generator.
-    if (op.dropout > 0 || (op.has_band() && KeysSeen(op) < 1024))
+    // Small blocks follow a short diagonal or mask closely, and three of them
+    // hide the latency of a bias and of dropout's generator.
+    const bool uneven =
+        op.has_band() || op.has_masks() || op.has_lengths() || op.has("bias");
+    if (op.dropout > 0 || (uneven && KeysSeen(op) < 1024))
       return {small, {2, 128}};
     return {{2, 128}, small};
   }
@@ -63,7 +67,7 @@ std::vector<Tiling> ForwardTilings(const Piece& piece,
   const Tiling large = {
       .groups = 2, .columns = 128, .query_in_registers = plain};
   if (!three) return {large};
-  if (op.has_band() && plain) return {large, {3, 80}};
+  if (op.has_band() && KeysSeen(op) < 2048) return {large, {3, 80}};
   return {{3, 80}, large};
 }
 
@@ -76,8 +80,8 @@ std::vector<Tiling> BackwardTilings(const Piece& piece, bool deterministic) {
   Tiling t = {2, 64};
   if (widest <= 64 && s.keys <= 64) {
     t.groups = 1;
-  } else if (widest <= 64 && s.queries > 64 && !op.score_mod &&
-             !op.has("bias")) {
+  } else if (widest <= 64 && s.queries > 64 && op.dropout == 0 &&
+             !op.has("keep") && !op.score_mod && !op.has("bias")) {
     t.columns = 128;
   }
   const Tiling split = {t.groups, t.columns, 2};
@@ -86,7 +90,7 @@ std::vector<Tiling> BackwardTilings(const Piece& piece, bool deterministic) {
                     (t.columns < 64 * t.groups && s.head_size <= 64);
   if (widest > 128 || (deterministic && adds)) return {split};
   // With few keys, the sums of dq cost more than computing the scores again.
-  if (adds && KeysSeen(op) <= 256) return {split, t};
+  if (adds && KeysSeen(op) <= (widest > 64 ? 400 : 200)) return {split, t};
   if (adds && KeysSeen(op) <= 640) return {t, split};
   return {t};
 }

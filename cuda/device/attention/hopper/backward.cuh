@@ -113,8 +113,8 @@ class BackwardConsumer : Rings<P> {
           DqSumsAt(p_, s, late_head_, query) + kWarpRows * dq_column(), dq_);
     } else {
       const f32 factor = p_.scale() * P::kDropoutFactor;
-      StoreRows<false>(p_, staging(), p_.dq_map(), s, late_head_, query,
-                       dq_column(), dq_, {factor, factor});
+      StoreRows<P, false>(staging(), p_.dq_map(), s, late_head_, query,
+                          dq_column(), dq_, {factor, factor});
     }
   }
 
@@ -345,14 +345,14 @@ class BackwardConsumer : Rings<P> {
     const Sample s = SampleOf(p_, tile());
     constexpr f32 kFactor = P::kDropoutFactor;
     if constexpr (P::kGivesDv) {
-      StoreRows<true>(p_, staging(), p_.dv_map(), s, tile().head, first_row(),
-                      0, dv_, {kFactor, kFactor});
+      StoreRows<P, true>(staging(), p_.dv_map(), s, tile().head, first_row(), 0,
+                         dv_, {kFactor, kFactor});
     }
     if constexpr (P::kGivesOwn) {
       const f32 factor = p_.scale() * kFactor;
-      StoreRows<P::kOwnsKeys>(p_, staging(), p_.own_gradient_map(), s,
-                              tile().head, first_row(), 0, own_,
-                              {factor, factor});
+      StoreRows<P, P::kOwnsKeys>(staging(), p_.own_gradient_map(), s,
+                                 tile().head, first_row(), 0, own_,
+                                 {factor, factor});
     }
     if (kStagesInTile) Stage::AwaitFree(), own_first_at_.Release();
   }

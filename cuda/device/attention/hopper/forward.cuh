@@ -252,8 +252,8 @@ class ForwardConsumer : Rings<P> {
     }
     const Stage staging = {SharedBase() + R::kStagingAt +
                            warp_ * R::kStagingBytes};
-    StoreRows<false>(p_, staging, p_.o_map(), s, h, first_query, 0, output_,
-                     factor);
+    StoreRows<P, false>(staging, p_.o_map(), s, h, first_query, 0, output_,
+                        factor);
     slot.Release();
   }
 

@@ -3,13 +3,14 @@
 // consume them.
 //
 // Each side has two operands. The first is q or k, and the second do or v. The
-// problem also has their tensor maps, the slots of each ring, and:
+// problem also has their `MappedRows`, the slots of each ring, and:
 //
 //   kSharedBytes, kProducerRegisters, kConsumerRegisters
 //   kStagingPanels       for each warp; with 0, it stages in its rows of the
 //   tile kQueryInRegisters    whether a forward moves its rows there kPageRows,
 //   kBoxRows  of a paged cache: its page size, and the rows of a box
-//   PageOfK(sample, n), PageOfV(sample, n)
+//   PageOfK(sample, n), PageOfV(sample, n), and how many there are: k_pages(),
+//   v_pages()
 //   kBiasSamples, kBiasHeads     whether a staged bias differs along these
 #pragma once
 
@@ -120,13 +121,13 @@ class Loader : Rings<P> {
   }
 
   template <bool Second, class Ring>
-  DEVICE void LoadOwn(Ring& ring, const TensorMap& map, const Tile& tile) {
+  DEVICE void LoadOwn(Ring& ring, const MappedRows& from, const Tile& tile) {
     constexpr bool kPerKey = P::kOwnsKeys;
     const Ring at = Claim(ring);
     LoadPanels<Second ? P::kValueSize : P::kHeadSize, R::kRows>(
-        at.address(), map, at.full(), 0,
-        PlaceOf<kPerKey, P::kHasLengths>(p_, SampleOf(p_, tile), tile.head,
-                                         tile.first_row));
+        at.address(), from.map, at.full(), 0,
+        from.Place<kPerKey, P::kHasLengths, P>(SampleOf(p_, tile), tile.head,
+                                               tile.first_row));
   }
 
   DEVICE void LoadOwnRows(const Tile& tile) {
@@ -137,7 +138,7 @@ class Loader : Rings<P> {
   }
 
   template <bool Second, class Ring>
-  DEVICE void LoadColumns(const Ring& at, const TensorMap& map,
+  DEVICE void LoadColumns(const Ring& at, const MappedRows& from,
                           const Tile& tile, int head, int column) {
     constexpr bool kPerKey = !P::kOwnsKeys;
     const Sample s = SampleOf(p_, tile);
@@ -150,13 +151,14 @@ class Loader : Rings<P> {
       i64 page = -1;
       if (length > 0)
         page = Second ? p_.PageOfV(s.batch, n) : p_.PageOfK(s.batch, n);
-      place = RaggedPlace(column + part - n * P::kPageRows, 0, length,
-                          P::kPageRows, head, Clamp(page, -1, 0x7FFFFFFF));
+      const bool exists = u64(page) < (Second ? p_.v_pages() : p_.k_pages());
+      place = from.RaggedPlace(exists ? page : 0, 0, exists ? length : 0, head,
+                               column + part - n * P::kPageRows);
     } else {
-      place = PlaceOf<kPerKey, P::kHasLengths>(p_, s, head, column);
+      place = from.Place<kPerKey, P::kHasLengths, P>(s, head, column);
     }
     LoadPanels<Second ? P::kValueSize : P::kHeadSize, P::kColumns>(
-        at.address() + part * kPanelRowBytes, map, at.full(), 0, place);
+        at.address() + part * kPanelRowBytes, from.map, at.full(), 0, place);
   }
 
   // Whichever side owns the tile, the bias keeps its keys along its panels'
@@ -165,7 +167,8 @@ class Loader : Rings<P> {
     constexpr bool kKeys = P::kOwnsKeys;
     const auto at = Claim(this->bias);
     LoadPanels<kKeys ? R::kRows : P::kColumns, kKeys ? P::kColumns : R::kRows>(
-        at.address(), p_.bias_map(), at.full(), kKeys ? tile.first_row : column,
+        at.address(), p_.bias_map().map, at.full(),
+        kKeys ? tile.first_row : column,
         {kKeys ? column : tile.first_row, 0, P::kBiasHeads ? head : 0,
          P::kBiasSamples ? tile.sample.batch : 0});
   }
