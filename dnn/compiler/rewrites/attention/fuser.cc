@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dnn/compiler/rewrites/attention/hidden_rows.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/random.h"
 #include "dnn/ops/reduce.h"
@@ -110,7 +111,13 @@ Value Fuser::NanRows() const {
 
 void Fuser::AddBackward() {
   Value d_o = Operand("do", *match_.uses.d_o);
-  if (const Value shares = terms_.Shares())
+  const auto by_forward = [&] {
+    const ByName<Value> again = AttentionForward(q_, k_, v_, options_);
+    const Dims& frame = match_.frame;
+    return Reshape(RowShares(again.at("max"), again.at("sum")),
+                   {frame[0], frame[1], frame[2], 1});
+  };
+  if (const Value shares = terms_.Shares(by_forward))
     d_o = Convert(Widen(d_o) * shares, d_o.dtype());
   // From do, a NaN spreads to every gradient as it does from P. If the graph
   // masks dS by a select, only dv gets it.

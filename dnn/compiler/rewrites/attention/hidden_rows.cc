@@ -41,7 +41,11 @@ Value RowShares(Value levels) {
   const Value top = ReduceMax(levels, rows);
   const Value is_top = Pointwise("cmp_eq", {levels, top});
   const Value count = ReduceSum(Convert(is_top, levels.dtype()), rows);
-  return Select(IsHuge(top), 1 / count, 1.0);
+  return RowShares(top, count);
+}
+
+Value RowShares(Value max, Value sum) {
+  return Select(IsHuge(max), 1 / sum, 1.0);
 }
 
 }  // namespace sednn::spelled

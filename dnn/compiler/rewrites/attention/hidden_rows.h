@@ -23,5 +23,7 @@ double WithExactProducts(double fill);
 // has rounded to s, which gives 1 instead of 1 / n. All gradients are linear in
 // a row of do, so scaling that by 1 / n makes them right.
 Value RowShares(Value levels);
+// The same, from a forward's results `max` and `sum`.
+Value RowShares(Value max, Value sum);
 
 }  // namespace sednn::spelled

@@ -25,7 +25,8 @@ absl::StatusOr<AttentionPass> AddAttentionPass(
     for (const ValueId id : node.operands) operands.push_back(values[id]);
     const bool is_forward = node.op.name() == "attention";
     std::vector<Value> results;
-    if (is_forward && !saved.empty()) {
+    // One whose `sum` counts the keys of hidden rows must run again.
+    if (is_forward && !saved.empty() && !fused.IsUsed(node.results.back())) {
       for (size_t i = 0; i < saved.size(); ++i)
         results.push_back(Reshape(saved[i], fused.type(node.results[i]).dims));
     } else {

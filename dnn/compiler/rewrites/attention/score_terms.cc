@@ -173,22 +173,15 @@ void ScoreTerms::SetOperands(bool has_bias) {
   if (mod.ok()) options_.score_mod = *mod;
 }
 
-Value ScoreTerms::Shares() const {
+Value ScoreTerms::Shares(absl::FunctionRef<Value()> by_forward) const {
   std::vector<Step> steps = steps_;
   for (const Source& mask : masks_)
     steps.push_back({PerScore(rewriter_, match_.frame, mask), -INFINITY});
-  // If only a tensor of all scores could hold the levels, the biases that vary
-  // by head are taken to hide nothing.
   Dims joint;
   for (const Step& step : steps) joint = Joint(joint, step.operand.dims());
   const auto is_whole = [&](const Step& step) {
     return step.operand.dims() == match_.frame;
   };
-  if (joint == match_.frame && std::ranges::none_of(steps, is_whole)) {
-    std::erase_if(steps, [](const Step& step) {
-      return !step.terms.empty() && VariesByHead(step.operand);
-    });
-  }
   const DType wide = AccumulatorType(dtype_);
   Value levels = Constant(rewriter_.builder(), 0, wide, {match_.frame[3]});
   bool can_be_huge = false;
@@ -201,7 +194,10 @@ Value ScoreTerms::Shares() const {
       can_be_huge |= step.operand.dtype() != kF16;
     }
   }
-  return can_be_huge ? RowShares(levels) : Value();
+  if (!can_be_huge) return {};
+  return joint == match_.frame && std::ranges::none_of(steps, is_whole)
+             ? by_forward()
+             : RowShares(levels);
 }
 
 }  // namespace sednn::spelled

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "dnn/compiler/rewrites/attention/match.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/ops/attention/attention.h"
@@ -35,8 +36,9 @@ class ScoreTerms {
   const std::string& GradientOf(size_t term) const {
     return gradients_.at(term);
   }
-  // See `RowShares`. None if no term can be huge.
-  Value Shares() const;
+  // See `RowShares`. None if no term can be huge. `by_forward` finds them where
+  // only a tensor of all scores could hold the levels.
+  Value Shares(absl::FunctionRef<Value()> by_forward) const;
 
  private:
   // Adds `operand`, or if that is a mask selects by it.

@@ -206,6 +206,9 @@ TEST(RecognizeAttentionTest, KeepsRowsThatAreWhollyHidden) {
            {"s = add(select(visible, qk, -1e30), table)", masked},
            {"s = add(qk, select(visible, zero, -1e30))", unmasked},
            {"s = add(add(qk, table), select(visible, zero, -1e30))", unmasked},
+           {"s = add(add(qk, select(cmp_gt(table, 0.8), table, -1e30)), "
+            "select(some, zero, -1e30))",
+            unmasked},
        }) {
     for (const std::string_view softmax : {kOneOp, kDecomposed}) {
       SCOPED_TRACE(absl::StrCat(scores, softmax, gradient));
