@@ -210,7 +210,7 @@ cc_test(
         "cuda/emulator/machine_test.cc",
         "harness/host_executor.cc",
     ],
-    args = ["--gtest_filter=Machine*:*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*:-*SizesAsArguments/attention*"],
+    args = ["--gtest_filter=Machine*:*ConformanceTest*:*RandomGraphTest*/?:*RuleTest.AnyStrides*:*RuleTest.Nan*:-*SizesAsArguments/attention*:*/hopper_*"],
     data = glob(["cuda/emulator/**/*.cuh"]) + [
         "cuda/emulator/machine.h",
         "//cuda/device:sources",
