@@ -23,7 +23,7 @@ def run(*command):
 def test_the_command_plans_for_a_described_gpu(gpu):
     command = pathlib.Path(sys.executable).with_name("sednn")
     printed = run(command, "explain", EXAMPLES / "llama_block.graph", "--device", gpu)
-    assert re.search(r"attention +cudnn", printed), printed
+    assert re.search(r"(?s)matmul +cudnn.*attention +hopper", printed), printed
 
 
 def test_a_backward_of_a_single_row_is_planned(tmp_path):

@@ -269,7 +269,7 @@ def test_explain_plans_for_a_gpu_that_is_not_there(sednn, examples, h200):
     assert [piece["engine"] for piece in report["pieces"]] == [
         "kernel_row_norm",
         "cudnn",
-        "cudnn",
+        "hopper",
     ]
     assert {"engine": "cublas", "reason": "can be asked only on a real GPU"} in report[
         "pieces"

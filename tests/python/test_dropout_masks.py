@@ -35,8 +35,8 @@ def half_kept(generator, seed=SEED, offset=OFFSET):
     def is_kept(row, key):
         if generator == "philox":
             return philox_words(10, seed, offset, row * 5 + key)[0] < 2**31
-        word = philox_words(7, seed, offset, row)[key // 2]
-        return (word >> 16 * (key % 2)) % 2**16 < 2**15
+        word = philox_words(7, seed, offset, row)[key // 4]
+        return (word >> 8 * (key % 4)) % 2**8 < 2**7
 
     return [[is_kept(row, key) for key in range(5)] for row in range(3)]
 

@@ -73,7 +73,7 @@ def test_a_stray_part_earlier_on_the_path_is_passed_over(
         LD_LIBRARY_PATH=f"{stubs}:{link(installed[0], tmp_path / 'whole')}"
     )
     assert result.returncode == 0, result.stderr
-    assert re.search(r"attention +cudnn", result.stdout)
+    assert re.search(r"(?s)matmul +cudnn.*attention +hopper", result.stdout)
 
 
 def test_every_part_of_the_same_release_is_loaded_from_its_folder(

@@ -170,7 +170,8 @@ def test_on_a_gpu_attention_is_one_step_each_way(h200):
         [piece.plan.engine for piece in load(saved, h200).pieces]
         for saved in re.findall('executable = "([^"]*)"', text)
     ]
-    assert engines == [["hopper"]] * 2
+    # The backward has too few tiles of keys to fill the GPU.
+    assert engines == [["hopper"], ["cudnn"]]
     assert "stablehlo.transpose" not in text
 
 

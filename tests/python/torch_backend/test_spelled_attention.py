@@ -27,13 +27,16 @@ def qkv(device="cpu", dtype=torch.float32, heads=H, batch=B, length=S, size=D):
     ]
 
 
-def text_of(model, *inputs, scores=SCORES, **named):
-    """Checks that both passes are the op's and read no scores, and gives their text."""
+def text_of(model, *inputs, scores=SCORES, recounts=False, **named):
+    """Checks that both passes are the op's and read no scores, and gives their text.
+
+    Beside a bias by head and a mask, the backward counts the keys of hidden rows again.
+    """
     found = sednn.torch.explain(model, *inputs, **named)
     assert any(node.op == "attention" for g in found.forward for node in g.nodes)
     if torch.is_grad_enabled():
         ops = {node.op for g in found.backward for node in g.nodes}
-        assert "attention_backward" in ops and "attention" not in ops
+        assert "attention_backward" in ops and ("attention" in ops) == recounts
     graphs = (*found.forward, *found.backward)
     for graph in graphs:
         read = [value for node in graph.nodes for value in node.operands]
@@ -134,7 +137,7 @@ def test_rows_that_are_wholly_hidden(device, fill, added, learned):
     model = Function(attend)
     got, want = (step(call, model, *inputs) for call in (compiled(model), model))
     torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-4, atol=1e-4)
-    text_of(attend, *inputs)
+    text_of(attend, *inputs, recounts=learned)
 
 
 def test_the_backward_has_the_forwards_dropout(device):
