@@ -320,7 +320,7 @@ auto AttentionTiles<T>::AuxTermsOf(const Head& head, Span queries, Span keys,
     reads.push_back({aux, std::vector<int64_t>(visible.size()),
                      std::vector<T>(visible.size())});
   }
-  if (reads.empty()) return reads;
+  if (!aux_reads_ || reads.empty()) return reads;
   Dense scores = ScaledProduct(q, k);
   for (int64_t i = 0; i < queries.size; ++i) {
     const RowFunction::Values values = aux_reads_->Evaluate(

@@ -24,7 +24,7 @@ KernelSources HopperKernels(const Graph& graph) {
   absl::Mutex mutex;
   const KernelBuilder collect = [&](const Piece&, const KernelSource& source,
                                     std::string_view) {
-    const absl::MutexLock lock(&mutex);
+    const absl::MutexLock lock(mutex);
     kernels.push_back(source);
     return MakeKernelStep(nullptr, DeviceCode{}, {});
   };

@@ -104,6 +104,7 @@ class Application {
     if (source != kNone) slopes[source] = Constant(builder_, 1, dtype_);
     for (const Node& node : graph_.nodes()) {
       std::vector<Value> given;
+      given.reserve(node.operands.size());
       for (const ValueId id : node.operands) given.push_back(slopes[id]);
       if (!node.op.As<PointwiseOp>() ||
           std::ranges::none_of(given, &Value::builder))

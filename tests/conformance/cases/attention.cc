@@ -118,11 +118,11 @@ void AddOptions(Cases& c) {
 void AddHopper(Cases& c) {
   for (const std::string_view words :
        {"long grouped causal d128", "long f16 d64 window token_major",
-        "long d96 sink statistics", "d64 alibi", "long d256 causal kv_lengths",
-        "d192_128 q_lengths", "long d128 mask_mod dropout",
-        "d64 packed causal dropout", "long d128 bias soft_cap",
-        "tiles d64 bias mask", "long d40 block_mask table",
-        "long d64 deterministic mask grouped",
+        "long d96 sink statistics forward", "d96 sink given_lse", "d64 alibi",
+        "long d256 causal kv_lengths", "d192_128 q_lengths",
+        "long d128 mask_mod dropout", "d64 packed causal dropout",
+        "long d128 bias soft_cap", "tiles d64 bias mask",
+        "long d40 block_mask table", "long d64 deterministic mask grouped",
         "d128 paged kv_lengths forward statistics"}) {
     c.cases.push_back(AttentionCase(words, "hopper:many"));
     c.cases.back().name.insert(0, "hopper_");

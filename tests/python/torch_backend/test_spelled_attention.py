@@ -231,4 +231,6 @@ def test_transformers_eager_attention(name):
         inputs["decoder_input_ids"] = words
     model = text_model(name, dropout=0.0)
     assert_matches_eager(model, bound=2e-4, twin=copy.deepcopy(model), **inputs)
-    assert "state=" in text_of(text_model(name, dropout=0.1), **inputs)
+    assert "state=" in text_of(
+        text_model(name, dropout=0.1), recounts=name == "T5", **inputs
+    )

@@ -66,7 +66,7 @@ Fuser::Fuser(Rewriter& rewriter, const AttentionMatch& match,
                                           : scale_ * x;
   }
   if (terms_.averaged_rows()) q_ = Select(terms_.averaged_rows(), 0.0, q_);
-  if (match.uses.keep) SetDropout();
+  if (match.uses.keep) SetDropout(*match.uses.keep);
   forward_ = AttentionForward(q_, k_, v_, options_);
   if (options.strict_numerics && !match.scores.is_one_op &&
       terms_.can_hide_rows()) {
@@ -82,16 +82,16 @@ Value Fuser::Operand(std::string_view name, const Source& source) const {
                  {extents[0], extents[1], extents[2] * extents[3], extents[4]});
 }
 
-void Fuser::SetDropout() {
+void Fuser::SetDropout(const Source& keep) {
   const Graph& graph = rewriter_.source();
-  if (const Node* draw = DrawOf(graph, *match_.uses.keep, match_.frame)) {
+  if (const Node* draw = DrawOf(graph, keep, match_.frame)) {
     options_.state = rewriter_[draw->operand("state")];
     options_.generator = draw->op.As<RandomOp>()->generator;
     options_.dropout =
         1 - ConstantValue(graph, draw->operand("probability")).value_or(1);
     return;
   }
-  options_.keep = PerScore(rewriter_, match_.frame, *match_.uses.keep);
+  options_.keep = PerScore(rewriter_, match_.frame, keep);
   // The op's own factor saves a pass over o.
   const std::vector<Result>& results = match_.uses.results;
   const auto o = std::ranges::find(results, "o", &Result::name);
@@ -110,6 +110,7 @@ Value Fuser::NanRows() const {
 }
 
 void Fuser::AddBackward() {
+  if (!match_.uses.d_o) return;
   Value d_o = Operand("do", *match_.uses.d_o);
   const auto by_forward = [&] {
     const ByName<Value> again = AttentionForward(q_, k_, v_, options_);

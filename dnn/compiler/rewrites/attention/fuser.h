@@ -19,7 +19,7 @@ class Fuser {
 
  private:
   Value Operand(std::string_view name, const Source& source) const;
-  void SetDropout();
+  void SetDropout(const Source& keep);
   Value NanRows() const;
   void AddBackward();
   // The op's own result, with the extents that it has in the frame.

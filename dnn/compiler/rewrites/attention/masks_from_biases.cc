@@ -22,8 +22,9 @@ std::optional<spelled::Source> MaskOf(const Graph& graph, const Node& node) {
       spelled::Place::RowMajor(frame).Narrowed(graph.type(bias).dims);
   if (!place) return std::nullopt;
   const spelled::ScoreTerm term = spelled::ReadBias(graph, {bias, *place});
-  return term.is_mask() && ExtentsIn(frame, term.visible->place) ? term.visible
-                                                                 : std::nullopt;
+  return term.visible && term.is_mask() && ExtentsIn(frame, term.visible->place)
+             ? term.visible
+             : std::nullopt;
 }
 
 }  // namespace

@@ -10,10 +10,10 @@ namespace {
 constexpr int64_t kMostHeadSize = 256;
 
 const Source& OperandNamed(const AttentionMatch& match, std::string_view name) {
+  if (name == "do" && match.uses.d_o) return *match.uses.d_o;
   return name == "q"   ? match.scores.q
          : name == "k" ? match.scores.k
-         : name == "v" ? match.uses.v
-                       : *match.uses.d_o;
+                       : match.uses.v;
 }
 
 std::vector<std::string_view> OperandNames(const AttentionMatch& match) {

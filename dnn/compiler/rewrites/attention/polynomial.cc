@@ -49,7 +49,8 @@ std::optional<Polynomial> ApplyMode(std::string_view mode,
 Polynomial::Polynomial(double number) { Add({}, number); }
 
 void Polynomial::Add(const Monomial& monomial, double coefficient) {
-  if ((terms[monomial] += coefficient) == 0) terms.erase(monomial);
+  terms[monomial] += coefficient;
+  if (terms[monomial] == 0) terms.erase(monomial);
 }
 
 Polynomial operator+(Polynomial a, const Polynomial& b) {

@@ -42,10 +42,11 @@ ScoreTerms::ScoreTerms(Rewriter& rewriter, const AttentionMatch& match,
     if (i < match.scores.OrderedTerms()) {
       steps_.push_back(StepOf(i));
       can_hide_rows_ |= terms[i].bias || terms[i].is_mask();
-    } else if (terms[i].is_mask()) {
-      masks_.push_back(*terms[i].visible);
+    } else if (const auto& visible = terms[i].visible;
+               visible && terms[i].is_mask()) {
+      masks_.push_back(*visible);
       if (TakeAsBand(terms[i])) continue;
-      AddMask(*terms[i].visible);
+      AddMask(*visible);
       can_hide_rows_ = true;
     } else {
       biases.push_back(StepOf(i));
@@ -64,7 +65,7 @@ bool ScoreTerms::IsVeryNegative(double fill) const {
 }
 
 bool ScoreTerms::TakeAsBand(const ScoreTerm& term) {
-  if (options_.causal || options_.lookahead) return false;
+  if (!term.visible || options_.causal || options_.lookahead) return false;
   const Dims& frame = match_.frame;
   const auto ahead = LookaheadOf(rewriter_.source(), *term.visible, frame);
   if (!ahead) return false;
@@ -87,7 +88,9 @@ bool ScoreTerms::TakeLoneFill() {
       })) {
     return false;
   }
-  for (const ScoreTerm& term : terms) AddMask(*term.visible);
+  for (const ScoreTerm& term : terms) {
+    if (term.visible) AddMask(*term.visible);
+  }
   const Value seen = ReduceMax(Convert(options_.mask, kU8), {{-1}, true});
   averaged_rows_ = Pointwise("cmp_eq", {seen, 0});
   options_.mask = Pointwise("logical_or", {options_.mask, averaged_rows_});
@@ -102,9 +105,11 @@ void ScoreTerms::AddMask(const Source& visible) {
 
 ScoreTerms::Step ScoreTerms::StepOf(size_t term) const {
   const ScoreTerm& own = match_.scores.terms[term];
-  if (own.bias)
-    return {PerScore(rewriter_, match_.frame, *own.bias), 0, {term}};
-  return {PerScore(rewriter_, match_.frame, *own.visible), own.fill};
+  if (own.visible)
+    return {PerScore(rewriter_, match_.frame, *own.visible), own.fill};
+  return {PerScore(rewriter_, match_.frame, own.bias.value_or(Source())),
+          0,
+          {term}};
 }
 
 // The first sum holds the biases that vary by head, which are the learned ones.

@@ -257,7 +257,7 @@ TEST(RecognizeAttentionTest, TakesSoftCapping) {
     const Graph fused = RecognizeAttention(graph, {}).value();
     for (const Node& node : fused.nodes()) {
       if (const auto* op = node.op.As<AttentionOp>()) {
-        EXPECT_EQ(SoftCapOf(op->score_mod.value()), 2);
+        EXPECT_TRUE(op->score_mod && SoftCapOf(*op->score_mod) == 2);
       }
     }
   }
