@@ -50,8 +50,13 @@ class Ring {
   DEVICE void AwaitFull() const { AwaitPhase(full(), lap_); }
   // In the first lap, it does not wait.
   DEVICE void AwaitEmpty() const { AwaitPhase(empty(), lap_ ^ 1); }
-  // A whole warp calls it.
-  DEVICE void Release() const { ArriveAsWarp(empty()); }
+  // One arrival for a whole warp, whose tensor cores have read the buffer.
+  DEVICE void Release() const {
+    __syncwarp();
+    ArriveAsWarp(empty());
+  }
+  // One for each thread that has read it by loads of its own.
+  DEVICE void ReleaseAsThread() const { Arrive(empty()); }
 
  private:
   u32 slot_ = 0;

@@ -44,7 +44,7 @@ class BackwardConsumer : Rings<P> {
       if (blocks > 0) VisitBlocks(blocks);
       if (blocks == 0 && kStagesInTile && kNeedsDs) own_second_at_.Release();
       FinishTile();
-      tile_.Release();
+      tile_.ReleaseAsThread();
     }
     Stage::AwaitFree();
   }
@@ -214,7 +214,7 @@ class BackwardConsumer : Rings<P> {
       UNROLL
       for (int n = 0; n < kSums / 8; ++n)
         WeighFragment(strip, kept, terms, bias.address(), n);
-      if (P::kBiasSlots > 0) bias.Release();
+      if (P::kBiasSlots > 0) bias.ReleaseAsThread();
     } else {
       Modify(strip, warp_, this->bias, scores_);
       Hide(strip, s, masked, visible, scores_);
@@ -291,7 +291,7 @@ class BackwardConsumer : Rings<P> {
     CommitProducts();
     if constexpr (kLateDq) AwaitProducts<1>(), SendDq();
     AwaitProducts<0>();
-    first.Release();
+    P::kOwnsKeys ? first.ReleaseAsThread() : first.Release();
     if (P::kGivesDv) second.Release();
     late_ = shared, late_head_ = head, late_column_ = strip.first_column;
   }

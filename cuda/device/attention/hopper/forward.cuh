@@ -254,7 +254,7 @@ class ForwardConsumer : Rings<P> {
                            warp_ * R::kStagingBytes};
     StoreRows<P, false>(staging, p_.o_map(), s, h, first_query, 0, output_,
                         factor);
-    slot.Release();
+    slot.ReleaseAsThread();
   }
 
   template <bool ClosesTile>

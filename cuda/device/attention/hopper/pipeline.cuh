@@ -53,11 +53,11 @@ struct Rings {
                 Wanted::kBarriersEnd <= P::kSharedBytes);
 
   DEVICE static void Init() {
-    constexpr int kWarps = kConsumerWarps<P>;
+    constexpr int kWarps = kConsumerWarps<P>, kThreads = kWarps * kWarp;
     OwnFirst::Init(1, kWarps), OwnSecond::Init(1, kWarps);
-    First::Init(1, kWarps), Second::Init(1, kWarps);
-    Bias::Init(1, kWarps), Gradients::Init(kWarps, kWarps);
-    Tiles::Init(1, kWarps + 1), Wanted::Init(1, 1);
+    First::Init(1, P::kOwnsKeys ? kThreads : kWarps), Second::Init(1, kWarps);
+    Bias::Init(1, kThreads), Gradients::Init(kWarps, kWarps);
+    Tiles::Init(1, kThreads + 1), Wanted::Init(1, 1);
   }
 
   // A block of queries brings its row terms along.
@@ -95,7 +95,7 @@ class Loader : Rings<P> {
       if (tile.blocks == Tile::kNone) return;
       LoadTile(tile);
       if (kThreads > 1) __syncwarp((1ULL << kThreads) - 1);
-      if (leads()) Arrive(at.empty());
+      if (leads()) at.ReleaseAsThread();
     }
   }
 

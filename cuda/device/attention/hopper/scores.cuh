@@ -218,7 +218,7 @@ DEVICE void Modify(const Strip<P>& strip, int warp, BiasRing& bias,
     UNROLL
     for (int s = 0; s < N / 8; ++s)
       ModifyFragment(strip, warp, at.address(), s, scores + 8 * s);
-    if (P::kBiasSlots > 0) at.Release();
+    if (P::kBiasSlots > 0) at.ReleaseAsThread();
   }
 }
 
