@@ -105,7 +105,7 @@ void ScoreTerms::AddMask(const Source& visible) {
 
 ScoreTerms::Step ScoreTerms::StepOf(size_t term) const {
   const ScoreTerm& own = match_.scores.terms[term];
-  if (own.visible)
+  if (!own.bias && own.visible)
     return {PerScore(rewriter_, match_.frame, *own.visible), own.fill};
   return {PerScore(rewriter_, match_.frame, own.bias.value_or(Source())),
           0,

@@ -148,7 +148,7 @@ class UseReader {
     std::vector<Symbol> masks;
     for (size_t i = first_term; i < scores_.terms.size(); ++i) {
       const ScoreTerm& term = scores_.terms[i];
-      if (!term.visible) continue;
+      if (term.bias || !term.visible) continue;
       const Symbol flag = reader_.SymbolOf(*term.visible);
       others.erase(flag);
       // P is 0 where -inf hides a score, so the graph need not mask dS again.
