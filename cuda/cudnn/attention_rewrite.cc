@@ -90,7 +90,10 @@ absl::StatusOr<Graph> RewriteAttention(const Graph& graph,
             given.contains("dbias") && !graph.IsUsed(given.at("dbias"));
         if (whole_bias && (!op->backward || unused_dbias))
           in["bias"] = Unbroadcast(graph, node, "bias", whole_bias);
-        const bool skips = has_wgmma && options.Allows("hopper") &&
+        // Those kernels add up dbias in no fixed order.
+        const bool barred =
+            options.deterministic && given.contains("dbias") && !unused_dbias;
+        const bool skips = has_wgmma && options.Allows("hopper") && !barred &&
                            hopper::CheckOp(*op).ok() && hopper::FillsTiles(*op);
         if (!skips && MaskBecomesBias(*op, in, options)) {
           const Value mask = in.extract("mask").mapped();

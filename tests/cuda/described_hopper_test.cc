@@ -74,9 +74,11 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
   EXPECT_GE(checked, 2 * std::ssize(graphs) - 1);
 }
 
+// Much shorter lengths prefer other tilings, and much longer ones 64-bit
+// indices.
 TEST(DescribedHopperTest, ANewLengthCompilesNothing) {
   const auto texts = [](int length, std::string_view options) {
-    const std::string type = absl::StrCat("bf16[4,16,", length, ",128]");
+    const std::string type = absl::StrCat("bf16[1,16,", length, ",128]");
     std::set<std::string> all;
     for (const KernelSource& kernel : HopperKernels(
              Training(type, type, options,
@@ -90,11 +92,24 @@ TEST(DescribedHopperTest, ANewLengthCompilesNothing) {
        {", causal=true", ", bias=bias, dropout=0.1, state=state",
         ", aux0=ids, mask_mod={cmp_eq(lookup(aux0, query), lookup(aux0, "
         "key))}"}) {
-    const std::set<std::string> first = texts(3000, options);
-    for (const int length : {2056, 3072, 5000})
+    const std::set<std::string> first = texts(4600, options);
+    for (const int length : {5000, 6144, 8200})
       EXPECT_TRUE(texts(length, options) == first)
           << options << " at " << length;
   }
+}
+
+TEST(DescribedHopperTest, LeavesADeterministicBiasGradientToCudnn) {
+  CudnnSupport dnn(FindKnownGpu("h200")->description);
+  ASSERT_OK(dnn.Init());
+  CompileOptions options = ByRule();
+  options.deterministic = true;
+  ASSERT_OK_AND_ASSIGN(
+      const auto plans,
+      ListPlans(dnn.target(),
+                Parse(AttentionCase("tiles d64 bias mask given_lse").text),
+                options));
+  EXPECT_EQ(plans[0].engine, "cudnn");
 }
 
 TEST(DescribedHopperTest, TakesEveryPairOfOptionsButThese) {
