@@ -6,7 +6,6 @@
 #include "dnn/compiler/target.h"
 #include "stream_executor/host/host_platform.h"
 #include "support/file.h"
-#include "support/fork.h"
 #include "support/status.h"
 
 #ifdef SEDNN_HAS_CUDA
@@ -106,7 +105,6 @@ std::string WhyNoGpu() {
 }
 
 absl::StatusOr<Device> Device::Open(const std::string& name) {
-  const DelayForks delay;
   std::string plain = absl::AsciiStrToLower(name);
   if (plain == "auto") {
     if (const absl::Status driver = CheckDriver(); !driver.ok()) {
@@ -132,7 +130,6 @@ absl::StatusOr<Device> Device::Open(const std::string& name) {
 }
 
 absl::StatusOr<Device> Device::FromDescription(std::string_view json) {
-  const DelayForks delay;
   return OpenJson(json);
 }
 

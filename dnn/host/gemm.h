@@ -43,4 +43,14 @@ void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c) {
   sse2::Gemm(a, b, c);
 }
 
+// Eigen's first blocked product reads the sizes of the CPU's caches under a
+// lock. That must not be on a stream, for which a fork does not wait.
+inline void PrepareGemm() {
+  constexpr int kSide = 32;
+  const float zeros[kSide * kSide] = {};
+  float product[kSide * kSide];
+  const Matrix<float> square = {zeros, kSide, kSide, kSide, 1};
+  Gemm(square, square, product);
+}
+
 }  // namespace sednn::host

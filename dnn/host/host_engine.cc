@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "dnn/graph/strides.h"
+#include "dnn/host/gemm.h"
 #include "dnn/host/kernels.h"
 #include "support/status.h"
 
@@ -96,7 +97,9 @@ class HostStep final : public Step {
 class HostEngine final : public Engine {
  public:
   explicit HostEngine(std::shared_ptr<const ThreadPool> pool)
-      : pool_(std::move(pool)) {}
+      : pool_(std::move(pool)) {
+    PrepareGemm();
+  }
 
   std::string_view name() const override { return "host"; }
 

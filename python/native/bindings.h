@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "dnn/graph/graph.h"
+#include "support/fork.h"
 
 namespace sednn::python {
 
@@ -32,11 +33,20 @@ T Unwrap(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
+// Python forks with the GIL held, so only code that has released it can be in
+// the middle of something then. A fork waits for it.
 template <typename Function>
 auto WithoutGil(Function function) {
   const nb::gil_scoped_release released;
+  const DelayForks delay;
   return function();
 }
+
+// Holds the GIL, on any thread. A thread that has it may be waiting to fork.
+class WithGil {
+  AllowForks allow_;
+  nb::gil_scoped_acquire held_;
+};
 
 // A reference to `object` that any thread may drop, with or without the GIL.
 std::shared_ptr<const void> Hold(nb::handle object);

@@ -21,7 +21,7 @@ std::exception_ptr RunSignalHandlers() {
   // A handler that calls sednn gets another stream.
   std::unique_ptr<Stream> busy = std::move(stream_of_thread);
   const absl::Cleanup restore = [&] { stream_of_thread = std::move(busy); };
-  const nb::gil_scoped_acquire held;
+  const WithGil held;
   if (PyErr_CheckSignals() == 0) return nullptr;
   return std::make_exception_ptr(nb::python_error());
 }

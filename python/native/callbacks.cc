@@ -2,6 +2,7 @@
 
 #include "dnn/compiler/program/program.h"
 #include "python/native/call.h"
+#include "support/fork.h"
 #include "support/status.h"
 
 namespace sednn::python {
@@ -12,15 +13,14 @@ Callbacks::Callbacks(std::shared_ptr<Device> device, const Options& options)
       allocator_(options.python_allocator) {}
 
 Callbacks::~Callbacks() {
-  const nb::gil_scoped_acquire held;
+  const WithGil held;
   progress_.reset();
   allocator_.reset();
 }
 
 template <typename Function>
 void Callbacks::CallPython(Function function) {
-  const AllowForks allow;  // Python forks with the GIL held.
-  const nb::gil_scoped_acquire held;
+  const WithGil held;
   if (failed_) return;
   try {
     function();
@@ -67,6 +67,13 @@ void Callbacks::CheckNotForked() const {
         "another thread was using these plans when the process forked; "
         "make them again"));
   }
+}
+
+std::unique_lock<std::mutex> Callbacks::TakeTurn() {
+  const AllowForks allow;  // The call before may itself be waiting for a fork.
+  std::unique_lock lock(running_);
+  running_in_ = ForkGeneration();
+  return lock;
 }
 
 bool Callbacks::IsCancelled() {

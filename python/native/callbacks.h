@@ -9,7 +9,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "python/native/bindings.h"
 #include "python/native/handles.h"
-#include "support/fork.h"
 
 namespace sednn::python {
 
@@ -34,9 +33,7 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
   auto Run(Work work) {
     CheckNotForked();
     auto result = WithoutGil([&] {
-      const std::scoped_lock lock(running_);
-      const DelayForks delay;
-      running_in_ = ForkGeneration();
+      const std::unique_lock lock = TakeTurn();
       const absl::Cleanup ended = [this] { running_in_ = kNone; };
       caller_ = std::this_thread::get_id();
       auto result = work();
@@ -53,6 +50,7 @@ class Callbacks : public std::enable_shared_from_this<Callbacks> {
   absl::StatusOr<DeviceBuffer> Allocate(uint64_t bytes);
   bool IsCancelled();
   void CheckNotForked() const;
+  std::unique_lock<std::mutex> TakeTurn();
 
   std::shared_ptr<Device> device_;
   nb::object progress_;

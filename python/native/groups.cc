@@ -58,7 +58,7 @@ class PythonCalls {
  public:
   template <typename Function>
   static absl::Status Run(Function function) {
-    const nb::gil_scoped_acquire held;
+    const WithGil held;
     try {
       function();
       return absl::OkStatus();

@@ -7,7 +7,6 @@
 #include "dnn/compiler/target.h"
 #include "python/native/bindings.h"
 #include "python/native/handles.h"
-#include "support/fork.h"
 
 namespace sednn::python {
 namespace {
@@ -20,8 +19,7 @@ std::atomic<int> dropping = 0;
 void Drop(nb::handle object) {
   ++dropping;
   if (!ending) {
-    const AllowForks allow;  // Python forks with the GIL held.
-    const nb::gil_scoped_acquire held;
+    const WithGil held;
     object.dec_ref();
   }
   --dropping;

@@ -11,6 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "dnn/compiler/target.h"
 #include "python/native/call.h"
+#include "support/fork.h"
 #include "support/hash.h"
 #include "support/status.h"
 #include "xla/ffi/api/ffi.h"
@@ -57,6 +58,7 @@ class SavedExecutable {
 
   // It may wait for the device, so it holds no lock that a run needs.
   absl::Status Load(int ordinal) {
+    const DelayForks delay;
     if (On(ordinal) != nullptr) return absl::OkStatus();
     ASSIGN_OR_RETURN(
         const Device device,

@@ -28,6 +28,7 @@ bool QueueSet::Synchronize() {
     // A queue that is being destroyed still runs all of its tasks.
     for (WorkQueue* const queue : queues) results.push_back(Outcome(*queue));
   }
+  const AllowForks allow;
   bool all_ok = true;
   for (std::future<bool>& ok : results) all_ok &= ok.get();
   return all_ok;

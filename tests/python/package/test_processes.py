@@ -22,7 +22,8 @@ def in_child(work):
     if not (pid := os.fork()):
         signal.alarm(20)  # It ends a child that hangs.
         sys.exit(0 if work() else 1)
-    assert os.waitpid(pid, 0)[1] == 0
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status == 0, f"the child ended with {status}"
 """
 
 
@@ -79,6 +80,25 @@ def test_a_child_works_though_other_threads_were_compiling_and_calling():
         finally:
             done.set()
         assert not wrong
+    """)
+
+
+def test_a_child_works_though_another_thread_was_the_first_to_use_sednn():
+    """A static variable is locked while its first user makes it."""
+    run("""
+        def work():
+            return is_right(sednn.compile(SQUARE, "cpu")(X))
+
+        def fork_after(seconds):
+            thread = threading.Thread(target=work)
+            thread.start()
+            time.sleep(seconds)
+            in_child(work)
+            thread.join()
+            return True
+
+        for step in range(40):
+            in_child(lambda: fork_after(2e-5 * 1.17**step))
     """)
 
 
