@@ -32,6 +32,14 @@ cc_library(
 )
 
 cc_library(
+    name = "kernel_cache",
+    testonly = True,
+    srcs = ["harness/kernel_cache.cc"],
+    hdrs = ["harness/kernel_cache.h"],
+    deps = [":harness"],
+)
+
+cc_library(
     name = "planted_dnn",
     testonly = True,
     srcs = ["harness/planted_dnn.cc"],
@@ -176,13 +184,15 @@ cc_test(
     name = "described_gpu_test",
     size = "large",
     timeout = "eternal",
-    srcs = glob(["cuda/described_*_test.cc"]) + ["cuda/mock_nccl.h"],
+    srcs = glob(["cuda/described_*.cc"]) + ["cuda/mock_nccl.h"],
     data = [":libmock_nccl.so"],
-    # Each shard compiles again the kernels that cases share.
+    # NVRTC frees all its memory after each kernel. Returning that to the system takes a tenth of the time.
+    env = {"GLIBC_TUNABLES": "glibc.malloc.trim_threshold=1073741824:glibc.malloc.mmap_threshold=33554432"},
     shard_count = 2,
     target_compatible_with = NEEDS_CUDA,
     deps = [
         ":harness",
+        ":kernel_cache",
         "//:sednn",
     ],
 )
@@ -224,6 +234,7 @@ cc_test(
     deps = [
         ":conformance_tests",
         ":harness",
+        ":kernel_cache",
         "//cuda/codegen",
     ],
 )

@@ -59,5 +59,11 @@ fast_bazel() {
     mapfile -t configs < <(printf '%s\n' "$@" | grep '^--config=')
     mapfile -t flags < <(precompiled_header_flags "${configs[@]}")
   fi
+  if [[ $1 == test ]]; then
+    # See tests/harness/kernel_cache.h. A change to device code outdates all of them.
+    mkdir -p "$cache/kernels"
+    find "$cache/kernels" -type f -mtime +7 -delete
+    flags+=(--sandbox_writable_path="$cache/kernels" --test_env=SEDNN_TEST_KERNELS="$cache/kernels")
+  fi
   bazel "$1" "${flags[@]}" "${@:2}"
 }

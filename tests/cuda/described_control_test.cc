@@ -130,7 +130,7 @@ std::atomic<int> compilations = 0;
 Target CountingTarget() {
   static const NvrtcApi& real = *Import<NvrtcApi>().value();
   static const NvrtcApi counting = [] {
-    NvrtcApi api;
+    NvrtcApi api = real;
     api.nvrtcCompileProgram = [](nvrtcProgram program, int count,
                                  const char* const* options) {
       ++compilations;

@@ -47,7 +47,7 @@ Graph Training(std::string_view q, std::string_view k, std::string_view options,
 
 // Either costs much speed, and neither is an error to the assembler.
 TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
-  ASSERT_OK_AND_ASSIGN(const NvrtcApi* const nvrtc, Import<NvrtcApi>());
+  const NvrtcApi nvrtc;  // The shared one optimizes less.
   std::vector<Graph> graphs = {
       Training("bf16[2,32,8192,128]", "bf16[2,8,8192,128]", ", causal=true"),
       Training("f16[2,16,4096,128]", "f16[2,16,4096,128]",
@@ -62,8 +62,8 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
   for (const Graph& graph : graphs) {
     for (const KernelSource& kernel : HopperKernels(graph)) {
       std::string report;
-      ASSERT_OK(CompileToCubin(*nvrtc, kernel.text, 90, kernel.approximates,
-                               &report));
+      ASSERT_OK(
+          CompileToCubin(nvrtc, kernel.text, 90, kernel.approximates, &report));
       checked += kernel.dimensions.shared_bytes > 0;
       EXPECT_TRUE(absl::StrContains(
                       report, " 0 bytes stack frame, 0 bytes spill stores") &&

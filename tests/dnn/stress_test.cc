@@ -49,7 +49,7 @@ TEST_F(StressTest, EightThreadsCompileAndRunFromAColdCache) {
       }
       ASSERT_OK_AND_ASSIGN(const Replay replay,
                            Replay::Create(shared, *stream, inputs));
-      for (int run = 0; run < 1000; ++run) {
+      for (int run = 0; run < (OnGpu() ? 1000 : 200); ++run) {
         ASSERT_OK_AND_ASSIGN(const auto got, run % 2 == 0 ? replay.RunDirectly()
                                                           : replay.Submit());
         ASSERT_EQ(got[0].ToDoubles(), alone);

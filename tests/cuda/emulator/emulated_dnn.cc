@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 #include <mutex>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "cuda/codegen/engines.h"
@@ -20,6 +21,7 @@
 #include "support/hash.h"
 #include "tests/cuda/emulator/machine.h"
 #include "tests/harness/harness.h"
+#include "tests/harness/kernel_cache.h"
 
 namespace sednn::gpu {
 namespace {
@@ -46,6 +48,37 @@ std::string ToHostSource(const Piece& piece, const KernelSource& source) {
       "}}\n",
       source.text, source.dimensions.shared_bytes, source.entry,
       absl::StrJoin(arguments, ", "));
+}
+
+constexpr std::string_view kFlags =
+    "-w -std=c++20 -Itests/cuda/emulator -I. -shared -fPIC -pipe "
+    "-fno-gnu-unique -fno-strict-aliasing -fno-exceptions -Wl,-Bsymbolic "
+    "-nostdlib -fno-use-linker-plugin -O1 -fsanitize=alignment "
+    "-fsanitize-undefined-trap-on-error";
+
+// Of all that a kernel can include.
+std::string HashOfHeaders() {
+  std::set<std::string> paths;
+  for (const char* folder : {"cuda/device", "tests/cuda/emulator"}) {
+    for (const auto& file :
+         std::filesystem::recursive_directory_iterator(folder)) {
+      if (file.is_regular_file()) paths.insert(file.path());
+    }
+  }
+  std::string all;
+  for (const std::string& path : paths)
+    absl::StrAppend(&all, path, ReadFile(path).value());
+  return StableHash(all);
+}
+
+absl::StatusOr<std::string> CompileToLibrary(const std::string& text) {
+  const std::string path = FreshDirectory() + "/kernel";
+  RETURN_IF_ERROR(WriteFile(path + ".cc", text));
+  const std::string command =
+      absl::StrFormat("\"$CC\" %1$s '%2$s.cc' -o '%2$s' -lgcc", kFlags, path);
+  // NOLINTNEXTLINE(bugprone-command-processor): all of it is our own.
+  if (std::system(command.c_str()) != 0) return absl::InternalError(command);
+  return ReadFile(path);
 }
 
 absl::StatusOr<TensorMap> EncodeRowMap(const TensorMapLayout& layout,
@@ -92,21 +125,12 @@ class EmulatedDnn final : public dnn::DnnSupport {
  private:
   // Gives a grid that has the kernel and its shared memory.
   absl::StatusOr<emulator::Grid> CompileAndLoad(const std::string& text) {
+    static const auto& headers = *new std::string(HashOfHeaders());
+    ASSIGN_OR_RETURN(
+        const std::string path,
+        CachedKernel(absl::StrCat(std::getenv("CC"), kFlags, headers, text),
+                     [&] { return CompileToLibrary(text); }));
     const std::scoped_lock lock(mutex_);
-    const std::string path = absl::StrCat(directory_, "/", StableHash(text));
-    if (!std::filesystem::exists(path)) {
-      RETURN_IF_ERROR(WriteFile(path + ".cc", text));
-      const std::string command = absl::StrFormat(
-          "\"$CC\" -w -std=c++20 -Itests/cuda/emulator -I. -shared -fPIC -pipe "
-          "-fno-gnu-unique -fno-strict-aliasing -fno-exceptions "
-          "-Wl,-Bsymbolic -nostdlib -fno-use-linker-plugin -O1 "
-          "-fsanitize=alignment -fsanitize-undefined-trap-on-error '%1$s.cc' "
-          "-o '%1$s' -lgcc",
-          path);
-      // NOLINTNEXTLINE(bugprone-command-processor): all of it is our own.
-      if (std::system(command.c_str()) != 0)
-        return absl::InternalError(command);
-    }
     void* const library = dlopen(path.c_str(), RTLD_NOW);
     if (library == nullptr) return absl::InternalError(dlerror());
     emulator::Grid grid = {};
@@ -137,7 +161,6 @@ class EmulatedDnn final : public dnn::DnnSupport {
   }
 
   StreamExecutor* parent_;
-  std::string directory_ = FreshDirectory();
   std::mutex mutex_;
 };
 

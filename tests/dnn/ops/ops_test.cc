@@ -70,6 +70,14 @@ TEST(CoverageTest, RandomGraphsHoldEveryOpAndType) {
   EXPECT_THAT(types, testing::ElementsAreArray(AllDTypes()));
 }
 
+// The primitives that this value alone needs.
+Graph GraphOf(const Graph& graph, ValueId value) {
+  Rewriter copy(graph);
+  for (const Node& node : graph.nodes()) copy.Keep(node);
+  copy.builder().Output("only", copy[value]);
+  return DecomposeAll(std::move(copy.builder()).Build().value()).value();
+}
+
 using GradientTest = testing::TestWithParam<Case>;
 
 // The gradients are those of the sum of y dy.
@@ -82,15 +90,15 @@ TEST_P(GradientTest, MatchesFiniteDifferences) {
   };
   const std::vector<double> dy =
       inputs.at(find(graph.inputs(), "dy")).ToDoubles();
+  const Graph forward =
+      GraphOf(graph, graph.outputs().at(find(graph.outputs(), "y")).value);
   const auto loss = [&](size_t input, size_t element, double step) {
     std::vector<Tensor> moved = inputs;
     std::vector<double> values = inputs[input].ToDoubles();
     values[element] += step;
     moved[input] = Tensor(inputs[input].type(), values);
-    const std::vector<double> y = EvaluateInF64(graph, moved)
-                                      .value()
-                                      .at(find(graph.outputs(), "y"))
-                                      .ToDoubles();
+    const std::vector<double> y =
+        EvaluateInF64(forward, moved).value()[0].ToDoubles();
     return std::inner_product(y.begin(), y.end(), dy.begin(), 0.0);
   };
   ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> outputs,
