@@ -179,6 +179,25 @@ Index CodeWriter::Split(Affine position, const Dims& dims, Dims order) {
   return index;
 }
 
+Affine CodeWriter::Rejoined(const Affine& index) const {
+  const auto factor_of = [&](const Affine& variable) -> int64_t {
+    if (variable.terms.empty()) return 0;
+    const auto term = index.terms.find(variable.terms.begin()->first);
+    return term == index.terms.end() ? 0 : term->second;
+  };
+  for (const Scope& scope : scopes_) {
+    for (const auto& [division, parts] : scope.divisions) {
+      const auto& [dividend, divisor] = division;
+      const auto& [quotient, rest] = parts;
+      const int64_t factor = factor_of(rest);
+      if (factor > 0 && factor_of(quotient) == factor * divisor)
+        return Rejoined(index + (quotient * divisor + rest) * -factor +
+                        dividend * factor);
+    }
+  }
+  return index;
+}
+
 Affine CodeWriter::Reversed(const Affine& index, int64_t extent) {
   RequireUniform(LaneFactor(index) == 0);
   return Declare(absl::StrCat(Factor(extent - 1), " - (", Text(index), ")"),

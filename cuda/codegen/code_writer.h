@@ -75,6 +75,8 @@ class CodeWriter {
   std::pair<Affine, Affine> DivMod(const Affine& index, int64_t divisor);
   // Splits a position among dims laid out in `order`; row-major without one.
   Index Split(Affine position, const Dims& dims, Dims order = {});
+  // The same index, with the parts of each earlier division put together again.
+  Affine Rejoined(const Affine& index) const;
   // `extent - 1 - index`, the same in all lanes.
   Affine Reversed(const Affine& index, int64_t extent);
   // A C++ condition for `low <= index < high`, the same in all lanes.

@@ -338,6 +338,13 @@ Lanes Emitter::Gather(const Node& node, int64_t axis, Index index) {
 
 // One thread loops over all the terms. The row scheme does better.
 Lanes Emitter::Reduce(const Node& node, const ReduceOp& op, Index index) {
+  // A reshape on the way here may have taken apart the row that it has reduced.
+  Index whole = index;
+  for (Affine& at : whole) at = Rejoined(at);
+  if (const Lanes* known = Recall(node.results[0], whole)) return *known;
+  if (!reduces_serially_)
+    status_.Update(Decline("needs the result of another row's reduction"));
+
   const TensorType& x = graph().type(node.operands[0]);
   const Reducer& reducer = op.mode->For(x.dtype);
   const Lanes total = Accumulator(x.dtype, Varies(index), reducer.identity);

@@ -75,6 +75,9 @@ class Emitter : public CodeWriter {
   void SpendRegisters(int resident_blocks = 1) {
     resident_blocks_ = resident_blocks;
   }
+  // The scheme computes every reduction itself. If the code then asks for one
+  // at another index, `Finish` declines, since each thread would repeat it.
+  void ForbidSerialReductions() { reduces_serially_ = false; }
   // `header` is a path in cuda/device.
   void Include(std::string_view header) { headers_.emplace(header); }
   // The name of a new parameter, which is a tensor map of that operand.
@@ -135,6 +138,7 @@ class Emitter : public CodeWriter {
   // If not empty, the condition under which indices are valid.
   std::string mask_;
   int resident_blocks_ = 0;
+  bool reduces_serially_ = true;
   absl::Status status_;
 };
 

@@ -21,7 +21,7 @@ Schemes ListOf(Each... schemes) {
 }
 
 absl::StatusOr<Piece> InPrimitives(Piece piece) {
-  if (HasProducts(piece)) return piece;
+  if (HasOwnKernel(piece)) return piece;
   ASSIGN_OR_RETURN(piece.graph, DecomposeAll(piece.graph));
   return piece;
 }
@@ -134,9 +134,10 @@ std::unique_ptr<Engine> MakeFusionEngine(const DeviceDescription& device,
                                          KernelBuilder build) {
   return std::make_unique<GeneratingEngine>(
       "fusion",
-      ListOf(MakeCtcScheme(), MakeUpdateScheme(), MakeTileScheme(),
-             MakeStagedRowScheme(device), MakeRowScheme(),
-             MakeLaneByLaneScheme(), MakeLoopScheme(), MakeSplitRowScheme()),
+      ListOf(MakeCtcScheme(), MakeSortScheme(), MakeScanScheme(),
+             MakeUpdateScheme(), MakeTileScheme(), MakeStagedRowScheme(device),
+             MakeRowScheme(), MakeLaneByLaneScheme(), MakeLoopScheme(),
+             MakeSplitRowScheme()),
       AllPlans, std::move(build));
 }
 
@@ -150,9 +151,9 @@ std::unique_ptr<Engine> MakeHopperEngine(const DeviceDescription& device,
 std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build) {
   return std::make_unique<GeneratingEngine>(
       "kernel",
-      ListOf(MakeCtcScheme(), MakePlainAttentionScheme(),
-             MakePlainProductScheme(), MakeUpdateScheme(), MakeRowScheme(),
-             MakeLoopScheme()),
+      ListOf(MakeCtcScheme(), MakeSortScheme(), MakeScanScheme(),
+             MakePlainAttentionScheme(), MakePlainProductScheme(),
+             MakeUpdateScheme(), MakeRowScheme(), MakeLoopScheme()),
       FirstPlainPlan, std::move(build));
 }
 

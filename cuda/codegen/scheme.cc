@@ -52,14 +52,14 @@ absl::StatusOr<std::vector<Plan>> Scheme::WidestPlan(const Piece& piece) const {
   return plans;
 }
 
-bool HasProducts(const Piece& piece) {
+bool HasOwnKernel(const Piece& piece) {
   const Op& op = piece.Head().op;
   return op.kind() == OpKind::kAnchor && !op.As<PoolOp>() &&
          !op.As<PoolBackwardOp>();
 }
 
 bool IsLoop(const Piece& piece) {
-  return !HasProducts(piece) && piece.Head().op.kind() != OpKind::kUpdate;
+  return !HasOwnKernel(piece) && piece.Head().op.kind() != OpKind::kUpdate;
 }
 
 int WidestLanes(const Piece& piece) {

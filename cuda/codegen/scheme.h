@@ -25,6 +25,8 @@ enum class SchemeId : uint8_t {
   kCtc = 8,
   kStagedRows = 9,
   kHopperAttention = 10,
+  kSort = 11,
+  kScan = 12,
 };
 
 // A number that a plan sets. Callers store its key too.
@@ -107,7 +109,7 @@ class Scheme {
 
 // Whether the piece's anchor is one that loops do not compute, such as a
 // product or attention.
-bool HasProducts(const Piece& piece);
+bool HasOwnKernel(const Piece& piece);
 // Whether it is neither that nor an update.
 bool IsLoop(const Piece& piece);
 
@@ -125,6 +127,8 @@ std::unique_ptr<Scheme> MakeStagedRowScheme(const DeviceDescription& device);
 std::unique_ptr<Scheme> MakeSplitRowScheme();
 std::unique_ptr<Scheme> MakeUpdateScheme();
 std::unique_ptr<Scheme> MakeCtcScheme();
+std::unique_ptr<Scheme> MakeSortScheme();
+std::unique_ptr<Scheme> MakeScanScheme();
 std::unique_ptr<Scheme> MakePlainProductScheme();
 std::unique_ptr<Scheme> MakePlainAttentionScheme();
 std::unique_ptr<Scheme> MakeHopperAttentionScheme(

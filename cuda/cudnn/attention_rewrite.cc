@@ -37,8 +37,8 @@ Value Unbroadcast(const Graph& graph, const Node& node, std::string_view name,
                   Value x) {
   const Node* const source = graph.producer(node.operand(name));
   if (source == nullptr || !source->op.As<BroadcastOp>()) return x;
-  Dims dims = graph.type(source->operands[0]).dims;
-  dims.insert(dims.begin(), x.dims().size() - dims.size(), 1);
+  const Dims dims =
+      DimsAtRank(graph.type(source->operands[0]).dims, x.dims().size());
   return Slice(x, {.end = dims});
 }
 

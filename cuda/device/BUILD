@@ -16,6 +16,8 @@ cc_library(
         exclude = [
             "attention/**",
             "hopper/**",
+            "scan.cuh",
+            "sort.cuh",
         ],
     ),
     visibility = layers_above(),

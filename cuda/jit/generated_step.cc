@@ -59,7 +59,8 @@ KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
           known = std::make_shared<LruCache<std::string>>(kRememberedCubins)](
              const Piece& piece, const KernelSource& source,
              std::string_view binary) -> absl::StatusOr<std::unique_ptr<Step>> {
-    const std::string hash = StableHash(DeviceHeadersHash() + source.text);
+    const std::string hash = StableHash(
+        absl::StrCat(DeviceHeadersHash(), source.approximates, source.text));
     std::string cubin(FindEnclosed(binary, hash));
     if (cubin.empty()) cubin = known->Find(hash).value_or("");
     if (cubin.empty()) {

@@ -1,6 +1,7 @@
 #include "dnn/compiler/layout.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -24,17 +25,42 @@ int Alignment(const Layout& layout, ValueId id, DType dtype) {
   return static_cast<int>(std::gcd(place.offset * width, base));
 }
 
-// The graph's order, but a node that only feeds an aliased output goes last,
-// after the readers of what it will overwrite.
+// Whether the few nodes that follow from `target` all come before `writer`, and
+// none of them is `late`. Overwriting it there then hinders no fusion.
+bool IsDoneWith(const Graph& graph, ValueId target, NodeId writer,
+                const std::set<NodeId>& late) {
+  constexpr size_t kMostFollowers = 48;
+  std::set<NodeId> followers;
+  std::vector<ValueId> pending = {target};
+  while (!pending.empty()) {
+    const ValueInfo& value = graph.value(pending.back());
+    pending.pop_back();
+    for (const NodeId user : value.users) {
+      if (user > writer || late.contains(user)) return false;
+      if (followers.insert(user).second)
+        std::ranges::copy(graph.nodes()[user].results,
+                          std::back_inserter(pending));
+    }
+    if (followers.size() > kMostFollowers) return false;
+  }
+  return true;
+}
+
+// The graph's order, but a node that only feeds an aliased output goes last if
+// what it will overwrite may still be needed.
 std::vector<NodeId> ExecutionOrder(const Graph& graph) {
-  std::set<NodeId> late;
+  std::map<NodeId, ValueId> targets;  // By such a node.
   for (const Port& output : graph.outputs()) {
     const ValueInfo& value = graph.value(output.value);
     if (output.aliases != kNone && value.producer != kNone &&
         value.users.empty() &&
         graph.nodes()[value.producer].results.size() == 1) {
-      late.insert(value.producer);
+      targets.try_emplace(value.producer, graph.inputs()[output.aliases].value);
     }
+  }
+  std::set<NodeId> late;
+  for (const auto& [writer, target] : targets) {
+    if (!IsDoneWith(graph, target, writer, late)) late.insert(writer);
   }
   std::vector<NodeId> order(graph.nodes().size());
   std::iota(order.begin(), order.end(), 0);

@@ -217,9 +217,21 @@ class Matcher {
     return absl::OkStatus();
   }
 
+  // The smaller loops are still tried, since they may be faster together.
+  absl::Status MatchRowLoop(NodeId root, const std::vector<Region>& loops) {
+    if (in_row_loops_.contains(root)) return absl::OkStatus();
+    const Region loop = RowLoopEndingAt(layout_, root);
+    if (loop.empty() || std::ranges::count(loops, loop) > 0)
+      return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Match match, Try(loop));
+    if (RunsWell(*match.offer)) in_row_loops_.insert(loop.begin(), loop.end());
+    return absl::OkStatus();
+  }
+
   // Returns whether the loops make it needless to try the root alone.
   absl::StatusOr<bool> MatchLoops(NodeId root) {
     const std::vector<Region> loops = LoopsEndingAt(layout_, root);
+    RETURN_IF_ERROR(MatchRowLoop(root, loops));
     bool fused = false;
     bool swallows_an_end = false;
     for (const Region& loop : loops) {
@@ -263,6 +275,7 @@ class Matcher {
   std::map<NodeId, std::set<Region>> fusions_;  // Patterns and chains, by root.
   std::map<NodeId, std::map<Region, Grown>> grown_;  // By root.
   std::set<NodeId> ends_;  // Whose results a grown region stores.
+  std::set<NodeId> in_row_loops_;
   Matches matches_;
 };
 

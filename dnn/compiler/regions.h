@@ -28,6 +28,12 @@ std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root);
 // way there, and one that also takes nearby ops which read the same tensors.
 std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root);
 
+// The largest loop that takes whole rows: it holds all reductions over one set
+// of rows, and applies their results to the elements, as a softmax or a norm
+// that is spelled out does. Empty unless `root` follows such a reduction, and
+// its rows are contiguous and not short.
+Region RowLoopEndingAt(const Layout& layout, NodeId root);
+
 // Up to five regions that grow from an anchor or an update through the nodes
 // that `engine` fuses: with the longest epilogue, with the part of it before
 // the first reduction or update, and with none; each with and without

@@ -43,6 +43,11 @@ absl::StatusOr<Graph> HoistReductions(const Graph& graph,
 // x and swish(x), it reads x alone, which saves writing and reading one tensor.
 absl::StatusOr<Graph> Recompute(const Graph& graph);
 
+// Gives a gather that picks few elements its own copy of the pointwise ops
+// before it. A cross entropy then reads its labels' logits, and no tensor of
+// log-probabilities is stored.
+absl::StatusOr<Graph> RecomputeForGathers(const Graph& graph);
+
 // A kernel takes each part of a concatenation as a parameter and a branch, and
 // its compilation slows down faster than they grow. This makes a tree of one
 // that has more than 128 parts.

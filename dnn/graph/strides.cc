@@ -135,6 +135,11 @@ std::optional<Dims> SplitAxes(const Dims& dims, const Dims& to) {
   return owners;
 }
 
+Dims DimsAtRank(Dims dims, size_t rank) {
+  dims.insert(dims.begin(), rank - dims.size(), 1);
+  return dims;
+}
+
 Dims BroadcastStrides(const Dims& dims, const Dims& strides, int rank) {
   Dims result = NormalizeStrides(dims, strides);
   result.insert(result.begin(), rank - dims.size(), 0);

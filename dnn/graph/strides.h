@@ -42,6 +42,9 @@ std::optional<Dims> SplitAxes(const Dims& dims, const Dims& to);
 // The strides that broadcast the same memory to `rank` axes, as NumPy does.
 Dims BroadcastStrides(const Dims& dims, const Dims& strides, int rank);
 
+// With axes of size 1 in front, up to `rank`, as broadcasting sees them.
+Dims DimsAtRank(Dims dims, size_t rank);
+
 // Element i of the result is `values[order[i]]`.
 template <typename T>
 std::vector<T> Permute(const std::vector<T>& values, const Dims& order) {

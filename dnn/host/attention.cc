@@ -323,8 +323,7 @@ class Attention {
   void BiasGradient() const {
     const TensorView& dbias = tiles_.result("dbias");
     const Dims strides = BroadcastStrides(dbias.type.dims, dbias.strides, 4);
-    Dims dims = dbias.type.dims;
-    dims.insert(dims.begin(), 4 - dims.size(), 1);
+    const Dims dims = DimsAtRank(dbias.type.dims, 4);
     const Dims tasks = {dims[0], dims[1], CeilDiv(dims[2], kTile),
                         CeilDiv(dims[3], kTile)};
     Dims repeats = {s_.batch, s_.heads, CeilDiv(s_.queries, kTile),

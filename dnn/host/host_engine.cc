@@ -41,9 +41,9 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
   }
   Kernel kernel =
       KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp, PadOp,
-                  GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp, PoolOp,
-                  PoolBackwardOp, MatmulOp, GroupedMatmulOp, ConvOp,
-                  AttentionOp, GroupSumOp>(op);
+                  GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp, SortOp,
+                  CumsumOp, PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
+                  ConvOp, AttentionOp, GroupSumOp>(op);
   if (kernel == nullptr) return Decline("has no kernel for %s", op.name());
   return kernel;
 }

@@ -28,6 +28,10 @@ void Run(const GatherOp& op, const Call& call);
 void Run(const ScatterOp& op, const Call& call);
 void Run(const DynamicUpdateSliceOp& op, const Call& call);
 
+// lines.cc
+void Run(const SortOp& op, const Call& call);
+void Run(const CumsumOp& op, const Call& call);
+
 // In the file of each op's name.
 void Run(const MatmulOp& op, const Call& call);
 void Run(const GroupedMatmulOp& op, const Call& call);

@@ -19,6 +19,14 @@ absl::Status CheckInteger(std::string_view name, const TensorType& type) {
   return Invalid("%s must be integers, got %v", name, type);
 }
 
+absl::Status CheckNumbers(std::string_view name, const TensorType& type) {
+  if (BitWidth(type.dtype) >= (IsInteger(type.dtype) ? 8 : 16))
+    return absl::OkStatus();
+  return Invalid(
+      "%s must be floats of 16 bits or more, or integers of 8 or more, got %v",
+      name, type);
+}
+
 absl::Status CheckDims(std::string_view name, const TensorType& type,
                        const Dims& dims) {
   if (type.dims == dims) return absl::OkStatus();

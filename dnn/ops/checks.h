@@ -15,6 +15,8 @@ inline bool IsFp8(DType dtype) { return dtype == kF8E4M3 || dtype == kF8E5M2; }
 // A float of 16 bits or more.
 absl::Status CheckFloat(std::string_view name, const TensorType& type);
 absl::Status CheckInteger(std::string_view name, const TensorType& type);
+// Such a float, or integers of 8 bits or more.
+absl::Status CheckNumbers(std::string_view name, const TensorType& type);
 absl::Status CheckDims(std::string_view name, const TensorType& type,
                        const Dims& dims);
 absl::Status CheckSameDType(const TensorType& a, const TensorType& b);

@@ -1,9 +1,13 @@
 #include "dnn/ops/matmul.h"
 
+#include <algorithm>
+
+#include "dnn/ops/attention/packing.h"
 #include "dnn/ops/checks.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/shape.h"
 #include "dnn/ops/update.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -187,7 +191,80 @@ std::optional<Range> GroupedMatmulOp::ValidRange(int operand,
                /*ascending=*/true};
 }
 
-std::vector<Op> MatmulOps() { return {MatmulOp{}, GroupedMatmulOp{}}; }
+const OpInfo& GroupedMatmulWgradOp::Info() {
+  static const OpInfo info = {
+      "grouped_matmul_wgrad",
+      OpKind::kShorthand,
+      {{"tokens"}, {"dy"}, {"offsets", OperandSpec::kControl}},
+      "Its gradient in the weights, [G, K, N]: each group's tokensᵀ dy. The "
+      "gradient in the tokens is a `grouped_matmul` by the transposed weights.",
+      {"dweights"}};
+  return info;
+}
+
+absl::StatusOr<Types> GroupedMatmulWgradOp::Infer(const OperandTypes& in) {
+  const TensorType& tokens = in[0];
+  const TensorType& dy = in[1];
+  RETURN_IF_ERROR(ResolveProductType(tokens, dy, type));
+  if (tokens.rank() != 2 || dy.rank() != 2 || tokens.dims[0] != dy.dims[0] ||
+      tokens.dims[0] > INT32_MAX / 4) {
+    return Invalid(
+        "needs tokens [T, K] and dy [T, N] with T below 2^29, got %v and %v",
+        tokens, dy);
+  }
+  const int64_t groups = in[kOffsets].elements();
+  RETURN_IF_ERROR(CheckInteger("offsets", in[kOffsets]));
+  RETURN_IF_ERROR(CheckDims("offsets", in[kOffsets], {groups}));
+  if (groups == 0) return Invalid("needs an offset for one group or more");
+  return Types{{type.value_or(kF32), {groups, tokens.dims[1], dy.dims[1]}}};
+}
+
+// Cuts the tokens at each group's start, and into as many chunks as there are
+// groups. Every part then fits in a chunk, so two batched products do it all,
+// with twice the least work.
+std::vector<Value> GroupedMatmulWgradOp::Decompose(
+    const std::vector<Value>& in) const {
+  GraphBuilder& b = *in[0].builder();
+  const int64_t count = in[0].dims()[0];
+  const int64_t groups = in[kOffsets].dims()[0];
+  const int64_t chunk = std::max<int64_t>(CeilDiv(count, groups), 1);
+  const DType result = type.value_or(kF32);
+  // From each start to its end, or to that of its chunk.
+  const auto products = [&](Value starts, Value ends) {
+    const Value start = Reshape(starts, {groups, 1});
+    const Value end = Pointwise(
+        "min", {Reshape(ends, {groups, 1}), (start / chunk + 1) * chunk});
+    const Value row = start + Iota(b, {{1, chunk}, 1});
+    const Value rows = Select(Pointwise("cmp_lt", {row, end}), row, -1);
+    return Matmul(Transpose(Gather(in[0], rows), {0, 2, 1}),
+                  Gather(in[1], rows),
+                  {IsFloat(result) ? AccumulatorType(result) : result});
+  };
+  const Value starts =
+      Pointwise("min", {Relu(Convert(in[kOffsets], kI32)), count});
+  const Value ends =
+      Pad(Slice(starts, {.start = {1}}), {.after = {1}, .value = count});
+  const Value cuts = Iota(b, {{groups}}) * chunk;
+  const Value owners = SampleOf(starts, cuts - 1);
+  const Value heads = products(starts, ends);
+  const Value tails = products(cuts, Gather(ends, owners));
+  return {Convert(ScatterAdd(heads, owners, tails), result)};
+}
+
+double GroupedMatmulWgradOp::Flops(const OperandTypes& in, const Types&) const {
+  return 2 * static_cast<double>(in[0].elements()) *
+         static_cast<double>(in[1].dims[1]);
+}
+
+std::optional<Range> GroupedMatmulWgradOp::ValidRange(
+    int operand, const OperandTypes& in) const {
+  if (operand != kOffsets) return std::nullopt;
+  return Range{0, static_cast<double>(in[0].dims[0]), /*ascending=*/true};
+}
+
+std::vector<Op> MatmulOps() {
+  return {MatmulOp{}, GroupedMatmulOp{}, GroupedMatmulWgradOp{}};
+}
 
 Value Matmul(Value a, Value b, const MatmulOptions& options) {
   return Apply(MatmulOp{options.type, options.padding},
@@ -198,6 +275,11 @@ Value GroupedMatmul(Value tokens, Value weights, Value offsets,
                     const GroupedMatmulOptions& options) {
   return Apply(GroupedMatmulOp{options.type, options.top_k},
                {tokens, weights, offsets, options.indices, options.slots})[0];
+}
+
+Value GroupedMatmulWgrad(Value tokens, Value dy, Value offsets,
+                         std::optional<DType> type) {
+  return Apply(GroupedMatmulWgradOp{type}, {tokens, dy, offsets})[0];
 }
 
 }  // namespace sednn

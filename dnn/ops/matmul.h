@@ -42,6 +42,17 @@ struct GroupedMatmulOp {
   std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
 };
 
+struct GroupedMatmulWgradOp {
+  std::optional<DType> type;
+
+  static const OpInfo& Info();
+  std::vector<Field> Fields() { return {{"type", &type, "auto"}}; }
+  absl::StatusOr<Types> Infer(const OperandTypes& in);
+  std::vector<Value> Decompose(const std::vector<Value>& in) const;
+  double Flops(const OperandTypes& in, const Types& out) const;
+  std::optional<Range> ValidRange(int operand, const OperandTypes& in) const;
+};
+
 struct MatmulOptions {
   std::optional<DType> type;
   Value rows;
@@ -62,5 +73,7 @@ std::vector<Op> MatmulOps();
 Value Matmul(Value a, Value b, const MatmulOptions& options = {});
 Value GroupedMatmul(Value tokens, Value weights, Value offsets,
                     const GroupedMatmulOptions& options = {});
+Value GroupedMatmulWgrad(Value tokens, Value dy, Value offsets,
+                         std::optional<DType> type = std::nullopt);
 
 }  // namespace sednn

@@ -18,7 +18,7 @@ absl::Span<const OpFamily> OpFamilies() {
        ShapeOps()},
       {"Updates",
        "What falls outside x is dropped. Where y aliases x, only the updated "
-       "elements are touched. On a GPU, a scatter compares all pairs of its "
+       "elements are touched. On a GPU, a scatter takes fewer than 2^31 "
        "indices.",
        UpdateOps()},
       {"Reductions",
@@ -26,6 +26,11 @@ absl::Span<const OpFamily> OpFamilies() {
        "These are reduced in 64 bits, which wrap, and a narrower type then "
        "saturates.",
        ReduceOps()},
+      {"Running sums and counts", "", TallyOps()},
+      {"Order",
+       "Of floats, and of integers of 8 bits or more. Indices are i64. A sort "
+       "takes NaN for the greatest number, and -0 for 0.",
+       OrderOps()},
       {"Products", "", MatmulOps()},
       {"Convolutions",
        "A list has an entry per spatial axis, or one for all. Attributes "

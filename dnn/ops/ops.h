@@ -9,6 +9,7 @@
 #include "dnn/ops/norm/lrn.h"
 #include "dnn/ops/norm/norm.h"
 #include "dnn/ops/norm/split_batch_norm.h"
+#include "dnn/ops/order.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/pool.h"
 #include "dnn/ops/quantize.h"
@@ -18,6 +19,7 @@
 #include "dnn/ops/sequence/ctc.h"
 #include "dnn/ops/sequence/rnn.h"
 #include "dnn/ops/shape.h"
+#include "dnn/ops/tally.h"
 #include "dnn/ops/update.h"
 
 namespace sednn {

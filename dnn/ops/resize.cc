@@ -2,6 +2,7 @@
 
 #include "dnn/ops/checks.h"
 #include "dnn/ops/pointwise.h"
+#include "dnn/ops/reduce.h"
 #include "dnn/ops/shape.h"
 #include "dnn/ops/update.h"
 #include "dnn/ops/window.h"
@@ -41,6 +42,20 @@ std::vector<Source> Sources(const ResizeOptions& options, Value model, int axis,
   return {{left, 1 - share}, {Pointwise("min", {left + 1, from - 1}), share}};
 }
 
+// The gradient of nearest resizing by whole factors, if they are: the sum of
+// each pixel's copies.
+Value SumOfCopies(Value dy, const Dims& size) {
+  Dims dims = {dy.dims()[0], dy.dims()[1]};
+  Dims copies;
+  for (const int64_t small : size) {
+    const int64_t large = dy.dims()[2 + copies.size()];
+    if (large % small != 0) return {};
+    dims.insert(dims.end(), {small, large / small});
+    copies.push_back(std::ssize(dims) - 1);
+  }
+  return ReduceSum(Reshape(dy, dims), {copies});
+}
+
 }  // namespace
 
 const OpInfo& ResizeOp::Info() const {
@@ -78,6 +93,9 @@ absl::StatusOr<Types> ResizeOp::Infer(const OperandTypes& in) {
 }
 
 std::vector<Value> ResizeOp::Decompose(const std::vector<Value>& in) const {
+  if (const Value sum =
+          backward && !linear ? SumOfCopies(in[0], size) : Value())
+    return {sum};
   Value value = Widen(in[0]);
   for (int axis = 2; axis < in[0].type().rank(); ++axis) {
     Dims dims = value.dims();

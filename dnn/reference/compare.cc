@@ -147,19 +147,32 @@ std::optional<double> ErrorOfFp8Attention(const Graph& graph, const Node& node,
   return std::ldexp(0.75, -bits);
 }
 
-Error ErrorOfResult(const Node& node, DType dtype, Error error, double own) {
+// How many other values each of a result's elements was compared with, to the
+// effect that an error may change it wholly. 0 if it is computed instead.
+double Rivals(const Graph& graph, const Node& node, ValueId result) {
+  const Op& op = node.op;
+  if (const auto* sort = op.As<SortOp>(); sort && result == node.results[1])
+    return static_cast<double>(graph.type(node.operands[0]).dims[sort->axis]);
+  const DType dtype = graph.type(result).dtype;
+  return IsBoolean(dtype) || op.As<ArgExtremeOp>() ||
+         (op.As<PoolOp>() && !IsFloat(dtype));
+}
+
+Error ErrorOfResult(const Graph& graph, const Node& node, ValueId result,
+                    Error error, double own) {
+  const DType dtype = graph.type(result).dtype;
   Tolerance& t = error.tolerance;
   const auto* pointwise = node.op.As<PointwiseOp>();
   const bool is_coarse = !IsFloat(dtype) || IsMinifloat(dtype);
-  // A pooling's indices come from comparing its operand.
-  const bool chooses =
-      IsBoolean(dtype) || (!IsFloat(dtype) && node.op.As<PoolOp>() != nullptr);
+  const double rivals = Rivals(graph, node, result);
+  const bool chooses = rivals > 0;
   const bool copies =
       node.op.kind() == OpKind::kView || node.op.kind() == OpKind::kIndexing;
   if (!copies && t.relative > 0 &&
       (chooses || (pointwise != nullptr && pointwise->mode->jumps))) {
-    AddFlips(2 * t.relative, 1, error);
-    error.noise = std::hypot(error.noise, std::sqrt(2 * t.relative));
+    const double share = 2 * t.relative * std::max(rivals, 1.0);
+    AddFlips(share, 1, error);
+    error.noise = std::hypot(error.noise, std::sqrt(std::min(share, 1.0)));
   }
   if (chooses) {
     t.relative = 0;
@@ -344,11 +357,10 @@ std::vector<Tolerance> Tolerances(const Graph& graph, bool tf32) {
     const double own = OwnError(graph, node, tf32);
     for (const ValueId id : node.results) {
       const std::optional<double> fp8 = ErrorOfFp8Attention(graph, node, id);
-      errors[id] =
-          fp8 ? Error{{.relative =
-                           std::hypot(inherited.tolerance.relative, *fp8),
-                       .jump = 0}}
-              : ErrorOfResult(node, graph.type(id).dtype, inherited, own);
+      errors[id] = fp8 ? Error{{.relative = std::hypot(
+                                    inherited.tolerance.relative, *fp8),
+                                .jump = 0}}
+                       : ErrorOfResult(graph, node, id, inherited, own);
     }
   }
   std::vector<Tolerance> tolerances;

@@ -1,7 +1,9 @@
 #include "dnn/reference/reference.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <tuple>
 
 #include "dnn/graph/elements.h"
 #include "dnn/graph/rewriter.h"
@@ -178,6 +180,49 @@ void Fill(const DynamicUpdateSliceOp&, const Arrays& in,
   });
 }
 
+// Calls `visit` with the indices of each line of x along `axis`.
+template <typename Visitor>
+void ForEachLine(const Array& x, int64_t axis, Visitor visit) {
+  Dims others = x.dims;
+  others[axis] = 1;
+  ForEachIndex(others, [&](const Dims& start) {
+    std::vector<Dims> line(x.dims[axis], start);
+    for (int64_t i = 0; i < x.dims[axis]; ++i) line[i][axis] = i;
+    visit(line);
+  });
+}
+
+void Fill(const SortOp& op, const Arrays& in, std::vector<Array>& out) {
+  const Array& x = *in[0];
+  const auto key = [&](const Dims& index) {
+    const bool is_nan = std::isnan(x[index]);
+    return std::tuple(is_nan, is_nan ? 0 : x[index],
+                      x.dtype == kI64 ? x.Exact(index).integer() : 0);
+  };
+  ForEachLine(x, op.axis, [&](const std::vector<Dims>& line) {
+    std::vector<Dims> sorted = line;
+    std::ranges::stable_sort(sorted, [&](const Dims& a, const Dims& b) {
+      return op.descending ? key(b) < key(a) : key(a) < key(b);
+    });
+    for (int64_t i = 0; i < out[0].dims[op.axis]; ++i) {
+      out[0].Set(out[0].Offset(line[i]), x.Exact(sorted[i]));
+      out[1].Set(out[1].Offset(line[i]), sorted[i][op.axis]);
+    }
+  });
+}
+
+void Fill(const CumsumOp& op, const Arrays& in, std::vector<Array>& out) {
+  Array& y = out[0];
+  const Formula add = PointwiseOp(FindPointwiseMode("add")).FormulaFor(y.dtype);
+  ForEachLine(y, op.axis, [&](const std::vector<Dims>& line) {
+    Number sum = 0;
+    for (const Dims& index : line) {
+      sum = Compute(add, y.dtype, sum, in[0]->Exact(index));
+      y.Set(y.Offset(index), sum);
+    }
+  });
+}
+
 // Returns whether `op` is one of `Primitives`.
 template <typename... Primitives>
 bool FillAmong(const Op& op, const Arrays& in, std::vector<Array>& out) {
@@ -205,9 +250,9 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
     } else if (!FillAmong<ConstantOp, IotaOp, ConvertOp, PointwiseOp,
                           BroadcastOp, ReshapeOp, TransposeOp, SliceOp,
                           ConcatenateOp, PadOp, GatherOp, ScatterOp,
-                          DynamicUpdateSliceOp, ReduceOp, MatmulOp,
-                          GroupedMatmulOp, ConvOp, PoolOp, PoolBackwardOp>(
-                   node.op, in, out)) {
+                          DynamicUpdateSliceOp, ReduceOp, SortOp, CumsumOp,
+                          MatmulOp, GroupedMatmulOp, ConvOp, PoolOp,
+                          PoolBackwardOp>(node.op, in, out)) {
       if (const auto* attention = node.op.As<AttentionOp>())
         return Invalid("the reference %s", attention->WhyNotTiled());
       if (node.op.As<RnnOp>())

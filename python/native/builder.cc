@@ -100,10 +100,6 @@ class Builder {
 
   // Functions of dnn/ops that add several nodes, for `sednn.frontend`.
 
-  Handle AddSampleOf(Handle starts, Handle tokens) {
-    return Keep(SampleOf(values_.at(starts), values_.at(tokens)));
-  }
-
   Handle AddUnpackRows(Handle packed, Handle offsets,
                        std::optional<Handle> lengths, int64_t longest) {
     return Keep(UnpackRows(
@@ -187,7 +183,6 @@ void DefineBuilder(nb::module_& module) {
       .def("add_output", &Builder::AddOutput, "name"_a, "value"_a,
            "strides"_a.none(), "uid"_a.none(), "aliases"_a)
       .def("add_node", &Builder::AddNode)
-      .def("sample_of", &Builder::AddSampleOf)
       .def("unpack_rows", &Builder::AddUnpackRows, "packed"_a, "offsets"_a,
            "lengths"_a.none(), "longest"_a)
       .def("pack_rows", &Builder::AddPackRows)

@@ -17,7 +17,7 @@ const Cases& All() {
     for (const auto add :
          {AddPointwise, AddShapes, AddReductions, AddNorms, AddMatmuls,
           AddConvolutions, AddPooling, AddAttention, AddQuantization, AddRandom,
-          AddSequences, AddEmpty, AddKernels, AddNans}) {
+          AddSequences, AddEmpty, AddKernels, AddNans, AddLines, AddRowLoops}) {
       add(*cases);
     }
     return cases;

@@ -1,5 +1,6 @@
 // Inputs whose results are known in closed form, many of them faults that other
 // libraries have had. Each runs on every engine.
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -332,6 +333,34 @@ TEST_F(KnownAnswerTest, AMaximumNamesTheLastNanOrTheFirstOfEquals) {
            "input x: f32[1,1,8]\ny, at = max_pool(x, window=4)\noutput at",
            {{NAN, 9, NAN, 1, 2, 5, 5, 1}})) {
     EXPECT_THAT(out[0], ElementsAre(2, 1));
+  }
+}
+
+TEST_F(KnownAnswerTest, ASortIsStableAndTakesNanForTheGreatest) {
+  for (const Outputs& out : OnEachEngine(R"(
+         input x: f32[7]
+         y, up = sort(x)
+         z, down = top_k(x, k=6)
+         output up
+         output down
+         output y)",
+                                         {{1, NAN, 0, -0.0, 1, -NAN, -2}})) {
+    EXPECT_THAT(out[0], ElementsAre(6, 2, 3, 0, 4, 1, 5));
+    EXPECT_THAT(out[1], ElementsAre(1, 5, 0, 4, 2, 3));
+    EXPECT_FALSE(std::signbit(out[2][1]));
+    EXPECT_TRUE(std::signbit(out[2][2]));
+  }
+}
+
+// In f32, the sums of each segment would be rounded otherwise than the next's.
+TEST_F(KnownAnswerTest, ARunningSumOfProbabilitiesNeverFalls) {
+  Values x(997);
+  for (size_t i = 0; i < x.size(); ++i)
+    x[i] = std::exp(12 * std::sin(static_cast<double>(i * i)) - 18);
+  for (const Outputs& out :
+       OnEachEngine("input x: f32[32000]\noutput y = cumsum(x)", {x})) {
+    EXPECT_TRUE(std::ranges::is_sorted(out[0]));
+    EXPECT_GT(out[0].back(), 1);
   }
 }
 

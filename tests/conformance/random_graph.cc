@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -63,7 +64,8 @@ std::vector<Tensor> Evaluate(const Op& op, const std::vector<Known>& operands) {
 
 class Generator {
  public:
-  explicit Generator(int seed) : bits_(seed) {}
+  explicit Generator(int seed)
+      : bits_(seed), first_(&AllSamples()[seed % AllSamples().size()]) {}
 
   RandomGraph Run() {
     const TensorType type = {
@@ -179,6 +181,7 @@ class Generator {
     if (FindPointwiseMode(sample.name) != nullptr) sample = Pick(AllSamples());
     if (Below(8) == 0) sample = {"", "convert(x, to=$U)"};
     if (Below(12) == 0) sample = {"", "input s: $T[]\nmul(x, s)"};
+    if (first_ != nullptr) sample = *std::exchange(first_, nullptr);
     const absl::StatusOr<Graph> graph = sample.For(x.value.type(), AnyType());
     if (!graph.ok() || graph->outputs()[0].type.elements() >
                            std::max(kMaxSize, x.value.type().elements()))
@@ -222,6 +225,7 @@ class Generator {
   }
 
   std::mt19937_64 bits_;
+  const Sample* first_;  // To try first, so that each gets its turn.
   GraphBuilder b_;
   std::vector<Tensor> inputs_;
   std::vector<Known> sources_;  // What later ops may use.

@@ -89,6 +89,25 @@ TEST(DescribedGpuTest, ALoopWithAViewWritesOnlyOverWhatItReadsDirectly) {
   }
 }
 
+TEST(DescribedGpuTest, ACrossEntropyStoresNothingAsLargeAsItsLogits) {
+  const auto c =
+      std::ranges::find(AllCases(), "spelled_cross_entropy_bf16", &Case::name);
+  ASSERT_OK_AND_ASSIGN(const Executable e,
+                       Shared()->Compile(Parse(c->text), ByRule()));
+  EXPECT_EQ(e.pieces().size(), 2) << e.Explain();
+  EXPECT_LT(e.workspace_size(), 6 * 501) << e.Explain();
+}
+
+// An executable that was saved with a scatter has planned this much.
+TEST(DescribedGpuTest, AScatterNeedsAtMost16BytesForEachIndex) {
+  ASSERT_OK_AND_ASSIGN(
+      const Executable e,
+      Shared()->Compile(Parse("input x: f32[9]\ninput i: i32[99999]\ninput u: "
+                              "f32[99999]\noutput y = scatter(x, i, u)"),
+                        ByRule()));
+  EXPECT_LE(e.pieces()[0].workspace_size, 16 * 99999);
+}
+
 TEST(DescribedGpuTest, ASettledOrCachedPieceSparesTheEngines) {
   const auto dnn = Described();
   std::map<std::string, int> asked;

@@ -83,12 +83,12 @@ def paste(t):
     return y
 
 
-UNARY = "abs neg ceil floor exp sin cos tan erf"
+UNARY = "abs neg ceil floor round exp expm1 sin cos tan erf"
 CALLS = {
     **{f"{op}(a)": lambda t, op=op: getattr(torch, op)(t.a) for op in UNARY.split()},
     **{
         f"{op}(p)": lambda t, op=op: getattr(torch, op)(t.p)
-        for op in ("sqrt", "rsqrt", "reciprocal", "log")
+        for op in ("sqrt", "rsqrt", "reciprocal", "log", "log1p")
     },
     **{
         f"{op}(a, b)": lambda t, op=op: getattr(torch, op)(t.a, t.b)
@@ -99,6 +99,18 @@ CALLS = {
             torch, op.replace("neq", "ne")
         )(t.a.floor(), t.b.floor())
         for op in ("eq", "neq", "gt", "ge", "lt", "le")
+    },
+    **{
+        f"{ours}(convert(mul(a, 99), to=i64), iota(dims=[8], type=i64))": (
+            lambda t, theirs=theirs: theirs((t.a * 99).round().long(), torch.arange(8))
+        )
+        for ours, theirs in (
+            ("bitwise_and", torch.bitwise_and),
+            ("bitwise_or", torch.bitwise_or),
+            ("bitwise_xor", torch.bitwise_xor),
+            ("shift_left", torch.bitwise_left_shift),
+            ("shift_right", torch.bitwise_right_shift),
+        )
     },
     "identity(a)": lambda t: t.a,
     "mod(a, b)": lambda t: t.a.fmod(t.b),
@@ -132,6 +144,12 @@ CALLS = {
     "reduce_max(x, axes=[2])": lambda t: t.x.amax(2),
     "reduce_min(x, axes=[2])": lambda t: t.x.amin(2),
     "reduce_amax(x, axes=[2])": lambda t: t.x.abs().amax(2),
+    "cumsum(x, axis=2)": lambda t: t.x.cumsum(2),
+    "bincount(convert(abs(x), to=i32), size=2)": lambda t: (
+        t.x.abs().round().long().flatten().bincount()[:2]
+    ),
+    "argmax(floor(x))": lambda t: t.x.floor().argmax(-1),
+    "argmin(floor(x), axis=1, keep_dims=true)": lambda t: t.x.floor().argmin(1, True),
     "softmax(x, axis=1)": lambda t: t.x.softmax(1),
     "matmul(x, transpose(s, order=[1,0]))": lambda t: t.x @ t.s.T,
     "matmul(x, transpose(s, order=[1,0]), rows=add(iota(dims=[4]), 1), depth=iota(dims=[4]))": sized,
@@ -144,6 +162,9 @@ CALLS = {
     ),
     "grouped_matmul(s, e, mul(iota(dims=[3]), 2), indices=mod(iota(dims=[7]), 4), slots=div(iota(dims=[7]), 4), top_k=2)": (
         lambda t: experts(t.s, t.e)[[0, 4, 1, 5, 2, 6, 3]]
+    ),
+    "grouped_matmul_wgrad(s, sin(grouped_matmul(s, e, mul(iota(dims=[3]), 2))), mul(iota(dims=[3]), 2))": (
+        lambda t: gradients(experts, torch.sin, t.s, t.e)[1]
     ),
     f"conv(x, w, {CONV})": lambda t: conv(t.x, t.w),
     f"conv(x, w, {CONV}, flip=true)": lambda t: conv(t.x, t.w.flip(2, 3)),
@@ -344,6 +365,14 @@ def test_dbn_weight(sednn):
         f"dx = add(add(mul(g, {eq[0]}), mul(x, {eq[1]})), {eq[2]})",
     ]
     check(sednn, t, lines, {"dx": dx, "ds": ds, "db": db})
+
+
+def test_sort_and_top_k(sednn):
+    t = Inputs()
+    y, i = t.x.floor().sort(dim=2, stable=True)
+    z, j = t.x.topk(3)
+    lines = ["y, i = sort(floor(x), axis=2)", "z, j = top_k(x, k=3)"]
+    check(sednn, t, lines, {"y": y, "i": i, "z": z, "j": j})
 
 
 def test_max_pool_gradient_goes_to_the_first_of_equals(sednn):

@@ -5,6 +5,7 @@
 
 #include "cuda/codegen/attention/prologue.h"
 #include "cuda/codegen/methods.h"
+#include "dnn/graph/strides.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -91,8 +92,7 @@ absl::StatusOr<KernelSource> EmitTiled(const Piece& piece, Pass pass) {
     return writer->Finish("backward.cuh", "Gradient", {blocks, kThreads},
                           sums.end());
 
-  Dims dims = op.operand_types.at("bias").dims;
-  dims.insert(dims.begin(), 4 - dims.size(), 1);
+  const Dims dims = DimsAtRank(op.operand_types.at("bias").dims, 4);
   writer->DeclareStore("dbias", dims);
   auto size = dims.begin();
   for (const std::string_view name :

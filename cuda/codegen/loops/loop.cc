@@ -69,6 +69,8 @@ class LoopScheme final : public Scheme {
     const int64_t row = RowLength(piece);
     if (!IsLoop(piece) || (row > kLongestWalk && SuitsRowTeams(piece)))
       return plans;
+    // It would repeat the first reduction for each term of the second.
+    if (row > 0 && std::ranges::max(Rows(piece).passes) > 1) return plans;
     const auto make = [&](int lanes) { return PlanWith({lanes}); };
     const int widest = WidestLanes(piece);
     if (absl::Status refusal = AddWidest(piece, widest, make, plans);

@@ -38,19 +38,21 @@ class BlockRowWriter final : RowWriter {
   void ForEachColumn(Visit visit) override {
     const int64_t vectors = Product(column_dims) / e_.lanes();
     const int64_t full_turns = vectors / threads_;
-    const auto take = [&](const Affine& turn) {
-      visit(IndexOf((turn * threads_ + thread_) * e_.lanes() + e_.lane()));
+    const auto take = [&](const Affine& turn, const Affine& thread) {
+      visit(IndexOf((turn * threads_ + thread) * e_.lanes() + e_.lane()));
     };
     if (FitRegisters(full_turns, e_.lanes())) {
-      for (int64_t turn = 0; turn < full_turns; ++turn) take(turn);
+      for (int64_t turn = 0; turn < full_turns; ++turn) take(turn, thread_);
     } else {
-      take(e_.OpenLoop(full_turns));
+      take(e_.OpenLoop(full_turns), thread_);
       e_.Close();
     }
     if (vectors % threads_ != 0) {
       e_.Open(absl::StrCat("if (", e_.Text(thread_), " < ",
                            e_.Size(vectors % threads_), ")"));
-      take(full_turns);
+      // With its true range, so that a reshape can tell that it stays in the
+      // row.
+      take(full_turns, e_.Declare(e_.Text(thread_), vectors % threads_));
       e_.Close();
     }
   }

@@ -14,8 +14,10 @@ absl::Status RowWriter::CheckRows() const {
 void RowWriter::WritePasses(std::string_view leads) {
   for (const Node* node : reductions) Reduce(*node);
   for (const Port& output : e_.graph().outputs()) {
-    if (output.type.dims == dims) {
-      ForEachColumn([&](const Index& index) { e_.Store(output, index); });
+    if (IsPerElement(output)) {
+      ForEachColumn([&](const Index& index) {
+        e_.Store(output, e_.Reshaped(index, dims, output.type.dims));
+      });
     } else {
       e_.Open(absl::StrCat("if (", leads, ")"));
       e_.Store(output, e_.Reshaped(row_, row_dims, output.type.dims));

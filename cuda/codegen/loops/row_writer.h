@@ -21,7 +21,9 @@ inline bool FitRegisters(int64_t vectors, int lanes) {
 // the outputs are another. A subclass says who the team is.
 class RowWriter : protected Rows {
  public:
-  RowWriter(const Piece& piece, int lanes) : Rows(piece), e_(piece, lanes) {}
+  RowWriter(const Piece& piece, int lanes) : Rows(piece), e_(piece, lanes) {
+    e_.ForbidSerialReductions();
+  }
   virtual ~RowWriter() = default;
 
  protected:

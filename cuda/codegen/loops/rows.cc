@@ -36,10 +36,16 @@ Rows::Rows(const Piece& piece)
       passes(piece.graph.values().size()),
       order(RowMajorOrder(static_cast<int>(dims.size()))) {
   for (const int64_t axis : axes) std::swap(row_dims[axis], column_dims[axis]);
-  for (const Port& port : piece.graph.ports()) {
-    if (port.type.dims != dims) continue;
-    order = OrderOf(dims, port.strides);
-    break;
+  std::vector<Port> ports = piece.graph.ports();
+  std::ranges::stable_partition(
+      ports, [&](const Port& port) { return port.type.dims == dims; });
+  for (const Port& port : ports) {
+    if (!IsPerElement(port)) continue;
+    if (const auto strides =
+            ReshapeStrides(port.type.dims, port.strides, dims)) {
+      order = OrderOf(dims, *strides);
+      break;
+    }
   }
   for (const Node& node : piece.graph.nodes()) {
     int before = 0;
@@ -57,10 +63,15 @@ absl::Status Rows::CheckAgreement(const Graph& graph) const {
       return Decline("its reductions run over different rows");
   }
   for (const Port& output : graph.outputs()) {
-    if (output.type.dims != dims && output.type.elements() != Product(row_dims))
+    if (!IsPerElement(output) && output.type.elements() != Product(row_dims))
       return Decline("an output has neither a value per row nor per element");
   }
   return absl::OkStatus();
+}
+
+bool Rows::IsPerElement(const Port& port) const {
+  return port.type.dims == dims ||
+         (port.type.elements() == Product(dims) && row_dims != dims);
 }
 
 bool Rows::AreContiguous() const {

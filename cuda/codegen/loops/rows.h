@@ -24,6 +24,8 @@ struct Rows {
   // Declines unless all reductions have these rows, and each output a value per
   // row or per element.
   absl::Status CheckAgreement(const Graph& graph) const;
+  // Whether it has a value per element: it has `dims`, or is a reshape of them.
+  bool IsPerElement(const Port& port) const;
   // Whether neighbours in memory belong to one row.
   bool AreContiguous() const;
   // A guess at what is lost with this many blocks for each row. A few long rows
@@ -38,7 +40,7 @@ struct Rows {
   Dims column_dims;  // `dims`, with 1 on the others.
   // By value: the longest chain of reductions that it needs.
   std::vector<int> passes;
-  Dims order;  // In memory, of a port that has `dims`.
+  Dims order;  // In memory, of a port that has a value per element.
 };
 
 }  // namespace sednn::gpu

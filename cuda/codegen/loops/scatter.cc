@@ -4,12 +4,16 @@
 // kernel before it adds what each window of slots holds of a group that began
 // earlier.
 //
-// The workspace has two numbers per slot: its position, and the count of slots
+// The workspace has two i32 per slot: its position, and the count of slots
 // from it to its group's end, negated unless it is the group's first. The
 // windows' sums follow.
 #include "cuda/codegen/loops/scatter.h"
 
+#include <algorithm>
+
+#include "cuda/codegen/lines/merge_sort.h"
 #include "cuda/codegen/loops/loop.h"
+#include "cuda/codegen/methods.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -20,6 +24,12 @@ namespace {
 constexpr int64_t kWindow = 128;
 constexpr int64_t kWordBytes = 8;
 
+// An lvalue: the first or the second number of a slot.
+std::string InSlot(std::string_view slot, int which) {
+  return absl::StrFormat("reinterpret_cast<i32*>(scratch)[2 * U(%s) + %d]",
+                         slot, which);
+}
+
 class ScatterWriter {
  public:
   ScatterWriter(const Piece& piece, const ScatterOp& op)
@@ -29,29 +39,53 @@ class ScatterWriter {
         y_(piece.graph.outputs()[0]),
         listed_(piece.graph.type(indices()).dims),
         count_(Product(listed_)),
-        window_dims_(y_.type.dims) {
+        size_(y_.type.dims[op.axis]),
+        window_dims_(y_.type.dims),
+        sort_{.rows = 1,
+              .length = count_,
+              .kept = count_,
+              .wide_keys = size_ > UINT32_MAX,
+              .groups = true} {
     window_dims_[op.axis] = CeilDiv(count_, kWindow);
   }
 
-  absl::StatusOr<KernelSources> Emit() const {
-    KernelSources kernels;
-    ASSIGN_OR_RETURN(kernels.emplace_back(), Sort());
+  absl::StatusOr<KernelSources> Emit(int lanes) const {
+    ASSIGN_OR_RETURN(KernelSources kernels, Sort());
     if (has_windows()) {
-      ASSIGN_OR_RETURN(kernels.emplace_back(), SumWindows());
+      ASSIGN_OR_RETURN(kernels.emplace_back(),
+                       Widest(&ScatterWriter::SumWindows, lanes));
     }
-    ASSIGN_OR_RETURN(kernels.emplace_back(), Write());
+    ASSIGN_OR_RETURN(kernels.emplace_back(),
+                     Widest(&ScatterWriter::Write, lanes));
     return kernels;
   }
 
  private:
+  using Kernel = absl::StatusOr<KernelSource>;
+
   ValueId indices() const { return node_.operands[1]; }
   ValueId updates() const { return node_.operands[2]; }
   bool has_windows() const { return op_.adds && count_ > kWindow; }
 
-  absl::StatusOr<KernelSource> Finish(const Emitter& e, int64_t threads) const {
-    const int64_t words =
-        2 * count_ + (has_windows() ? Product(window_dims_) : 0);
-    return e.Finish(ThreadsFor(threads), words * kWordBytes);
+  int64_t workspace_size() const {
+    const int64_t words = count_ + (has_windows() ? Product(window_dims_) : 0);
+    return std::max(words * kWordBytes, sort_.workspace_size());
+  }
+
+  Kernel Widest(Kernel (ScatterWriter::*write)(int) const, int lanes) const {
+    Kernel kernel = (this->*write)(lanes);
+    return kernel.ok() || lanes == 1 ? kernel : Widest(write, lanes / 2);
+  }
+
+  // A thread takes one slot or window, and some elements of its result.
+  Index StartThread(Emitter& e, const Dims& dims) const {
+    Index index = ThreadPerElement(e, dims, y_.strides);
+    e.RequireUniform(CodeWriter::LaneFactor(index[op_.axis]) == 0);
+    return index;
+  }
+
+  Kernel Finish(const Emitter& e, const Dims& dims) const {
+    return e.Finish(ThreadsFor(Product(dims) / e.lanes()), workspace_size());
   }
 
   // An index of y, with `entries` in place of that of the scatter's axis.
@@ -62,13 +96,13 @@ class ScatterWriter {
   }
 
   Index PositionIn(Emitter& e, std::string_view slot) const {
-    return e.Split(
-        e.Declare(absl::StrCat("scratch[2 * U(", slot, ")]"), count_), listed_);
+    return e.Split(e.Declare(InSlot(slot, 0), count_), listed_);
   }
 
   std::string WindowSum(const Emitter& e, const Index& index) const {
-    return e.InWorkspace(y_.type.dtype,
-                         {2 * count_, RowMajorStrides(window_dims_)}, index);
+    const Dims strides =
+        DenseStrides(window_dims_, OrderOf(window_dims_, y_.strides));
+    return e.InWorkspace(y_.type.dtype, {count_, strides}, index);
   }
 
   // Adds the group's terms from `slot` to its end, or to that of the window.
@@ -78,60 +112,62 @@ class ScatterWriter {
     e.Line("#pragma unroll 8");
     e.Open("for (Int at = slot; at < end; ++at)");
     const Lanes term = e.Evaluate(updates(), With(index, PositionIn(e, "at")));
-    e.Assign(total, absl::StrCat(total.name, " + ", term.name));
+    e.Assign(total, absl::StrCat(total.at_lane(), " + ", term.at_lane()));
     e.Close();
   }
 
-  absl::StatusOr<KernelSource> Sort() const {
-    Emitter e(piece_, 1);
-    const Lanes own = e.Evaluate(
-        indices(), ThreadPerElement(e, listed_, RowMajorStrides(listed_)));
-    e.Line("Int smaller = 0, equal = 0, earlier = 0;");
-    const Affine other = e.OpenLoop(count_);
-    const Lanes theirs = e.Evaluate(indices(), e.Split(other, listed_));
-    e.Line("const bool same = ", theirs.name, " == ", own.name, ";");
-    e.Line("smaller += ", theirs.name, " < ", own.name, ", equal += same;");
-    e.Line("earlier += same && ", e.Text(other), " < thread;");
-    e.Close();
-    e.Line("const U slot = smaller + earlier;");
-    e.Line("scratch[2 * slot] = thread;");
-    e.Line("scratch[2 * slot + 1] = earlier == 0 ? equal : earlier - equal;");
-    return Finish(e, count_);
+  // All indices that are out of range form the last group.
+  absl::StatusOr<KernelSources> Sort() const {
+    const auto key_at = [&](Emitter& e) {
+      Method(e, "KeyAt", {1, count_}, false, [&](const Index& at) {
+        const Lanes index = e.Evaluate(indices(), e.Split(at[1], listed_));
+        const std::string size = e.Size(size_);
+        e.Line("return Key(U(", index.name, ") < ", size, " ? ", index.name,
+               " : ", size, ");");
+      });
+    };
+    const auto place = [](Emitter& e) {
+      e.Open(
+          "DEVICE void Place(Int slot, Int position, Int first, Int end) "
+          "const");
+      e.Line(InSlot("slot", 0), " = position;");
+      e.Line(InSlot("slot", 1), " = slot == first ? end - slot : slot - end;");
+      e.Close();
+    };
+    return sort_.Emit(piece_, workspace_size(), key_at, place);
   }
 
-  absl::StatusOr<KernelSource> SumWindows() const {
-    Emitter e(piece_, 1);
-    const Index index =
-        ThreadPerElement(e, window_dims_, RowMajorStrides(window_dims_));
+  Kernel SumWindows(int lanes) const {
+    Emitter e(piece_, lanes);
+    const Index index = StartThread(e, window_dims_);
     e.Line("const Int slot = ", e.Text(index[op_.axis] * kWindow), ";");
-    e.Line("const Int left = -scratch[2 * U(slot) + 1];");
+    e.Line("const Int left = -", InSlot("slot", 1), ";");
     e.Line("if (left < 0) return;");
-    const Lanes total = e.Accumulator(y_.type.dtype, false, 0);
+    const Lanes total = e.Accumulator(y_.type.dtype, lanes > 1, 0);
     AddTerms(e, index, total);
-    e.Line(WindowSum(e, index), " = ", total.name, ";");
-    return Finish(e, Product(window_dims_));
+    e.Line("EACH_LANE ", WindowSum(e, index), " = ", total.at_lane(), ";");
+    return Finish(e, window_dims_);
   }
 
-  absl::StatusOr<KernelSource> Write() const {
-    Emitter e(piece_, 1);
+  Kernel Write(int lanes) const {
+    Emitter e(piece_, lanes);
     Dims dims = y_.type.dims;
     dims[op_.axis] = count_;
-    const Index index = ThreadPerElement(e, dims, y_.strides);
+    const Index index = StartThread(e, dims);
     e.Line("const Int slot = ", e.Text(index[op_.axis]), ";");
-    e.Line("const Int left = scratch[2 * U(slot) + 1];");
+    e.Line("const Int left = ", InSlot("slot", 1), ";");
     e.Line("if (left < 0) return;");
     // Without addition, the last of the group wins.
     const Index last = PositionIn(e, "slot + left - 1");
     const Lanes chosen = e.Evaluate(indices(), last);
-    const int64_t size = y_.type.dims[op_.axis];
-    e.Line("if (U(", chosen.name, ") >= ", e.Size(size), ") return;");
-    const Index to = With(index, {e.Declare(chosen.name, size)});
+    e.Line("if (U(", chosen.name, ") >= ", e.Size(size_), ") return;");
+    const Index to = With(index, {e.Declare(chosen.name, size_)});
     if (!op_.adds) {
       e.Store(y_, to, e.Evaluate(updates(), With(index, last)));
-      return Finish(e, Product(dims));
+      return Finish(e, dims);
     }
-    const Lanes total = e.Accumulator(y_.type.dtype, false, 0);
-    e.Assign(total, e.Evaluate(node_.operands[0], to).name);
+    const Lanes total = e.Accumulator(y_.type.dtype, lanes > 1, 0);
+    e.Assign(total, e.Evaluate(node_.operands[0], to).at_lane());
     AddTerms(e, index, total);
     if (has_windows()) {
       e.Line("#pragma unroll 8");
@@ -140,12 +176,12 @@ class ScatterWriter {
                           "1) / %1$d; ++at)",
                           kWindow));
       const Affine window = e.Existing("at", window_dims_[op_.axis]);
-      e.Assign(total, absl::StrCat(total.name, " + ",
+      e.Assign(total, absl::StrCat(total.at_lane(), " + ",
                                    WindowSum(e, With(index, {window}))));
       e.Close();
     }
     e.Store(y_, to, total);
-    return Finish(e, Product(dims));
+    return Finish(e, dims);
   }
 
   const Piece& piece_;
@@ -154,14 +190,16 @@ class ScatterWriter {
   const Port& y_;
   Dims listed_;  // Of the indices.
   int64_t count_;
+  int64_t size_;      // Of y's axis.
   Dims window_dims_;  // As y's, with a window at each index of the axis.
+  MergeSort sort_;
 };
 
 }  // namespace
 
 absl::StatusOr<KernelSources> EmitScatter(const Piece& piece,
-                                          const ScatterOp& op) {
-  return ScatterWriter(piece, op).Emit();
+                                          const ScatterOp& op, int lanes) {
+  return ScatterWriter(piece, op).Emit(lanes);
 }
 
 }  // namespace sednn::gpu

@@ -4,8 +4,9 @@
 
 namespace sednn::gpu {
 
-// The kernels that scatter into a result which holds x.
+// The kernels that scatter into a result which holds x. A thread takes up to
+// `lanes` elements of a row.
 absl::StatusOr<KernelSources> EmitScatter(const Piece& piece,
-                                          const ScatterOp& op);
+                                          const ScatterOp& op, int lanes);
 
 }  // namespace sednn::gpu

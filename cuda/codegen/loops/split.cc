@@ -61,10 +61,14 @@ class SplitWriter : Rows {
     Emitter e(piece_, lanes_);
     Index index;
     for (const Port& output : piece_.graph.outputs()) {
-      if (output.type.dims != dims || passes[output.value] == 0) continue;
-      if (index.empty())
-        index = ThreadPerElement(Prepare(e), dims, output.strides);
-      e.Store(output, index);
+      if (!IsPerElement(output) || passes[output.value] == 0) continue;
+      if (index.empty()) {
+        index = ThreadPerElement(
+            Prepare(e), dims,
+            ReshapeStrides(output.type.dims, output.strides, dims)
+                .value_or(DenseStrides(dims, order)));
+      }
+      e.Store(output, e.Reshaped(index, dims, output.type.dims));
     }
     if (index.empty()) return kernels;
     ASSIGN_OR_RETURN(
@@ -182,9 +186,9 @@ class SplitWriter : Rows {
         },
         [&](const Place& at, const Affine& along) {
           for (const Port& output : piece_.graph.outputs()) {
-            if (pass == 1 && output.type.dims == dims &&
-                passes[output.value] == 0)
-              e.Store(output, index_of(at, along));
+            if (pass == 1 && IsPerElement(output) && passes[output.value] == 0)
+              e.Store(output,
+                      e.Reshaped(index_of(at, along), dims, output.type.dims));
           }
         });
     e.Open(place.leads);
@@ -221,7 +225,7 @@ class SplitWriter : Rows {
     // A thread reads back only its own row.
     const Index row = e.Split(place.across, row_dims, order);
     for (const Port& output : piece_.graph.outputs()) {
-      if (pass == std::ranges::max(passes) && output.type.dims != dims)
+      if (pass == std::ranges::max(passes) && !IsPerElement(output))
         e.Store(output, e.Reshaped(row, row_dims, output.type.dims));
     }
     e.Close();

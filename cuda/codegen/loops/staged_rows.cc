@@ -154,8 +154,7 @@ class StagedRowScheme final : public Scheme {
     const Rows rows(piece);
     const bool reads_again =
         std::ranges::any_of(piece.graph.outputs(), [&](const Port& output) {
-          return rows.passes[output.value] + (output.type.dims == rows.dims) >
-                 1;
+          return rows.passes[output.value] + rows.IsPerElement(output) > 1;
         });
     if (!reads_again) return plans;
     const int64_t bytes = length * WidthOf(piece, StagedOperands(piece, rows));

@@ -47,7 +47,7 @@ bool IsUpdate(const Piece& piece) {
   return piece.Head().op.kind() == OpKind::kUpdate;
 }
 
-// Its lanes are those of the copy.
+// Its lanes are those of the copy, and the most that a scatter takes.
 class UpdateScheme final : public Scheme {
  public:
   UpdateScheme() : Scheme(SchemeId::kUpdate, {kLanesKnob}) {}
@@ -81,7 +81,8 @@ class UpdateScheme final : public Scheme {
     ASSIGN_OR_RETURN(kernels.emplace_back(),
                      Copy(piece, node, kLanesKnob.In(plan)));
     if (const auto* scatter = node.op.As<ScatterOp>()) {
-      ASSIGN_OR_RETURN(const auto rest, EmitScatter(piece, *scatter));
+      ASSIGN_OR_RETURN(const auto rest,
+                       EmitScatter(piece, *scatter, kLanesKnob.In(plan)));
       kernels.insert(kernels.end(), rest.begin(), rest.end());
     } else {
       ASSIGN_OR_RETURN(kernels.emplace_back(), UpdateSlice(piece, node));

@@ -281,9 +281,8 @@ TensorDesc AttentionTensors::UntransposedKeys() {
 TensorDesc AttentionTensors::PerScore(std::string_view name) {
   const Port* const port = DirectPort(name);
   if (port == nullptr) return {};
-  Dims dims = port->type.dims;
-  const Dims strides = BroadcastStrides(dims, port->strides, 4);
-  dims.insert(dims.begin(), 4 - dims.size(), 1);
+  Dims dims = DimsAtRank(port->type.dims, 4);
+  const Dims strides = BroadcastStrides(port->type.dims, port->strides, 4);
   const Dims scores = op_.sizes.scores();
   const bool whole_rows = dims[2] == scores[2];
   const bool whole_columns = dims[3] == scores[3];

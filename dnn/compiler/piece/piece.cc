@@ -1,6 +1,7 @@
 #include "dnn/compiler/piece/piece.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -18,17 +19,20 @@ double PeakFlops(const DeviceDescription& device, DType dtype, bool tf32) {
   return device.clock_rate_ghz * 1e9 * device.core_count * per_cycle;
 }
 
-// The bytes of an input that must be read: of a table, only the rows taken.
-int64_t BytesRead(const Graph& graph, const Port& port) {
-  int64_t elements = 0;
-  for (const NodeId user : graph.value(port.value).users) {
-    const Node& node = graph.nodes()[user];
-    elements += node.op.kind() == OpKind::kIndexing
-                    ? graph.type(node.results[0]).elements()
-                    : port.type.elements();
+// By value, the elements that must be read: of a table, only the rows taken.
+std::vector<int64_t> ElementsNeeded(const Graph& graph) {
+  std::vector<int64_t> needed(graph.values().size());
+  for (const Port& output : graph.outputs())
+    needed[output.value] = output.type.elements();
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    for (const ValueId id : node.operands) {
+      const int64_t all = graph.type(id).elements();
+      needed[id] = node.op.kind() > OpKind::kIndexing
+                       ? all
+                       : std::min(all, needed[id] + needed[node.results[0]]);
+    }
   }
-  return std::min(
-      {BytesOf(port.type.dtype, elements), port.type.bytes(), port.bytes()});
+  return needed;
 }
 
 }  // namespace
@@ -67,7 +71,10 @@ int Piece::OperandOf(ValueId id) const {
 double Piece::RooflineMicroseconds(const DeviceDescription& device,
                                    bool tf32) const {
   int64_t bytes = 0;
-  for (const Port& input : graph.inputs()) bytes += BytesRead(graph, input);
+  const std::vector<int64_t> needed = ElementsNeeded(graph);
+  for (const Port& input : graph.inputs())
+    bytes +=
+        std::min(BytesOf(input.type.dtype, needed[input.value]), input.bytes());
   for (const Port& output : graph.outputs()) bytes += output.type.bytes();
   double arithmetic = 0;
   for (const Node& node : graph.nodes()) {

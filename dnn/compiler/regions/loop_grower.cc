@@ -4,6 +4,7 @@
 
 #include "dnn/compiler/regions/rules.h"
 #include "dnn/ops/pointwise.h"
+#include "dnn/ops/shape.h"
 
 namespace sednn {
 namespace {
@@ -20,6 +21,11 @@ bool IsCheap(const Node& node) {
          node.op.As<ConvertOp>() || node.op.name() == "identity";
 }
 
+Dims WithoutOnes(Dims dims) {
+  std::erase(dims, 1);
+  return dims;
+}
+
 }  // namespace
 
 LoopGrower::LoopGrower(const Layout& layout, NodeId root, Options options)
@@ -29,7 +35,10 @@ LoopGrower::LoopGrower(const Layout& layout, NodeId root, Options options)
       options_(std::move(options)) {}
 
 void LoopGrower::StartWith(NodeId id) {
-  Join(id, {.indexings = {kRootIndexing}});
+  const bool per_row =
+      options_.rows && graph_.type(graph_.nodes()[id].results[0]).elements() ==
+                           options_.rows->rows();
+  Join(id, {.indexings = {per_row ? kRowIndexing : kRootIndexing}});
 }
 
 void LoopGrower::StartAtOperand(int position) {
@@ -58,7 +67,12 @@ Region LoopGrower::Grow() && {
 bool LoopGrower::MayJoin(NodeId id, const Reach& reach) const {
   const Node& node = graph_.nodes()[id];
   const OpKind kind = node.op.kind();
-  const bool in_step = reach.indexings == std::set{kRootIndexing};
+  const bool per_row = reach.indexings == std::set{kRowIndexing};
+  const bool in_step = per_row || reach.indexings == std::set{kRootIndexing};
+  const bool rows_fit = options_.rows
+                            ? per_row && kind == OpKind::kReduction &&
+                                  RowShape(graph_, node) == *options_.rows
+                            : in_step && !has_rows_;
   // A tensor is packed into bits to make it cheap to keep. Fused into its
   // reader, the conversion would keep the wide tensor alive instead.
   const bool packs =
@@ -67,8 +81,7 @@ bool LoopGrower::MayJoin(NodeId id, const Reach& reach) const {
       layout_.at_bind[id] != layout_.at_bind[root_] ||
       reach.indexings.size() > kMaxEvaluations ||
       operands_ + node.operands.size() > kMaxLoopOperands ||
-      (HasRows(node) && (has_rows_ || !in_step)) ||
-      (reach.repeated && !IsCheap(node)) ||
+      (HasRows(node) && !rows_fit) || (reach.repeated && !IsCheap(node)) ||
       (options_.admits && !options_.admits(id))) {
     return false;
   }
@@ -80,6 +93,27 @@ bool LoopGrower::MayJoin(NodeId id, const Reach& reach) const {
              return user > root_ || Contains(region_, user);
            });
   });
+}
+
+std::optional<int> LoopGrower::IndexingInRows(const Node& node, int indexing,
+                                              const TensorType& operand) const {
+  if (!options_.rows) return std::nullopt;
+  const Dims& dims = graph_.type(node.results[0]).dims;
+  const bool reshapes = node.op.As<ReshapeOp>() != nullptr;
+  const bool broadcasts =
+      node.op.kind() == OpKind::kPointwise || node.op.As<BroadcastOp>();
+  if (indexing == kRowIndexing) {
+    if (node.op.kind() == OpKind::kReduction) return kRootIndexing;
+    if ((reshapes || broadcasts) &&
+        WithoutOnes(operand.dims) == WithoutOnes(dims))
+      return kRowIndexing;
+  } else if (indexing == kRootIndexing) {
+    if (reshapes) return kRootIndexing;
+    if (broadcasts && dims == options_.rows->dims() &&
+        options_.rows->IsPerRow(operand.dims))
+      return kRowIndexing;
+  }
+  return std::nullopt;
 }
 
 void LoopGrower::Join(NodeId id, const Reach& reach) {
@@ -102,9 +136,13 @@ void LoopGrower::Join(NodeId id, const Reach& reach) {
                            node.op.name() == "pad" ||
                            value.type.elements() >= result.elements();
     Reach& next = frontier_[value.producer];
-    next.repeated |= reach.repeated || !each_once;
     for (const int indexing : reach.indexings) {
-      next.indexings.insert(same_index ? indexing : ++last_indexing_);
+      const std::optional<int> in_rows =
+          IndexingInRows(node, indexing, value.type);
+      next.repeated |= reach.repeated || (!in_rows && !each_once);
+      next.indexings.insert(in_rows      ? *in_rows
+                            : same_index ? indexing
+                                         : ++last_indexing_);
     }
   }
 }

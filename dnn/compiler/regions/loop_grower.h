@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "dnn/compiler/regions.h"
+#include "dnn/compiler/regions/row_shape.h"
 
 namespace sednn {
 
@@ -17,6 +19,10 @@ class LoopGrower {
     bool side_outputs = false;
     // If set, a node joins only if this says so too.
     std::function<bool(NodeId)> admits;
+    // If set, the loop takes a row at a time. Any reductions over these rows
+    // may join, and what is computed for a row from them. The start must have
+    // a value for each row or for each element.
+    std::optional<RowShape> rows;
   };
 
   // The loop runs at the position of `root`.
@@ -36,6 +42,7 @@ class LoopGrower {
   // An indexing is one way to map the loop's position to a node's elements. A
   // node that is read both directly and transposed has two.
   static constexpr int kRootIndexing = 0;
+  static constexpr int kRowIndexing = -1;  // Only with `Options::rows`.
 
   // How the loop comes to a node.
   struct Reach {
@@ -44,6 +51,9 @@ class LoopGrower {
   };
 
   bool MayJoin(NodeId id, const Reach& reach) const;
+  // Of the node's operand, if that is in step with the loop's rows.
+  std::optional<int> IndexingInRows(const Node& node, int indexing,
+                                    const TensorType& operand) const;
   void Join(NodeId id, const Reach& reach);
 
   const Layout& layout_;

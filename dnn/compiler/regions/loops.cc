@@ -2,11 +2,14 @@
 
 #include "dnn/compiler/regions/loop_grower.h"
 #include "dnn/compiler/regions/rules.h"
+#include "dnn/ops/shape.h"
 
 namespace sednn {
 namespace {
 
 constexpr int kMaxSiblingDistance = 12;
+// A warp takes a row, so shorter ones would leave most of it idle.
+constexpr int64_t kShortestRow = 32;
 
 Region GrowLoop(const Layout& layout, NodeId root, LoopGrower::Options options,
                 const std::set<NodeId>& siblings = {}) {
@@ -47,7 +50,50 @@ std::set<NodeId> SiblingsOf(const Graph& graph, const Region& loop) {
   return siblings;
 }
 
+bool IsReduction(const Node& node) {
+  return node.op.kind() == OpKind::kReduction;
+}
+
+// The root itself, or the latest one that it follows by ops which a loop over
+// rows can hold, and whose rows suit the root. Null if there is none.
+const Node* LatestReduction(const Layout& layout, NodeId root) {
+  const Graph& graph = layout.graph;
+  const int64_t elements =
+      graph.type(graph.nodes()[root].results[0]).elements();
+  std::set<NodeId, std::greater<>> pending = {root};
+  for (size_t i = 0; i < kMaxLoopNodes && !pending.empty(); ++i) {
+    const Node& node = graph.nodes()[pending.extract(pending.begin()).value()];
+    if (IsReduction(node)) {
+      const RowShape rows(graph, node);
+      if ((elements == rows.rows() || elements == Product(rows.dims())) &&
+          rows.length() >= kShortestRow &&
+          rows.AreContiguous(layout.placements[node.operands[0]].strides))
+        return &node;
+    } else if (node.op.kind() == OpKind::kPointwise ||
+               node.op.As<ReshapeOp>() || node.op.As<BroadcastOp>()) {
+      for (const ValueId operand : node.operands) {
+        if (graph.producer(operand))
+          pending.insert(graph.value(operand).producer);
+      }
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+Region RowLoopEndingAt(const Layout& layout, NodeId root) {
+  const Node* const reduction = LatestReduction(layout, root);
+  if (reduction == nullptr) return {};
+  const Region loop = GrowLoop(
+      layout, root,
+      {.side_outputs = true, .rows = RowShape(layout.graph, *reduction)});
+  const bool reduces = std::ranges::any_of(
+      loop, [&](NodeId id) { return IsReduction(layout.graph.nodes()[id]); });
+  return reduces && loop.size() > 1 && ReadsBeforeOverwrites(layout, loop)
+             ? loop
+             : Region();
+}
 
 std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root) {
   std::vector<Region> loops;

@@ -1,6 +1,36 @@
 #include "dnn/compiler/regions/rules.h"
 
+#include <set>
+
 namespace sednn {
+namespace {
+
+bool IsElementwise(const Graph& graph, const Region& region) {
+  return std::ranges::all_of(region, [&](NodeId id) {
+    const Node& node = graph.nodes()[id];
+    return node.op.kind() == OpKind::kPointwise || node.operands.empty();
+  });
+}
+
+// Whether all that the region stores needs `target` only by way of `result`. A
+// kernel must then have read an element of the one before it writes the other.
+bool IsReadOnlyFor(const Graph& graph, const Region& region, ValueId target,
+                   ValueId result) {
+  std::set<ValueId> dependent = {target};
+  for (const NodeId id : region) {
+    const Node& node = graph.nodes()[id];
+    if (node.results[0] == result ||
+        std::ranges::none_of(node.operands, [&](ValueId operand) {
+          return dependent.contains(operand);
+        }))
+      continue;
+    if (IsUsedOutside(graph.value(node.results[0]), region)) return false;
+    dependent.insert(node.results[0]);
+  }
+  return true;
+}
+
+}  // namespace
 
 bool IsUsedOutside(const ValueInfo& value, const Region& region) {
   return value.is_output || std::ranges::any_of(value.users, [&](NodeId user) {
@@ -25,11 +55,6 @@ bool IsStored(const Graph& graph, ValueId id, const Region& region) {
 bool ReadsBeforeOverwrites(const Layout& layout, const Region& region) {
   const Graph& graph = layout.graph;
   const NodeId root = region.back();
-  const auto is_elementwise = [&](NodeId id) {
-    const Node& node = graph.nodes()[id];
-    return (node.op.kind() == OpKind::kPointwise || node.operands.empty()) &&
-           (id == root || !IsUsedOutside(graph.value(node.results[0]), region));
-  };
   for (const NodeId id : region) {
     const Node& node = graph.nodes()[id];
     for (const ValueId operand : node.operands) {
@@ -44,8 +69,9 @@ bool ReadsBeforeOverwrites(const Layout& layout, const Region& region) {
           written.producer == id &&
           (node.op.kind() == OpKind::kUpdate ||
            (written.users.empty() && node.op.kind() != OpKind::kPointwise));
-      if (!own && (written.producer < root || operand != target ||
-                   !std::ranges::all_of(region, is_elementwise))) {
+      if (!own && (!Contains(region, written.producer) || operand != target ||
+                   !IsElementwise(graph, region) ||
+                   !IsReadOnlyFor(graph, region, target, result))) {
         return false;
       }
     }

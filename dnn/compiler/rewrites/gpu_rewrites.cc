@@ -6,8 +6,9 @@ void AddGpuRewrites(Target& target) {
   target.rewrites.insert(
       target.rewrites.end(),
       {SplitBatches, WidenChannels, SuitAttention, HoistReductions});
-  target.last_rewrites.insert(target.last_rewrites.end(),
-                              {SplitConcatenations, Recompute});
+  target.last_rewrites.insert(
+      target.last_rewrites.end(),
+      {SplitConcatenations, Recompute, RecomputeForGathers});
 }
 
 }  // namespace sednn

@@ -36,6 +36,8 @@ Value Partial(const Op& op, const std::vector<Value>& x, Value y, size_t i) {
   if (mode == "reciprocal") return -(y * y);
   if (mode == "exp") return y;
   if (mode == "log") return 1 / a;
+  if (mode == "expm1") return y + 1;
+  if (mode == "log1p") return 1 / (a + 1);
   if (mode == "sin") return Pointwise("cos", {a});
   if (mode == "cos") return -Pointwise("sin", {a});
   if (mode == "tan") return 1 + y * y;
@@ -49,7 +51,7 @@ Value Slope(const Op& op, const std::vector<Value>& x, Value y,
             const std::vector<Value>& slopes) {
   const std::string_view mode = op.name();
   if (std::ranges::none_of(slopes, &Value::builder) || !IsFloat(y.dtype()) ||
-      mode == "ceil" || mode == "floor") {
+      mode == "ceil" || mode == "floor" || mode == "round") {
     return {};
   }
   if (mode == "select" || mode == "min" || mode == "max") {

@@ -26,8 +26,7 @@ int64_t Width(Value x) { return x.dims().empty() ? 1 : x.dims().back(); }
 
 // Sums over the axes along which `type` broadcasts to x.
 Value SumTo(Value x, const TensorType& type) {
-  Dims dims = type.dims;
-  dims.insert(dims.begin(), 4 - dims.size(), 1);
+  const Dims dims = DimsAtRank(type.dims, 4);
   for (int axis = 0; axis < 4; ++axis) {
     if (dims[axis] == 1) x = ReduceSum(x, {{axis}, true});
   }

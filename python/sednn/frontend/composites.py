@@ -9,12 +9,6 @@ from sednn.builder import Value
 from sednn.strides import Dims
 
 
-def sample_of(starts: Value, tokens: Value) -> Value:
-    """For each token, the last sample that starts no later, or -1."""
-    b = starts.builder
-    return Value(b, [b._native.sample_of(starts._handle, tokens._handle)])
-
-
 def unpack_rows(
     packed: Value, offsets: Value, lengths: Value | None, longest: int
 ) -> Value:

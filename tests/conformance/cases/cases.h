@@ -32,6 +32,7 @@ void AddAttention(Cases& c);
 void AddConvolutions(Cases& c);
 void AddEmpty(Cases& c);
 void AddKernels(Cases& c);
+void AddLines(Cases& c);
 void AddMatmuls(Cases& c);
 void AddNans(Cases& c);
 void AddNorms(Cases& c);
@@ -40,6 +41,7 @@ void AddPooling(Cases& c);
 void AddQuantization(Cases& c);
 void AddRandom(Cases& c);
 void AddReductions(Cases& c);
+void AddRowLoops(Cases& c);
 void AddSequences(Cases& c);
 void AddShapes(Cases& c);
 

@@ -111,6 +111,17 @@ void AddMatmuls(Cases& c) {
         "input x: $T[90,5]; input w: $T[2,5,3]; input o: i64[6]; output y = "
         "relu(grouped_matmul(x, w, o))",
         {{"o", {7, 80, 30, 1e12, 66, 500}}});
+  c.Add("grouped_matmul_wgrad", {"bf16", "i8"}, "",
+        experts +
+            "input dy: $T[200,32]; output dw = grouped_matmul_wgrad(x, dy, o)",
+        {{"o", {3, 3, 170, 180}}});
+  c.AddGradient("grouped_matmul",
+                "input x: f64[11,2]; input w: f64[4,2,3]; input o: i32[4]; "
+                "input dy: f64[11,3]; output y = grouped_matmul(x, w, o); "
+                "output dw = grouped_matmul_wgrad(x, dy, o)");
+  c.AddSample("grouped_matmul_wgrad",
+              "input t: $T[$H,$W]; input dy: $T[$H,2]; input o: i32[3]; "
+              "grouped_matmul_wgrad(t, dy, o)");
 
   c.AddSample("matmul", "input w: $T[$W,5]; matmul(x, w)");
   c.AddSample("matmul_aligned", "input w: $T[$C,$W,16]; matmul(x, w)");

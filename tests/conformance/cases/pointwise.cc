@@ -23,6 +23,12 @@ void AddPointwise(Cases& c) {
         "input a: $T[3,5,16]; input b: $T[5,1]; input c: bool[16]; output y = ",
         name, "(", kOperands[mode.info.operands.size() - 1], ")");
     if (name.starts_with("philox")) continue;  // Among the random ops.
+    if (mode.typing == PointwiseMode::kArithmetic && !mode.real.defined()) {
+      c.Add(name, {"i8", "i64"}, "fusion", text,
+            {{"a", {-128, 127, 0, -7, 7, 100, -1}}, {"b", {0, -1, 2, 64, 63}}});
+      c.AddSample(name, absl::StrCat(name, "(convert(x, to=i32), 3)"));
+      continue;
+    }
     const size_t arity = mode.info.operands.size();
     const bool logic = mode.typing == PointwiseMode::kLogic;
     c.AddSample(name, absl::StrCat("input b: $T[$C,1,$W]; ", name, "(",
@@ -86,6 +92,13 @@ void AddPointwise(Cases& c) {
   c.Add("in_place", {"f32"}, "fusion",
         "input p: $T[100]; input g: $T[100]; output q = sub(p, mul(g, 0.5)) "
         "aliases p");
+  const std::string moments = Inputs("p g m v", "$T[70,40]") +
+                              "output m2 = add(mul(m, 0.9), g) aliases m; "
+                              "output v2 = add_square(abs(v), g) aliases v; ";
+  c.Add("optimizer_step", {"f32"}, "fusion",
+        moments + "output p2 = sub(p, div(m2, add(v2, 1))) aliases p");
+  c.Add("optimizer_step_from_old_moments", {"f32"}, "fusion:many",
+        moments + "output p2 = sub(add(p, m), mul(m2, v2)) aliases p");
   // Every code, every tie between two, and what lies on either side of a tie.
   for (const std::string_view to : {"f8e4m3", "f8e5m2", "f8e8m0", "f4e2m1"}) {
     std::vector<double> sweep;

@@ -79,6 +79,11 @@ void AddPooling(Cases& c) {
                                        window + ")");
   c.AddSample("avg_pool_backward",
               "avg_pool_backward(x, input=$D, window=3, stride=1, padding=1)");
+  const std::string whole =
+      "input x: $T[2,3,4,2]; input dy: $T[2,3,8,6]; output y = resize(x, "
+      "size=[8,6]); output dx = resize_backward(dy, size=[4,2])";
+  c.Add("resize_by_whole_factors", {"bf16"}, "fusion:many", whole);
+  c.AddGradient("resize_by_whole_factors", whole);
   c.AddSample("resize", "resize(x, size=[2,5], linear=true)");
   c.AddSample("resize_backward", "resize_backward(x, size=[3,2])");
 }

@@ -72,6 +72,15 @@ void AddShapes(Cases& c) {
                        "input u: $T[2,10,77,3]; output y = ",
                        op, "(x, i, u, axis=1)"),
           {{"i", crowded}});
+    // The sort of these takes two merges.
+    std::vector<double> scattered(9301);
+    for (size_t i = 0; i < scattered.size(); ++i)
+      scattered[i] = static_cast<double>(i % 3 == 0 ? 50 : i * i % 719);
+    c.Add(op + "_of_many", {"f32"}, "fusion:many",
+          absl::StrCat("input x: $T[700,4]; input i: i32[9301]; "
+                       "input u: $T[9301,4]; output y = ",
+                       op, "(x, sub(i, 9), u)"),
+          {{"i", scattered}});
     c.AddSample(op, absl::StrCat("input i: i32[5]; input u: $T[$N,5,$H,$W]; ",
                                  op, "(x, i, u, axis=1)"));
   }

@@ -25,7 +25,7 @@
   inline double name(double x, double y) { return __builtin_##name(x, y); }
 UNARY(fabs) UNARY(ceil) UNARY(floor) UNARY(sqrt) UNARY(exp) UNARY(expm1)
 UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf)
-BINARY(fmod) BINARY(pow) BINARY(fmax)
+UNARY(rint) BINARY(fmod) BINARY(pow) BINARY(fmax)
 
 inline long long min(long long a, long long b) { return a < b ? a : b; }
 // clang-format on

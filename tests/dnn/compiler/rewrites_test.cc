@@ -87,6 +87,24 @@ TEST(RecomputeTest, RepeatsAFunctionOnlyInALoopThatReadsItsOperand) {
     EXPECT_EQ(Ops(Recompute(with(result)).value()), Ops(with(result)));
 }
 
+TEST(RecomputeForGathersTest, CopiesOnlyASharedPathThatNeedNotBeStored) {
+  const auto with = [](int count, std::string_view other) {
+    return Parse(absl::StrCat("input x: f64[8,8]\ninput i: i32[", count, R"(]
+      s = tanh(neg(x))
+      t = )",
+                              other, R"(
+      output y = gather(reshape(sub(s, t), dims=[64]), i))"));
+  };
+  const Graph graph = with(4, "reduce_max(s, axes=[1], keep_dims=true)");
+  ASSERT_OK_AND_ASSIGN(const Graph again, RecomputeForGathers(graph));
+  EXPECT_EQ(Ops(again), "neg tanh reduce_max neg tanh sub reshape gather");
+  EXPECT_OK(KeepsResults(graph, again));
+  for (const Graph& same :
+       {with(5, "reduce_max(s, axes=[1])"), with(4, "reduce_max(x, axes=[1])"),
+        with(4, "reduce_max(matmul(s, x), axes=[1])")})
+    EXPECT_EQ(Ops(RecomputeForGathers(same).value()), Ops(same));
+}
+
 TEST(SplitBatchesTest, KeepsEachPassWithinTheLimits) {
   for (const std::string_view call :
        {"conv(x, w)", "conv_dgrad(x, w, input=[65537,2,1])",

@@ -77,9 +77,8 @@ class KernelWriter {
   double DropoutFactor() const { return 1 / (1 - op_.dropout); }
 
   Dims BiasDims() const {
-    Dims dims = stages_bias_ ? op_.operand_types.at("bias").dims : Dims();
-    dims.insert(dims.begin(), 4 - dims.size(), 1);
-    return dims;
+    return DimsAtRank(stages_bias_ ? op_.operand_types.at("bias").dims : Dims(),
+                      4);
   }
 
   int64_t Squares() const {

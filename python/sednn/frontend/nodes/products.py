@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from sednn.builder import Value
-from sednn.frontend import composites, enums, layouts
+from sednn.frontend import enums, layouts
 from sednn.frontend.datatypes import FP8, HALVES, DataTypeLike
 from sednn.frontend.description import Node
 from sednn.frontend.errors import UsageError
@@ -278,33 +278,7 @@ def _grouped_matmul(t: Translation, node: Node) -> None:
 
 @rule("moe_grouped_matmul_bwd")
 def _grouped_matmul_backward(t: Translation, node: Node) -> None:
-    """Cuts the tokens at each group's start, and into as many chunks as groups.
-
-    Every part then fits in a chunk, so two batched products do twice the least work.
-    """
-    b = t.b
     tokens, dy, dtype = _factors(t, node)
-    tokens, dy = _rows(t, tokens), _rows(t, dy)
-    starts = t.convert(t.reshape(t.value(node.inputs["offsets"]), -1), "i32")
-    count, groups = tokens.dims[0], starts.dims[0]
-    chunk = max(-(-count // groups), 1)
-    ends = b.pad(b.slice(starts, start=1), after=1, value=count)
-
-    def products(start: Value, end: Value) -> Value:
-        start, end = (t.reshape(x, groups, 1) for x in (start, end))
-        rows = start + b.iota(dims=[1, chunk], axis=1)
-        inside = (rows < end) & (rows < (start / chunk + 1) * chunk)
-        rows = b.select(inside, rows, -1)  # Which reads zeros.
-        left = t.transpose(b.gather(tokens, rows), 0, 2, 1)
-        return b.matmul(
-            left, b.gather(dy, rows), type="f32" if dtype in HALVES else dtype
-        )
-
-    cuts = b.iota(dims=[groups]) * chunk
-    owners = composites.sample_of(starts, cuts - 1)
-    tails = products(cuts, b.gather(ends, owners))
-    t.define(
-        node.output,
-        b.scatter_add(products(starts, ends), owners, tails),
-        layouts.column_major,
-    )
+    offsets = t.reshape(t.value(node.inputs["offsets"]), -1)
+    dw = t.b.grouped_matmul_wgrad(_rows(t, tokens), _rows(t, dy), offsets, type=dtype)
+    t.define(node.output, dw, layouts.column_major)
