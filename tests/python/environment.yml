@@ -14,6 +14,8 @@ dependencies:
   - pytest-xdist=3.8.0
   - pip
   - pip:
+      - accelerate==1.16.0
       - expecttest==0.3.0
       - jax==0.11.2
       - jaxlib==0.11.2
+      - peft==0.22.0

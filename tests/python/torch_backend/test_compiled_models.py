@@ -8,6 +8,8 @@ import torchvision
 from eager_comparison import assert_matches_eager, compiled
 from torchvision.models import mobilenetv3, resnet
 
+import sednn.torch
+
 F = torch.nn.functional
 
 WHOLE = {"fullgraph": True}
@@ -93,6 +95,47 @@ def llama(full):
     }
     config = LlamaConfig(**(sizes if full else {**TINY_TEXT, "num_key_value_heads": 2}))
     return LlamaForCausalLM(config), tokens(full)
+
+
+def tiny(kind, **settings):
+    import transformers
+
+    model_class = getattr(transformers, kind)
+    return model_class(model_class.config_class(**settings))
+
+
+@pytest.mark.parametrize("kind", ["Qwen3MoeForCausalLM", "GptOssForCausalLM"])
+def test_a_mixture_of_experts_is_one_graph_in_each_pass(kind):
+    """transformers uses grouped products only in bf16."""
+    settings = {"num_key_value_heads": 2, "head_dim": 8, "moe_intermediate_size": 16}
+    experts = {"num_experts": 4, "num_local_experts": 4, "num_experts_per_tok": 2}
+    model = tiny(kind, **TINY_TEXT, **settings, **experts).bfloat16()
+    # Each token has clear favourites, since eager would break a tie otherwise.
+    model.get_input_embeddings().weight.data[:, :4] = torch.rand(50, 4).argsort() / 8
+    for name, weight in model.named_parameters():
+        if name.endswith(("gate.weight", "router.weight")):
+            weight.data.copy_(torch.eye(*weight.shape) / 4)
+    inputs = {**tokens(full=False), "use_cache": False}
+    found = sednn.torch.explain(model, **inputs)
+    assert (len(found.forward), len(found.backward), found.fallbacks) == (1, 1, [])
+    assert_matches_eager(model, bound=3e-2, **inputs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        # Bicubic resizing of its positions, and writes to slices.
+        ("Dinov2ForImageClassification", {**TINY, "image_size": 24, "patch_size": 8}),
+        (
+            "Swinv2ForImageClassification",
+            {"image_size": 40, "embed_dim": 8, "depths": [2], "num_heads": [2]}
+            | {"window_size": 5, "drop_path_rate": 0.0},
+        ),
+    ],
+)
+def test_more_vision_models_match_eager(kind, settings):
+    inputs = {"pixel_values": images(full=False), "labels": torch.tensor([0, 1, 1, 0])}
+    assert_matches_eager(tiny(kind, **settings), bound=2e-4, options=WHOLE, **inputs)
 
 
 MODELS = [resnet50, mobilenet_v3, gpt2, bert, vit, llama]

@@ -20,6 +20,13 @@ aten = torch.ops.aten
 
 # No single call shows these. test_eager_semantics.py has writes and changing sizes.
 UNSAMPLED = {aten.copy_.default, aten.sym_size.int, aten.sym_numel.default}
+# PyTorch has no samples of these. test_special_products.py has them.
+UNSAMPLED |= {
+    aten._grouped_mm.default,
+    aten._int_mm.default,
+    aten._scaled_mm.default,
+    aten._weight_int8pack_mm.default,
+}
 OPS = sorted(
     (op for op in RULES.keys() - UNSAMPLED if op.namespace in ("aten", "prims")),
     key=str,
@@ -31,6 +38,7 @@ CALLERS = {
     *("adaptive_avg_pool2d", "adaptive_avg_pool3d", "max_pool2d", "max_pool3d"),
     *("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
     *("batch_norm", "layer_norm", "nll_loss", "pad", "softmax"),
+    *("logsigmoid", "prelu"),
 }
 # Of an element, plus this much of the largest.
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.bfloat16: 2e-2}
@@ -53,6 +61,12 @@ def assert_near(got, want):
         )
 
 
+def arguments(op, args, kwargs):
+    schema = op._schema.arguments
+    defaults = {a.name: a.default_value for a in schema}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
 def check(op, args, kwargs):
     """Returns whether the backend took the call."""
     if (got := through_sednn(op, args, kwargs)) is None:
@@ -67,6 +81,14 @@ def check(op, args, kwargs):
     if op is aten.nll_loss2d_forward.default and args[0].is_cuda and args[3] == 0:
         # Without a reduction, PyTorch's kernel never writes the total weight.
         want[1].zero_()
+    if op in (aten.topk.default, aten.sort.default) and args[0].dim():
+        # Of equal elements, eager may name any. Unless it sorts, in any order.
+        axis = arguments(op, args, kwargs)["dim"]
+        assert_near(got[:1], [args[0].gather(axis, got[1])])
+        assert got[1].sort(axis)[0].diff(dim=axis).all()
+        got, want = got[:1], want[:1]
+        if not arguments(op, args, kwargs).get("sorted", True):
+            got, want = ([xs[0].sort(axis)[0]] for xs in (got, want))
     assert_near(got, want)
     return True
 
@@ -78,7 +100,31 @@ def relatives(op, args, kwargs):
         x.flatten()[0].item() if isinstance(x, torch.Tensor) and x.numel() else None
         for x in args
     ]
-    if op is aten.pow.Tensor_Tensor and numbers[0] is not None and numbers[0] > 0:
+    if packet in (aten.bitwise_left_shift, aten.bitwise_right_shift):
+        shift = aten.__lshift__ if "left" in str(op) else aten.__rshift__
+        yield shift.Tensor, args, {}
+        yield shift.Scalar, (first, 3), {}
+    elif op is aten.addcmul.default and first.is_floating_point():
+        yield torch.ops.prims.fma.default, args[:3], {}
+    elif op is aten.index.Tensor and torch.bool not in [
+        x.dtype for x in leaves_of(args[1])
+    ]:
+        yield aten._unsafe_index.Tensor, args, {}
+    elif op is aten.index_put.default:
+        yield aten._unsafe_index_put.default, args, {}
+    elif op is aten.sort.stable:
+        yield (
+            aten.sort.default,
+            args,
+            {k: kwargs[k] for k in kwargs.keys() - {"stable"}},
+        )
+    elif op is aten.mm.default and first.is_floating_point() and first.numel():
+        gain = first[:, :1].clone()
+        yield aten._weight_norm_interface.default, (first.contiguous(), gain), {}
+        norm = first.float().norm(dim=1, keepdim=True)
+        given = (first.contiguous().cos(), first.contiguous(), gain, norm, 0)
+        yield aten._weight_norm_interface_backward.default, given, {}
+    elif op is aten.pow.Tensor_Tensor and numbers[0] is not None and numbers[0] > 0:
         yield aten.pow.Scalar, (float(numbers[0]), args[1]), {}
     elif packet in (aten.clamp, aten.clamp_min, aten.clamp_max) and any(numbers[1:]):
         yield packet.default, (first, *numbers[1:]), {}
@@ -96,6 +142,7 @@ def relatives(op, args, kwargs):
         yield torch.ops.prims.convert_element_type.default, (first, kwargs["dtype"]), {}
     elif op is aten.randn.default:
         yield aten.rand.default, args, kwargs
+        yield aten.randn.generator, args, {**kwargs, "generator": None}
     elif op is aten.clone.default and first.is_floating_point() and first.numel():
         for other in (aten.alias, aten.lift_fresh_copy, aten.rand_like):
             yield other.default, args, {}

@@ -225,3 +225,56 @@ def test_a_permuted_and_expanded_bias_gets_its_gradient_from_attention():
     for graph in (*found.forward, *found.backward):
         assert attention_operand(graph, "bias") == "f32[1,3,6,6]"
     assert "softmax" not in ops_of(found.forward + found.backward)
+
+
+def head_operands():
+    w = torch.randn(500, 8).bfloat16().requires_grad_()
+    return torch.randn(2, 4, 8).bfloat16(), w, torch.arange(8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_cross_entropy_saves_only_its_logits(dtype):
+    x, w, labels = head_operands()
+
+    def loss(x):
+        return F.cross_entropy(F.linear(x, w).flatten(0, 1).to(dtype), labels)
+
+    (forward,) = sednn.torch.explain(loss, x).forward
+    large = [p.dtype for p in forward.outputs if p.dims and p.dims[-1] == 500]
+    assert large == ["bf16"]
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.view(8, 5, 100).mT])
+def test_a_write_to_returned_logits_that_were_saved_is_an_error(view):
+    def head_and_loss(x, w, labels):
+        logits = F.linear(x, w)
+        return F.cross_entropy(logits.flatten(0, 1).float(), labels), view(logits)
+
+    loss, logits = compiled(head_and_loss)(*head_operands())
+    logits.mul_(3)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_an_activation_that_is_spelled_out_saves_only_its_input():
+    def layer(x, w):
+        h = x @ w
+        return (h * (1 + torch.tanh(h))).sum()
+
+    x, w = torch.randn(64, 8), torch.randn(8, 96, requires_grad=True)
+    (forward,) = sednn.torch.explain(layer, x, w).forward
+    assert [tuple(p.dims) for p in forward.outputs if p.dims] == [(64, 96)]
+
+
+@pytest.mark.parametrize("where", [slice(5, 7), 5, -1], ids=str)
+def test_a_write_to_a_slice_of_an_input_touches_only_that(device, where):
+    def write(cache, x):
+        cache[:, where] = x
+
+    cache, x = torch.randn(4, 4096, 16, device=device), torch.ones(16, device=device)
+    want = cache.clone()
+    write(want, x)
+    compiled(write)(cache, x)
+    assert cache.equal(want)
+    (graph,) = sednn.torch.explain(write, cache, x).forward
+    assert sednn.compile(graph, device).workspace_size < cache.nbytes / 100

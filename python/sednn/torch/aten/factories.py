@@ -47,6 +47,22 @@ def full(t: Translator, dims: Dims, value: float, *_: Any) -> Value:
     return t.full(dims, value, t.dtype)
 
 
+@translates(aten.new_empty_strided.default, unread=(0,))
+def new_empty_strided(t: Translator, x: None, dims: Dims, *_: Any) -> Value:
+    return t.full(dims, 0, t.dtype)
+
+
+@translates(aten.eye.m)
+def eye(t: Translator, rows: int, columns: int, *_: Any) -> Value:
+    row, column = t.iota(dims=[rows, 1], type="i64"), t.iota(dims=[columns], type="i64")
+    return t.cmp_eq(row, column)
+
+
+@translates(aten.eye.default)
+def square_eye(t: Translator, size: int, *_: Any) -> Value:
+    return eye(t, size, size)
+
+
 @translates(aten.new_full.default, unread=(0,))
 def new_full(t: Translator, x: None, dims: Dims, value: float, *_: Any) -> Value:
     return full(t, dims, value)
@@ -65,6 +81,8 @@ def scalar_tensor(t: Translator, value: float, *_: Any) -> Value:
 
 @translates(aten.arange.start_step)
 def arange(t: Translator, start: float, end: float, step: float, *_: Any) -> Value:
+    if not is_float(t.dtype):
+        start, end, step = (int(n) if n == int(n) else n for n in (start, end, step))
     whole = all(isinstance(number, int) for number in (start, end, step))
     require(whole or is_float(t.dtype), "counts in integers between floats")
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
@@ -93,6 +111,12 @@ def _distribution(op: str, sized: Any, like: Any) -> None:
 
 _distribution("random_uniform", aten.rand.default, aten.rand_like.default)
 _distribution("random_normal", aten.randn.default, aten.randn_like.default)
+
+
+@translates(aten.randn.generator)
+def randn_from(t: Translator, dims: Dims, generator: Any, *_: Any) -> Value:
+    require(generator is None, "has a generator of its own")
+    return t.draw("random_normal", dims, t.dtype)
 
 
 @translates(aten.randint.low)

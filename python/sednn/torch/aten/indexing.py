@@ -9,17 +9,19 @@ from sednn.builder import Value
 from sednn.torch.dynamo.ranges import Range
 from sednn.torch.dynamo.translator import (
     Dims,
+    Operand,
     Translator,
     is_float,
     require,
+    require_fit,
     translates,
 )
 
 aten = torch.ops.aten
 
 _NO_REDUCTION, _MEAN = 0, 1
-# On a GPU, sednn's scatter takes time quadratic in the count of indices.
-_MOST_SCATTERED = 1 << 16
+# Up to this many writes to each line are made by comparing, which fuses and needs no sort.
+_MOST_COMPARED = 8
 
 
 #: The ops that check indices, and that a backward may hold too.
@@ -31,6 +33,8 @@ INDEXING = (
     aten.index_copy.default,
     aten.index_put.default,
     aten.index_select.default,
+    aten.scatter.src,
+    aten.scatter.value,
     aten.scatter_add.default,
 )
 
@@ -50,6 +54,8 @@ def _check_along(
     t: Translator, x: Value, axis: int, indices: Value, from_end: bool = False
 ) -> None:
     """Where the other axes are empty, eager reads no index."""
+    if t.node.target in (aten._unsafe_index.Tensor, aten._unsafe_index_put.default):
+        return  # PyTorch's own decompositions make these, with valid indices.
     dims = list(x.dims or [1])
     size = dims.pop(axis)
     if 0 not in dims:
@@ -59,10 +65,6 @@ def _check_along(
 def _scatter(
     t: Translator, op: str, x: Value, at: Value, part: Value, axis: int = 0
 ) -> Value:
-    # Only the trial at trace time may decline: later sizes have no fallback.
-    if t.device.type == "cuda" and t.is_trial:
-        few = math.prod(at.dims) <= _MOST_SCATTERED
-        require(few, f"scatters by more than {_MOST_SCATTERED} indices")
     if t.checks.failed is not None:
         at = t.select(t.checks.failed, -1, t.cast(at, "i64"))  # It writes nothing.
     part = t.cast(part, x.dtype)
@@ -152,14 +154,36 @@ def gather(t: Translator, x: Value, axis: int, indices: Value, *_: Any) -> Value
     return _pick(t, x, axis, indices)
 
 
-@translates(aten.scatter_add.default)
-def scatter_add(
-    t: Translator, x: Value, axis: int, indices: Value, part: Value
+def _scatter_along(
+    t: Translator, op: str, x: Value, axis: int, indices: Value, part: Value
 ) -> Value:
     _check_along(t, x, axis, indices)
     places = _flat_places(t, x, axis, indices)
-    part = t.slice(part, end=indices.dims)
-    return t.view(_scatter(t, "scatter_add", _vector(t, x), places, part), x.dims)
+    axis, count = axis % len(x.dims), indices.dims[axis]
+    part = t.cast(t.slice(part, end=indices.dims), x.dtype)
+    covers_x = indices.dims == (*x.dims[:axis], count, *x.dims[axis + 1 :])
+    # An input may be a large tensor that is updated in place.
+    if count > _MOST_COMPARED or not covers_x or t.node.args[0].op == "placeholder":
+        return t.view(_scatter(t, op, _vector(t, x), places, part), x.dims)
+    x, part, indices = t.wide(x), t.wide(part), t.cast(indices, "i64")
+    for i in range(count):
+        at, value = (t.narrow(v, axis, i, i + 1) for v in (indices, part))
+        hit = t.cmp_eq(t.positions(x, axis), at)
+        x = t.select(hit, x + value if op == "scatter_add" else value, x)
+    return x
+
+
+@translates(aten.scatter_add.default)
+def scatter_add(t: Translator, *arguments: Any) -> Value:
+    return _scatter_along(t, "scatter_add", *arguments)
+
+
+@translates(aten.scatter.src, aten.scatter.value)
+def scatter(t: Translator, x: Value, axis: int, indices: Value, part: Operand) -> Value:
+    if not isinstance(part, Value):
+        require_fit(x.dtype, part)
+        part = t.full(indices.dims, part, x.dtype)
+    return _scatter_along(t, "scatter", x, axis, indices, part)
 
 
 def _merge_indexed(
@@ -181,16 +205,26 @@ def _merge_indexed(
     return t.view(x, merged), t.select(valid, place, -1), first
 
 
-@translates(aten.index.Tensor)
+@translates(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(t: Translator, x: Value, indices: list[Value | None]) -> Value:
     merged, places, axis = _merge_indexed(t, x, indices)
     return t.gather(merged, places, axis=axis)
 
 
-@translates(aten.index_put.default)
+@translates(aten.index_put.default, aten._unsafe_index_put.default)
 def index_put(
     t: Translator, x: Value, indices: list[Value | None], part: Value, accumulate: bool
 ) -> Value:
+    mask = indices[0]
+    if (
+        len(indices) == 1
+        and mask is not None
+        and mask.dtype == "bool"
+        and not accumulate
+    ):
+        require(math.prod(part.dims) == 1, "writes several values through a mask")
+        mask = t.view(mask, mask.dims + (1,) * (len(x.dims) - len(mask.dims)))
+        return t.select(mask, t.view(t.cast(part, x.dtype), ()), x)
     merged, places, axis = _merge_indexed(t, x, indices)
     part = t.expand(part, merged.dims[:axis] + places.dims + merged.dims[axis + 1 :])
     op = "scatter_add" if accumulate else "scatter"

@@ -1,4 +1,4 @@
-"""Layer norm and batch norm, and the ReLU that follows a batch norm."""
+"""Layer, batch and weight norm, and the ReLU that follows a batch norm."""
 
 import math
 from typing import Any
@@ -8,7 +8,13 @@ import torch
 from sednn.builder import Value
 from sednn.torch.aten.products import convolution
 from sednn.torch.dynamo import private_ops
-from sednn.torch.dynamo.translator import Dims, Translator, accumulator, translates
+from sednn.torch.dynamo.translator import (
+    Dims,
+    Translator,
+    accumulator,
+    require,
+    translates,
+)
 
 aten = torch.ops.aten
 
@@ -146,6 +152,27 @@ def batch_norm_backward(
     inv_std = t.rsqrt(variance + epsilon)
     dscale = t.reduce_sum(dy * (x - mean) * inv_std, axes=axes)
     return dy * (scale * inv_std), dscale, t.reduce_sum(dy, axes=axes)
+
+
+def _other_axes(x: Value, axis: int) -> list[int]:
+    require(len(x.dims) > 1, "normalizes single numbers")
+    return [i for i in range(len(x.dims)) if i != axis % len(x.dims)]
+
+
+@translates(aten._weight_norm_interface.default)
+def weight_norm(t: Translator, v: Value, gain: Value, axis: int) -> list[Value]:
+    v = t.wide(v)
+    norm = t.reduce_norm2(v, axes=_other_axes(v, axis), keep_dims=True)
+    return [v * (t.cast(gain, v.dtype) / norm), norm]
+
+
+@translates(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(
+    t: Translator, dw: Value, v: Value, gain: Value, norm: Value, axis: int
+) -> list[Value]:
+    dw, v, gain, norm = (t.cast(x, accumulator(v.dtype)) for x in (dw, v, gain, norm))
+    dgain = t.reduce_sum(dw * v, axes=_other_axes(v, axis), keep_dims=True) / norm
+    return [gain / norm * (dw - v * (dgain / norm)), dgain]
 
 
 @translates(private_ops.relu_with_mask)

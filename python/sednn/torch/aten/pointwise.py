@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and activations."""
+"""Arithmetic and comparisons."""
 
 import math
 import operator
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 from torch.fx import Node
 
 from sednn.builder import Value
@@ -63,14 +64,26 @@ def _comparison(op: str, packet: Any) -> None:
         return t.apply(op, *(_widened(t, x, dtype, wide) for x in (a, b)))
 
 
-def _logical(op: str, logical: Any, bitwise: Any) -> None:
-    @translates(logical, bitwise)
-    def rule(t: Translator, *operands: Value) -> Value:
-        require(t.dtype == "bool", "works on the bits of integers")
-        return t.apply(op, *(t.cast(x, "bool") for x in operands))
+def _logical(name: str, of_bools: str) -> None:
+    bitwise = getattr(aten, f"bitwise_{name}")
+
+    @translates(
+        getattr(aten, f"logical_{name}").default, bitwise.Tensor, bitwise.Scalar
+    )
+    def rule(t: Translator, a: Value, b: Operand) -> Value:
+        if t.dtype == "bool":
+            return t.apply(of_bools, t.cast(a, "bool"), t.cast(b, "bool"))
+        return t.apply(f"bitwise_{name}", *_promote(t, a, b))
 
 
-def _formula(*overloads: Any) -> Callable[[Callable[..., Value]], None]:
+def _shift(op: str, *overloads: Any) -> None:
+    @translates(*overloads)
+    def rule(t: Translator, x: Value, bits: Operand) -> Value:
+        require(t.dtype != "bool" and not is_float(t.dtype), "shifts no integers")
+        return t.apply(op, *_promote(t, x, bits))
+
+
+def formula(*overloads: Any) -> Callable[[Callable[..., Value]], None]:
     """Like `translates`, but tensors come in the type that PyTorch computes in."""
 
     def register(function: Callable[..., Value]) -> None:
@@ -88,7 +101,7 @@ def _formula(*overloads: Any) -> Callable[[Callable[..., Value]], None]:
 
 for _name in ("abs", "neg", "sqrt", "rsqrt", "reciprocal", "exp", "log"):
     _unary(_name, getattr(aten, _name).default)
-for _name in ("sin", "cos", "tan", "erf", "tanh", "sigmoid", "relu"):
+for _name in ("sin", "cos", "tan", "erf", "tanh", "sigmoid", "relu", "expm1", "log1p"):
     _unary(_name, getattr(aten, _name).default)
 _unary("swish", aten.silu.default)
 
@@ -101,10 +114,18 @@ for _name in ("eq", "gt", "ge", "lt", "le"):
     _comparison(f"cmp_{_name}", getattr(aten, _name))
 _comparison("cmp_neq", aten.ne)
 
-_logical("logical_and", aten.logical_and.default, aten.bitwise_and.Tensor)
-_logical("logical_or", aten.logical_or.default, aten.bitwise_or.Tensor)
-_logical("logical_not", aten.logical_not.default, aten.bitwise_not.default)
-_logical("cmp_neq", aten.logical_xor.default, aten.bitwise_xor.Tensor)
+_logical("and", "logical_and")
+_logical("or", "logical_or")
+_logical("xor", "cmp_neq")
+
+for _name, _operator in (("left", aten.__lshift__), ("right", aten.__rshift__)):
+    _packet = getattr(aten, f"bitwise_{_name}_shift")
+    _shift(f"shift_{_name}", _packet.Tensor, _operator.Tensor, _operator.Scalar)
+
+
+@translates(aten.logical_not.default, aten.bitwise_not.default)
+def invert(t: Translator, x: Value) -> Value:
+    return ~t.cast(x, "bool") if t.dtype == "bool" else -1 - t.wide(x)
 
 
 def _combine(
@@ -169,11 +190,21 @@ def _opposes(t: Translator, rest: Value, divisor: Value) -> Value:
 
 @translates(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(t: Translator, a: Operand, b: Operand, rounding: str | None) -> Value:
-    require(not rounding or not is_float(t.dtype), "rounds a quotient of floats")
     x, y = _for_division(t, a, b)
+    if rounding and is_float(t.dtype):
+        require(t.dtype in ("f32", "f64"), "rounds a quotient of 16-bit floats")
+        return t.truncate(x / y) if rounding == "trunc" else _floored(t, x, y)
     if rounding != "floor" or min(t.ranges.of(x).least, t.ranges.of(y).least) >= 0:
         return x / y
     return t.select(_opposes(t, x % y, y), x / y - 1, x / y)
+
+
+def _floored(t: Translator, x: Value, y: Value) -> Value:
+    """Python's `//`, which is exact where x / y would round up to a whole number."""
+    rest = x % y
+    quotient = (x - rest) / y
+    whole = t.round(t.select(_opposes(t, rest, y), quotient - 1, quotient))
+    return t.select(t.cmp_eq(y, 0), x / y, whole)
 
 
 @translates(aten.floor_divide.default)
@@ -181,7 +212,7 @@ def floor_divide(t: Translator, a: Operand, b: Operand) -> Value:
     return divide(t, a, b, "floor")
 
 
-@_formula(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+@formula(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def power(t: Translator, x: Any, exponent: Operand) -> Value:
     if not is_float(t.dtype) and not isinstance(exponent, Value):
         require(exponent >= 0, "raises integers to a negative power")
@@ -205,7 +236,40 @@ def ceil(t: Translator, x: Value) -> Value:
     return t.ceil(x) if is_float(x.dtype) else x
 
 
-@_formula(aten.sign.default, aten.sgn.default)
+@translates(aten.round.default)
+def nearest(t: Translator, x: Value) -> Value:
+    return t.round(x) if is_float(x.dtype) else x
+
+
+@translates(aten.trunc.default)
+def truncate(t: Translator, x: Value) -> Value:
+    return t.truncate(x) if is_float(x.dtype) else x
+
+
+@formula(aten.log2.default)
+def log2(t: Translator, x: Value) -> Value:
+    """Exact for a power of two, which is then often rounded up or down."""
+    y = t.log(x) / math.log(2)
+    return t.select(t.cmp_eq(2 ** t.round(y), x), t.round(y), y)
+
+
+@formula(aten.exp2.default)
+def exp2(t: Translator, x: Value) -> Value:
+    return 2**x
+
+
+@translates(aten.nan_to_num.default)
+def nan_to_num(t: Translator, x: Value, *given: float | None) -> Value:
+    if not is_float(x.dtype):
+        return x
+    limits = torch.finfo(t.node.meta["val"].dtype)
+    usual = (0, limits.max, limits.min)
+    nan, high, low = (a if b is None else b for a, b in zip(usual, given, strict=True))
+    bounded = t.select(t.cmp_eq(x, -math.inf), low, x)
+    return t.select(isnan(t, x), nan, t.select(t.cmp_eq(x, math.inf), high, bounded))
+
+
+@formula(aten.sign.default, aten.sgn.default)
 def sign(t: Translator, x: Value) -> Value:
     return t.cast(x > 0, x.dtype) - t.cast(x < 0, x.dtype)
 
@@ -238,137 +302,37 @@ def _clamp(t: Translator, x: Value, low: Operand | None, high: Operand | None) -
     return x if high is None else t.min(x, high)
 
 
-_formula(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)(_clamp)
+formula(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)(_clamp)
 
 
-@_formula(aten.clamp_min.default)
-def clamp_min(t: Translator, x: Value, low: float) -> Value:
+@formula(aten.clamp_min.default, aten.clamp_min.Tensor)
+def clamp_min(t: Translator, x: Value, low: Operand) -> Value:
     return _clamp(t, x, low, None)
 
 
-@_formula(aten.clamp_max.default)
-def clamp_max(t: Translator, x: Value, high: float) -> Value:
+@formula(aten.clamp_max.default, aten.clamp_max.Tensor)
+def clamp_max(t: Translator, x: Value, high: Operand) -> Value:
     return _clamp(t, x, None, high)
 
 
-@_formula(aten.lerp.Scalar, aten.lerp.Tensor)
+@formula(aten.lerp.Scalar, aten.lerp.Tensor)
 def lerp(t: Translator, start: Value, end: Value, weight: Operand) -> Value:
     share, span = t.cast(weight, start.dtype), end - start
     return t.select(abs(share) < 0.5, start + share * span, end - (1 - share) * span)
 
 
-@_formula(aten.addcmul.default)
+@formula(aten.addcmul.default)
 def addcmul(t: Translator, x: Value, a: Value, b: Value, factor: float) -> Value:
     require_fit(x.dtype if is_float(x.dtype) else t.dtype, factor)
-    return x + t.cast(factor, x.dtype) * a * b
+    return x + (a if factor == 1 else t.cast(factor, x.dtype) * a) * b
 
 
-@_formula(aten.addcdiv.default)
+@formula(aten.addcdiv.default)
 def addcdiv(t: Translator, x: Value, a: Value, b: Value, factor: float) -> Value:
-    return x + factor * a / b
+    return x + (a if factor == 1 else factor * a) / b
 
 
-@translates(aten.threshold_backward.default)
-def threshold_backward(t: Translator, dy: Value, x: Value, threshold: float) -> Value:
-    """Unlike sednn's `relu_backward`, PyTorch's gradients give no NaN for an x of NaN."""
-    return t.select(x <= threshold, 0, dy)
-
-
-@_formula(aten.hardtanh_backward.default)
-def hardtanh_backward(
-    t: Translator, dy: Value, x: Value, low: float, high: float
-) -> Value:
-    return t.select((x <= low) | (x >= high), 0, dy)
-
-
-@translates(aten.leaky_relu.default)
-def leaky_relu(t: Translator, x: Value, slope: float) -> Value:
-    return t.relu(x, slope=slope) if slope else t.select(x > 0, x, x * 0)
-
-
-@_formula(aten.leaky_relu_backward.default)
-def leaky_relu_backward(
-    t: Translator, dy: Value, x: Value, slope: float, _: bool
-) -> Value:
-    return t.select(x > 0, dy, dy * slope)
-
-
-_GELUS = {"none": "gelu", "tanh": "gelu_approx_tanh"}
-
-
-@translates(aten.gelu.default)
-def gelu(t: Translator, x: Value, approximate: str) -> Value:
-    return t.apply(_GELUS[approximate], x)
-
-
-@translates(aten.gelu_backward.default)
-def gelu_backward(t: Translator, dy: Value, x: Value, approximate: str) -> Value:
-    dx = t.apply(f"{_GELUS[approximate]}_backward", dy, x)
-    # At infinity PyTorch's formula gives inf * 0 = NaN, where sednn's gives the limit.
-    return t.select(isinf(t, x), math.nan, dx) if approximate == "tanh" else dx
-
-
-@translates(aten.silu_backward.default)
-def silu_backward(t: Translator, dy: Value, x: Value) -> Value:
-    return t.swish_backward(dy, x)
-
-
-@_formula(aten.tanh_backward.default)
-def tanh_backward(t: Translator, dy: Value, y: Value) -> Value:
-    return dy * (1 - y * y)
-
-
-@_formula(aten.sigmoid_backward.default)
-def sigmoid_backward(t: Translator, dy: Value, y: Value) -> Value:
-    return dy * (1 - y) * y
-
-
-@_formula(aten.hardsigmoid.default)
-def hardsigmoid(t: Translator, x: Value) -> Value:
-    return t.relu(x + 3, upper=6) / 6
-
-
-@_formula(aten.hardsigmoid_backward.default)
-def hardsigmoid_backward(t: Translator, dy: Value, x: Value) -> Value:
-    return t.select((x > -3) & (x < 3), dy / 6, 0)
-
-
-@_formula(aten.hardswish.default)
-def hardswish(t: Translator, x: Value) -> Value:
-    return x * t.relu(x + 3, upper=6) / 6
-
-
-@_formula(aten.hardswish_backward.default)
-def hardswish_backward(t: Translator, dy: Value, x: Value) -> Value:
-    return t.select(x <= -3, 0, t.select(x < 3, dy * (x / 3 + 0.5), dy))
-
-
-@_formula(aten.elu.default)
-def elu(t: Translator, x: Value, alpha: float, scale: float, rate: float) -> Value:
-    return t.select(x > 0, x, t.elu(t.min(x, 0) * rate, alpha=alpha)) * scale
-
-
-@_formula(aten.elu_backward.default)
-def elu_backward(
-    t: Translator,
-    dy: Value,
-    alpha: float,
-    scale: float,
-    rate: float,
-    is_y: bool,
-    x: Value,
-) -> Value:
-    slope = x + alpha * scale if is_y else t.exp(x * rate) * (alpha * scale)
-    return dy * t.select(x <= 0, slope * rate, scale)
-
-
-@_formula(aten.softplus.default)
-def softplus(t: Translator, x: Value, beta: float, threshold: float) -> Value:
-    return t.select(x * beta > threshold, x, t.softplus(x, beta=beta))
-
-
-@_formula(aten.softplus_backward.default)
-def softplus_backward(
-    t: Translator, dy: Value, x: Value, beta: float, threshold: float
-) -> Value:
-    return t.select(x * beta > threshold, dy, t.softplus_backward(dy, x, beta=beta))
+@formula(inductor_prims.fma)
+def multiply_add(t: Translator, a: Value, b: Value, c: Value) -> Value:
+    """Dynamo writes it for an `addcmul_` by a tensor."""
+    return a * b + c

@@ -9,6 +9,7 @@ from sednn.builder import Value
 from sednn.torch.dynamo.translator import (
     Dims,
     Translator,
+    accumulator,
     is_float,
     require,
     translates,
@@ -52,24 +53,9 @@ _plain("reduce_sum", aten.sum.default, [aten.sum.dim_IntList])
 _plain("reduce_mean", aten.mean.default, [aten.mean.dim])
 _plain("reduce_max", aten.max.default, [aten.amax.default])
 _plain("reduce_min", aten.min.default, [aten.amin.default])
+_plain("reduce_prod", aten.prod.default, [aten.prod.dim_int])
 _truth("reduce_max", aten.any)
 _truth("reduce_min", aten.all)
-
-
-def _first_extreme(op: str, overload: Any) -> None:
-    @translates(overload)
-    def rule(t: Translator, x: Value, axis: int | None, keep: bool) -> Value:
-        if axis is None or not x.dims:
-            found = rule(t, t.view(x, [math.prod(x.dims)]), 0, False)
-            return t.view(found, [1] * len(x.dims) if keep else [])
-        best = reduce(t, op, x, axis, True)
-        hit = t.cmp_eq(t.cast(x, best.dtype), best) | t.cmp_neq(x, x)
-        places = t.select(hit, t.positions(x, axis), x.dims[axis] - 1)
-        return reduce(t, "reduce_min", places, axis, keep)
-
-
-_first_extreme("reduce_max", aten.argmax.default)
-_first_extreme("reduce_min", aten.argmin.default)
 
 
 @translates(aten.var_mean.correction)
@@ -105,11 +91,18 @@ def vector_norm(
 
 @translates(aten.cumsum.default)
 def cumsum(t: Translator, x: Value, axis: int, _: Any) -> Value:
-    x, reach = t.wide(t.cast(x, t.dtype)), 1
-    while x.dims and reach < x.dims[axis]:
-        x = x + t.surround(t.narrow(x, axis, 0, x.dims[axis] - reach), axis, reach, 0)
-        reach *= 2
-    return x
+    x = t.cast(x, t.dtype)
+    x = x if is_float(x.dtype) else t.cast(x, "i64")  # A narrow sum would saturate.
+    return t.cumsum(x, axis=axis) if x.dims else x
+
+
+@translates(aten.logsumexp.default)
+def log_sum_exp(t: Translator, x: Value, axes: Axes, keep: bool) -> Value:
+    x = t.cast(x, accumulator(t.dtype))
+    largest = reduce(t, "reduce_max", x, axes, True)
+    shift = t.select(t.cmp_eq(abs(largest), math.inf), 0, largest)
+    total = reduce(t, "reduce_sum", t.exp(x - shift), axes, keep)
+    return t.log(total) + t.view(shift, total.dims)
 
 
 @translates(aten._safe_softmax.default)

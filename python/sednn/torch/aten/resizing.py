@@ -12,6 +12,8 @@ Factors = Sequence[float] | None
 
 # Up to this sum of output sizes, the CPU resizes any image as if it were channels-last.
 _SMALL_IMAGE = 128
+# The factors by which no rounding moves a pixel.
+_EXACT = {1, 2, 4, 8, 16, 32}
 
 
 @translates(private_ops.linear)
@@ -40,6 +42,9 @@ def nearest(
 def nearest_backward(
     t: Translator, dy: Value, size: Dims, factors: Factors, centred: bool
 ) -> Value:
+    scales = [new / old for old, new in zip(size, dy.dims[2:], strict=True) if old]
+    if len(scales) == len(size) and set(scales) <= _EXACT and factors in (None, scales):
+        return t.resize_backward(dy, size=size)
     dx = t.wide(dy)
     for axis, (old, new) in enumerate(zip(size, dy.dims[2:], strict=True), 2):
         if old != new or factors:

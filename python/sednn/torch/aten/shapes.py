@@ -19,6 +19,7 @@ aten = torch.ops.aten
     aten.lift_fresh_copy.default,
     aten._to_copy.default,
     torch.ops.prims.convert_element_type.default,
+    takes_fp8=True,
 )
 def same(t: Translator, x: Value, *_: Any) -> Value:
     return x
@@ -200,6 +201,23 @@ def select_backward(
     return slice_backward(t, unsqueeze(t, dy, axis), dims, axis, index, index + 1, 1)
 
 
+def _is_written_back(t: Translator) -> bool:
+    """Whether the node's result overwrites its first operand, as in `cache[i] = x`.
+
+    An update then touches only its part. Otherwise a select is better, since it fuses.
+    """
+    return any(
+        user.target is aten.copy_.default and user.args[0] is t.node.args[0]
+        for user in t.node.users
+    )
+
+
+def _paste(t: Translator, x: Value, part: Value, axis: int, start: int) -> Value:
+    axes = t.iota(dims=[len(x.dims)], type="i64")
+    starts = t.cast(t.cmp_eq(axes, axis % len(x.dims)), "i64") * start
+    return t.dynamic_update_slice(x, starts, t.cast(part, x.dtype))
+
+
 @translates(aten.slice_scatter.default)
 def slice_scatter(
     t: Translator,
@@ -211,6 +229,8 @@ def slice_scatter(
     step: int,
 ) -> Value:
     start, end = _bounds(x.dims[axis], start, end)
+    if step == 1 and _is_written_back(t):
+        return _paste(t, x, part, axis, start)
     at = t.positions(x, axis) - start
     inside = (at >= 0) & (at < end - start) & t.cmp_eq(at % step, 0)
     spread = slice_backward(t, t.cast(part, x.dtype), x.dims, axis, start, end, step)
@@ -221,6 +241,8 @@ def slice_scatter(
 def select_scatter(
     t: Translator, x: Value, part: Value, axis: int, index: int
 ) -> Value:
+    if _is_written_back(t):
+        return _paste(t, x, unsqueeze(t, part, axis), axis, index % x.dims[axis])
     inside = t.cmp_eq(t.positions(x, axis), index % x.dims[axis])
     return t.select(inside, unsqueeze(t, t.cast(part, x.dtype), axis), x)
 

@@ -18,6 +18,7 @@ from sednn.torch.dynamo.nodes import mutates, uses_streams
 from sednn.torch.dynamo.partition import Fallback, Stitched, stitch
 from sednn.torch.dynamo.rewrites import rewrite
 from sednn.torch.dynamo.saving import split_passes
+from sednn.torch.dynamo.versions import trace_unsafe_views
 from sednn.torch.dynamo.whole_ops import keep_whole
 
 # The options of `sednn.compile` that suit a whole model.
@@ -63,6 +64,7 @@ class Compiler:
             self._leave_to_pytorch(module)
         if not (tangents.are_possible() or tangents.are_made_in(module)):
             keep_whole(module)
+            trace_unsafe_views(module)
         return aot_autograd(
             inference_compiler=self._compile_inference,
             fw_compiler=self._compile_forward,

@@ -10,6 +10,7 @@ from torch._prims_common import is_contiguous_or_false
 
 from sednn.torch import custom_ops, functional
 from sednn.torch.dynamo.attention_kernels import ATTENTION
+from sednn.torch.dynamo.foreach import FOREACH
 
 aten = torch.ops.aten
 
@@ -104,4 +105,4 @@ _COMPOSITES = get_decompositions(
     ]
 )
 
-DECOMPOSITIONS = {**_COMPOSITES, **_OWN_COMPOSITES, **ATTENTION, **RMS_NORM}
+DECOMPOSITIONS = {**_COMPOSITES, **_OWN_COMPOSITES, **ATTENTION, **RMS_NORM, **FOREACH}

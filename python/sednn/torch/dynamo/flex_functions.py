@@ -260,6 +260,9 @@ class _FunctionTranslator(Translator):
 
     def apply(self, op: str, /, *operands: Operand, **keywords: Any) -> Value:
         values = [x for x in operands if isinstance(x, Value)]
+        require(
+            not op.startswith(("bitwise", "shift")), "works on the bits of integers"
+        )
         if op == "constant":
             return self._constant(keywords["value"], keywords["type"])
         if op == "convert":
@@ -350,5 +353,4 @@ _OWN_RULES: dict[Any, Callable[..., Value]] = {
     aten.floor_divide.default: _divide,
     aten.div.Tensor_mode: _divide,
     aten.div.Scalar_mode: _divide,
-    aten.exp2.default: lambda t, x: t.pow(2, t.cast(x, t.dtype)),
 }

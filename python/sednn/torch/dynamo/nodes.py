@@ -32,6 +32,14 @@ def example_of(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else None
 
 
+def origin_of(node: Node) -> str:
+    """The name of the ATen op that was decomposed into this node, or its own.
+
+    Tracing keeps a copy of that op, which does not compare equal to the op itself.
+    """
+    return str(node.meta.get("original_aten", ""))
+
+
 def results_of(node: Node, index: int) -> list[Node]:
     """The nodes that pick one result of an op that has several."""
     return [

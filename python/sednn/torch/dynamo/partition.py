@@ -23,6 +23,7 @@ from sednn.torch.dynamo.region import Region
 from sednn.torch.dynamo.saving import SAVED_ORDER
 from sednn.torch.dynamo.stages import STARTS_STAGE
 from sednn.torch.dynamo.translator import RULES, why_declined
+from sednn.torch.dynamo.versions import view_with_version
 
 aten = torch.ops.aten
 
@@ -128,6 +129,8 @@ class _Partition:
                 return shown[node]
             if node not in raw:
                 shown[node] = graph.node_copy(node, show)
+                if node.target is aten._unsafe_view.default:
+                    shown[node].target = view_with_version
             elif node.op == "placeholder" and SAVED_ORDER in node.meta:
                 order = layouts.order_of(node.meta["val"])
                 shown[node] = graph.call_function(layouts.laid_out, (raw[node], order))
@@ -206,7 +209,7 @@ class _Partition:
         """Why a region cannot make this write, or give the result's strides."""
         if not mutates(node):
             dense = is_view(node) or all(map(layouts.is_dense, tensors_of(node)))
-            return None if dense else "gives a tensor with gaps"
+            return None if dense or self._is_inner(node) else "gives a tensor with gaps"
         target = node.args[0]
         if target.op != "placeholder" or not layouts.is_packed(target.meta["val"]):
             return "writes to a part of a tensor"
@@ -217,6 +220,15 @@ class _Partition:
         ):
             return "writes to a tensor that is still in use"
         return None
+
+    def _is_inner(self, node: Node) -> bool:
+        """Whether only regions read it, so that its strides do not matter."""
+        return all(
+            user.op != "output"
+            and not (why_declined(user) or self._why_not_stored(user))
+            for view in views_of(node)
+            for user in view.users
+        )
 
     def _take(self, node: Node, sources: set[Node]) -> None:
         device, switches = tensors_of(node)[0].device, _tf32_switches(node)

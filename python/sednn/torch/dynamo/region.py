@@ -184,7 +184,9 @@ class Region:
             strides = layouts.channels_last_strides(dims)
         elif self._exports[node]:
             strides = dense_strides(dims, node.meta[SAVED_ORDER])
-        elif all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
+        elif layouts.is_packed(traced) and all(
+            isinstance(n, int) for n in (*traced.shape, *traced.stride())
+        ):
             strides = traced.stride()
         else:
             strides = dense_strides(dims, layouts.order_of(traced))

@@ -10,7 +10,8 @@ from torch.fx import GraphModule, Node
 from sednn.torch.dynamo import private_ops
 from sednn.torch.dynamo.attention_rewrites import simplify_attention
 from sednn.torch.dynamo.editing import insert
-from sednn.torch.dynamo.nodes import arguments_of, results_of
+from sednn.torch.dynamo.foreach import group_by_tensor
+from sednn.torch.dynamo.nodes import arguments_of, results_of, views_of
 from sednn.torch.dynamo.spelled_attention import fuse_spelled_attention
 from sednn.torch.dynamo.translator import why_declined
 
@@ -31,10 +32,13 @@ _MAX_POOL_GRADIENTS = (
 
 
 def rewrite(module: GraphModule) -> None:
+    group_by_tensor(module.graph)
     simplify_attention(module)
     fuse_spelled_attention(module.graph)
     for node in list(module.graph.nodes):
-        if node.target is aten.relu.default:
+        if node.target is aten.detach.default:
+            _detach_only_results(node)
+        elif node.target is aten.relu.default:
             _keep_relu_as_bits(node)
         elif node.target in _MAX_POOLS:
             _keep_window_indices(node)
@@ -43,6 +47,12 @@ def rewrite(module: GraphModule) -> None:
             node.args = (*node.args[:3], None, None, *node.args[5:])
     module.graph.eliminate_dead_code()
     module.recompile()
+
+
+def _detach_only_results(node: Node) -> None:
+    """Makes any other detach an alias, through which the partitioner can recompute."""
+    if all(user.op != "output" for view in views_of(node) for user in view.users):
+        node.target = aten.alias.default
 
 
 def _with_aliases(node: Node) -> list[Node]:

@@ -17,6 +17,7 @@ from sednn.torch.dynamo.nodes import (
     constant_nodes,
     is_view,
     mutates,
+    origin_of,
     tensors_of,
     views_of,
 )
@@ -99,10 +100,9 @@ def _steer(graph: torch.fx.Graph) -> None:
     """Marks what the min-cut partitioner must save, and what it must recompute."""
     constants = constant_nodes(graph)
     for node in graph.nodes:
-        # Log-probabilities cost a subtraction, and take as much memory as the logits.
-        is_log_probability = (
-            node.meta.get("original_aten") is aten._log_softmax.default
-            and node.target is aten.sub.Tensor
+        # Log-probabilities cost a subtraction, and take at least the logits' memory.
+        is_log_probability = origin_of(node) == "aten._log_softmax.default" and (
+            node.target in (aten.sub.Tensor, aten._to_copy.default)
         )
         if is_view(node) or node in constants or is_log_probability:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)

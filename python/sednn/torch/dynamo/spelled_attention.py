@@ -189,7 +189,7 @@ def _draws(nodes: Iterable[Node]) -> bool:
 def _is_attention(own: Pass) -> bool:
     """The core's verdict, for the sizes that the graph was traced with."""
     (like,) = tensors_of(own.softmax)
-    t = Translator(like.device, lambda node: node.meta["val"], is_trial=True)
+    t = Translator(like.device, lambda node: node.meta["val"])
     state = t.input("random.state", "i64", [2])
     _, (o, _), found = add_pass(t, own, list(map(t.value_of, own.inputs)), state)
     # The saved o has the type of the result, which must not round it.

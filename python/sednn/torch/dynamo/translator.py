@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node
+from torch.utils._python_dispatch import _disable_current_modes
 
 from sednn import dtypes
 from sednn.builder import Builder, Value
 from sednn.errors import InvalidArgumentError
 from sednn.torch import layouts
 from sednn.torch.dynamo.checks import CHECKED, Checks
-from sednn.torch.dynamo.nodes import arguments_of, tensors_of
+from sednn.torch.dynamo.nodes import arguments_of, is_view, tensors_of
 from sednn.torch.dynamo.ranges import LIMITS, Range, Ranges
 
 Operand = Value | float
@@ -24,10 +26,11 @@ Dims = Sequence[int]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _FLOATS = ("f64", "f32", "f16", "bf16")
+_FP8 = ("f8e4m3", "f8e5m2")
 _NARROW = ("i32", "i8", "u8")  # sednn's saturate, where PyTorch's wrap.
 _NAMES = {
     getattr(torch, dtypes.FRAMEWORK_NAMES[name]): name
-    for name in (*_FLOATS, "i64", *_NARROW, "bool")
+    for name in (*_FLOATS, *_FP8, "i64", *_NARROW, "bool")
 }
 
 # A key of `node.meta["custom"]`, which tracing copies from Dynamo's graph to both passes.
@@ -43,13 +46,14 @@ class Rule:
     function: Callable[..., Any]
     # The operands that it gets as None, since it does not need their values.
     unread: tuple[int, ...]
+    takes_fp8: bool
 
 
 RULES: dict[Any, Rule] = {}
 
 
 def translates(
-    *ops: Any, unread: tuple[int, ...] = ()
+    *ops: Any, unread: tuple[int, ...] = (), takes_fp8: bool = False
 ) -> Callable[[_Function], _Function]:
     """Registers a rule for these overloads.
 
@@ -58,7 +62,7 @@ def translates(
     """
 
     def register(function: _Function) -> _Function:
-        RULES.update(dict.fromkeys(ops, Rule(function, unread)))
+        RULES.update(dict.fromkeys(ops, Rule(function, unread, takes_fp8)))
         return function
 
     return register
@@ -103,6 +107,14 @@ def require_fit(dtype: str, *values: Operand | None) -> None:
             require(limits.min <= value <= limits.max, f"needs {value} as {dtype}")
 
 
+@functools.cache
+def _e4m3_overflows() -> bool:
+    """Whether this PyTorch gives NaN past the largest number. Later ones saturate."""
+    with _disable_current_modes():
+        large = torch.tensor(1e3, device="cpu")
+        return bool(large.to(torch.float8_e4m3fn).isnan())
+
+
 def wrapped(x: Any, limits: Range) -> Any:
     """Brings a number, or an i64 tensor, into a narrow type's limits."""
     count = limits.most - limits.least + 1
@@ -121,13 +133,11 @@ class Translator(Builder):
         device: torch.device,
         given: Callable[[Node], Any],
         frozen: frozenset[Node] = frozenset(),
-        is_trial: bool = False,
         number_type: str = "f32",
     ) -> None:
         super().__init__(number_type=number_type)
         self.device = device
         self.frozen = frozen
-        self.is_trial = is_trial
         #: The node being translated.
         self.node: Node = None
         #: What each input of the graph stands for, in order. None: a random state.
@@ -205,6 +215,10 @@ class Translator(Builder):
             return self.full((), x, dtype)
         if x.dtype == dtype:
             return x
+        if x.dtype in _FP8:
+            return self.cast(self.convert(x, to="f32"), dtype)
+        if dtype in _FP8:
+            return self._to_fp8(self.cast(x, "f32"), dtype)
         # Tracing widens a norm's 16-bit running statistics, only to narrow them again.
         if x in self._widened and self._widened[x].dtype == dtype:
             return self._widened[x]
@@ -266,6 +280,14 @@ class Translator(Builder):
         """Makes [C] broadcast to x, which is [N, C, ...]."""
         return self.view(parameter, [x.dims[1]] + [1] * (len(x.dims) - 2))
 
+    def _to_fp8(self, x: Value, dtype: str) -> Value:
+        """sednn's conversion saturates. PyTorch's may give an infinity or NaN."""
+        if dtype == "f8e5m2":
+            x = self.select(abs(x) >= 61440, x * math.inf, x)
+        elif _e4m3_overflows():
+            x = self.select(abs(x) > 464, math.nan, x)
+        return self.convert(x, to=dtype)
+
     def _admit(self, node: Node, given: Any) -> Any:
         if not isinstance(given, torch.Tensor):
             return layouts.hint(given)
@@ -298,7 +320,8 @@ def why_declined(node: Node) -> str | None:
         require(device.type in ("cpu", "cuda"), f"runs on {device}")
         require(not node.kwargs.get("pin_memory"), "gives pinned memory")
         for x in (*results, *operands):
-            type_name(x.dtype)
+            takes_fp8 = is_view(node) or RULES[node.target].takes_fp8
+            require(type_name(x.dtype) not in _FP8 or takes_fp8, "computes in FP8")
             require(x.layout == torch.strided, f"has a tensor of {x.layout}")
             require(not x.is_neg(), "has a lazily negated tensor")
             require(
@@ -309,9 +332,7 @@ def why_declined(node: Node) -> str | None:
         for source in node.all_input_nodes:
             known = layouts.hint(source.meta.get("val")) is not None
             require(known, "has an argument that depends on data")
-        Translator(device, lambda source: source.meta["val"], is_trial=True).translate(
-            node
-        )
+        Translator(device, lambda source: source.meta["val"]).translate(node)
     except (Declined, InvalidArgumentError) as reason:
         return str(reason)
     return None

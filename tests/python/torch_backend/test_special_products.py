@@ -1,0 +1,85 @@
+"""Grouped, FP8 and integer products, and FP8 tensors."""
+
+import math
+
+import pytest
+import torch
+from eager_comparison import Function, assert_matches_eager, compiled
+
+import sednn.torch
+
+FP8 = [torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+def halves(*dims):
+    return torch.randn(dims).bfloat16().requires_grad_()
+
+
+@pytest.mark.parametrize("ends", [[8, 8, 40, 48], [0, 0, 0, 48], [48, 48, 48, 48]])
+@pytest.mark.parametrize(
+    ("a", "b"), [((48, 16), (4, 16, 24)), ((16, 48), (48, 24)), ((4, 24, 16), (16, 48))]
+)
+def test_grouped_products_and_their_gradients(a, b, ends):
+    product = Function(lambda a, b, ends: torch._grouped_mm(a, b, ends))
+    offsets = torch.tensor(ends, dtype=torch.int32)
+    assert_matches_eager(product, halves(*a), halves(*b), offsets, bound=1e-2)
+
+
+def test_rows_past_the_last_group_reach_no_weight():
+    x, w = halves(32, 16), halves(2, 16, 8)
+    x.data[24:] = math.nan
+    ends = torch.tensor([8, 24], dtype=torch.int32)
+    y = compiled(lambda x, w: torch._grouped_mm(x, w, ends))(x, w)
+    (dw,) = torch.autograd.grad(y, w, torch.ones_like(y))
+    sums = torch.stack([rows.float().sum(0) for rows in (x[:8], x[8:24])])
+    torch.testing.assert_close(dw, sums[..., None].expand_as(w).bfloat16())
+
+
+@pytest.mark.parametrize("dtype", FP8)
+def test_casts_to_fp8_round_and_overflow_as_eagers(device, dtype):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.bfloat16)
+    x = torch.cat([every.float(), torch.tensor([464.0001, 61439.99])]).to(device)
+    narrow, wide = compiled(lambda x: (y := x.to(dtype), y.t().float()))(x)
+    want = x.to(dtype).float()
+    for got in (narrow.float(), wide):
+        torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+
+
+def test_arithmetic_in_fp8_stays_with_pytorch():
+    x = torch.randn(4).to(FP8[0])
+    (fallback,) = sednn.torch.explain(lambda x: x.abs(), x).fallbacks
+    assert fallback.reason == "computes in FP8"
+
+
+@pytest.mark.parametrize("scales", [((), ()), ((32, 1), (1, 48))])
+@pytest.mark.parametrize("dtype", FP8)
+def test_scaled_products(dtype, scales):
+    a, b = torch.randn(32, 16).to(dtype), torch.randn(48, 16).to(FP8[0])
+    left, right = (torch.rand(dims) + 0.5 for dims in scales)
+    bias = torch.randn(48).bfloat16()
+
+    def product(a, b):
+        return torch._scaled_mm(a, b.t(), left, right, bias, out_dtype=torch.bfloat16)
+
+    want = a.double() @ b.double().t() * left * right + bias
+    torch.testing.assert_close(compiled(product)(a, b), want.bfloat16())
+
+
+def test_integer_products():
+    a, b = torch.randint(-128, 128, (2, 32, 32), dtype=torch.int8)
+    assert compiled(lambda a, b: torch._int_mm(a, b))(a, b).equal(a.int() @ b.int())
+
+
+def test_weights_of_8_bits():
+    x, scales = torch.randn(3, 32).bfloat16(), torch.rand(16).bfloat16()
+    w = torch.randint(-128, 128, (16, 32), dtype=torch.int8)
+    got = compiled(lambda x: torch._weight_int8pack_mm(x, w, scales))(x)
+    torch.testing.assert_close(got, (x.double() @ w.double().t() * scales).bfloat16())
+
+
+def test_weights_of_4_bits_unpack_in_the_graph(device):
+    def linear(x, pairs):
+        return x @ torch.stack([pairs << 4 >> 4, pairs >> 4], -1).flatten(1).to(x).t()
+
+    pairs = torch.arange(-128, 128, dtype=torch.int8, device=device).view(16, 16)
+    assert_matches_eager(Function(linear), torch.randn(2, 32, device=device), pairs)
