@@ -115,7 +115,6 @@ def int8_weights() -> Workload:
 
 
 def fp8_weights() -> Workload:
-    """As a graph, since the backend of `torch.compile` leaves FP8 with PyTorch."""
     t = byte_weights(torch.float8_e4m3fn)
     return Workload(
         graph=f"""{declare(t)}

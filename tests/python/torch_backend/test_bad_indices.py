@@ -23,6 +23,8 @@ READERS = {
     "index_copy": lambda x, at: x.index_copy(0, at, x),
     "index_put": lambda x, at: x.index_put((at,), x),
     "scatter_add": lambda x, at: x.scatter_add(1, at[:, None], x),
+    "scatter": lambda x, at: x.scatter(1, at[:, None], x),
+    "scatter by comparing": lambda x, at: (-x).scatter(1, at[:, None], 7.0),
     "cross_entropy": lambda x, at: F.cross_entropy(x, at),
     "weighted nll_loss": lambda x, at: F.nll_loss(x, at, x[0], reduction="none"),
     "nll_loss of images": lambda x, at: F.nll_loss(x[None, :, None], at[None, None]),

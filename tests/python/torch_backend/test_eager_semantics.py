@@ -86,3 +86,14 @@ def test_a_checkpoint_draws_the_same_mask_again(device):
     y = compiled(lambda x: checkpoint(layer, x, use_reentrant=False), strict=False)(x)
     want = torch.where(y == 1, 0, y * 2 * x.cos())
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: (x > 0) ** True, lambda x: x.mT[:1] // x.new_full((2, 3, 3), 2)],
+    ids=["type", "strides"],
+)
+def test_a_result_that_is_traced_unlike_eagers_is_eagers(function):
+    x = torch.randn(2, 3, 3)
+    got = compiled(function, strict=False)(x)
+    torch.testing.assert_close(got, function(x), check_stride=True)

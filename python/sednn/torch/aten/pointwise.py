@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from sednn.builder import Value
 from sednn.torch import layouts
+from sednn.torch.dynamo.nodes import tensors_of
 from sednn.torch.dynamo.ranges import LIMITS
 from sednn.torch.dynamo.translator import (
     Operand,
@@ -193,6 +194,10 @@ def divide(t: Translator, a: Operand, b: Operand, rounding: str | None) -> Value
     x, y = _for_division(t, a, b)
     if rounding and is_float(t.dtype):
         require(t.dtype in ("f32", "f64"), "rounds a quotient of 16-bit floats")
+        # Otherwise the traced result may be laid out unlike eager's.
+        given = (v for source in t.node.all_input_nodes for v in tensors_of(source))
+        orders = map(layouts.order_of, given)
+        require(all(o == sorted(o) for o in orders), "rounds a permuted quotient")
         return t.truncate(x / y) if rounding == "trunc" else _floored(t, x, y)
     if rounding != "floor" or min(t.ranges.of(x).least, t.ranges.of(y).least) >= 0:
         return x / y
@@ -214,6 +219,8 @@ def floor_divide(t: Translator, a: Operand, b: Operand) -> Value:
 
 @formula(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def power(t: Translator, x: Any, exponent: Operand) -> Value:
+    # For bools, the traced result then has another type than eager's.
+    require(is_float(t.dtype) or not isinstance(exponent, bool), "has a bool exponent")
     if not is_float(t.dtype) and not isinstance(exponent, Value):
         require(exponent >= 0, "raises integers to a negative power")
     # sqrt and pow differ at -inf. Eager uses sqrt for these, except for f16 on the CPU.
