@@ -233,24 +233,16 @@ def power(t: Translator, x: Any, exponent: Operand) -> Value:
     return t.apply({0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}[exponent], x)
 
 
-@translates(aten.floor.default)
-def floor(t: Translator, x: Value) -> Value:
-    return t.floor(x) if is_float(x.dtype) else x
+def _rounding(overload: Any, to_whole: Callable[[Translator, Value], Value]) -> None:
+    @translates(overload)
+    def rule(t: Translator, x: Value) -> Value:
+        return to_whole(t, x) if is_float(x.dtype) else x
 
 
-@translates(aten.ceil.default)
-def ceil(t: Translator, x: Value) -> Value:
-    return t.ceil(x) if is_float(x.dtype) else x
-
-
-@translates(aten.round.default)
-def nearest(t: Translator, x: Value) -> Value:
-    return t.round(x) if is_float(x.dtype) else x
-
-
-@translates(aten.trunc.default)
-def truncate(t: Translator, x: Value) -> Value:
-    return t.truncate(x) if is_float(x.dtype) else x
+_rounding(aten.floor.default, Translator.floor)
+_rounding(aten.ceil.default, Translator.ceil)
+_rounding(aten.round.default, Translator.round)
+_rounding(aten.trunc.default, Translator.truncate)
 
 
 @formula(aten.log2.default)

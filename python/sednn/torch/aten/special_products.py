@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from sednn.builder import Value
+from sednn.torch.aten.shapes import transpose
 from sednn.torch.dynamo.translator import Translator, require, translates
 
 aten = torch.ops.aten
@@ -30,13 +31,9 @@ def grouped_matmul(
     if len(b.dims) == 3:
         return t.grouped_matmul(a, b, starts)
     if len(a.dims) == 3:
-        weights = t.transpose(a, order=[0, 2, 1])
-        return _transposed(t, t.grouped_matmul(_transposed(t, b), weights, starts))
-    return t.narrow(t.grouped_matmul_wgrad(_transposed(t, a), b, bounds), 0, 0, groups)
-
-
-def _transposed(t: Translator, x: Value) -> Value:
-    return t.transpose(x, order=[1, 0])
+        weights = transpose(t, a, 1, 2)
+        return transpose(t, t.grouped_matmul(transpose(t, b), weights, starts))
+    return t.narrow(t.grouped_matmul_wgrad(transpose(t, a), b, bounds), 0, 0, groups)
 
 
 @translates(aten._scaled_mm.default, takes_fp8=True)
@@ -69,6 +66,6 @@ def integer_matmul(t: Translator, a: Value, b: Value) -> Value:
 @translates(aten._weight_int8pack_mm.default)
 def int8_weights(t: Translator, x: Value, w: Value, scales: Value) -> Value:
     _require_cpu(t)
-    weights = _transposed(t, t.cast(w, x.dtype))
+    weights = transpose(t, t.cast(w, x.dtype))
     wide = t.wide(scales)
     return t.matmul(x, weights, type=wide.dtype) * wide
