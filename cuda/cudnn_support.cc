@@ -47,6 +47,7 @@ absl::Status CudnnSupport::Init() {
     target.engines.push_back(make(device_, parent_));
   if (HasWgmma(device_))
     target.engines.push_back(MakeHopperEngine(device_, build));
+  target.engines.push_back(MakeDirectEngine(device_, build));
   target.engines.push_back(MakeCudnnEngine(context, device_, build));
   target.engines.push_back(MakeCudnnLegacyEngine(context));
   ASSIGN_OR_RETURN(target.engines.emplace_back(), MakeCublasEngine(parent_));

@@ -39,6 +39,8 @@ class CodeWriter {
 
   int lanes() const { return static_cast<int>(variables_[kLane].extent); }
   Affine lane() const { return lanes() > 1 ? Affine::Variable(kLane) : 0; }
+  // For the code from here on, which must define `kLanes` to match.
+  void SetLanes(int lanes) { variables_[kLane].extent = lanes; }
   bool lanes_diverge() const { return lanes_diverge_; }
   void RequireUniform(bool uniform) { lanes_diverge_ |= !uniform; }
   const std::string& code() const { return code_; }

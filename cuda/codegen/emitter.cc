@@ -143,6 +143,12 @@ std::string Emitter::WideAddress(int operand, const Affine& offset) const {
   return absl::StrCat("p", operand, " + (", Masked(offset + lane() * -1), ")");
 }
 
+Affine Emitter::OffsetIn(const Port& port, const Index& index) {
+  const Affine offset = Rejoined(Offset(index, port.strides));
+  scatters_ |= LaneFactor(offset) > 1 && port.type.elements() >= kLargeTensor;
+  return offset;
+}
+
 std::string Emitter::Masked(const Affine& offset) const {
   return mask_.empty() ? Text(offset)
                        : absl::StrCat(mask_, " ? ", Text(offset), " : 0");
@@ -166,7 +172,7 @@ Lanes Emitter::Load(int operand, const Index& index) {
     return Define(port.type.dtype, false,
                   absl::StrCat("Widen(p", operand, ")"));
   }
-  const Affine offset = Offset(index, port.strides);
+  const Affine offset = OffsetIn(port, index);
   if (const std::string address = WideAddress(operand, offset);
       !address.empty()) {
     const Lanes lanes = Define(port.type.dtype, true, "");
@@ -175,6 +181,18 @@ Lanes Emitter::Load(int operand, const Index& index) {
   }
   return Define(port.type.dtype, LaneFactor(offset) != 0,
                 absl::StrCat("Get(p", operand, ", ", Masked(offset), ")"));
+}
+
+std::string Emitter::Packed(ValueId id, const Index& index) {
+  if (graph().producer(id) == nullptr) {
+    const int operand = piece_.OperandOf(id);
+    const std::string address =
+        WideAddress(operand, OffsetIn(piece_.port(operand), index));
+    if (!address.empty()) return absl::StrCat("Load<kLanes>(", address, ")");
+  }
+  const DType dtype = graph().type(id).dtype;
+  const Lanes lanes = Define(dtype, true, Evaluate(id, index).at_lane());
+  return absl::StrCat("Pack<", StoredType(dtype), ">(", lanes.name, ")");
 }
 
 Lanes Emitter::EvaluateEachLane(ValueId id, const Index& index) {
@@ -199,7 +217,7 @@ void Emitter::Store(const Port& output, const Index& index,
   const auto operand = static_cast<int>(std::ssize(graph().inputs()) +
                                         (&output - graph().outputs().data()));
   const DType dtype = output.type.dtype;
-  const Affine offset = Offset(index, output.strides);
+  const Affine offset = OffsetIn(output, index);
   const std::string address = WideAddress(operand, offset);
   const int per_byte = 8 / BitWidth(dtype);
   const bool whole_bytes = per_byte > 1 && lanes() >= per_byte &&
@@ -264,19 +282,18 @@ Lanes Emitter::Pointwise(const Node& node, const PointwiseOp& op,
   return Define(result, varies, call);
 }
 
-Lanes Emitter::View(const Node& node, Index index) {
-  const ValueId x = node.operands[0];
-  const Dims& dims = graph().type(x).dims;
-  if (const auto* transpose = node.op.As<TransposeOp>()) {
+Index Emitter::BeforeView(const Node& view, Index index) {
+  const Dims& dims = graph().type(view.operands[0]).dims;
+  if (const auto* transpose = view.op.As<TransposeOp>()) {
     index = Permute(index, InversePermutation(transpose->order));
-  } else if (const auto* slice = node.op.As<SliceOp>()) {
+  } else if (const auto* slice = view.op.As<SliceOp>()) {
     for (size_t i = 0; i < index.size(); ++i) {
       index[i] = index[i] * slice->step[i] + slice->start[i];
     }
-  } else if (const auto* reshape = node.op.As<ReshapeOp>()) {
+  } else if (const auto* reshape = view.op.As<ReshapeOp>()) {
     index = Reshaped(index, reshape->dims, dims);
   }
-  return Evaluate(x, Broadcasted(index, dims));
+  return Broadcasted(index, dims);
 }
 
 Lanes Emitter::Concatenate(const Node& node, int64_t axis, const Index& index) {
@@ -374,7 +391,8 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
   const auto rounded = [&](std::string_view value) {
     return absl::StrCat("Round<", StoredType(dtype), ">(", value, ")");
   };
-  if (op.kind() == OpKind::kView) return View(*node, index);
+  if (op.kind() == OpKind::kView)
+    return Evaluate(node->operands[0], BeforeView(*node, index));
   if (const auto* constant = op.As<ConstantOp>()) {
     const double value = constant->value.real();
     // An integer may be a size, as attention's lengths are.

@@ -14,6 +14,9 @@
 
 namespace sednn::gpu {
 
+// Below this many elements, a launch costs more than any way to read them.
+inline constexpr int64_t kLargeTensor = 1 << 16;
+
 // Writes the code that computes any value of a piece at a given index, from its
 // inputs, in the accumulator type. A scheme (see scheme.h) decides which
 // thread takes which index, and supplies the values that need threads to
@@ -32,6 +35,14 @@ class Emitter : public CodeWriter {
   void Store(const Port& output, const Index& index, bool lane_by_lane = false);
 
   void Store(const Port& output, const Index& index, const Lanes& value);
+
+  // An expression for the value's lanes, as a `Vector` of its stored type.
+  std::string Packed(ValueId id, const Index& index);
+  // Whether the lanes of some access to a large tensor lie apart in memory.
+  bool scatters() const { return scatters_; }
+
+  // Where the operand of a view has the element at `index` of its result.
+  Index BeforeView(const Node& view, Index index);
 
   // The name of a device function that computes `formula`.
   std::string Function(const Formula& formula);
@@ -112,13 +123,13 @@ class Emitter : public CodeWriter {
   // elements. Unlike a branch, that lets loads start together.
   Lanes EvaluateWhere(std::string_view condition, ValueId id,
                       const Index& index);
+  Affine OffsetIn(const Port& port, const Index& index);
   // The offset, or 0 where `mask_` does not hold.
   std::string Masked(const Affine& offset) const;
   // The lane-0 address if one wide access reaches all lanes, else nothing.
   std::string WideAddress(int operand, const Affine& offset) const;
 
   Lanes Pointwise(const Node& node, const PointwiseOp& op, const Index& index);
-  Lanes View(const Node& node, Index index);
   Lanes Concatenate(const Node& node, int64_t axis, const Index& index);
   Lanes Pad(const Node& node, const PadOp& op, Index index);
   Lanes Gather(const Node& node, int64_t axis, Index index);
@@ -139,6 +150,7 @@ class Emitter : public CodeWriter {
   std::string mask_;
   int resident_blocks_ = 0;
   bool reduces_serially_ = true;
+  bool scatters_ = false;
   absl::Status status_;
 };
 

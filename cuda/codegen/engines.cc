@@ -32,14 +32,16 @@ absl::StatusOr<std::vector<Plan>> AllPlans(const Schemes& schemes,
   std::vector<Plan> all;
   absl::Status refusal =
       Decline("leaves %s to other engines", piece.Head().op.name());
+  bool has_reason = false;  // A silent refusal replaces only the first one.
   for (const auto& scheme : schemes) {
     const absl::StatusOr<std::vector<Plan>> plans =
         options.deterministic ? scheme->DeterministicPlans(piece)
                               : scheme->Plans(piece);
     if (plans.ok()) {
       all.insert(all.end(), plans->begin(), plans->end());
-    } else {
+    } else if (!plans.status().message().empty() || !has_reason) {
       refusal = plans.status();
+      has_reason = true;
     }
   }
   if (all.empty()) return refusal;
@@ -85,10 +87,10 @@ class GeneratingEngine final : public Engine {
     return std::nullopt;
   }
 
-  bool Fuses(const Graph&, const Node& anchor, int place,
+  bool Fuses(const Graph& graph, const Node& anchor, int place,
              const Node& node) const override {
     return std::ranges::any_of(schemes_, [&](const auto& scheme) {
-      return scheme->Fuses(anchor, place, node);
+      return scheme->Fuses(graph, anchor, place, node);
     });
   }
 
@@ -144,8 +146,19 @@ std::unique_ptr<Engine> MakeFusionEngine(const DeviceDescription& device,
 std::unique_ptr<Engine> MakeHopperEngine(const DeviceDescription& device,
                                          KernelBuilder build) {
   return std::make_unique<GeneratingEngine>(
-      "hopper", ListOf(MakeHopperAttentionScheme(device)), AllPlans,
-      std::move(build));
+      "hopper",
+      ListOf(MakeHopperAttentionScheme(device),
+             MakeHopperProductScheme(device)),
+      AllPlans, std::move(build));
+}
+
+std::unique_ptr<Engine> MakeDirectEngine(const DeviceDescription& device,
+                                         KernelBuilder build) {
+  return std::make_unique<GeneratingEngine>(
+      "direct",
+      ListOf(MakeSkinnyProductScheme(device), MakeDepthwiseScheme(device),
+             MakeSmallGroupsScheme(device)),
+      AllPlans, std::move(build));
 }
 
 std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build) {

@@ -20,4 +20,9 @@ std::unique_ptr<Engine> MakePlainEngine(KernelBuilder build);
 std::unique_ptr<Engine> MakeHopperEngine(const DeviceDescription& device,
                                          KernelBuilder build);
 
+// "direct": products and convolutions that memory bounds, which are those of a
+// few rows, and depthwise or in small groups.
+std::unique_ptr<Engine> MakeDirectEngine(const DeviceDescription& device,
+                                         KernelBuilder build);
+
 }  // namespace sednn::gpu

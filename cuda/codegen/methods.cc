@@ -1,6 +1,7 @@
 #include "cuda/codegen/methods.h"
 
 #include "absl/strings/str_join.h"
+#include "support/math.h"
 
 namespace sednn::gpu {
 
@@ -8,20 +9,40 @@ void SizeMethod(Emitter& e, std::string_view name, int64_t size) {
   e.Line("DEVICE Int ", name, "() const { return ", e.Size(size), "; }");
 }
 
-void Method(Emitter& e, std::string_view name, const Dims& extents,
-            bool takes_result, absl::FunctionRef<void(const Index&)> body) {
+void Method(Emitter& e, const Signature& signature,
+            absl::FunctionRef<void(const Index&)> body) {
   std::vector<std::string> parameters;
+  if (!signature.before.empty()) parameters.push_back(signature.before);
   Index at;
-  for (const int64_t extent : extents) {
+  for (const int64_t extent : signature.extents) {
     const std::string parameter = e.NewName("n");
     parameters.push_back("Int " + parameter);
     at.push_back(e.Existing(parameter, extent));
   }
-  if (takes_result) parameters.emplace_back("T result");
-  e.Open(absl::StrCat("DEVICE auto ", name, "(",
+  if (!signature.after.empty()) parameters.push_back(signature.after);
+  e.Open(absl::StrCat("DEVICE auto ", signature.name, "(",
                       absl::StrJoin(parameters, ", "), ") const"));
+  const int usual = e.lanes();
+  if (const int lanes = signature.lanes; lanes > 0) {
+    e.SetLanes(lanes);
+    e.Line("constexpr int kLanes = ", lanes, ";");
+    const Affine vector =
+        e.Declare(absl::StrCat("UInt(", e.Text(at.back()), ") / kLanes"),
+                  CeilDiv(signature.extents.back(), lanes));
+    at.back() = vector * lanes + e.lane();
+  }
   body(at);
+  e.SetLanes(usual);
   e.Close();
+}
+
+void Method(Emitter& e, std::string_view name, const Dims& extents,
+            bool takes_result, absl::FunctionRef<void(const Index&)> body) {
+  Method(e,
+         {.name = name,
+          .extents = extents,
+          .after = takes_result ? "T result" : ""},
+         body);
 }
 
 void Return(Emitter& e, ValueId id, const Index& index) {

@@ -18,10 +18,27 @@ void ConstantMember(Emitter& e, std::string_view type, std::string_view name,
 // `name()` gives a size, which with dynamic shapes is an argument.
 void SizeMethod(Emitter& e, std::string_view name, int64_t size);
 
-// Writes a method whose parameters are indices below `extents`, and then
-// `T result` if it takes one. The struct must have named the type `T`.
+// A method's parameters: `before`, an index below each of `extents`, and
+// `after`.
+struct Signature {
+  std::string_view name;
+  std::string before;
+  Dims extents;
+  // If set, the method takes so many neighbours, from the last index on, which
+  // is a multiple of it.
+  int lanes = 0;
+  std::string after;
+};
+void Method(Emitter& e, const Signature& signature,
+            absl::FunctionRef<void(const Index&)> body);
+
+// One that has `T result` after its indices, or nothing. The struct must have
+// named the type `T`.
 void Method(Emitter& e, std::string_view name, const Dims& extents,
             bool takes_result, absl::FunctionRef<void(const Index&)> body);
+
+// A parameter that picks one of several methods of the same name.
+inline std::string Tag(int n) { return absl::StrCat("Constant<", n, ">"); }
 
 void Return(Emitter& e, ValueId id, const Index& index);
 

@@ -73,6 +73,11 @@ int WidestLanes(const Piece& piece) {
   return kFullAlignment / width;
 }
 
+int64_t Multiprocessors(const Piece& piece, const DeviceDescription& device) {
+  return piece.sm_count > 0 ? std::min(piece.sm_count, device.core_count)
+                            : device.core_count;
+}
+
 absl::StatusOr<KernelSources> Alone(absl::StatusOr<KernelSource> kernel) {
   KernelSources kernels;
   ASSIGN_OR_RETURN(kernels.emplace_back(), std::move(kernel));

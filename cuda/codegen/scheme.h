@@ -27,6 +27,10 @@ enum class SchemeId : uint8_t {
   kHopperAttention = 10,
   kSort = 11,
   kScan = 12,
+  kHopperProduct = 13,
+  kSkinnyProduct = 14,
+  kDepthwise = 15,
+  kSmallGroups = 16,
 };
 
 // A number that a plan sets. Callers store its key too.
@@ -46,8 +50,10 @@ struct Knob {
 // The neighbouring elements that a thread takes at once.
 inline constexpr Knob kLanesKnob = {.key = 0, .least = 1, .most = 16};
 
-// Below this many elements, a launch costs more than any way to read them.
-inline constexpr int64_t kLargeTensor = 1 << 16;
+// One that takes any whole number in its range.
+constexpr Knob CountKnob(int64_t key, int least, int most) {
+  return {.key = key, .least = least, .most = most, .power_of_two = false};
+}
 
 // One way to spread a piece over threads. It sees pieces of primitives, but for
 // an anchor such as attention, which stays whole.
@@ -62,7 +68,7 @@ class Scheme {
   bool Has(const Plan& plan) const;
 
   // As `Engine::Fuses`.
-  virtual bool Fuses(const Node& /*anchor*/, int /*place*/,
+  virtual bool Fuses(const Graph&, const Node& /*anchor*/, int /*place*/,
                      const Node& /*node*/) const {
     return false;
   }
@@ -116,6 +122,9 @@ bool IsLoop(const Piece& piece);
 // Enough lanes for 16-byte accesses to the narrowest large port.
 int WidestLanes(const Piece& piece);
 
+// Those that the piece may use.
+int64_t Multiprocessors(const Piece& piece, const DeviceDescription& device);
+
 absl::StatusOr<KernelSources> Alone(absl::StatusOr<KernelSource> kernel);
 
 // Each has a file that says how it works.
@@ -133,5 +142,11 @@ std::unique_ptr<Scheme> MakePlainProductScheme();
 std::unique_ptr<Scheme> MakePlainAttentionScheme();
 std::unique_ptr<Scheme> MakeHopperAttentionScheme(
     const DeviceDescription& device);
+std::unique_ptr<Scheme> MakeHopperProductScheme(
+    const DeviceDescription& device);
+std::unique_ptr<Scheme> MakeSkinnyProductScheme(
+    const DeviceDescription& device);
+std::unique_ptr<Scheme> MakeDepthwiseScheme(const DeviceDescription& device);
+std::unique_ptr<Scheme> MakeSmallGroupsScheme(const DeviceDescription& device);
 
 }  // namespace sednn::gpu

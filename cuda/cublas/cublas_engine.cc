@@ -111,6 +111,7 @@ class CublasEngine final : public Engine {
   std::string_view name() const override { return "cublas"; }
 
   std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
+    if (auto padded = StridesForAlignedProduct(query)) return padded;
     return StridesForOneTallProduct(query);
   }
 

@@ -15,7 +15,10 @@ cc_library(
         ["**/*.cuh"],
         exclude = [
             "attention/**",
+            "convolutions/**",
             "hopper/**",
+            "parts.cuh",
+            "products/**",
             "scan.cuh",
             "sort.cuh",
         ],

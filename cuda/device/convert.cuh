@@ -132,6 +132,14 @@ DEVICE auto Pair(f32 low, f32 high) {
   }
 }
 
+// One of the two 16-bit elements that `Pair` has put together.
+template <class Element>
+DEVICE f32 Unpair(u32 pair, int which) {
+  if constexpr (kIsSame<Element, bf16>)
+    return __uint_as_float(which ? pair & 0xFFFF0000 : pair << 16);
+  return Widen(Element{u16(pair >> 16 * which)});
+}
+
 // A pair of FP8 numbers as a pair of f16, which is exact.
 template <class S>
 DEVICE u32 HalvesOf(u16 pair) {

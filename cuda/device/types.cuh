@@ -43,6 +43,18 @@ template <class A> inline constexpr bool kIsSame<A, A> = true;
 inline constexpr int kWarp = 32;
 inline constexpr u32 kWholeWarp = ~0U;
 
+DEVICE int Lane() { return threadIdx.x % kWarp; }
+
+template <int N>
+struct Constant {};
+
+// Calls `use(Constant<n>())`, for an n below `Count`.
+template <int Count, int N = 0, class Use>
+DEVICE void WithConstant(int n, Use use) {
+  if (N + 1 == Count || n == N) return use(Constant<N>());
+  if constexpr (N + 1 < Count) WithConstant<Count, N + 1>(n, use);
+}
+
 DEVICE f32 MinusInfinity() { return __uint_as_float(0xFF800000); }
 DEVICE f32 NotANumber() { return __uint_as_float(0x7FC00000); }
 

@@ -56,8 +56,7 @@ DEVICE void Unpack(const Vector<S, N>& from, T (&x)[N]) {
   UNROLL
   for (int l = 0; l < N; ++l) {
     if constexpr (kIsSame<S, bf16>) {  // In one instruction each.
-      const u32 pair = words.lanes[l / 2];
-      x[l] = __uint_as_float(l % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+      x[l] = Unpair<S>(words.lanes[l / 2], l % 2);
     } else if constexpr (kIsSame<S, f8e4m3>) {
       const u32 pair = HalvesOf<S>(words.lanes[l / 4] >> l / 2 % 2 * 16);
       x[l] = FromHalf(pair >> l % 2 * 16);
@@ -70,7 +69,7 @@ DEVICE void Unpack(const Vector<S, N>& from, T (&x)[N]) {
 template <class S, class T, int N>
 DEVICE Vector<S, N> Pack(const T (&x)[N]) {
   Vector<S, N> vector;
-  if constexpr (kHasPairs<S>) {
+  if constexpr (kHasPairs<S> && N > 1) {
     auto* const pairs = reinterpret_cast<decltype(Pair<S>(0, 0))*>(&vector);
     UNROLL
     for (int l = 0; l < N; l += 2) pairs[l / 2] = Pair<S>(x[l], x[l + 1]);
@@ -97,6 +96,23 @@ DEVICE Vector<S, N> Load(const S* from, int count = N) {
     }
     return vector;
   }
+}
+
+// The vector, or zeros.
+template <class S, int N>
+DEVICE Vector<S, N> KeptIf(bool keeps, const Vector<S, N>& vector) {
+  auto words = reinterpret_cast<const Words<S, N>&>(vector);
+  UNROLL
+  for (int i = 0; i < sizeof(words) / sizeof(words.lanes[0]); ++i)
+    words.lanes[i] = keeps ? words.lanes[i] : 0;
+  return reinterpret_cast<Vector<S, N>&>(words);
+}
+
+// To shared memory.
+template <class S, int N>
+DEVICE void Share(S* to, const Vector<S, N>& vector) {
+  *reinterpret_cast<Words<S, N>*>(to) =
+      reinterpret_cast<const Words<S, N>&>(vector);
 }
 
 // To global memory.

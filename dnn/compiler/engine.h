@@ -48,8 +48,10 @@ using Rewrite =
 // Something that runs pieces on one kind of device. Thread-safe.
 class Engine {
  public:
-  // The place, for `Fuses`, of what follows an anchor.
+  // The places, for `Fuses`, of what follows an anchor, and of a later anchor
+  // that shares an operand with it.
   static constexpr int kEpilogue = -1;
+  static constexpr int kSibling = -2;
 
   virtual ~Engine() = default;
 
@@ -74,9 +76,10 @@ class Engine {
   virtual absl::Span<const Pattern> patterns() const { return {}; }
 
   // Whether a piece may grow from `anchor`, which is an anchor or an update, to
-  // hold `node`. `place` is `kEpilogue`, or the position of the operand whose
-  // prologue the node would join. The compiler then offers the largest such
-  // pieces, and `AnchorView` reads them. A yes binds `Propose` to nothing.
+  // hold `node`. `place` is one of those two, or the position of the operand
+  // whose prologue the node would join. The compiler then offers the largest
+  // such pieces, and `AnchorView` reads those with one anchor. A yes binds
+  // `Propose` to nothing.
   virtual bool Fuses(const Graph&, const Node& /*anchor*/, int /*place*/,
                      const Node& /*node*/) const {
     return false;

@@ -10,6 +10,7 @@
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/pointwise.h"
+#include "dnn/ops/shape.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -213,6 +214,46 @@ class Placer {
     return known->second;
   }
 
+  Value View(const Op& op, Value x) {
+    const Value view = rewriter_.builder().AddNode(op, {x})[0];
+    if (view)
+      PlacementOf(view) =
+          sednn::PlaceView(op, x.dims(), view.dims(), Placement(PlacementOf(x)))
+              .value_or(Placement());
+    return view;
+  }
+
+  // As `Repack`, for a value of the source. Padded lines are a slice of a
+  // `pad`, which a loop can store in whole vectors. A tensor and its transpose
+  // share one.
+  Value RepackWithPadding(ValueId id, const Dims& strides) {
+    const Value x = rewriter_[id];
+    const Dims order = OrderOf(x.dims(), strides);
+    if (x.dims().size() < 2 || IsPacked(x.dtype())) return Repack(x, strides);
+    Dims after(order.size());
+    Dims dims = x.dims();
+    dims[order.back()] = strides[order.end()[-2]];
+    after[order.back()] = dims[order.back()] - x.dims()[order.back()];
+    if (after[order.back()] <= 0 || DenseStrides(dims, order) != strides)
+      return Repack(x, strides);
+    const Node* const producer = graph_.producer(id);
+    if (const auto* transpose =
+            producer ? producer->op.As<TransposeOp>() : nullptr) {
+      return View(producer->op,
+                  RepackWithPadding(
+                      producer->operands[0],
+                      Permute(strides, InversePermutation(transpose->order))));
+    }
+    const auto [known, fresh] = repacked_.try_emplace({x.id(), strides});
+    if (fresh) {
+      const Value padded = Pad(x, {.after = after});
+      Own(padded, strides);
+      known->second = View(
+          SliceOp{Dims(order.size()), x.dims(), Dims(order.size(), 1)}, padded);
+    }
+    return known->second;
+  }
+
   bool InDeviceMemory(Value value) {
     const int port = PortOf(value);
     return PlacementOf(value).base != kNone &&
@@ -255,7 +296,7 @@ class Placer {
     if (const auto wanted = InDeviceMemory(x)
                                 ? Wanted(node, id, position, given)
                                 : std::nullopt) {
-      if (*wanted != given) return Repack(x, *wanted);
+      if (*wanted != given) return RepackWithPadding(id, *wanted);
       if (!picky || IsAligned(x)) return x;
     }
     if (WantsRowMajor(graph_, node, id, given))

@@ -35,9 +35,10 @@ std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root);
 Region RowLoopEndingAt(const Layout& layout, NodeId root);
 
 // Up to five regions that grow from an anchor or an update through the nodes
-// that `engine` fuses: with the longest epilogue, with the part of it before
-// the first reduction or update, and with none; each with and without
-// prologues. None for any other node.
+// that `engine` fuses: with its siblings and the longest epilogue, with the
+// part of those before the first reduction or update, and with none; each with
+// and without prologues. None for any other node, or for a sibling that the
+// regions of an earlier anchor hold.
 std::vector<Region> RegionsAround(const Layout& layout, NodeId anchor,
                                   const Engine& engine);
 

@@ -20,6 +20,9 @@ namespace sednn {
 namespace {
 
 constexpr int kDefaultPlansPerEngine = 12;
+// Fewer of those that take seconds to compile, if another engine is the
+// favourite.
+constexpr int kDefaultCompiledPlans = 3;
 constexpr size_t kPiecesPerBatch = 16;  // Built together, then timed.
 constexpr int kRounds = 7;
 constexpr double kDropFactor = 1.25;  // Of the leader's best time.
@@ -116,11 +119,16 @@ std::vector<Candidate*> Tuner::Contenders(Offer& offer) const {
   std::vector<Candidate*> contenders;
   std::map<std::string, int> counts;
   for (Candidate& candidate : offer.candidates) {
-    if (!candidate.plan.fallback &&
-        (effort_ == Tuning::kFull ||
-         ++counts[candidate.plan.engine] <= kDefaultPlansPerEngine)) {
-      contenders.push_back(&candidate);
-    }
+    const Plan& plan = candidate.plan;
+    const bool slow_outsider = plan.engine != offer.candidates[0].plan.engine &&
+                               plan.notes.contains("RUNTIME_COMPILATION");
+    const int most =
+        slow_outsider ? kDefaultCompiledPlans : kDefaultPlansPerEngine;
+    if (plan.fallback ||
+        (effort_ != Tuning::kFull && counts[plan.engine] >= most))
+      continue;
+    ++counts[plan.engine];
+    contenders.push_back(&candidate);
   }
   return contenders;
 }

@@ -194,7 +194,7 @@ std::optional<Range> GroupedMatmulOp::ValidRange(int operand,
 const OpInfo& GroupedMatmulWgradOp::Info() {
   static const OpInfo info = {
       "grouped_matmul_wgrad",
-      OpKind::kShorthand,
+      OpKind::kAnchor,
       {{"tokens"}, {"dy"}, {"offsets", OperandSpec::kControl}},
       "Its gradient in the weights, [G, K, N]: each group's tokensᵀ dy. The "
       "gradient in the tokens is a `grouped_matmul` by the transposed weights.",

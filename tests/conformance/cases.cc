@@ -17,7 +17,8 @@ const Cases& All() {
     for (const auto add :
          {AddPointwise, AddShapes, AddReductions, AddNorms, AddMatmuls,
           AddConvolutions, AddPooling, AddAttention, AddQuantization, AddRandom,
-          AddSequences, AddEmpty, AddKernels, AddNans, AddLines, AddRowLoops}) {
+          AddSequences, AddEmpty, AddKernels, AddNans, AddLines, AddRowLoops,
+          AddFusedProducts, AddTiledConvolutions}) {
       add(*cases);
     }
     return cases;

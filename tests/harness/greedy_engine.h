@@ -15,7 +15,7 @@ class GreedyEngine final : public Engine {
 
   bool Fuses(const Graph&, const Node&, int place,
              const Node& node) const override {
-    return fuses(place, node);
+    return place != kSibling && fuses(place, node);
   }
 
   absl::StatusOr<std::vector<Plan>> Propose(

@@ -8,7 +8,8 @@
 
 namespace sednn::gpu {
 
-bool LineScheme::Fuses(const Node& anchor, int place, const Node& node) const {
+bool LineScheme::Fuses(const Graph&, const Node& anchor, int place,
+                       const Node& node) const {
   return Takes(anchor.op) && place == 0 && node.op.kind() < OpKind::kReduction;
 }
 
@@ -32,7 +33,7 @@ absl::StatusOr<KernelSources> LineScheme::Emit(const Piece& piece,
       return Decline("stores only the results of %s", anchor.op.name());
   }
   for (const Node* node : view.prologue(0)) {
-    if (!Fuses(anchor, 0, *node))
+    if (!Fuses(piece.graph, anchor, 0, *node))
       return Decline("does not fuse %s before %s", node->op.name(),
                      anchor.op.name());
   }

@@ -10,7 +10,8 @@ class LineScheme : public Scheme {
  public:
   explicit LineScheme(SchemeId id) : Scheme(id, {}) {}
 
-  bool Fuses(const Node& anchor, int place, const Node& node) const final;
+  bool Fuses(const Graph&, const Node& anchor, int place,
+             const Node& node) const final;
   absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const final;
   std::optional<Plan> PlainPlan(const Piece& piece) const final;
   absl::StatusOr<KernelSources> Emit(const Piece& piece,

@@ -1,8 +1,30 @@
 #include "cuda/codegen/loops/row_writer.h"
 
+#include "dnn/graph/strides.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
+
+Lanes ReduceRow(
+    Emitter& e, const Node& node,
+    absl::FunctionRef<void(RowVisit)> for_each_column,
+    absl::FunctionRef<std::string(std::string_view, std::string_view)>
+        over_team) {
+  const TensorType& x = e.graph().type(node.operands[0]);
+  const auto& op = *node.op.As<ReduceOp>();
+  const Reducer& reducer = op.mode->For(x.dtype);
+  const Lanes total = e.Accumulator(x.dtype, false, reducer.identity);
+  for_each_column([&](const Index& index) {
+    const Lanes term = e.Evaluate(node.operands[0], index);
+    e.Line("EACH_LANE ", total.name, " = ", e.Function(reducer.combine), "(",
+           total.name, ", ", e.Function(reducer.map), "(", term.at_lane(),
+           "));");
+  });
+  const std::string all = over_team(total.name, e.Combiner(reducer));
+  e.Assign(total,
+           e.Reduced(reducer, x.dtype, all, Product(Permute(x.dims, op.axes))));
+  return total;
+}
 
 absl::Status RowWriter::CheckRows() const {
   RETURN_IF_ERROR(CheckAgreement(e_.graph()));
@@ -34,17 +56,12 @@ Index RowWriter::IndexOf(const Affine& column) {
 
 // Later passes find the result at the row's index.
 void RowWriter::Reduce(const Node& node) {
-  const TensorType& x = e_.graph().type(node.operands[0]);
-  const Reducer& reducer = node.op.As<ReduceOp>()->mode->For(x.dtype);
-  const Lanes total = e_.Accumulator(x.dtype, false, reducer.identity);
-  ForEachColumn([&](const Index& index) {
-    const Lanes term = e_.Evaluate(node.operands[0], index);
-    e_.Line("EACH_LANE ", total.name, " = ", e_.Function(reducer.combine), "(",
-            total.name, ", ", e_.Function(reducer.map), "(", term.at_lane(),
-            "));");
-  });
-  const std::string all = OverTeam(x.dtype, total.name, e_.Combiner(reducer));
-  e_.Assign(total, e_.Reduced(reducer, x.dtype, all, Product(column_dims)));
+  const DType dtype = e_.graph().type(node.operands[0]).dtype;
+  const Lanes total = ReduceRow(
+      e_, node, [&](Visit visit) { ForEachColumn(visit); },
+      [&](std::string_view own, std::string_view combiner) {
+        return OverTeam(dtype, own, combiner);
+      });
   const ValueId result = node.results[0];
   e_.Remember(result, e_.Reshaped(row_, row_dims, e_.graph().type(result).dims),
               total);

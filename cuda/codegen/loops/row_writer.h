@@ -16,6 +16,15 @@ inline bool FitRegisters(int64_t vectors, int lanes) {
   return vectors <= 8 && vectors * lanes <= 64;
 }
 
+// Writes a team's pass over a row of the reduction `node`, and gives its
+// result. The last two arguments are as the methods of `RowWriter`.
+using RowVisit = absl::FunctionRef<void(const Index&)>;
+Lanes ReduceRow(Emitter& e, const Node& node,
+                absl::FunctionRef<void(RowVisit)> for_each_column,
+                absl::FunctionRef<std::string(std::string_view own,
+                                              std::string_view combiner)>
+                    over_team);
+
 // Writes a kernel in which a team of threads takes a row of a reduction, and
 // the ops around it. Each reduction is one pass of the team over the row, and
 // the outputs are another. A subclass says who the team is.
@@ -27,7 +36,7 @@ class RowWriter : protected Rows {
   virtual ~RowWriter() = default;
 
  protected:
-  using Visit = absl::FunctionRef<void(const Index&)>;
+  using Visit = RowVisit;
 
   absl::Status CheckRows() const;
   // The C++ condition `leads` holds in one thread of the team.

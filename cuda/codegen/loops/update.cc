@@ -52,7 +52,8 @@ class UpdateScheme final : public Scheme {
  public:
   UpdateScheme() : Scheme(SchemeId::kUpdate, {kLanesKnob}) {}
 
-  bool Fuses(const Node& anchor, int place, const Node& node) const override {
+  bool Fuses(const Graph&, const Node& anchor, int place,
+             const Node& node) const override {
     return anchor.op.kind() == OpKind::kUpdate && place == kUpdates &&
            node.op.kind() < OpKind::kReduction;
   }

@@ -1,5 +1,5 @@
-// Writes the problem for cuda/device/product.cuh: a product or a convolution of
-// any type and stride, with pointwise ops after it.
+// Writes the problem for cuda/device/products/plain.cuh: a product or a
+// convolution of any type and stride, with pointwise ops after it.
 #include "cuda/codegen/methods.h"
 #include "cuda/codegen/scheme.h"
 #include "dnn/compiler/piece/anchor_view.h"
@@ -178,7 +178,7 @@ class PlainProductScheme final : public Scheme {
     const auto* conv = node.op.As<ConvOp>();
     const bool grouped = node.op.As<GroupedMatmulOp>() != nullptr;
     Emitter e(piece, 1);
-    e.Include("product.cuh");
+    e.Include("products/plain.cuh");
     e.Line("using T = ", ComputeType(e.graph().type(node.operands[0]).dtype),
            ";");
     ConstantMember(e, "bool", "kGrouped", grouped);

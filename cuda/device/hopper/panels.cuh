@@ -28,8 +28,6 @@ constexpr int PanelsOf(int columns) {
   return (columns + kPanelColumns - 1) / kPanelColumns;
 }
 
-DEVICE int Lane() { return threadIdx.x % kWarp; }
-
 // For a number that is the same in all lanes. The assembler then knows it, and
 // keeps what follows from it in uniform registers.
 DEVICE int Uniform(int x) { return __shfl_sync(kWholeWarp, x, 0); }
@@ -50,13 +48,30 @@ DEVICE u32 FragmentAddress(u32 rows, int s) {
           (s * 32));
 }
 
-// One of the two elements that `Pair` has put together.
-template <class Element>
-DEVICE f32 Unpair(u32 pair, int which) {
-  if constexpr (kIsSame<Element, bf16>)
-    return __uint_as_float(which ? pair & 0xFFFF0000 : pair << 16);
-  return Widen(Element{u16(pair >> 16 * which)});
-}
+// A tensor of rows, and its strides in 16-byte words.
+//
+// A plain map has the axes [column, row, unused, head, outer]. A ragged one has
+// [column, row, word, head, back], with 2^30 rows. A run of rows is reached by
+// words to its end, and from there 2^30 rows back, by a stride that overflows.
+// Its end then lies at the edge of the map, past which the copy engine reads
+// zeros and writes nothing. So what follows the run is never touched.
+//
+// The map cannot simply start before the tensor: a box that reaches outside
+// faults unless the map's own address is valid.
+struct MappedRows {
+  static constexpr int kRaggedRows = 1 << 30;
+
+  // The run has `length` rows from `start` on, and `row` counts within it.
+  DEVICE BoxPlace RaggedPlace(int outer, int start, int length, int head,
+                              int row) const {
+    return {kRaggedRows - length + row,
+            outer * outer_words + (start + length) * row_words, head,
+            kRaggedRows};
+  }
+
+  const TensorMap& map;
+  int row_words, outer_words;
+};
 
 // A matrix whose panels have `Rows` rows, as an operand of `Wgmma`.
 template <Major Order, int Rows>

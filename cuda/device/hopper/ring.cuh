@@ -55,8 +55,22 @@ class Ring {
     __syncwarp();
     ArriveAsWarp(empty());
   }
+  // The same in each block of a cluster, whose blocks fill each other's
+  // buffers.
+  template <int Blocks>
+  DEVICE void ReleaseInCluster() const {
+    if constexpr (Blocks == 1) return Release();
+    __syncwarp();
+    if (Lane() < Blocks) ArriveInBlock(empty(), Lane());
+  }
   // One for each thread that has read it by loads of its own.
   DEVICE void ReleaseAsThread() const { Arrive(empty()); }
+
+  // A filler waits until all buffers are empty. No other block then has
+  // anything left to do in this one's memory.
+  DEVICE void Drain() {
+    for (int i = 0; i < Slots; ++i) Next().AwaitEmpty();
+  }
 
  private:
   u32 slot_ = 0;

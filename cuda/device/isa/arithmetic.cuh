@@ -35,4 +35,21 @@ DEVICE u32 PermuteBytes(u32 a, u32 b, u32 selector) {
   return a;
 }
 
+// a b + c, for two elements of f16 or bf16 in each.
+template <class Element>
+DEVICE u32 MultiplyAddPairs(u32 a, u32 b, u32 c) {
+  if constexpr (kIsSame<Element, f16>) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
+// (x & mask) ^ flips, which the compiler would make two instructions.
+DEVICE u32 MaskAndFlip(u32 x, u32 mask, u32 flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(flips));
+  return x;
+}
+
 }  // namespace sednn::gpu::device

@@ -46,4 +46,19 @@ DEVICE void Arrive(u32 barrier) {
                : "memory");
 }
 
+// Other blocks may use the barriers that this thread has made, after the next
+// `SynchronizeCluster`.
+DEVICE void PublishBarriersToCluster() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// At the same barrier of a block of the cluster.
+DEVICE void ArriveInBlock(u32 barrier, int rank) {
+  asm volatile(
+      "{.reg .u32 there; mapa.shared::cluster.u32 there, %0, %1;"
+      " mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
+}
+
 }  // namespace sednn::gpu::device

@@ -1,4 +1,4 @@
-// Addresses in shared memory, and wide stores to global memory.
+// Addresses in shared memory, and wide accesses to global memory.
 #pragma once
 
 #include "cuda/device/types.cuh"
@@ -29,6 +29,14 @@ DEVICE u32 Opaque(u32 x) {
 
 // The compiler must load again whatever it has loaded before.
 DEVICE void ForgetLoads() { asm volatile("" ::: "memory"); }
+
+// Loads 16 bytes that no one reads again, and leaves the L1 cache to others.
+DEVICE void LoadOnce(u32 (&x)[4], const void* from) {
+  asm volatile(
+      "ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];"
+      : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+      : "l"(from));
+}
 
 // In a loop, the compiler may split the store of a plain struct.
 DEVICE void StoreGlobal(u32* to, u32 a, u32 b) {

@@ -37,6 +37,22 @@ DEVICE void LoadBox(u32 to, const TensorMap& map, u32 barrier, int column,
       : "memory");
 }
 
+// To the same place in both blocks of a cluster of two, and on both barriers.
+DEVICE void LoadBoxToPair(u32 to, const TensorMap& map, u32 barrier, int column,
+                          BoxPlace p) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx"
+      "::bytes.multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;"
+      :
+      : "r"(to), "l"(&map), "r"(barrier), "r"(column), "r"(p.at[0]),
+        "r"(p.at[1]), "r"(p.at[2]), "r"(p.at[3]), "h"(u16{3})
+      : "memory");
+}
+
+DEVICE void PrefetchMap(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 // Leaves out what lies outside the tensor.
 DEVICE void StoreBox(const TensorMap& map, u32 from, int column, BoxPlace p) {
   asm volatile(

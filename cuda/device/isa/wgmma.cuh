@@ -86,16 +86,16 @@ DEVICE u64 JoinWords(u32 low, u32 high) {
 #define SEDNN_BIND_192 SEDNN_BIND_160, SEDNN_EIGHT(80), SEDNN_EIGHT(88)
 #define SEDNN_BIND_256 SEDNN_BIND_192, SEDNN_EIGHT(96), SEDNN_EIGHT(104), SEDNN_EIGHT(112), SEDNN_EIGHT(120)
 
-#define SEDNN_WGMMA(N, type, adds, operands, ...)                          \
+#define SEDNN_WGMMA(N, form, adds, operands, ...)                          \
   asm volatile("{.reg .pred adds; setp.ne.u32 adds, %" #adds ", 0;"        \
-               " wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." type     \
+               " wgmma.mma_async.sync.aligned.m64n" #N form                \
                " {" SEDNN_NAMES_##N "}, " operands ";}"                    \
                : SEDNN_BIND_##N : __VA_ARGS__)
 #define SEDNN_TYPED_WGMMA(N, ...)                                          \
   if constexpr (kIsSame<Element, f16>) {                                   \
-    SEDNN_WGMMA(N, "f16.f16", __VA_ARGS__);                                \
+    SEDNN_WGMMA(N, "k16.f32.f16.f16", __VA_ARGS__);                        \
   } else {                                                                 \
-    SEDNN_WGMMA(N, "bf16.bf16", __VA_ARGS__);                              \
+    SEDNN_WGMMA(N, "k16.f32.bf16.bf16", __VA_ARGS__);                      \
   }
 // The other arguments number the operands that follow d.
 #define SEDNN_DEFINE_WGMMA(N, o0, o1, o2, o3, o4, o5, o6)                  \
@@ -122,6 +122,27 @@ SEDNN_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
 SEDNN_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
 SEDNN_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
 SEDNN_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
+
+// The same for 64 x 32 by 32 x N elements of FP8, both `kMajorK`. Its sums keep
+// only about 14 bits, so add them to others after a few steps.
+#define SEDNN_FP8_WGMMA(N, types, o0, o1, o2)                              \
+  SEDNN_WGMMA(N, "k32.f32." types, o2, "%" #o0 ", %" #o1 ", adds, 1, 1",   \
+              "l"(a), "l"(b), "r"(u32{adds}))
+#define SEDNN_DEFINE_FP8_WGMMA(N, ...)                                     \
+  template <class A, class B>                                              \
+  DEVICE void Fp8Wgmma(f32 (&d)[N / 2], u64 a, u64 b, bool adds) {         \
+    if constexpr (kIsSame<A, f8e4m3> && kIsSame<B, f8e4m3>) {              \
+      SEDNN_FP8_WGMMA(N, "e4m3.e4m3", __VA_ARGS__);                        \
+    } else if constexpr (kIsSame<A, f8e4m3>) {                             \
+      SEDNN_FP8_WGMMA(N, "e4m3.e5m2", __VA_ARGS__);                        \
+    } else if constexpr (kIsSame<B, f8e4m3>) {                             \
+      SEDNN_FP8_WGMMA(N, "e5m2.e4m3", __VA_ARGS__);                        \
+    } else {                                                               \
+      SEDNN_FP8_WGMMA(N, "e5m2.e5m2", __VA_ARGS__);                        \
+    }                                                                      \
+  }
+SEDNN_DEFINE_FP8_WGMMA(64, 32, 33, 34)
+SEDNN_DEFINE_FP8_WGMMA(128, 64, 65, 66)
 // clang-format on
 
 }  // namespace sednn::gpu::device

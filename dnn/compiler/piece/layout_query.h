@@ -21,4 +21,14 @@ struct LayoutQuery {
 // its own, and a short one fills no large tile, so a row-major copy pays.
 std::optional<Dims> StridesForOneTallProduct(const LayoutQuery& query);
 
+// Strides in which every line along `axis` is contiguous and starts on a
+// 16-byte word: `strides` if they are such, and otherwise dense ones with
+// padded lines.
+Dims StridesOfAlignedLines(const TensorType& type, const Dims& strides,
+                           int axis);
+
+// An answer for engines whose fast kernels need such lines. It pads the operand
+// of a matmul that is large enough to pay for the copy.
+std::optional<Dims> StridesForAlignedProduct(const LayoutQuery& query);
+
 }  // namespace sednn

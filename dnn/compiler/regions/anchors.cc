@@ -1,6 +1,6 @@
 // Grows regions around an anchor. The epilogue follows the anchor's results
-// forward. `LoopGrower` then adds what computes the epilogue's other operands,
-// and the prologues.
+// forward, and those of its siblings. `LoopGrower` then adds what computes the
+// epilogue's other operands, and the prologues.
 #include <ranges>
 #include <set>
 
@@ -10,6 +10,9 @@
 
 namespace sednn {
 namespace {
+
+// Among the readers of a tensor, on either side of an anchor.
+constexpr ptrdiff_t kMostNeighbours = 8;
 
 Region Union(const Region& a, const Region& b) {
   Region both;
@@ -26,15 +29,16 @@ class AnchorGrower {
         engine_(engine) {}
 
   std::vector<Region> Regions() const {
+    if (JoinsEarlierSibling()) return {};
     const Region followers = Followers();
-    const auto first_heavy = std::ranges::find_if(
-        followers, [&](NodeId id) { return KindOf(id) >= OpKind::kReduction; });
-    const Region prologues = Prologues();
+    const auto first_heavy = std::ranges::find_if(followers, [&](NodeId id) {
+      return KindOf(id) >= OpKind::kReduction && KindOf(id) != OpKind::kAnchor;
+    });
     std::set<Region> regions;
     for (const Region& core :
          {LongestEpilogue(followers),
           LongestEpilogue({followers.begin(), first_heavy}), Region{anchor_}}) {
-      for (const Region& nodes : {core, Union(prologues, core)}) {
+      for (const Region& nodes : {core, Union(Prologues(core), core)}) {
         Region region = WithoutFreeViews(graph_, nodes);
         if (region.size() > 1 && IsValid(region))
           regions.insert(std::move(region));
@@ -49,6 +53,34 @@ class AnchorGrower {
   bool Fuses(int place, NodeId id) const {
     return engine_.Fuses(graph_, graph_.nodes()[anchor_], place,
                          graph_.nodes()[id]);
+  }
+
+  // The other anchors that read one of its operands.
+  std::set<NodeId> Neighbours() const {
+    std::set<NodeId> anchors;
+    for (const ValueId operand : graph_.nodes()[anchor_].operands) {
+      const std::vector<NodeId>& users = graph_.value(operand).users;
+      const auto own = std::ranges::lower_bound(users, anchor_);
+      std::copy_if(own - std::min(own - users.begin(), kMostNeighbours),
+                   own + std::min(users.end() - own, kMostNeighbours),
+                   std::inserter(anchors, anchors.end()), [&](NodeId id) {
+                     return id != anchor_ && KindOf(id) == OpKind::kAnchor;
+                   });
+    }
+    return anchors;
+  }
+
+  bool IsSibling(NodeId id) const {
+    return layout_.at_bind[id] == layout_.at_bind[anchor_] &&
+           Fuses(Engine::kSibling, id);
+  }
+
+  // Its regions would then only be parts of that one's.
+  bool JoinsEarlierSibling() const {
+    return std::ranges::any_of(Neighbours(), [&](NodeId id) {
+      return id < anchor_ && IsSibling(id) &&
+             Contains(AnchorGrower(layout_, id, engine_).Followers(), anchor_);
+    });
   }
 
   // The tensor that an update changes stays an input, so that the update can
@@ -68,9 +100,9 @@ class AnchorGrower {
            ReadsBeforeOverwrites(layout_, region);
   }
 
-  // The nodes that depend on the anchor, in order, up to the first that needs a
-  // step of its own. So any prefix of them can run before all its other
-  // readers.
+  // The siblings, and the nodes that depend on them or on the anchor, in order,
+  // up to the first that needs a step of its own. So any prefix of them can run
+  // before all its other readers.
   Region Followers() const {
     Region followers;
     if (KindOf(anchor_) == OpKind::kUpdate) return followers;
@@ -83,15 +115,29 @@ class AnchorGrower {
                           std::inserter(users, users.end()));
     };
     add_users(anchor_, pending);
+    std::set<NodeId> siblings = Neighbours();
+    std::erase_if(siblings, [&](NodeId id) {
+      return id < anchor_ || pending.contains(id) || !IsSibling(id);
+    });
+    pending.insert(siblings.begin(), siblings.end());
     while (!pending.empty() && followers.size() < kMaxLoopNodes) {
       const NodeId id = pending.extract(pending.begin()).value();
-      const bool joins = !barred.contains(id) && MayFollow(followers, id);
+      const bool joins = !barred.contains(id) &&
+                         (siblings.contains(id) ? !ReadsAny(followers, id)
+                                                : MayFollow(followers, id));
       if (!joins && KindOf(id) != OpKind::kView) break;
       if (joins) followers.push_back(id);
       add_users(id, pending);
       if (!joins || KindOf(id) == OpKind::kUpdate) add_users(id, barred);
     }
     return followers;
+  }
+
+  bool ReadsAny(const Region& nodes, NodeId id) const {
+    return std::ranges::any_of(
+        graph_.nodes()[id].operands, [&](ValueId operand) {
+          return Contains(nodes, graph_.value(operand).producer);
+        });
   }
 
   bool MayFollow(const Region& followers, NodeId id) const {
@@ -104,8 +150,44 @@ class AnchorGrower {
            Fuses(Engine::kEpilogue, id);
   }
 
+  // Whether only loops read the node's result, directly or through views.
+  bool FeedsOnlyLoops(NodeId id) const {
+    const ValueInfo& value = graph_.value(graph_.nodes()[id].results[0]);
+    return !value.is_output &&
+           std::ranges::all_of(value.users, [&](NodeId user) {
+             return KindOf(user) == OpKind::kView
+                        ? FeedsOnlyLoops(user)
+                        : KindOf(user) <= OpKind::kReduction;
+           });
+  }
+
+  int64_t StoredBytes(const Region& followers) const {
+    const Region region = Union({anchor_}, followers);
+    int64_t bytes = 0;
+    for (const NodeId id : region) {
+      for (const ValueId result : graph_.nodes()[id].results)
+        bytes +=
+            IsStored(graph_, result, region) ? graph_.type(result).bytes() : 0;
+    }
+    return bytes;
+  }
+
+  // The last followers may be the start of a loop that runs anyway, such as a
+  // conversion to f32 for a norm. They are left to it if less is then stored.
+  Region WithoutStartOfLoop(Region followers) const {
+    Region best = followers;
+    while (!followers.empty() && KindOf(followers.back()) <= OpKind::kView &&
+           (KindOf(followers.back()) == OpKind::kView ||
+            FeedsOnlyLoops(followers.back()))) {
+      followers.pop_back();
+      if (StoredBytes(followers) < StoredBytes(best)) best = followers;
+    }
+    return best;
+  }
+
   // The anchor with as many of its first followers as make a valid region.
-  Region LongestEpilogue(Region followers) const {
+  Region LongestEpilogue(const Region& all) const {
+    Region followers = WithoutStartOfLoop(all);
     for (; !followers.empty(); followers.pop_back()) {
       if (KindOf(followers.back()) == OpKind::kView) continue;
       const Region epilogue = WithoutUnreadViews(followers);
@@ -137,21 +219,32 @@ class AnchorGrower {
       return !IsUpdatedBy(epilogue, id) && Fuses(Engine::kEpilogue, id);
     };
     LoopGrower grower(layout_, epilogue.back(), {.admits = admits});
-    for (const NodeId id : epilogue) grower.StartWith(id);
-    return std::move(grower).Grow();
+    for (const NodeId id : epilogue) {
+      if (KindOf(id) != OpKind::kAnchor) grower.StartWith(id);
+    }
+    return Union(epilogue, std::move(grower).Grow());
   }
 
-  // Of all operands, with the anchor.
-  Region Prologues() const {
-    Region all = {anchor_};
-    for (int i = 0; i < std::ssize(graph_.nodes()[anchor_].operands); ++i) {
-      const auto admits = [&](NodeId id) {
-        return !IsUpdatedBy({anchor_}, id) && Fuses(i, id);
-      };
-      LoopGrower grower(layout_, anchor_, {.admits = admits});
-      grower.StartAtOperand(i);
-      Region more = Union(all, std::move(grower).Grow());
-      if (IsValid(more)) all = std::move(more);
+  // Of all operands of the anchors in `core`, with those anchors.
+  Region Prologues(const Region& core) const {
+    Region anchors = core;
+    std::erase_if(anchors, [&](NodeId id) {
+      return id != anchor_ && KindOf(id) != OpKind::kAnchor;
+    });
+    Region all = anchors;
+    for (const NodeId anchor : anchors) {
+      const Node& node = graph_.nodes()[anchor];
+      for (int i = 0; i < std::ssize(node.operands); ++i) {
+        const auto admits = [&](NodeId id) {
+          return !IsUpdatedBy({anchor}, id) &&
+                 engine_.Fuses(graph_, node, i, graph_.nodes()[id]);
+        };
+        LoopGrower grower(layout_, anchor,
+                          {.admits = admits, .follows_views = true});
+        grower.StartAtOperand(anchors, node.operands[i]);
+        Region more = Union(all, std::move(grower).Grow());
+        if (IsValid(more)) all = std::move(more);
+      }
     }
     return all;
   }

@@ -41,9 +41,8 @@ void LoopGrower::StartWith(NodeId id) {
   Join(id, {.indexings = {per_row ? kRowIndexing : kRootIndexing}});
 }
 
-void LoopGrower::StartAtOperand(int position) {
-  region_.push_back(root_);
-  const ValueId operand = graph_.nodes()[root_].operands[position];
+void LoopGrower::StartAtOperand(const Region& readers, ValueId operand) {
+  region_ = readers;
   const Node* producer = graph_.producer(operand);
   if (producer == nullptr) return;
   frontier_[graph_.value(operand).producer].indexings.insert(
@@ -129,6 +128,8 @@ void LoopGrower::Join(NodeId id, const Reach& reach) {
     // A reduction's terms are each visited once, as the root's elements are.
     const bool same_index =
         (kind == OpKind::kReduction ||
+         (options_.follows_views &&
+          (node.op.As<ReshapeOp>() || node.op.As<TransposeOp>())) ||
          ((kind == OpKind::kPointwise || kind == OpKind::kRowwise) &&
           value.type.dims == result.dims)) &&
         operand == graph_.producer(operand)->results[0];

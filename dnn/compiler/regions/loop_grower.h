@@ -19,6 +19,9 @@ class LoopGrower {
     bool side_outputs = false;
     // If set, a node joins only if this says so too.
     std::function<bool(NodeId)> admits;
+    // Whether its order is free, so that it is in step with both sides of a
+    // reshape or a transpose.
+    bool follows_views = false;
     // If set, the loop takes a row at a time. Any reductions over these rows
     // may join, and what is computed for a row from them. The start must have
     // a value for each row or for each element.
@@ -30,8 +33,9 @@ class LoopGrower {
 
   // The loop gives each element of this node's result, whatever its kind.
   void StartWith(NodeId id);
-  // The loop gives each element of an operand of the root, which reads it.
-  void StartAtOperand(int position);
+  // The loop gives each element of an operand of some `readers`, which run with
+  // it.
+  void StartAtOperand(const Region& readers, ValueId operand);
   // As `StartWith`, but the node joins only if it keeps to the rules.
   void Invite(NodeId id);
 

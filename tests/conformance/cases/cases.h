@@ -31,6 +31,7 @@ std::string Outputs(std::string_view names);
 void AddAttention(Cases& c);
 void AddConvolutions(Cases& c);
 void AddEmpty(Cases& c);
+void AddFusedProducts(Cases& c);
 void AddKernels(Cases& c);
 void AddLines(Cases& c);
 void AddMatmuls(Cases& c);
@@ -44,5 +45,6 @@ void AddReductions(Cases& c);
 void AddRowLoops(Cases& c);
 void AddSequences(Cases& c);
 void AddShapes(Cases& c);
+void AddTiledConvolutions(Cases& c);
 
 }  // namespace sednn

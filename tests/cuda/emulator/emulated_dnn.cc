@@ -110,8 +110,9 @@ class EmulatedDnn final : public dnn::DnnSupport {
         [this](const Piece& piece, const KernelSource& source,
                std::string_view) { return Build(piece, source); };
     Target target = {parent_->GetDeviceDescription(), parent_, "emulator"};
-    target.engines.push_back(
-        MakeFusionEngine(FindKnownGpu("h200")->description, build));
+    const DeviceDescription gpu = FindKnownGpu("h200")->description;
+    target.engines.push_back(MakeDirectEngine(gpu, build));
+    target.engines.push_back(MakeFusionEngine(gpu, build));
     target.engines.push_back(MakePlainEngine(build));
     AddGpuRewrites(target);
     set_target(std::move(target));

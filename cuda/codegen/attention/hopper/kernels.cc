@@ -257,12 +257,10 @@ class KernelWriter {
   void DeclareMaps(Emitter& e, const Pass& p) const {
     const auto map = [&](std::string_view method, std::string_view tensor,
                          int box_rows) {
-      const MappedRows rows = MapRows(piece_, tensor, box_rows);
-      const std::string row_words = e.Argument(rows.row_words);
-      const std::string outer_words = e.Argument(rows.outer_words);
-      e.Line("DEVICE attention::MappedRows ", method, "_map() const { return {",
-             e.TensorMapOf(AttentionPort(piece_, tensor), rows.map), ", int(",
-             row_words, "), int(", outer_words, ")}; }");
+      e.Line("DEVICE MappedRows ", method, "_map() const { return ",
+             MapRows(piece_, tensor, box_rows)
+                 .Write(e, AttentionPort(piece_, tensor)),
+             "; }");
     };
     constexpr int kWarpRows = 16;
     map("own_first", p.owns_keys ? "k" : "q", p.rows());

@@ -85,7 +85,7 @@ absl::Status CheckLayouts(const Piece& piece) {
         !HasWordRows(port.type.dims, port.strides))
       return Decline("needs the rows of %s in whole, aligned 16-byte words",
                      name);
-    if (IsRagged(op, name, port) && port.bytes() >= int64_t{1} << 34)
+    if (IsRagged(op, name, port) && port.bytes() >= kMostRaggedBytes)
       return Decline("takes lengths or pages only if %s has under 16 GiB",
                      name);
   }
@@ -117,31 +117,11 @@ std::optional<Dims> StridesToStageBias(const LayoutQuery& query) {
   return RowMajorStrides(dims);
 }
 
-MappedRows MapRows(const Piece& piece, std::string_view tensor, int box_rows) {
-  const AttentionOp& op = AttentionOf(piece);
+PanelMap MapRows(const Piece& piece, std::string_view tensor, int box_rows) {
   const Port& port = piece.port(AttentionPort(piece, tensor));
-  Dims dims = port.type.dims;
-  Dims strides = port.strides;
-  strides.insert(strides.begin(), 4 - dims.size(), 0);
-  dims.insert(dims.begin(), 4 - dims.size(), 1);
-  const auto size = [&](int axis) { return static_cast<uint64_t>(dims[axis]); };
-  const auto pitch = [&](int axis) {
-    return static_cast<uint64_t>(
-        dims[axis] == 1 ? kFullAlignment : strides[axis] * kElementBytes);
-  };
-  TensorMapLayout map = {.element_bytes = kElementBytes,
-                         .dims = {size(3), size(2), 1, size(1), size(0)},
-                         .strides = {pitch(2), pitch(2), pitch(1), pitch(0)},
-                         .box = {64, static_cast<uint32_t>(box_rows), 1, 1, 1},
-                         .swizzle_bytes = 128};
-  if (tensor == "bias" || !IsRagged(op, tensor, port)) return {map};
-  // 2^30 steps of 2^34 bytes make 2^64, which is 0.
-  map.dims = {size(3), uint64_t{1} << 30, uint64_t{1} << 31, size(1),
-              uint64_t{1} << 31};
-  map.strides = {pitch(2), kFullAlignment, pitch(1),
-                 (uint64_t{1} << 34) - pitch(2)};
-  return {map, static_cast<int64_t>(pitch(2)) / kFullAlignment,
-          static_cast<int64_t>(pitch(0)) / kFullAlignment};
+  return PanelMap::Of(
+      port.type.dtype, port.type.dims, port.strides, box_rows,
+      tensor != "bias" && IsRagged(AttentionOf(piece), tensor, port));
 }
 
 }  // namespace sednn::gpu::hopper

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "absl/status/status.h"
-#include "cuda/runtime/tensor_map.h"
+#include "cuda/codegen/panel_maps.h"
 #include "dnn/compiler/piece/layout_query.h"
 #include "dnn/compiler/piece/piece.h"
 #include "dnn/ops/attention/attention.h"
@@ -23,13 +23,7 @@ bool StagesBias(const Piece& piece);
 // Strides in which it can, for a bias that is worth a copy.
 std::optional<Dims> StridesToStageBias(const LayoutQuery& query);
 
-// As in cuda/device/attention/hopper/tiles.cuh, which explains the axes.
-struct MappedRows {
-  TensorMapLayout map;
-  int64_t row_words = 0;
-  int64_t outer_words = 0;
-};
 // Of a tensor with a row per query or key, or of the bias.
-MappedRows MapRows(const Piece& piece, std::string_view tensor, int box_rows);
+PanelMap MapRows(const Piece& piece, std::string_view tensor, int box_rows);
 
 }  // namespace sednn::gpu::hopper

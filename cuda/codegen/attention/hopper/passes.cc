@@ -4,6 +4,7 @@
 
 #include "cuda/codegen/attention/hopper/operands.h"
 #include "cuda/codegen/attention/writer.h"
+#include "cuda/codegen/scheme.h"
 #include "dnn/compiler/piece/decline.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -70,7 +71,7 @@ void CutSections(Pass& p, const Piece& piece, const DeviceDescription& device) {
   const int64_t sharing = heads / std::max(s.k_heads, s.v_heads);
   p.units = SlotsOf(piece, p.owns_keys, p.rows());
   p.blocks =
-      std::min(ProcessorsFor(piece, device) * p.resident, p.units * heads);
+      std::min(Multiprocessors(piece, device) * p.resident, p.units * heads);
   p.ordered = p.dynamic || op.has_masks() || op.is_packed();
   const int64_t tiles = kTilesPerBlock * p.blocks * sharing;
   const int64_t of_sample =
@@ -153,11 +154,6 @@ absl::StatusOr<std::vector<Pass>> BackwardPasses(const Piece& piece, Pass keys,
 int PaddedSize(int64_t size) {
   constexpr int kWidths[] = {32, 48, 64, 80, 96, 128, 160, 192, 256};
   return *std::ranges::lower_bound(kWidths, size);
-}
-
-int64_t ProcessorsFor(const Piece& piece, const DeviceDescription& device) {
-  return piece.sm_count > 0 ? std::min(piece.sm_count, device.core_count)
-                            : device.core_count;
 }
 
 int64_t SlotsOf(const Piece& piece, bool per_key, int rows) {

@@ -59,8 +59,6 @@ inline constexpr int kPlanThreads = 512;
 // The least width of `Wgmma` that holds a head.
 int PaddedSize(int64_t size);
 
-int64_t ProcessorsFor(const Piece& piece, const DeviceDescription& device);
-
 // How many slots the runs of `rows` take, for all samples together.
 int64_t SlotsOf(const Piece& piece, bool per_key, int rows);
 

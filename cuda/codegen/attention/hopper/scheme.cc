@@ -13,10 +13,6 @@ namespace sednn::gpu {
 namespace hopper {
 namespace {
 
-constexpr Knob CountKnob(int64_t key, int least, int most) {
-  return {.key = key, .least = least, .most = most, .power_of_two = false};
-}
-
 // The members of `Tiling`.
 constexpr Knob kGroupsKnob = CountKnob(0, 1, 3);
 constexpr Knob kColumnsKnob = CountKnob(1, 64, 192);

@@ -4,6 +4,7 @@
 
 #include "cuda/codegen/attention/hopper/operands.h"
 #include "cuda/codegen/attention/writer.h"
+#include "cuda/codegen/scheme.h"
 #include "support/math.h"
 
 namespace sednn::gpu::hopper {
@@ -32,7 +33,7 @@ bool SuitsThreeGroups(const Piece& piece, const DeviceDescription& device) {
          KeysSeen(op) >= (op.has_band() || WidestHead(op) > 64 ? 1024 : 512) &&
          8 * RoundUp(queries, 192) <= 9 * RoundUp(queries, 128) &&
          SlotsOf(piece, false, 192) * op.sizes.heads >=
-             ProcessorsFor(piece, device);
+             Multiprocessors(piece, device);
 }
 
 std::vector<Tiling> ForwardTilings(const Piece& piece,
@@ -109,7 +110,7 @@ std::vector<Tiling> TilingsOf(const Piece& piece,
   for (Tiling& t : all) {
     const int64_t tiles = SlotsOf(piece, op.backward, 64 * t.groups) *
                           (op.backward ? op.sizes.k_heads : op.sizes.heads);
-    t.dynamic = tiles > ProcessorsFor(piece, device) && KeysSeen(op) > 128 &&
+    t.dynamic = tiles > Multiprocessors(piece, device) && KeysSeen(op) > 128 &&
                 (op.has_lengths() || op.has_masks() ||
                  op.Flops({}, {}) > kWorthALaunch);
   }
@@ -125,7 +126,7 @@ double SlowdownOf(const Piece& piece, const DeviceDescription& device) {
   const auto idle = [&](int64_t heads) {
     return std::max(1.0,
                     static_cast<double>((op.has_band() ? 2 : 1) *
-                                        ProcessorsFor(piece, device)) /
+                                        Multiprocessors(piece, device)) /
                         static_cast<double>(SlotsOf(piece, true, 128) * heads));
   };
   return idle(op.sizes.k_heads) / idle(op.sizes.heads);

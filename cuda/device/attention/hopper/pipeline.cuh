@@ -126,8 +126,8 @@ class Loader : Rings<P> {
     const Ring at = Claim(ring);
     LoadPanels<Second ? P::kValueSize : P::kHeadSize, R::kRows>(
         at.address(), from.map, at.full(), 0,
-        from.Place<kPerKey, P::kHasLengths, P>(SampleOf(p_, tile), tile.head,
-                                               tile.first_row));
+        PlaceIn<kPerKey, P::kHasLengths, P>(from, SampleOf(p_, tile), tile.head,
+                                            tile.first_row));
   }
 
   DEVICE void LoadOwnRows(const Tile& tile) {
@@ -155,7 +155,7 @@ class Loader : Rings<P> {
       place = from.RaggedPlace(exists ? page : 0, 0, exists ? length : 0, head,
                                column + part - n * P::kPageRows);
     } else {
-      place = from.Place<kPerKey, P::kHasLengths, P>(s, head, column);
+      place = PlaceIn<kPerKey, P::kHasLengths, P>(from, s, head, column);
     }
     LoadPanels<Second ? P::kValueSize : P::kHeadSize, P::kColumns>(
         at.address() + part * kPanelRowBytes, from.map, at.full(), 0, place);

@@ -160,39 +160,16 @@ DEVICE Run RunInSlot(const P& p, int slot) {
           !kPacked || u32(run) < DivideUp(PerKey ? s.keys : s.queries, Rows)};
 }
 
-// A tensor with a row per query or key, and its strides in 16-byte words.
-//
-// A plain map has the axes [column, row, unused, head, sample]. A ragged one
-// has [column, row, word, head, back], with 2^30 rows. A sample is reached by
-// words to its end, and from there 2^30 rows back, by a stride that overflows.
-// Its end then lies at the edge of the map, past which the copy engine reads
-// zeros and writes nothing. So padding is never touched.
-//
-// The map cannot simply start before the tensor: a box that reaches outside
-// faults unless the map's own address is valid.
-struct MappedRows {
-  static constexpr int kRaggedRows = 1 << 30;
-
-  // `outer` is a sample or a page, and `start` a row of that.
-  DEVICE BoxPlace RaggedPlace(int outer, int start, int length, int head,
-                              int row) const {
-    return {kRaggedRows - length + row,
-            outer * outer_words + (start + length) * row_words, head,
-            kRaggedRows};
-  }
-
-  template <bool PerKey, bool Ragged, class P>
-  DEVICE BoxPlace Place(const Sample& s, int head, int row) const {
-    constexpr bool kPacked = PerKey ? P::kPackedKeys : P::kPackedQueries;
-    if constexpr (!Ragged) return {row, 0, head, s.batch};
-    return RaggedPlace(kPacked ? 0 : s.batch,
-                       PerKey ? s.first_key : s.first_query,
-                       PerKey ? s.keys : s.queries, head, row);
-  }
-
-  const TensorMap& map;
-  int row_words, outer_words;
-};
+// In a tensor with a row per query or key. A ragged map spares its padding.
+template <bool PerKey, bool Ragged, class P>
+DEVICE BoxPlace PlaceIn(const MappedRows& rows, const Sample& s, int head,
+                        int row) {
+  constexpr bool kPacked = PerKey ? P::kPackedKeys : P::kPackedQueries;
+  if constexpr (!Ragged) return {row, 0, head, s.batch};
+  return rows.RaggedPlace(kPacked ? 0 : s.batch,
+                          PerKey ? s.first_key : s.first_query,
+                          PerKey ? s.keys : s.queries, head, row);
+}
 
 // Stores a warp's 16 rows from `first_row` on, each times its factor. A dense
 // result gets zeros in its padding.
@@ -203,7 +180,7 @@ DEVICE void StoreRows(const Stage& staging, const MappedRows& to,
   constexpr bool kPacked = PerKey ? P::kPackedKeys : P::kPackedQueries;
   const int room = (PerKey ? s.keys : s.queries) - first_row - LaneRow();
   staging.template Store<2 * N>(
-      to.map, column, to.Place<PerKey, kPacked, P>(s, head, first_row),
+      to.map, column, PlaceIn<PerKey, kPacked, P>(to, s, head, first_row),
       [&](int n) {
         const u32 pair = Pair<typename P::Element>(
             sums[2 * n] * factor[n % 2], sums[2 * n + 1] * factor[n % 2]);

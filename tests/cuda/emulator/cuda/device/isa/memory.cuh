@@ -27,4 +27,12 @@ DEVICE void StoreGlobal(u32* to, Word... words) {
   *reinterpret_cast<Aligned*>(to) = {words...};
 }
 
+DEVICE void LoadOnce(u32 (&x)[4], const void* from) {
+  struct alignas(16) Aligned {
+    u32 words[4];
+  };
+  const Aligned vector = *static_cast<const Aligned*>(from);
+  for (int i = 0; i < 4; ++i) x[i] = vector.words[i];
+}
+
 }  // namespace sednn::gpu::device

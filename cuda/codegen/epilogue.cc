@@ -1,0 +1,154 @@
+#include "cuda/codegen/epilogue.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/match.h"
+#include "dnn/compiler/piece/decline.h"
+#include "dnn/graph/strides.h"
+#include "support/math.h"
+
+namespace sednn::gpu {
+namespace {
+
+bool KeepsElements(const Op& op) {
+  return op.kind() == OpKind::kPointwise || op.As<ReshapeOp>() ||
+         op.As<TransposeOp>();
+}
+
+double InstructionsOf(const Graph& graph, const Node& node) {
+  const auto* const op = node.op.As<PointwiseOp>();
+  if (op == nullptr) return node.op.As<ConvertOp>() ? 1.5 : 0;
+  const DType dtype = graph.type(node.operands.back()).dtype;
+  const std::string_view text = op->FormulaFor(dtype).text();
+  const auto calls = [&](std::string_view name) {
+    return absl::StrContains(text, name);
+  };
+  if (calls("Philox")) return 80;
+  if (std::ranges::any_of(std::array{"exp", "log", "tan", "Cdf", "pow", "erf"},
+                          calls))
+    return 16;
+  return IsFloat(dtype) ? 1.5 : 3;
+}
+
+}  // namespace
+
+bool FusesAfter(const Graph& graph, const Node& anchor, const Node& node) {
+  const TensorType& result = graph.type(node.results[0]);
+  return (KeepsElements(node.op) || node.op.As<IotaOp>()) &&
+         result.dtype != kF64 &&
+         result.elements() <= graph.type(anchor.results[0]).elements();
+}
+
+std::set<ValueId> Followers(const Graph& graph, ValueId result) {
+  std::set<ValueId> followers = {result};
+  const auto follows = [&](ValueId id) { return followers.contains(id); };
+  for (const Node& node : graph.nodes()) {
+    if (KeepsElements(node.op) && std::ranges::any_of(node.operands, follows) &&
+        graph.type(node.results[0]).elements() == graph.type(result).elements())
+      followers.insert(node.results[0]);
+  }
+  return followers;
+}
+
+absl::Status CheckFollowers(const Piece& piece) {
+  std::set<ValueId> all;
+  for (const Node* node : piece.Work()) {
+    if (node->op.kind() == OpKind::kAnchor)
+      all.merge(Followers(piece.graph, node->results[0]));
+  }
+  for (const Port& output : piece.graph.outputs()) {
+    if (!all.contains(output.value))
+      return Decline("does not fuse %s after %s",
+                     piece.graph.producer(output.value)->op.name(),
+                     piece.Head().op.name());
+  }
+  return absl::OkStatus();
+}
+
+double EpilogueInstructions(const Graph& graph, ValueId result) {
+  const int64_t elements = graph.type(result).elements();
+  const std::set<ValueId> followers = Followers(graph, result);
+  std::vector<ValueId> pending;
+  for (const Port& output : graph.outputs()) {
+    if (followers.contains(output.value)) pending.push_back(output.value);
+  }
+  double count = 1.5 + static_cast<double>(pending.size());
+  std::set<ValueId> seen;
+  while (!pending.empty()) {
+    const ValueId id = pending.back();
+    pending.pop_back();
+    const Node* const node = graph.producer(id);
+    if (node == nullptr || node->op.kind() == OpKind::kAnchor ||
+        graph.type(id).elements() < elements || !seen.insert(id).second)
+      continue;
+    count += InstructionsOf(graph, *node);
+    pending.insert(pending.end(), node->operands.begin(), node->operands.end());
+  }
+  return count;
+}
+
+// The emitter works from an output back, and could not tell that it has come to
+// the same element again. So indices are carried forward here.
+void FinishMethod(Emitter& e, Signature signature,
+                  const std::vector<ValueId>& results,
+                  absl::FunctionRef<Index(const Index&)> locate) {
+  const Graph& graph = e.graph();
+  signature.after = absl::StrCat("const f32 (*sums)[", signature.lanes, "]");
+  Method(e, signature, [&](const Index& at) {
+    const Index index = locate(at);
+    std::map<ValueId, Index> indices;
+    for (const ValueId id : results) {
+      const bool varies = e.lanes() > 1;
+      e.Remember(id, index,
+                 {absl::StrCat("sums[", indices.size(), varies ? "]" : "][0]"),
+                  varies});
+      indices[id] = index;
+    }
+    for (const Node& node : graph.nodes()) {
+      const auto known = std::ranges::find_if(
+          node.operands, [&](ValueId id) { return indices.contains(id); });
+      if (known == node.operands.end()) continue;
+      const ValueId id = node.results[0];
+      const Index& before = indices[*known];
+      const auto* const transpose = node.op.As<TransposeOp>();
+      indices[id] = transpose ? Permute(before, transpose->order)
+                              : e.Reshaped(before, graph.type(*known).dims,
+                                           graph.type(id).dims);
+      if (node.op.kind() == OpKind::kView)
+        e.Remember(id, indices[id], e.Evaluate(*known, before));
+    }
+    // All is computed before any is stored, so that the loads start together.
+    for (const bool stores : {false, true}) {
+      for (const Port& output : graph.outputs()) {
+        if (!indices.contains(output.value)) continue;
+        const Lanes value = e.Evaluate(output.value, indices[output.value]);
+        if (stores) e.Store(output, indices[output.value], value);
+      }
+    }
+  });
+}
+
+absl::StatusOr<KernelSource> EmitAddParts(
+    const Piece& piece, ValueId result, const Dims& dims, int lanes,
+    int64_t parts, absl::FunctionRef<Index(Emitter&, const Index&)> locate) {
+  constexpr int kThreads = 128;
+  const int64_t elements = Product(dims);
+  const int team = parts > 16 ? 8 : 1;
+  Emitter e(piece, 1);
+  e.Include("parts.cuh");
+  ConstantMember(e, "int", "kSumLanes", lanes);
+  ConstantMember(e, "int", "kTeam", team);
+  SizeMethod(e, "elements", elements);
+  SizeMethod(e, "parts", parts);
+  FinishMethod(
+      e, {.name = "Finish", .extents = {elements}, .lanes = lanes}, {result},
+      [&](const Index& at) { return locate(e, e.Split(at[0], dims)); });
+  return e.FinishProblem("AddParts",
+                         {.blocks = CeilDiv(elements / lanes * team, kThreads),
+                          .threads_per_block = kThreads,
+                          .overlaps = true},
+                         BytesOf(kF32, parts * elements));
+}
+
+}  // namespace sednn::gpu
