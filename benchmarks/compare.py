@@ -175,7 +175,7 @@ def argument_parser() -> argparse.ArgumentParser:
     )
     add("--jobs", type=int, default=pool.cores(), help="how many compile at once")
     add("--seconds", type=float, default=math.inf, help="stop after so long")
-    add("--seed", type=int, default=0, help="of the attention_random workloads")
+    add("--seed", type=int, default=0, help="of the random workloads")
     add("--cpu", action="store_true", help="try shrunken workloads without a GPU")
     return parser
 

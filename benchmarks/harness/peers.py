@@ -76,8 +76,12 @@ def function_workload(
     peers: Callable[[Function], Mapping[str, Function]] = pytorch_forms,
     with_dropout: Function | None = None,
     least_bytes: int = 0,
+    exact: Function | None = None,
 ) -> Workload:
-    """`function` of the tensors, through sednn's backend of `torch.compile`."""
+    """`function` of the tensors, through sednn's backend of `torch.compile`.
+
+    `exact` gives the expected results from tensors in f32, if `function` cannot.
+    """
     dy = torch.randn_like(function(*t.values())) if training else None
 
     def contenders(function: Function) -> dict[str, Peer]:
@@ -85,7 +89,7 @@ def function_workload(
         return {who: functools.partial(passes, f, t, dy) for who, f in forms.items()}
 
     checked = contenders(function)
-    expected = passes(function, widened(t), None if dy is None else dy.float())
+    expected = passes(exact or function, widened(t), None if dy is None else dy.float())
     return Workload(
         graph=checked.pop(OURS),
         inputs={},

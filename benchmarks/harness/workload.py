@@ -1,6 +1,8 @@
 """What a benchmark compares."""
 
 import dataclasses
+import math
+import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -87,6 +89,10 @@ class NewShapes:
 
 def normal(*dims: int, scale: float = 1.0) -> torch.Tensor:
     return (torch.randn(dims, device=device()) * scale).bfloat16()
+
+
+def log_uniform(dice: random.Random, least: float, most: float) -> float:
+    return math.exp(dice.uniform(math.log(least), math.log(most)))
 
 
 def indices(limit: int, *dims: int) -> torch.Tensor:

@@ -58,6 +58,7 @@ class Shape:
     causal: bool
     backends: tuple[str, ...] = ("cuDNN", "flash")
     dtype: torch.dtype = torch.bfloat16
+    rise: float = 0  # Of the scores, from each 128 keys to the next.
 
 
 def on_torch(t: Tensors, backend: SDPBackend, causal: bool, passes: Passes) -> Peer:
@@ -116,6 +117,9 @@ def attention(shape: Shape, passes: Passes = "") -> Workload:
         )
         for name, i in sides.items()
     }
+    if shape.rise:
+        blocks = torch.arange(shape.lengths[1], device=t["k"].device) // 128
+        t["q"][..., 0], t["k"][..., 0] = shape.rise * shape.head_size**0.5, blocks
     forward = f"o, lse = attention(q, k, v, causal={shape.causal})\n"
     backward = (
         f"dq, dk, dv = attention_backward(do, q, k, v, o, lse, causal={shape.causal})\n"
@@ -162,6 +166,10 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     for name, shape in SHAPES.items()
     for passes in get_args(Passes)
 }
+# The optimistic softmax has to start over in every block.
+WORKLOADS["attention_rising"] = functools.partial(
+    attention, dataclasses.replace(SHAPES["attention_unmasked"], rise=45)
+)
 WORKLOADS["decode"] = functools.partial(
     attention, Shape(32, (32, 8), (1, 8192), 128, False)
 )

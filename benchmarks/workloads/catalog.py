@@ -17,6 +17,7 @@ from benchmarks.workloads import (
     norms,
     products,
     random_attention,
+    random_products,
     sequences,
     serving,
     vision_models,
@@ -46,6 +47,7 @@ FAMILIES: dict[str, list[Group]] = {
     ],
     "Products": [products.WORKLOADS],
     "Depthwise and grouped convolutions": [convolutions.WORKLOADS],
+    "Random products and convolutions": [random_products.WORKLOADS],
     "Layer, RMS and batch norms": [norms.WORKLOADS],
     "Other memory-bound work": [layers.WORKLOADS, fusions.WORKLOADS],
 }
@@ -77,6 +79,7 @@ SHRINKABLE = [
     *flex.WORKLOADS,
     *random_attention.WORKLOADS,
     *products.WORKLOADS,
+    *random_products.WORKLOADS,
     *convolutions.WORKLOADS,
     *layers.WORKLOADS,
 ]

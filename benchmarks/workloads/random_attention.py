@@ -19,7 +19,7 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from benchmarks.harness.device import device, on_gpu, seed, size
 from benchmarks.harness.peers import Function, passes
-from benchmarks.harness.workload import Peer, Tensors, Workload, declare
+from benchmarks.harness.workload import Peer, Tensors, Workload, declare, log_uniform
 from benchmarks.workloads.attention import BACKENDS
 from benchmarks.workloads.flex import BLOCK, ON_CUDNN, causal
 
@@ -73,10 +73,6 @@ class Case:
             and (self.extra != "window" or self.length**2 <= MOST_IN_A_MASK)
             and (self.extra != "bias" or scores <= MOST_BIASED_SCORES)
         )
-
-
-def log_uniform(dice: random.Random, least: float, most: float) -> float:
-    return math.exp(dice.uniform(math.log(least), math.log(most)))
 
 
 def draw(seed: int, number: int) -> Case:

@@ -1,7 +1,6 @@
 #include "cuda/codegen/epilogue.h"
 
 #include <algorithm>
-#include <map>
 
 #include "absl/strings/match.h"
 #include "dnn/compiler/piece/decline.h"
@@ -28,6 +27,7 @@ double InstructionsOf(const Graph& graph, const Node& node) {
   if (std::ranges::any_of(std::array{"exp", "log", "tan", "Cdf", "pow", "erf"},
                           calls))
     return 16;
+  if (calls("Sigmoid")) return 8;
   return IsFloat(dtype) ? 1.5 : 3;
 }
 
@@ -51,10 +51,12 @@ std::set<ValueId> Followers(const Graph& graph, ValueId result) {
   return followers;
 }
 
-absl::Status CheckFollowers(const Piece& piece) {
+absl::Status CheckFollowers(const Piece& piece,
+                            const std::vector<const Node*>& reductions) {
   std::set<ValueId> all;
   for (const Node* node : piece.Work()) {
-    if (node->op.kind() == OpKind::kAnchor)
+    if (node->op.kind() == OpKind::kAnchor ||
+        std::ranges::count(reductions, node) > 0)
       all.merge(Followers(piece.graph, node->results[0]));
   }
   for (const Port& output : piece.graph.outputs()) {
@@ -92,12 +94,16 @@ double EpilogueInstructions(const Graph& graph, ValueId result) {
 // the same element again. So indices are carried forward here.
 void FinishMethod(Emitter& e, Signature signature,
                   const std::vector<ValueId>& results,
-                  absl::FunctionRef<Index(const Index&)> locate) {
+                  absl::FunctionRef<Index(const Index&)> locate,
+                  absl::FunctionRef<void(const FollowerIndices&)> more) {
   const Graph& graph = e.graph();
-  signature.after = absl::StrCat("const f32 (*sums)[", signature.lanes, "]");
+  signature.after =
+      absl::StrCat("const f32 (*sums)[", signature.lanes, "]",
+                   signature.after.empty() ? "" : ", ", signature.after);
+  e.ForbidSerialReductions();
   Method(e, signature, [&](const Index& at) {
     const Index index = locate(at);
-    std::map<ValueId, Index> indices;
+    FollowerIndices indices;
     for (const ValueId id : results) {
       const bool varies = e.lanes() > 1;
       e.Remember(id, index,
@@ -108,7 +114,7 @@ void FinishMethod(Emitter& e, Signature signature,
     for (const Node& node : graph.nodes()) {
       const auto known = std::ranges::find_if(
           node.operands, [&](ValueId id) { return indices.contains(id); });
-      if (known == node.operands.end()) continue;
+      if (known == node.operands.end() || !KeepsElements(node.op)) continue;
       const ValueId id = node.results[0];
       const Index& before = indices[*known];
       const auto* const transpose = node.op.As<TransposeOp>();
@@ -126,29 +132,49 @@ void FinishMethod(Emitter& e, Signature signature,
         if (stores) e.Store(output, indices[output.value], value);
       }
     }
+    more(indices);
   });
 }
 
-absl::StatusOr<KernelSource> EmitAddParts(
-    const Piece& piece, ValueId result, const Dims& dims, int lanes,
-    int64_t parts, absl::FunctionRef<Index(Emitter&, const Index&)> locate) {
+absl::StatusOr<KernelSource> EmitCombineParts(
+    const Piece& piece, const Parts& parts,
+    absl::FunctionRef<Index(Emitter&, const Index&)> locate) {
   constexpr int kThreads = 128;
-  const int64_t elements = Product(dims);
-  const int team = parts > 16 ? 8 : 1;
+  const int64_t elements = Product(parts.dims);
+  const int team = parts.count > 256 && elements < 4096 ? 32
+                   : parts.count > 16                   ? 8
+                                                        : 1;
   Emitter e(piece, 1);
   e.Include("parts.cuh");
-  ConstantMember(e, "int", "kSumLanes", lanes);
+  ConstantMember(e, "int", "kPartLanes", parts.lanes);
   ConstantMember(e, "int", "kTeam", team);
   SizeMethod(e, "elements", elements);
-  SizeMethod(e, "parts", parts);
+  SizeMethod(e, "parts", parts.count);
+  SizeMethod(e, "first", parts.first);
+  std::string identity = "0";
+  std::string combine = "a + b";
+  std::string total = "x";
+  const Node& node = *piece.graph.producer(parts.result);
+  if (const auto* const op = node.op.As<ReduceOp>()) {
+    const Reducer& reducer = op->mode->real;
+    identity = Literal(reducer.identity, kF32);
+    combine = absl::StrCat(e.Function(reducer.combine), "(a, b)");
+    total = e.Reduced(reducer, kF32, "x",
+                      piece.graph.type(node.operands[0]).elements() / elements);
+  }
+  e.Line("DEVICE f32 Identity() const { return ", identity, "; }");
+  e.Line("DEVICE f32 Combine(f32 a, f32 b) const { return ", combine, "; }");
+  e.Line("DEVICE f32 Total(f32 x) const { return ", total, "; }");
   FinishMethod(
-      e, {.name = "Finish", .extents = {elements}, .lanes = lanes}, {result},
-      [&](const Index& at) { return locate(e, e.Split(at[0], dims)); });
-  return e.FinishProblem("AddParts",
-                         {.blocks = CeilDiv(elements / lanes * team, kThreads),
-                          .threads_per_block = kThreads,
-                          .overlaps = true},
-                         BytesOf(kF32, parts * elements));
+      e, {.name = "Finish", .extents = {elements}, .lanes = parts.lanes},
+      {parts.result},
+      [&](const Index& at) { return locate(e, e.Split(at[0], parts.dims)); });
+  return e.FinishProblem(
+      "CombineParts",
+      {.blocks = CeilDiv(elements / parts.lanes * team, kThreads),
+       .threads_per_block = kThreads,
+       .overlaps = true},
+      parts.end_bytes());
 }
 
 }  // namespace sednn::gpu

@@ -11,10 +11,15 @@ namespace sednn::gpu::device {
 using U = u64;
 
 DEVICE f64 Inverse(f64 x) { return 1 / x; }
+DEVICE f64 Sigmoid(f64 x) { return 1 / (1 + exp(-x)); }
 DEVICE f64 NormalPdf(f64 x) { return exp(-x * x / 2) * 0.3989422804014327; }
 DEVICE f64 NormalCdf(f64 x) { return (1 + erf(x * 0.7071067811865476)) / 2; }
 
 DEVICE f32 Inverse(f32 x) { return ApproximateInverse(x); }
+
+DEVICE f32 Sigmoid(f32 x) {
+  return Inverse(1 + ApproximateExp2(x * -1.44269504f));
+}
 
 DEVICE f32 NormalPdf(f32 x) {
   return ApproximateExp2(x * x * -0.72134752f - 1.32574806f);

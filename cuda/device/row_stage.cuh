@@ -20,6 +20,7 @@ class RowStage {
     barrier_ = SharedAddress(&barrier);
     if (threadIdx.x > 0) return;
     InitBarrier(barrier_, 1);
+    PublishToAsyncReaders();
     ArriveExpecting(barrier_, bytes);
   }
 

@@ -197,6 +197,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, Wide ? 2 : 1)
   constexpr bool kAny = std::is_void_v<P>;
   const Team<T, Wide> team(a);
   const bool exists = team.first_row < a.rows;
+  ReleaseNextKernel();
   const int64_t start = int64_t{team.first_row} * a.length + team.first_column;
   const auto load = [&](const Array& from, int v) {
     return Load<N, Wide>(DataOf<T>(from) + start + team.step(v),

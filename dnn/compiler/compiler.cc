@@ -95,6 +95,8 @@ absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
     ASSIGN_OR_RETURN(matched.layout,
                      AssignLayouts(graph, options.alignment,
                                    WishesOf(target.AllowedEngines(options))));
+    for (const Engine* engine : target.AllowedEngines(options))
+      KeepWeightsNarrow(matched.layout, *engine);
     ASSIGN_OR_RETURN(matched.matches,
                      MatchEngines(target, matched.layout, options, shortcuts));
     if (matched.matches.unclaimed.empty()) return matched;

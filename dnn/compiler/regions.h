@@ -42,6 +42,11 @@ Region RowLoopEndingAt(const Layout& layout, NodeId root);
 std::vector<Region> RegionsAround(const Layout& layout, NodeId anchor,
                                   const Engine& engine);
 
+// Work on weights is done once, at bind. But weights that it would widen stay
+// as they are if `engine` can decode them as it reads them, which saves
+// bandwidth.
+void KeepWeightsNarrow(Layout& layout, const Engine& engine);
+
 // The largest loop that holds none of `ends` besides its root, and so can
 // follow the regions that store their results. It may be the root alone.
 Region LoopAfter(const Layout& layout, NodeId root,

@@ -63,11 +63,15 @@ class Formula {
       rows_;
 };
 
-// For x >= 1. This and the next two have forms without branches in the GPU's
+// For x >= 1. This and the next three have forms without branches in the GPU's
 // prelude, which let a kernel start all its loads at once.
 template <typename T>
 T Inverse(T x) {
   return 1 / x;
+}
+template <typename T>
+T Sigmoid(T x) {
+  return 1 / (1 + std::exp(-x));
 }
 template <typename T>
 T NormalCdf(T x) {

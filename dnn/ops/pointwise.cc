@@ -117,29 +117,29 @@ std::vector<PointwiseMode> MakeModes() {
       {Unary("tanh", "The hyperbolic tangent."), kArithmetic, REAL(tanh(a))},
       {Gradient("tanh_backward"), kArithmetic,
        REAL(4 * a * Inverse((1 + exp(-2 * b)) * (1 + exp(2 * b))))},
-      {Unary("sigmoid", "σ(x) = 1 / (1 + exp(-x))."), kArithmetic, REAL(Inverse(1 + exp(-a)))},
+      {Unary("sigmoid", "σ(x) = 1 / (1 + exp(-x))."), kArithmetic, REAL(Sigmoid(a))},
       {Gradient("sigmoid_backward"), kArithmetic, REAL(a * Inverse((1 + exp(-b)) * (1 + exp(b))))},
       {Unary("swish", "x σ(beta x), also called SiLU."), kArithmetic,
-       REAL(a * Inverse(1 + exp(-p * a))), {}, beta},
+       REAL(a * Sigmoid(p * a)), {}, beta},
       // With the σ of swish, so that a kernel which has both computes it once.
       {Gradient("swish_backward"), kArithmetic,
-       REAL(a * Inverse(1 + exp(-p * b)) * (1 + p * b * (1 - Inverse(1 + exp(-p * b))))), {}, beta},
+       REAL(a * Sigmoid(p * b) * (1 + p * b * (1 - Sigmoid(p * b)))), {}, beta},
       {Unary("elu", "x above 0, else alpha (exp(x) - 1)."), kArithmetic,
        REAL(a > 0 ? a : p * expm1(a)), {}, alpha},
       {Gradient("elu_backward"), kArithmetic, REAL(b > 0 ? a : a * p * exp(b)), {}, alpha, kJumps},
       {Unary("softplus", "log(1 + exp(beta x)) / beta."), kArithmetic,
        REAL(((p * a > 0 ? p * a : 0) + log1p(exp(-fabs(p * a)))) / p), {}, beta},
-      {Gradient("softplus_backward"), kArithmetic, REAL(a * Inverse(1 + exp(-p * b))), {}, beta},
+      {Gradient("softplus_backward"), kArithmetic, REAL(a * Sigmoid(p * b)), {}, beta},
       {Unary("gelu", "x (1 + erf(x / √2)) / 2."), kArithmetic, REAL(a * NormalCdf(a))},
       {Gradient("gelu_backward"), kArithmetic, REAL(a * (NormalCdf(b) + b * NormalPdf(b)))},
       // (1 + tanh u) / 2 is the sigmoid of 2u.
       {Unary("gelu_approx_tanh", "x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2."), kArithmetic,
-       REAL(a * Inverse(1 + exp(T(-1.5957691216057308) * (a + T(0.044715) * a * a * a))))},
+       REAL(a * Sigmoid(a * (T(1.5957691216057308) + T(0.07135481627260025) * a * a)))},
       {Gradient("gelu_approx_tanh_backward"), kArithmetic, REAL([=] {
          const T x = b > 100 ? 100 : b < -100 ? -100 : b;
          const T k = T(1.5957691216057308), u = k * (x + T(0.044715) * x * x * x);
          const T slope = k * (1 + T(0.134145) * x * x);
-         return a * Inverse(1 + exp(-u)) * (1 + x * slope * Inverse(1 + exp(u)));
+         return a * Sigmoid(u) * (1 + x * slope * Sigmoid(-u));
        }())},
 
       {{"philox", OpKind::kPointwise, {{"seed"}, {"offset"}, {"position"}},

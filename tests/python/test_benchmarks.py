@@ -15,7 +15,7 @@ from benchmarks import compare, report
 from benchmarks.harness import checks, device, figures, pool, replays, steps, timing
 from benchmarks.harness.figures import NOT_RUN, OUT_OF_TIME, Figures, Recorder
 from benchmarks.harness.workload import Instance, Model, NewShapes, normal
-from benchmarks.workloads import catalog, random_attention
+from benchmarks.workloads import catalog, random_attention, random_products
 
 ROOT = pathlib.Path(__file__).parents[2]
 
@@ -174,6 +174,12 @@ def test_random_attention_follows_its_seed_and_covers_its_ranges():
     lengths = sorted(case.length for case in first)
     assert 64 <= lengths[0] < 128 and 16384 < lengths[-1] <= 32768
     assert any(length % 2 for length in lengths)
+
+
+@pytest.mark.parametrize("number", range(len(random_products.KINDS)))
+def test_a_shrunken_random_product_passes_its_check(number, row):
+    replays.measure(catalog.WORKLOADS[f"product_random_{number}"](), row, ["sednn"])
+    assert outcome(row)[0] == {"sednn"}
 
 
 def test_a_shrunken_model_passes_its_check(row):

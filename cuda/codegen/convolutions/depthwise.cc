@@ -54,18 +54,15 @@ int64_t Registers(const Geometry& g, const DepthwiseBlock& b) {
   const int64_t line =
       std::min(g.across.Span(b.patch.columns) / g.across.spread,
                b.patch.columns * g.across.taps);
-  return std::min<int64_t>(
-      RoundUp(
-          std::max<int64_t>(40 + b.lanes * (patches * b.patch.pixels() + line +
-                                            (g.filter ? g.taps() : 0)),
-                            80),
-          8),
-      248);
+  const int64_t arrays =
+      b.lanes * (patches * b.patch.pixels() + line + (g.filter ? g.taps() : 0));
+  return std::clamp<int64_t>(RoundUp(arrays + (g.filter ? 32 : 0) + 10 * b.lanes, 8), 64,
+                             248);
 }
 
 // Whole 32-byte sectors, of about a cache line, that leave no slice short.
-int64_t SliceChannels(const Geometry& g, int64_t lanes) {
-  const int64_t line = std::min<int64_t>(128 / ByteWidth(g.dtype), 16 * lanes);
+int64_t SliceChannels(const Geometry& g) {
+  const int64_t line = 128 / ByteWidth(g.dtype);
   const int64_t sector = 32 / ByteWidth(g.dtype);
   for (int64_t channels = line; channels >= 2 * sector; channels -= sector) {
     if (g.own_channels % channels == 0) return channels;
@@ -106,7 +103,7 @@ class DepthwiseScheme final : public Scheme {
     ASSIGN_OR_RETURN(const Geometry g, Geometry::Of(piece, true));
     std::vector<Plan> plans;
     absl::Status refusal;
-    for (const int64_t threads : {128, 256}) {
+    for (const int64_t threads : {192, 128, 256}) {
       const DepthwiseBlock b =
           BlockFor(g, threads, Multiprocessors(piece, device_));
       Plan plan = PlanWith({b.lanes, b.patch.rows, b.patch.columns, b.channels,
@@ -161,11 +158,13 @@ class DepthwiseScheme final : public Scheme {
     if (g.filter) {
       ASSIGN_OR_RETURN(
           kernels.emplace_back(),
-          EmitAddParts(piece, g.filter->results[0],
-                       {g.down.taps, g.across.taps, g.own_channels}, 1, workers,
-                       [&](Emitter&, const Index& at) {
-                         return g.Locate({at[2], at[0], at[1], 0});
-                       }));
+          EmitCombineParts(piece,
+                           {g.filter->results[0],
+                            {g.down.taps, g.across.taps, g.own_channels},
+                            workers},
+                           [&](Emitter&, const Index& at) {
+                             return g.Locate({at[2], at[0], at[1], 0});
+                           }));
     }
     ASSIGN_OR_RETURN(
         kernels[0],
@@ -209,7 +208,7 @@ class DepthwiseScheme final : public Scheme {
         b.patch.columns % g.across.spread != 0 ||
         b.tile.rows % b.patch.rows != 0 ||
         b.tile.columns % b.patch.columns != 0 || b.threads % kWarpSize != 0 ||
-        b.threads * b.lanes < b.channels)
+        b.threads * std::min(b.lanes, StageLanes(g)) < b.channels)
       return Decline("has no such plan");
     return absl::OkStatus();
   }
@@ -218,16 +217,18 @@ class DepthwiseScheme final : public Scheme {
   // be used.
   DepthwiseBlock BlockFor(const Geometry& g, int64_t threads,
                           int64_t multiprocessors) const {
-    DepthwiseBlock b = {.lanes = std::gcd<int64_t>(g.own_channels, 4)};
-    while (g.filter && b.lanes > 1 &&
-           g.taps() * b.lanes > (b.lanes == 2 ? 100 : 64))
-      b.lanes /= 2;
+    // Few lanes leave room for more warps, which gains more than wide accesses.
+    const bool strided = g.across.step > 1;
+    const bool narrow = g.filter && 2 * g.taps() > kMostFilterSums;
+    DepthwiseBlock b = {.lanes =
+                            std::gcd<int64_t>(g.own_channels, narrow    ? 1
+                                                              : strided ? 4
+                                                                        : 2)};
     b.patch.rows =
         g.down.spread > 1 || g.filter || g.down.own == 1 ? g.down.spread : 2;
-    const int64_t most =
-        g.across.step > 1 || (g.filter && b.patch.rows > 1) ? 4 : 8;
+    const int64_t most = strided || (g.filter && b.patch.rows > 1) ? 4 : 8;
     b.patch.columns = PatchColumns(g.across, most);
-    b.channels = SliceChannels(g, b.lanes);
+    b.channels = SliceChannels(g);
     const int64_t vectors = b.channels / b.lanes;
     const auto with_tile = [&](const TileShape& tile) {
       DepthwiseBlock block = b;

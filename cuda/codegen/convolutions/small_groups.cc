@@ -85,7 +85,7 @@ class SmallGroupsScheme final : public Scheme {
     ASSIGN_OR_RETURN(const Geometry g, Geometry::Of(piece, false));
     std::vector<Plan> plans;
     absl::Status refusal;
-    for (const int resident : {2, 4, 1}) {
+    for (const int resident : {3, 2, 1}) {
       if (resident == 1 && !plans.empty()) break;
       const GroupsBlock b =
           BlockFor(g, resident, Multiprocessors(piece, device_));
@@ -138,11 +138,11 @@ class SmallGroupsScheme final : public Scheme {
              });
     } else {
       ConstantMember(e, "int", "kWarpsOfGroup", b.warps / b.groups);
-      ASSIGN_OR_RETURN(kernels.emplace_back(),
-                       EmitAddParts(piece, g.filter->results[0], filter, 4,
-                                    workers, [&](Emitter&, const Index& at) {
-                                      return g.Locate(at);
-                                    }));
+      ASSIGN_OR_RETURN(
+          kernels.emplace_back(),
+          EmitCombineParts(
+              piece, {g.filter->results[0], filter, workers, 4},
+              [&](Emitter&, const Index& at) { return g.Locate(at); }));
     }
     if (e.scatters()) return Decline("needs its tensors channels-last");
     ASSIGN_OR_RETURN(
@@ -173,7 +173,7 @@ class SmallGroupsScheme final : public Scheme {
 
   absl::Status Check(const Geometry& g, const GroupsBlock& b) const {
     if (b.tile.rows % g.down.spread != 0 ||
-        b.tile.columns % g.across.spread != 0 ||
+        b.tile.columns % g.across.spread != 0 || b.warps * 4 < b.groups ||
         (g.filter && b.warps % b.groups != 0))
       return Decline("has no such plan");
     if (UnitsOf(g) > kMostUnits ||

@@ -37,8 +37,9 @@ bool IsSibling(const Graph& graph, const Node& anchor, const Node& node) {
          but_columns(node.results[0]) == but_columns(anchor.results[0]);
 }
 
-absl::StatusOr<std::vector<Band>> BandsOf(const Piece& piece) {
-  RETURN_IF_ERROR(CheckFollowers(piece));
+absl::StatusOr<std::vector<Band>> BandsOf(
+    const Piece& piece, const std::vector<const Node*>& reductions) {
+  RETURN_IF_ERROR(CheckFollowers(piece, reductions));
   const Graph& graph = piece.graph;
   const Node& first = piece.Head();
   std::vector<Band> bands;

@@ -15,8 +15,10 @@ struct Band {
   Dims dims;  // Of each result.
 };
 
-// Declines bands that differ in anything but their columns.
-absl::StatusOr<std::vector<Band>> BandsOf(const Piece& piece);
+// Declines bands that differ in anything but their columns. `reductions` are
+// those that the caller can compute after the products.
+absl::StatusOr<std::vector<Band>> BandsOf(
+    const Piece& piece, const std::vector<const Node*>& reductions = {});
 
 // Whether `node` is a product that can share a kernel with `anchor`.
 bool IsSibling(const Graph& graph, const Node& anchor, const Node& node);

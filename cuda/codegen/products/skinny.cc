@@ -95,8 +95,9 @@ absl::StatusOr<SkinnyProblem> SkinnyProblem::Of(const Piece& piece) {
   }
   for (const Node* node : Reductions(piece)) {
     const TensorType& x = graph.type(node->operands[0]);
-    if (!node->op.As<ReduceOp>()->Reduces(x.rank() - 1) || x.dims.back() != p.depth ||
-        RowsOf(x) != p.rows || graph.type(node->results[0]).elements() != p.rows)
+    if (!node->op.As<ReduceOp>()->Reduces(x.rank() - 1) ||
+        x.dims.back() != p.depth || RowsOf(x) != p.rows ||
+        graph.type(node->results[0]).elements() != p.rows)
       return Decline("reduces only the rows of a");
   }
   return p;
@@ -241,7 +242,6 @@ class SkinnyProductScheme final : public Scheme {
     Emitter e(piece, 1);
     e.Include("products/skinny.cuh");
     e.ForbidSerialReductions();
-    e.SpendRegisters();
     e.Line("using Element = ", StoredType(dtype), ";");
     DeclareBands(e, p.bands, p.columns);
     ConstantMember(e, "int", "kWarps", warps);
@@ -250,6 +250,8 @@ class SkinnyProductScheme final : public Scheme {
     ConstantMember(e, "int", "kBatch", kBatchKnob.In(plan));
     ConstantMember(e, "int", "kPrefetchBytes",
                    kPrefetchKnob.In(plan) * 1024 / (16 * tiles) / 16 * 16);
+    ConstantMember(e, "int", "kEarlyBlocks",
+                   kPrefetchKnob.In(plan) > 0 ? device_.core_count : 0);
     ConstantMember(e, "bool", "kStaged", p.staged);
     SizeMethod(e, "rows", p.rows);
     SizeMethod(e, "depth", p.depth);
@@ -286,18 +288,21 @@ class SkinnyProductScheme final : public Scheme {
     return piece;
   }
 
-  // Enough warps to fill the chip, so long as each has a whole batch of loads.
+  // As many warps as the chip holds at once. Where that leaves it half empty,
+  // each has more loads in flight.
   Plan PlanFor(const SkinnyProblem& p, int column_tiles) const {
     const int tiles = column_tiles * p.products();
-    const int64_t batch = std::max((p.rows > 16 ? 2 : 4) / tiles, 1);
-    const int64_t batches = CeilDiv(p.depth, 4 * batch * p.lanes());
-    const int64_t wanted =
-        CeilDiv(int64_t{32} * device_.core_count, p.Blocks(column_tiles));
+    const int64_t blocks = p.Blocks(column_tiles);
+    const int64_t room = int64_t{32} * device_.core_count;
+    const int64_t chunks = CeilDiv(p.depth, int64_t{4} * p.lanes());
     const int64_t warps = std::clamp<int64_t>(
         static_cast<int64_t>(
-            std::bit_floor<uint64_t>(std::min(batches, 2 * wanted))),
-        std::max(tiles / 2, 2), p.rows > 16 ? 8 : 16);
-    return PlanWith({column_tiles, warps, batch, 32});
+            std::bit_floor<uint64_t>(std::min(chunks / 2, room / blocks))),
+        4, p.rows > 16 ? 8 : 16);
+    const bool half_empty =
+        2 * blocks * warps * tiles <= room && chunks >= 4 * warps;
+    return PlanWith(
+        {column_tiles, warps, half_empty && p.rows <= 16 ? 2 : 1, 64});
   }
 
   DeviceDescription device_;

@@ -118,40 +118,41 @@ template <class P, class Down, class Across, int Channels, int Pitch,
 DEVICE void Stage(typename P::Element* to, const Tile<P>& tile, int height,
                   int width, int channels, int first_channel, Load load) {
   constexpr int kLanes = P::kStageLanes;
-  constexpr u32 kVectors = Channels / kLanes;
-  constexpr u32 kCount = Down::kPixels * Across::kPixels * kVectors;
-  constexpr int kTurns = (kCount + P::kThreads - 1) / P::kThreads;
+  constexpr u32 kVectors = Channels / kLanes, kTeams = P::kThreads / kVectors;
+  constexpr u32 kPixels = Down::kPixels * Across::kPixels;
+  constexpr int kTurns = kPixels == 0 ? 1 : (kPixels + kTeams - 1) / kTeams;
   constexpr int kBatches = (kTurns + P::kStageBatch - 1) / P::kStageBatch;
   constexpr int kBatch = (kTurns + kBatches - 1) / kBatches;
   const int top = Down::Source(tile.top, Down::kFirst);
   const int left = Across::Source(tile.left, Across::kFirst);
+  const int in_slice = threadIdx.x % kVectors * kLanes;
+  if (threadIdx.x >= kTeams * kVectors || first_channel + in_slice >= channels)
+    return;
   ROLLED
-  for (u32 first = threadIdx.x; first < kCount; first += kBatch * P::kThreads) {
+  for (u32 first = threadIdx.x / kVectors; first < kPixels;
+       first += kBatch * kTeams) {
     Vector<typename P::Element, kLanes> vectors[kBatch];
     bool inside[kBatch];
     UNROLL
     for (int n = 0; n < kBatch; ++n) {
-      const u32 i = first + n * P::kThreads;
-      const int row = top + i / kVectors / Across::kPixels;
-      const int column = left + i / kVectors % Across::kPixels;
-      const int channel = first_channel + i % kVectors * kLanes;
-      inside[n] = i < kCount && u32(row) < height && u32(column) < width &&
-                  channel < channels;
+      const u32 pixel = first + n * kTeams;
+      const u32 row = top + pixel / Across::kPixels;
+      const u32 column = left + pixel % Across::kPixels;
+      inside[n] = pixel < kPixels && row < height && column < width;
       vectors[n] = load(tile.image, inside[n] ? row : 0, inside[n] ? column : 0,
-                        inside[n] ? channel : 0);
+                        first_channel + in_slice);
     }
     UNROLL
     for (int n = 0; n < kBatch; ++n) {
-      const u32 i = first + n * P::kThreads;
-      const int row =
-          Down::kFirst + i / kVectors / Across::kPixels * Down::kSpread;
-      const int column =
-          Across::kFirst + i / kVectors % Across::kPixels * Across::kSpread;
-      if (i < kCount) {
-        Share(
-            to + (row * Across::kSpan + column) * Pitch + i % kVectors * kLanes,
-            KeptIf(inside[n], vectors[n]));
-      }
+      const u32 pixel = first + n * kTeams;
+      const u32 position =
+          Down::kSpread * Across::kSpread == 1
+              ? pixel
+              : (Down::kFirst + pixel / Across::kPixels * Down::kSpread) *
+                        Across::kSpan +
+                    Across::kFirst + pixel % Across::kPixels * Across::kSpread;
+      if (pixel < kPixels)
+        Share(to + position * Pitch + in_slice, KeptIf(inside[n], vectors[n]));
     }
   }
 }

@@ -26,7 +26,7 @@ class Ring {
   static constexpr int kEnd = At + Slots * Bytes;
   static constexpr int kBarriersEnd = BarriersAt + 16 * Slots;
 
-  // One thread calls it, before the block's `__syncthreads`.
+  // One thread calls it, as it would `InitBarrier`.
   DEVICE static void Init(int fillers, int emptiers) {
     UNROLL
     for (int i = 0; i < Slots; ++i) {

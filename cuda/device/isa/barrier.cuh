@@ -6,13 +6,12 @@
 
 namespace sednn::gpu::device {
 
-// Other threads may use it after the block's next `__syncthreads`.
+// Other threads may use it after the block's next `__syncthreads`. The copy
+// engine may once this thread has called `PublishToAsyncReaders`.
 DEVICE void InitBarrier(u32 barrier, int arrivals) {
-  asm volatile(
-      "mbarrier.init.shared::cta.b64 [%0], %1; "
-      "fence.proxy.async.shared::cta;" ::"r"(barrier),
-      "r"(arrivals)
-      : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier),
+               "r"(arrivals)
+               : "memory");
 }
 
 // One arrival, which adds `bytes` to what the phase waits for.

@@ -143,6 +143,7 @@ SEDNN_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
   }
 SEDNN_DEFINE_FP8_WGMMA(64, 32, 33, 34)
 SEDNN_DEFINE_FP8_WGMMA(128, 64, 65, 66)
+SEDNN_DEFINE_FP8_WGMMA(192, 96, 97, 98)
 // clang-format on
 
 }  // namespace sednn::gpu::device

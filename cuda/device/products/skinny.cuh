@@ -9,12 +9,11 @@
 //   kBands, kProducts, kWarps
 //   kColumnTiles, kRowTiles   of 16 columns of each product, and of 8 rows
 //   kBatch                    how many vectors of a column a lane loads at once
-//   kPrefetchBytes            of each column, asked of L2 before anything else
-//   rows(), columns(band), depth()
-//   Weights(band, product, column)      the address of a column
-//   Scale(Constant<band>, Constant<product>, column, k, pairs)
-//   kStaged                   whether a is computed; if so, StageRow(row, to)
-//   LoadA(row, k)             otherwise
+//   kEarlyBlocks              so many ask L2 for `kPrefetchBytes` of each
+//   column rows(), columns(band), depth() Weights(band, product, column) the
+//   address of a column Scale(Constant<band>, Constant<product>, column, k,
+//   pairs) kStaged                   whether a is computed; if so,
+//   StageRow(row, to) LoadA(row, k)             otherwise
 //   Finish(Constant<band>, row, column, sums[kProducts][1])
 #pragma once
 
@@ -33,8 +32,9 @@ class SkinnyBlock {
       : p_(p), column_(column) {}
 
   DEVICE void Run() {
-    // A prefetch is safe even if the kernel before this one writes the weights.
-    if (P::kPrefetchBytes > 0 && threadIdx.x < P::kProducts * kColumns) {
+    // The first blocks wait for the kernel before this one. A prefetch is safe
+    // even if that writes the weights.
+    if (blockIdx.x < P::kEarlyBlocks && threadIdx.x < P::kProducts * kColumns) {
       const int bytes = p_.depth() / kVector * 16;
       Prefetch(p_.Weights(Band, threadIdx.x / kColumns,
                           ColumnAt(threadIdx.x % kColumns)),
@@ -42,17 +42,24 @@ class SkinnyBlock {
     }
     ReleaseNextKernel();
     AwaitPreviousKernel();
+    int first = threadIdx.x / kWarp * kOfWarp;
+    Batch next = LoadBatch(first);
     if constexpr (P::kStaged) {
       ROLLED
       for (int row = 0; row < p_.rows(); ++row) p_.StageRow(row, Staged(row));
       __syncthreads();
     }
-    constexpr int kOfWarp = P::kBatch * kChunk;
-    int first = threadIdx.x / kWarp * kOfWarp;
     ROLLED
-    for (; first + kOfWarp <= p_.depth(); first += P::kWarps * kOfWarp)
-      MultiplyBatch<true>(first);
-    if (first < p_.depth()) MultiplyBatch<false>(first);
+    for (; first < p_.depth(); first += P::kWarps * kOfWarp) {
+      const Batch batch = next;
+      if (first + P::kWarps * kOfWarp < p_.depth())
+        next = LoadBatch(first + P::kWarps * kOfWarp);
+      if (p_.depth() % kOfWarp == 0 || first + kOfWarp <= p_.depth()) {
+        MultiplyBatch<true>(batch, first);
+      } else {
+        MultiplyBatch<false>(batch, first);
+      }
+    }
     Finish();
   }
 
@@ -62,9 +69,14 @@ class SkinnyBlock {
   static constexpr int kVector = kWeightsOfVector<Stored>;
   static constexpr int kChunk = 4 * kVector;  // Of the depth, for one load.
   static constexpr int kColumns = 16 * P::kColumnTiles;
-  static constexpr int kRows = 8 * P::kRowTiles;
   static constexpr int kTiles = P::kProducts * P::kColumnTiles;
   static constexpr int kSumsPitch = 16 * kTiles + 4;
+  static constexpr int kOfWarp = P::kBatch * kChunk;
+
+  // A warp loads the next while it multiplies one.
+  struct Batch {
+    u32 words[P::kBatch][kTiles][2][4];
+  };
 
   // Past the edges, the last column and the last row stand in.
   DEVICE int ColumnAt(int n) const {
@@ -83,27 +95,33 @@ class SkinnyBlock {
     return reinterpret_cast<Element*>(SumsOf(0, p_.rows())) + row * p_.depth();
   }
 
-  template <bool Whole>
-  DEVICE void MultiplyBatch(int first) {
-    u32 words[P::kBatch][kTiles][2][4];
-    const auto lane_k = [&](int n) {
-      return first + n * kChunk + Lane() % 4 * kVector;
-    };
-    const auto valid_k = [&](int n) {
-      return Whole ? lane_k(n) : min(lane_k(n), int(p_.depth()) - kVector);
-    };
+  DEVICE static int LaneK(int first, int n) {
+    return first + n * kChunk + Lane() % 4 * kVector;
+  }
+  DEVICE int Valid(int k) const { return min(k, int(p_.depth()) - kVector); }
+
+  DEVICE Batch LoadBatch(int first) const {
+    Batch batch;
     UNROLL
     for (int i = 0; i < 2 * kTiles; ++i) {
       const char* const column =
           p_.Weights(Band, i / 2 / P::kColumnTiles, LaneColumn(i / 2, i % 2));
       UNROLL
       for (int n = 0; n < P::kBatch; ++n)
-        LoadOnce(words[n][i / 2][i % 2],
-                 column + u32(valid_k(n)) / kVector * 16);
+        LoadOnce(batch.words[n][i / 2][i % 2],
+                 column + u32(Valid(LaneK(first, n))) / kVector * 16);
     }
+    return batch;
+  }
+
+  template <bool Whole>
+  DEVICE void MultiplyBatch(const Batch& batch, int first) {
     UNROLL
-    for (int n = 0; n < P::kBatch; ++n)
-      MultiplyChunk(words[n], valid_k(n), Whole || lane_k(n) < p_.depth());
+    for (int n = 0; n < P::kBatch; ++n) {
+      const int k = LaneK(first, n);
+      MultiplyChunk(batch.words[n], Whole ? k : Valid(k),
+                    Whole || k < p_.depth());
+    }
   }
 
   template <int N>

@@ -73,6 +73,19 @@ void AddHopper(Cases& c) {
       "keep, next = random_bernoulli(state, dims=[130,72], probability=0.75); "
       "output y = select(keep, matmul(a, b), 0)");
 
+  const std::string gradient =
+      "input a: $T[2,150,64]; input b: $T[2,64,328]; input z: $T[2,150,328]; ";
+  c.Add("hopper_product_column_sums", {"bf16"}, "hopper",
+        gradient +
+            "output y = gelu_backward(matmul(a, b), z); wide = convert(y, "
+            "to=f32); "
+            "output dbias = convert(reduce_sum(wide, axes=[0,1]), to=$T); "
+            "output mean = reduce_mean(wide, axes=[0,1,2])");
+  c.Add("hopper_product_amax", {"f16"}, "hopper",
+        gradient +
+            "p = matmul(a, b, type=f32); output y = convert(p, to=f8e4m3); "
+            "output amax = reduce_amax(p, axes=[0,1,2])");
+
   const std::string fp8 =
       "input a: $T[150,400]; " + Weights("b", "f8e4m3", 400, 200);
   c.Add("hopper_product_row_scales", {"f8e4m3", "f8e5m2"}, "hopper",
@@ -142,6 +155,10 @@ void AddSkinny(Cases& c) {
             "s); "
             "output y = matmul(x, transpose(reshape(blocks, dims=[33,256]), "
             "order=[1,0]))");
+  c.Add("skinny_bound_weights", {"bf16"}, "direct",
+        "input x: $T[1,64]; weight w: i8[24,64]; weight s: $T[24,1]; "
+        "output y = matmul(x, transpose(mul(convert(w, to=$T), s), "
+        "order=[1,0]))");
   const std::string normed =
       "input x: $T[2,2,1032]; " + Inputs("scale bias", "$T[1032]") +
       Weights("w", "$T", 1032, 24) + Weights("up", "$T", 1032, 24);

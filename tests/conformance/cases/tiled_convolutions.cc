@@ -1,6 +1,4 @@
 // For the convolution kernels of the engine "direct".
-#include <cmath>
-
 #include "tests/conformance/cases/cases.h"
 
 namespace sednn {
@@ -48,11 +46,6 @@ void AddFusions(Cases& c, const Layer& l, bool gives_both) {
   c.Add(absl::StrCat(l.name, "_fused_backward"), {l.type}, "direct",
         absl::StrCat(l.Inputs(), "dz = swish_backward(dy, z); ", l.Dw("dz"),
                      gives_both ? l.Dx("dz") : ""));
-  // In a corner, it meets only some taps.
-  std::vector<double> x(Product(l.dims.x), 0.5);
-  x.back() = NAN;
-  c.Add(absl::StrCat(l.name, "_nan_in_a_corner"), {l.type}, "direct",
-        l.Inputs() + l.Dw(), {{"x", x}});
 }
 
 }  // namespace

@@ -11,24 +11,25 @@ import sednn.torch
 FP8 = [torch.float8_e4m3fn, torch.float8_e5m2]
 
 
-def halves(*dims):
-    return torch.randn(dims).bfloat16().requires_grad_()
+def halves(device, *dims):
+    return torch.randn(dims, device=device).bfloat16().requires_grad_()
 
 
 @pytest.mark.parametrize("ends", [[8, 8, 40, 48], [0, 0, 0, 48], [48, 48, 48, 48]])
 @pytest.mark.parametrize(
     ("a", "b"), [((48, 16), (4, 16, 24)), ((16, 48), (48, 24)), ((4, 24, 16), (16, 48))]
 )
-def test_grouped_products_and_their_gradients(a, b, ends):
+def test_grouped_products_and_their_gradients(device, a, b, ends):
     product = Function(lambda a, b, ends: torch._grouped_mm(a, b, ends))
-    offsets = torch.tensor(ends, dtype=torch.int32)
-    assert_matches_eager(product, halves(*a), halves(*b), offsets, bound=1e-2)
+    offsets = torch.tensor(ends, dtype=torch.int32, device=device)
+    a, b = halves(device, *a), halves(device, *b)
+    assert_matches_eager(product, a, b, offsets, bound=1e-2)
 
 
-def test_rows_past_the_last_group_reach_no_weight():
-    x, w = halves(32, 16), halves(2, 16, 8)
+def test_rows_past_the_last_group_reach_no_weight(device):
+    x, w = halves(device, 32, 16), halves(device, 2, 16, 8)
     x.data[24:] = math.nan
-    ends = torch.tensor([8, 24], dtype=torch.int32)
+    ends = torch.tensor([8, 24], dtype=torch.int32, device=device)
     y = compiled(lambda x, w: torch._grouped_mm(x, w, ends))(x, w)
     (dw,) = torch.autograd.grad(y, w, torch.ones_like(y))
     sums = torch.stack([rows.float().sum(0) for rows in (x[:8], x[8:24])])
@@ -53,10 +54,10 @@ def test_arithmetic_in_fp8_stays_with_pytorch():
 
 @pytest.mark.parametrize("scales", [((), ()), ((32, 1), (1, 48))])
 @pytest.mark.parametrize("dtype", FP8)
-def test_scaled_products(dtype, scales):
-    a, b = torch.randn(32, 16).to(dtype), torch.randn(48, 16).to(FP8[0])
-    left, right = (torch.rand(dims) + 0.5 for dims in scales)
-    bias = torch.randn(48).bfloat16()
+def test_scaled_products(device, dtype, scales):
+    a, b = torch.randn(32, 16).to(device, dtype), torch.randn(48, 16).to(device, FP8[0])
+    left, right = (torch.rand(dims, device=device) + 0.5 for dims in scales)
+    bias = torch.randn(48, device=device).bfloat16()
 
     def product(a, b):
         return torch._scaled_mm(a, b.t(), left, right, bias, out_dtype=torch.bfloat16)
@@ -65,14 +66,30 @@ def test_scaled_products(dtype, scales):
     torch.testing.assert_close(compiled(product)(a, b), want.bfloat16())
 
 
+@pytest.mark.gpu
+def test_products_with_a_scale_for_each_block():
+    a, b = torch.randn(2, 256, 512, device="cuda").to(FP8[0])
+    left = (torch.rand(4, 256, device="cuda") + 0.5).t()
+    right = (torch.rand(2, 4, device="cuda") + 0.5).t()
+
+    def product(a, b):
+        return torch._scaled_mm(a, b.t(), left, right, out_dtype=torch.bfloat16)
+
+    blocks = right.repeat_interleave(128, 0).repeat_interleave(128, 1)
+    want = (a.double() * left.repeat_interleave(128, 1)) @ (b.double().t() * blocks)
+    error = (compiled(product)(a, b) - want).norm() / want.norm()
+    assert error < 2**-8
+
+
 def test_integer_products():
     a, b = torch.randint(-128, 128, (2, 32, 32), dtype=torch.int8)
     assert compiled(lambda a, b: torch._int_mm(a, b))(a, b).equal(a.int() @ b.int())
 
 
-def test_weights_of_8_bits():
-    x, scales = torch.randn(3, 32).bfloat16(), torch.rand(16).bfloat16()
-    w = torch.randint(-128, 128, (16, 32), dtype=torch.int8)
+def test_weights_of_8_bits(device):
+    x = torch.randn(3, 32, device=device).bfloat16()
+    scales = torch.rand(16, device=device).bfloat16()
+    w = torch.randint(-128, 128, (16, 32), dtype=torch.int8, device=device)
     got = compiled(lambda x: torch._weight_int8pack_mm(x, w, scales))(x)
     torch.testing.assert_close(got, (x.double() @ w.double().t() * scales).bfloat16())
 

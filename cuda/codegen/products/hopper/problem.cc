@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cuda/codegen/products/hopper/reductions.h"
 #include "dnn/compiler/piece/decline.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"
@@ -11,6 +12,7 @@ namespace sednn::gpu::products {
 namespace {
 
 constexpr int kStripLines = 64;
+constexpr size_t kMostReductions = 3;
 constexpr int64_t kScaledBlock = 128;
 // Positions and counts of tiles are 32-bit integers, with room to round up.
 constexpr int64_t kLongestAxis = int64_t{1} << 30;
@@ -151,6 +153,25 @@ absl::Status ChooseLanes(const Piece& piece, HopperProblem& p) {
   return refusal;
 }
 
+void FindPrefetched(const Piece& piece, HopperProblem& p) {
+  if (p.bands.size() > 1 || p.transposed) return;
+  const Dims& dims = p.bands[0].dims;
+  for (int operand = 0; operand < std::ssize(piece.graph.inputs()); ++operand) {
+    const Port& port = piece.port(operand);
+    const int64_t bits = BitWidth(port.type.dtype);
+    if (port.type.elements() != Product(dims) || port.type.dims.empty() ||
+        port.type.dims.back() != dims.back() || operand == p.a.operand ||
+        std::ranges::count(p.b, operand, &Matrices::operand) > 0 || bits < 8 ||
+        piece.alignments[operand] < kFullAlignment)
+      continue;
+    const auto strides = ReshapeStrides(port.type.dims, port.strides, dims);
+    const auto fills_words = [&](int64_t n) { return n * bits % 128 == 0; };
+    if (strides && strides->back() == 1 && fills_words(dims.back()) &&
+        std::all_of(strides->begin(), strides->end() - 1, fills_words))
+      p.prefetched[operand] = *strides;
+  }
+}
+
 bool IsColumnMajor(const Port& port, const Dims& dims) {
   return port.type.dims == dims && dims.back() > 1 &&
          port.strides.end()[-2] == 1;
@@ -200,13 +221,23 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
   if (!SuitsHopper(graph, head))
     return Decline("takes products of bf16, f16 and FP8");
   HopperProblem p;
-  ASSIGN_OR_RETURN(p.bands, BandsOf(piece));
+  const std::set<ValueId> followers = Followers(graph, head.results[0]);
+  for (const Node* node : piece.Work()) {
+    if (ReducesAfter(graph, head, *node) &&
+        followers.contains(node->operands[0]))
+      p.reductions.push_back(node);
+  }
+  ASSIGN_OR_RETURN(p.bands, BandsOf(piece, p.reductions));
+  if (!p.reductions.empty() &&
+      (p.bands.size() > 1 || p.reductions.size() > kMostReductions))
+    return Decline("fuses up to %d reductions, after one product or a pair",
+                   kMostReductions);
   if (!head.op.As<MatmulOp>()) {
     p.grouping = head.op.As<GroupedMatmulOp>() ? kGroupedRows : kGroupedDepth;
     p.groups = graph.type(head.operands[2]).elements();
   }
-  p.transposed = p.grouping != kGroupedRows && p.bands.size() == 1 &&
-                 p.products() == 1 &&
+  p.transposed = p.grouping != kGroupedRows && p.reductions.empty() &&
+                 p.bands.size() == 1 && p.products() == 1 &&
                  IsColumnMajor(graph.outputs()[0], p.bands[0].dims);
   HopperProblem tall = p;
   tall.merged = p.grouping == kNoGroups && !p.transposed &&
@@ -223,6 +254,10 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
           kMostResults)
     return Decline("takes sizes up to 2^30, and up to 2^36 results");
   RETURN_IF_ERROR(ChooseLanes(piece, p));
+  for (const Parts& parts : PartsOf(graph, p.reductions, 1, 1, 1)) {
+    RETURN_IF_ERROR(EmitCombineParts(piece, parts).status());
+  }
+  FindPrefetched(piece, p);
   return p;
 }
 
@@ -237,10 +272,22 @@ Index HopperProblem::Locate(Emitter& e, const Band& band,
 
 void HopperProblem::WriteFinish(Emitter& e, int finish_lanes) const {
   for (int n = 0; n < std::ssize(bands); ++n) {
-    FinishMethod(e,
-                 {"Finish", Tag(n), {batches, rows, columns[n]}, finish_lanes},
-                 bands[n].results,
-                 [&](const Index& at) { return Locate(e, bands[n], at); });
+    Affine column;
+    FinishMethod(
+        e,
+        {"Finish",
+         Tag(n),
+         {batches, rows, columns[n]},
+         finish_lanes,
+         absl::StrCat("f32 (*partials)[", finish_lanes, "], bool counts")},
+        bands[n].results,
+        [&](const Index& at) {
+          column = at.back();
+          return Locate(e, bands[n], at);
+        },
+        [&](const FollowerIndices& indices) {
+          Accumulate(e, reductions, indices, column);
+        });
   }
 }
 

@@ -2,6 +2,7 @@
 // operand.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "cuda/codegen/panel_maps.h"
@@ -46,6 +47,7 @@ struct HopperProblem {
   void WriteFinish(Emitter& e, int finish_lanes) const;
 
   std::vector<Band> bands;
+  std::vector<const Node*> reductions;  // Of the epilogue.
   Grouping grouping = kNoGroups;
   int64_t groups = 1;
   // Whether the rows include the batch.
@@ -58,7 +60,10 @@ struct HopperProblem {
   int64_t depth = 0;
   Matrices a;
   std::vector<Matrices> b;  // By band, and then by product.
-  int lanes = 1;            // Of the epilogue.
+  // The inputs of the epilogue that have an aligned row for each of the result,
+  // with their strides as that.
+  std::map<int, Dims> prefetched;
+  int lanes = 1;  // Of the epilogue.
 };
 
 }  // namespace sednn::gpu::products

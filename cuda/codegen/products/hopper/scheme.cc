@@ -1,8 +1,10 @@
 // Writes the problem for cuda/device/products/hopper.
 #include "cuda/codegen/scheme.h"
 
+#include "cuda/codegen/products/hopper/reductions.h"
 #include "cuda/codegen/products/hopper/tilings.h"
 #include "dnn/graph/strides.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -14,13 +16,14 @@ constexpr Knob kMultipliersKnob = CountKnob(0, 1, 2);
 constexpr Knob kTileColumnsKnob = CountKnob(1, 64, 256);
 constexpr Knob kClusterKnob = CountKnob(2, 1, 2);
 constexpr Knob kPartsKnob = CountKnob(3, 1, 128);
+constexpr Knob kFinishersKnob = CountKnob(4, 1, 2);
 
 void DeclareBlock(Emitter& e, const Tiling& t, const BlockShape& s) {
   e.Line("using Staged = ", StoredType(s.staged), ";");
   for (const auto& [name, value] :
        std::initializer_list<std::pair<std::string_view, int64_t>>{
            {"kMultipliers", t.multipliers},
-           {"kFinishers", s.finishers},
+           {"kFinishers", t.finishers},
            {"kColumns", t.columns},
            {"kCluster", t.cluster},
            {"kSlots", s.slots},
@@ -87,18 +90,37 @@ void DeclareScales(Emitter& e, const HopperProblem& p) {
          });
 }
 
+void WritePrefetch(Emitter& e, const HopperProblem& p, const Tiling& t) {
+  Method(e,
+         {.name = "PrefetchRow",
+          .extents = {p.batches, p.rows, p.columns[0]},
+          .after = "int count"},
+         [&](const Index& at) {
+           if (t.parts > 1) return;
+           for (const auto& [operand, strides] : p.prefetched) {
+             const Affine offset =
+                 e.Rejoined(Offset(p.Locate(e, p.bands[0], at), strides));
+             e.Line("Prefetch(p", operand, " + (", e.Text(offset),
+                    "), count * sizeof(*p", operand, "));");
+           }
+         });
+}
+
 class HopperProductScheme final : public Scheme {
  public:
   explicit HopperProductScheme(DeviceDescription device)
       : Scheme(SchemeId::kHopperProduct,
-               {kMultipliersKnob, kTileColumnsKnob, kClusterKnob, kPartsKnob}),
+               {kMultipliersKnob, kTileColumnsKnob, kClusterKnob, kPartsKnob,
+                kFinishersKnob}),
         device_(std::move(device)) {}
 
   bool Fuses(const Graph& graph, const Node& anchor, int place,
              const Node& node) const override {
     if (!SuitsHopper(graph, anchor)) return false;
     if (place == Engine::kSibling) return IsSibling(graph, anchor, node);
-    if (place == Engine::kEpilogue) return FusesAfter(graph, anchor, node);
+    if (place == Engine::kEpilogue)
+      return FusesAfter(graph, anchor, node) ||
+             ReducesAfter(graph, anchor, node);
     return anchor.op.As<MatmulOp>() && ScalesBlocks(graph, node);
   }
 
@@ -114,8 +136,8 @@ class HopperProductScheme final : public Scheme {
     ASSIGN_OR_RETURN(const HopperProblem p, HopperProblem::Of(piece));
     std::vector<Plan> plans;
     for (const auto& [t, slowdown] : TilingsOf(p, piece, device_)) {
-      Plan& plan = plans.emplace_back(
-          PlanWith({t.multipliers, t.columns, t.cluster, t.parts}));
+      Plan& plan = plans.emplace_back(PlanWith(
+          {t.multipliers, t.columns, t.cluster, t.parts, t.finishers}));
       plan.notes = {"TENSOR_CORE"};
       plan.slowdown = slowdown;
     }
@@ -126,7 +148,8 @@ class HopperProductScheme final : public Scheme {
                                      const Plan& plan) const override {
     ASSIGN_OR_RETURN(const HopperProblem p, HopperProblem::Of(piece));
     const Tiling t = {kMultipliersKnob.In(plan), kTileColumnsKnob.In(plan),
-                      kClusterKnob.In(plan), kPartsKnob.In(plan)};
+                      kClusterKnob.In(plan), kPartsKnob.In(plan),
+                      kFinishersKnob.In(plan)};
     ASSIGN_OR_RETURN(const BlockShape block,
                      BlockShape::Of(p, t, piece, device_));
     Emitter e(piece, 1);
@@ -140,18 +163,29 @@ class HopperProductScheme final : public Scheme {
     DeclareOperands(e, p);
     DeclareGroups(e, p);
     DeclareScales(e, p);
+    WritePrefetch(e, p, t);
     ConstantMember(e, "int", "kFinishLanes", p.lanes);
+    const std::vector<Parts> reductions =
+        PartsOf(piece.graph, p.reductions, block.blocks,
+                2 * p.batches * CeilDiv(p.rows, int64_t{64} * t.multipliers),
+                4 * t.finishers);
+    DeclareReductions(e, reductions);
     KernelSources kernels(1);
+    for (const Parts& parts : reductions) {
+      ASSIGN_OR_RETURN(kernels.emplace_back(), EmitCombineParts(piece, parts));
+    }
     if (t.parts == 1) {
       p.WriteFinish(e, p.lanes);
     } else {
+      const Parts parts = {p.bands[0].results[0],
+                           {p.batches, p.rows, p.columns[0]},
+                           t.parts,
+                           std::min(p.lanes, 4)};
       ASSIGN_OR_RETURN(
           kernels.emplace_back(),
-          EmitAddParts(piece, p.bands[0].results[0],
-                       {p.batches, p.rows, p.columns[0]}, std::min(p.lanes, 4),
-                       t.parts, [&](Emitter& sums, const Index& at) {
-                         return p.Locate(sums, p.bands[0], at);
-                       }));
+          EmitCombineParts(piece, parts, [&](Emitter& sums, const Index& at) {
+            return p.Locate(sums, p.bands[0], at);
+          }));
     }
     ASSIGN_OR_RETURN(kernels[0],
                      e.FinishProblem("HopperProduct",

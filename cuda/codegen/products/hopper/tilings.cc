@@ -48,41 +48,45 @@ class CostModel {
       : p_(p),
         multiprocessors_(static_cast<double>(Multiprocessors(piece, device))),
         clocks_per_microsecond_(1e3 * device.clock_rate_ghz * kSustainedClock),
-        bytes_per_microsecond_(static_cast<double>(device.memory_bandwidth) /
+        bytes_per_microsecond_(kSustainedBandwidth *
+                               static_cast<double>(device.memory_bandwidth) /
                                1e6),
         roofline_(piece.RooflineMicroseconds(device, false)),
         instructions_(EpilogueInstructions(piece.graph, p.bands[0].results[0]) +
-                      kAddressInstructions / p.lanes) {
+                      kAddressInstructions / p.lanes +
+                      3 * static_cast<double>(p.prefetched.size())) {
     for (const Port& port : piece.graph.ports())
       bytes_ += static_cast<double>(port.bytes());
   }
 
-  double Microseconds(const Tiling& t, const BlockShape& block) const {
-    const double rows = t.multipliers * kStrip;
-    const double loaded_rows = std::min(rows, static_cast<double>(p_.rows));
-    const double step =
-        std::max(2.0 * t.multipliers * t.columns * Crowding(t),
-                 (loaded_rows + static_cast<double>(t.columns) / t.cluster) *
-                     kStepBytes / kBytesPerClock);
+  double Microseconds(const Tiling& t) const {
+    const double tiles = TilesOf(p_, t, 0.5);
+    const double busy = std::min(tiles, multiprocessors_);
+    const double step = std::max(
+        kLeastStepClocks, 2.0 * t.multipliers * t.columns *
+                              (1 + Crowding(t) * busy / multiprocessors_));
     double steps = static_cast<double>(CeilDiv(StepsOf(p_), t.parts));
     if (p_.grouping == HopperProblem::kGroupedDepth)
       steps = steps / static_cast<double>(p_.groups) + 0.5;
+    const double rows = std::min(static_cast<double>(t.multipliers * kStrip),
+                                 static_cast<double>(p_.rows));
     const double finish = rows * t.columns / p_.products() / kWarpgroup *
-                          (t.parts > 1 ? 3 : instructions_) *
-                          (block.finishers == 1 ? 1.6 : 1.2);
+                          (t.parts > 1 ? 4 : instructions_) *
+                          (t.finishers == 1 ? 3.2 : 1.9);
     const double multiply = steps * step + kClocksBetweenTiles;
-    const double waves = std::ceil(TilesOf(p_, t, 0.5) / multiprocessors_);
+    const double waves = std::ceil(tiles / multiprocessors_);
     const double on_chip =
         (waves * std::max(multiply, finish) + std::min(multiply, finish)) /
         clocks_per_microsecond_;
-    const double memory = bytes_ / bytes_per_microsecond_ / kSustainedBandwidth;
+    const double memory = bytes_ / std::min(bytes_per_microsecond_,
+                                            busy * kBytesOfOnePerMicrosecond);
     double time = kStartMicroseconds + std::max(on_chip, memory) +
-                  0.1 * std::min(on_chip, memory);
+                  0.05 * std::min(on_chip, memory) +
+                  (t.cluster - 1) * kClusterMicroseconds;
     if (t.parts > 1) {
       const auto results =
           static_cast<double>(p_.batches * p_.rows * p_.columns[0]);
-      time += kStartMicroseconds +
-              2 * 4 * t.parts * results / bytes_per_microsecond_;
+      time += 1 + 12 * t.parts * results / bytes_per_microsecond_;
     }
     return time;
   }
@@ -90,10 +94,10 @@ class CostModel {
   // cuBLAS, whose plans say 1, has so many tilings that one fills the chip. It
   // is no match for groups or for rows that are not aligned.
   double Slowdown(double microseconds) const {
-    const double vendor = kStartMicroseconds + 1 + 1.2 * roofline_;
-    const double ratio = std::max(microseconds / vendor, 1.01);
+    const double vendor = kStartMicroseconds + 1.33 * roofline_;
+    const double ratio = std::max(microseconds / vendor, 1.002);
     const bool vendor_is_slow =
-        p_.grouping != HopperProblem::kNoGroups || p_.a.dequantize != nullptr ||
+        p_.grouping != HopperProblem::kNoGroups || p_.is_fp8() ||
         (p_.lanes < 8 && roofline_ > kStartMicroseconds);
     return vendor_is_slow ? 0.9 * std::pow(ratio, 0.05) : ratio;
   }
@@ -101,15 +105,20 @@ class CostModel {
  private:
   static constexpr double kSustainedClock = 0.87;
   static constexpr double kSustainedBandwidth = 0.88;
-  static constexpr double kBytesPerClock = 56;  // From L2 to a multiprocessor.
-  static constexpr double kClocksBetweenTiles = 400;
-  static constexpr double kAddressInstructions = 8;
+  static constexpr double kBytesOfOnePerMicrosecond = 36e3;  // Multiprocessor.
+  static constexpr double kLeastStepClocks = 240;
+  static constexpr double kClocksBetweenTiles = 300;
+  static constexpr double kAddressInstructions = 6;
   static constexpr double kStartMicroseconds = 2.5;
+  static constexpr double kClusterMicroseconds = 0.6;
 
-  // A small tile reads more of shared memory for each product.
+  // What a step loses when all multiprocessors work. It grows with the bytes
+  // that a tile takes from L2 for each product.
   static double Crowding(const Tiling& t) {
-    return 1 + 12.0 / t.columns + (t.multipliers == 1 ? 0.1 : 0) +
-           (t.cluster == 1 ? 0.01 : 0);
+    const double rows = t.multipliers * kStrip;
+    const double load = (rows + t.columns) / (rows * t.columns) * 128 / 1.5;
+    return 1.5 * (load - 1) * (load - 1) / load +
+           (t.cluster == 1 && t.multipliers == 2 ? 0.2 * (load - 0.98) : 0);
   }
 
   const HopperProblem& p_;
@@ -123,16 +132,19 @@ class CostModel {
 
 absl::Status CheckTiling(const HopperProblem& p, const Tiling& t, int sums,
                          int64_t multiprocessors) {
-  if (t.columns % (kStrip * p.products()) != 0 || sums > 128)
+  if (t.columns % (kStrip * p.products()) != 0 || sums > 192 ||
+      (sums > 128 && p.a.dequantize != nullptr))
     return Decline("has no tile of %d columns for it", t.columns);
   const bool grouped = p.grouping != HopperProblem::kNoGroups;
   if (t.cluster > multiprocessors ||
       (t.cluster > 1 && p.grouping == HopperProblem::kGroupedRows))
     return Decline("has no clusters for it");
-  if (t.parts > 1 && (grouped || p.b.size() > 1 ||
+  if (t.parts > 1 && (grouped || p.b.size() > 1 || !p.reductions.empty() ||
                       BytesOf(kF32, t.parts * p.batches * p.rows *
                                         p.columns[0]) > kMostPartsBytes))
-    return Decline("splits the depth only of one small result, without groups");
+    return Decline(
+        "splits the depth only of one small result, without groups or "
+        "reductions");
   return absl::OkStatus();
 }
 
@@ -154,26 +166,32 @@ absl::StatusOr<BlockShape> BlockShape::Of(const HopperProblem& p,
       std::min<int64_t>(multiprocessors / t.cluster * t.cluster,
                         static_cast<int64_t>(std::ceil(TilesOf(p, t, 1))));
 
-  const bool heavy = sums > 64;
-  s.finishers = heavy && t.multipliers == 2 ? 1 : 2;
-  const int warpgroups = 1 + t.multipliers + s.finishers;
-  s.threads = warpgroups * kWarpgroup;
-  s.launch_registers = 65536 / s.threads / 8 * 8;
-  s.loader_registers = 40;
-  s.multiplier_registers = heavy ? 184 : 112;
-  s.finisher_registers = (warpgroups * s.launch_registers - s.loader_registers -
-                          t.multipliers * s.multiplier_registers) /
-                         s.finishers / 8 * 8;
-
   const int64_t slot = int64_t{t.multipliers * kStrip + t.columns} * kStepBytes;
   const int64_t stage =
       BytesOf(s.staged, int64_t{t.multipliers} * kStrip / 2 * (t.columns + 8));
   const int64_t room = device.shared_memory_per_block - kBarriersAndTiles;
-  s.stages =
-      (room - 2 * stage) / slot >= std::min<int64_t>(4, StepsOf(p) + 1) ? 2 : 1;
+  // With one stage, half of a tile waits in registers.
+  const bool can_park = sums <= 128;
+  s.stages = !can_park || (room - 2 * stage) / slot >=
+                              std::min<int64_t>(4, StepsOf(p) + 1)
+                 ? 2
+                 : 1;
   s.slots = static_cast<int>(
       std::min<int64_t>((room - s.stages * stage) / slot, kMostSlots));
   s.shared_bytes = s.slots * slot + s.stages * stage + kBarriersAndTiles;
+
+  const int warpgroups = 1 + t.multipliers + t.finishers;
+  const int parked = s.stages == 1 ? t.columns * ByteWidth(s.staged) / 16 : 0;
+  s.threads = warpgroups * kWarpgroup;
+  s.launch_registers = 65536 / s.threads / 8 * 8;
+  s.loader_registers = can_park ? 40 : 32;
+  s.multiplier_registers =
+      can_park ? static_cast<int>(RoundUp(sums + std::max(parked + 24, 40), 8)) : 200;
+  const int left = warpgroups * s.launch_registers - s.loader_registers -
+                   t.multipliers * s.multiplier_registers;
+  s.finisher_registers = std::min(left / t.finishers / 8 * 8, 168);
+  if (s.finisher_registers < 80)
+    return Decline("has no registers for %d finishers", t.finishers);
   return s;
 }
 
@@ -189,17 +207,18 @@ std::vector<std::pair<Tiling, double>> TilingsOf(
     for (const int columns : {256, 192, 128, 64}) {
       // Each tile keeps its best variant, so that the plans differ in much.
       std::vector<std::pair<Tiling, double>> variants;
-      const double tiles = TilesOf(p, {multipliers, columns, 1, 1}, 0.5);
+      const double tiles = TilesOf(p, {multipliers, columns, 1, 1, 1}, 0.5);
       const auto to_fill = static_cast<int>(std::clamp<double>(
           std::min(static_cast<double>(Multiprocessors(piece, device)) / tiles,
                    static_cast<double>(StepsOf(p)) / kLeastStepsOfPart),
           1, kMostParts));
       for (const int parts : {1, (to_fill + 1) / 2, to_fill}) {
-        for (const int cluster : {1, 2}) {
-          const Tiling t = {multipliers, columns, cluster, parts};
-          if (const auto block = BlockShape::Of(p, t, piece, device);
-              block.ok())
-            variants.emplace_back(t, model.Microseconds(t, *block));
+        for (int cluster = 1; cluster <= multipliers; ++cluster) {
+          for (const int finishers : {2, 1}) {
+            const Tiling t = {multipliers, columns, cluster, parts, finishers};
+            if (BlockShape::Of(p, t, piece, device).ok())
+              variants.emplace_back(t, model.Microseconds(t));
+          }
         }
       }
       if (!variants.empty())

@@ -10,6 +10,7 @@ struct Tiling {
   int columns;
   int cluster;
   int parts;  // Into which blocks split the depth.
+  int finishers;
 };
 
 // What follows from a tiling for each block.
@@ -22,7 +23,6 @@ struct BlockShape {
   int64_t blocks;
   int threads;
   DType staged;
-  int finishers;
   int slots;
   int stages;
   int64_t shared_bytes;

@@ -58,6 +58,7 @@ struct Rings {
     First::Init(1, P::kOwnsKeys ? kThreads : kWarps), Second::Init(1, kWarps);
     Bias::Init(1, kThreads), Gradients::Init(kWarps, kWarps);
     Tiles::Init(1, kThreads + 1), Wanted::Init(1, 1);
+    PublishToAsyncReaders();
   }
 
   // A block of queries brings its row terms along.

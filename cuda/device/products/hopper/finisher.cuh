@@ -3,21 +3,26 @@
 // a row, as a loop's do.
 #pragma once
 
+#include "cuda/device/isa/async_copy.cuh"
+#include "cuda/device/products/hopper/partials.cuh"
 #include "cuda/device/products/hopper/tiles.cuh"
-#include "cuda/device/vectors.cuh"
 
 namespace sednn::gpu::device::products {
 
 template <class P>
 class Finisher : Rings<P> {
  public:
-  DEVICE Finisher(const P& p, int thread) : p_(p), thread_(thread) {}
+  DEVICE Finisher(const P& p, int thread)
+      : p_(p), thread_(thread), partials_(p) {}
 
   DEVICE void Run() {
     ROLLED
     while (true) {
       const Tile tile = this->NextTile();
-      if (tile.steps == Tile::kNone) return;
+      if (tile.steps == Tile::kNone) break;
+      if (const int row = tile.row + thread_;
+          thread_ < R::kRows && row < tile.row_end)
+        p_.PrefetchRow(tile.batch, row, tile.column, ColumnsOf(tile));
       ROLLED
       for (int half = 0; half < 2; ++half) {
         const auto at = this->stages.Next();
@@ -28,12 +33,13 @@ class Finisher : Rings<P> {
         at.ReleaseAsThread();
       }
     }
+    partials_.End(blockIdx.x * kWarps + thread_ / kWarp);
   }
 
  private:
   using R = Rings<P>;
-  using Int = typename P::Int;
   using Staged = typename P::Staged;
+  static constexpr int kWarps = 4 * P::kFinishers;
   static constexpr int kLanes = P::kFinishLanes;
   static constexpr int kVectors = R::kResultColumns / kLanes;
   // The threads that lie side by side, and the rows that all take in one turn.
@@ -41,42 +47,59 @@ class Finisher : Rings<P> {
   static constexpr int kDown = P::kFinishers * kWarpgroup / kAcross;
   static constexpr int kTurns = R::kRows / 2 / kDown;
   // So many turns wait for memory together.
-  static constexpr int kMostTurns = 16 / (P::kProducts * sizeof(Staged));
+  static constexpr int kMostTurns =
+      (P::kFinisherRegisters > 80 ? 16 : 8) / (P::kProducts * sizeof(Staged));
   static constexpr int kBatch = kTurns < kMostTurns ? kTurns : kMostTurns;
 
   DEVICE static int RowOf(const Tile& tile, int half, u32 staged_row) {
     return tile.row + staged_row / 8 * kWarpRows + 8 * half + staged_row % 8;
   }
 
+  DEVICE int ColumnsOf(const Tile& tile) const {
+    return min(R::kResultColumns, int(p_.columns(tile.band)) - tile.column);
+  }
+
   template <class Band>
   DEVICE void FinishHalf(Band band, const Tile& tile, int half, u32 stage) {
-    const int columns =
-        min(R::kResultColumns, int(p_.columns(tile.band)) - tile.column);
+    if (tile.row >= tile.row_end) return;
+    const int columns = ColumnsOf(tile);
+    const i64 row_tile =
+        tile.batch * i64((p_.rows() + R::kRows - 1) / R::kRows) +
+        tile.row / R::kRows;
     ROLLED
-    for (int column = thread_ % kAcross * kLanes; column < columns;
-         column += kAcross * kLanes) {
-      ROLLED
-      for (int first = thread_ / kAcross;
-           first < R::kRows / 2 && RowOf(tile, half, first) < tile.row_end;
-           first += kBatch * kDown) {
-        UNROLL
-        for (int turn = 0; turn < kBatch; ++turn) {
-          // Past the end it repeats its first row. A branch would keep the
-          // loads of later turns from starting.
-          const int next = first + turn * kDown;
-          const bool exists = RowOf(tile, half, next) < tile.row_end;
-          FinishVector(band, tile, RowOf(tile, half, exists ? next : first),
-                       tile.column + column,
-                       stage + (exists ? next : first) * R::kStagePitch +
-                           column * sizeof(Staged));
-        }
+    for (int first = 0; first < columns; first += kAcross * kLanes) {
+      const int column = first + thread_ % kAcross * kLanes;
+      if (column < columns)
+        FinishColumns(band, tile, half, tile.column + column,
+                      stage + column * sizeof(Staged));
+      partials_.EndColumns((2 * row_tile + half) * kWarps + thread_ / kWarp,
+                           tile.column + column, column < columns, kAcross);
+    }
+  }
+
+  template <class Band>
+  DEVICE void FinishColumns(Band band, const Tile& tile, int half, int column,
+                            u32 staged) {
+    ROLLED
+    for (int first = thread_ / kAcross;
+         first < R::kRows / 2 && RowOf(tile, half, first) < tile.row_end;
+         first += kBatch * kDown) {
+      UNROLL
+      for (int turn = 0; turn < kBatch; ++turn) {
+        // Past the end it repeats its first row. A branch would keep the loads
+        // of later turns from starting.
+        const bool exists =
+            RowOf(tile, half, first + turn * kDown) < tile.row_end;
+        const int row = exists ? first + turn * kDown : first;
+        FinishVector(band, tile, RowOf(tile, half, row), column,
+                     staged + row * R::kStagePitch, exists);
       }
     }
   }
 
   template <class Band>
   DEVICE void FinishVector(Band band, const Tile& tile, int row, int column,
-                           u32 staged) const {
+                           u32 staged, bool counts) {
     const auto* const from = static_cast<const Staged*>(SharedPointer(staged));
     f32 sums[P::kProducts][kLanes];
     UNROLL
@@ -88,12 +111,13 @@ class Finisher : Rings<P> {
                 (matrix * p_.rows() + row) * p_.columns(0) + column,
             sums[0]);
     } else {
-      p_.Finish(band, tile.batch, row, column, sums);
+      p_.Finish(band, tile.batch, row, column, sums, partials_.values, counts);
     }
   }
 
   const P& p_;
   const u32 thread_;
+  Partials<P> partials_;
 };
 
 }  // namespace sednn::gpu::device::products

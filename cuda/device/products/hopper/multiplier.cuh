@@ -37,15 +37,17 @@ class Multiplier : Rings<P> {
   using Staged = typename P::Staged;
   using Slot = typename R::Operands;
   static constexpr int kSums = P::kColumns / 2;
-  // Of one instruction, whose operands must fit in the registers of the launch.
-  static constexpr int kWidth = P::kColumns > 192 ? P::kColumns / 2 : P::kColumns;
+  // Of one instruction, whose sums must fit in the registers of the launch.
+  static constexpr int kWidth =
+      kSums + 32 > P::kLaunchRegisters ? 128 : P::kColumns;
   static constexpr int kHalfWords = kSums / 2 * sizeof(Staged) / 4;
 
   DEVICE auto OperandA(const Slot& at) const {
     return Operand<P::kMajorA, kStrip>(at.address() + warp_ / 4 * kStripBytes);
   }
   DEVICE static auto OperandB(const Slot& at, int column = 0) {
-    return Operand<P::kMajorB, kStrip>(at.address() + R::kBytesOfA + column * kPanelRowBytes);
+    return Operand<P::kMajorB, kStrip>(at.address() + R::kBytesOfA +
+                                       column * kPanelRowBytes);
   }
   DEVICE static void Release(const Slot& at) {
     at.template ReleaseInCluster<P::kCluster>();
@@ -67,6 +69,13 @@ class Multiplier : Rings<P> {
     }
   }
 
+  template <int First, int Columns>
+  DEVICE void Start(const Slot& at, bool adds) {
+    StartProduct<typename P::A, R::kStepDepth>(
+        reinterpret_cast<f32(&)[Columns / 2]>(sums_[First / 2]), OperandA(at),
+        OperandB(at, First), adds);
+  }
+
   DEVICE void Multiply(int steps) {
     Slot before = this->operands;
     Discard(sums_);
@@ -75,12 +84,9 @@ class Multiplier : Rings<P> {
       const Slot at = this->operands.Next();
       at.AwaitFull();
       BeginProducts();
-      UNROLL
-      for (int first = 0; first < P::kColumns; first += kWidth) {
-        StartProduct<typename P::A, R::kStepDepth>(
-            reinterpret_cast<f32(&)[kWidth / 2]>(sums_[first / 2]), OperandA(at),
-            OperandB(at, first), step > 0);
-      }
+      Start<0, kWidth>(at, step > 0);
+      if constexpr (kWidth < P::kColumns)
+        Start<kWidth, P::kColumns - kWidth>(at, step > 0);
       CommitProducts();
       AwaitProducts<1>();
       if (step > 0) Release(before);

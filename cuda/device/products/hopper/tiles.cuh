@@ -16,7 +16,9 @@
 //                             ScaleA(batch, row, k), ScaleB(batch, column, k)
 //   batches(), rows(), columns(band), depth(), a(), b(band, product)
 //   groups(), Offset(group), weights()
-//   Finish(Constant<band>, batch, row, column, sums[kProducts][kFinishLanes])
+//   PrefetchRow(batch, row, column, count)     of what the epilogue reads
+//   Finish(Constant<band>, batch, row, column, sums[kProducts][kFinishLanes],
+//          partials, counts)    a repeated row does not count in partials.cuh
 #pragma once
 
 #include "cuda/device/hopper/panels.cuh"
@@ -66,6 +68,7 @@ struct Rings {
     Operands::Init(1, kMultiplying / kWarp * P::kCluster);
     Stages::Init(kMultiplying, kFinishing);
     Tiles::Init(1, kMultiplying + kFinishing + 1);
+    PublishToAsyncReaders();
   }
 
   DEVICE Tile NextTile() {

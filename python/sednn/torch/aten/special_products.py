@@ -1,5 +1,6 @@
 """The products of mixtures of experts, and of quantized operands."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,10 +11,19 @@ from sednn.torch.dynamo.translator import Translator, require, translates
 
 aten = torch.ops.aten
 
+_BLOCK = 128
 
-def _require_cpu(t: Translator) -> None:
+
+def _require_kernel(t: Translator, wins_on_gpu: bool) -> None:
     require(
-        t.device.type == "cpu", "has a GPU kernel in PyTorch that sednn's does not beat"
+        t.device.type == "cpu" or wins_on_gpu,
+        "has a GPU kernel in PyTorch that sednn's does not beat",
+    )
+
+
+def _on_hopper(t: Translator) -> bool:
+    return (
+        t.device.type == "cuda" and torch.cuda.get_device_capability(t.device)[0] == 9
     )
 
 
@@ -22,7 +32,7 @@ def grouped_matmul(
     t: Translator, a: Value, b: Value, ends: Value | None, bias: Value | None, _: Any
 ) -> Value:
     """What lies past the last end belongs to no group, and may hold anything."""
-    _require_cpu(t)
+    _require_kernel(t, _on_hopper(t) and a.dtype in ("bf16", "f16"))
     require(bias is None, "has a bias")
     if ends is None:
         return t.matmul(a, b)
@@ -47,25 +57,34 @@ def scaled_matmul(
     scale_result: Value | None,
     *_: Any,
 ) -> Value:
-    _require_cpu(t)
+    _require_kernel(t, _on_hopper(t))
     require(scale_result is None, "scales its result")
-    rows, columns = a.dims[0], b.dims[1]
-    for scale, each in ((scale_a, (rows, 1)), (scale_b, (1, columns))):
-        is_one = set(scale.dims) <= {1}
-        require(is_one or scale.dims == each, "has a scale for each block")
-    y = t.matmul(a, b) * scale_a * scale_b
+    (rows, depth), columns = a.dims, b.dims[1]
+    if all(
+        set(scale.dims) <= {1} or scale.dims == each
+        for scale, each in ((scale_a, (rows, 1)), (scale_b, (1, columns)))
+    ):
+        y = t.matmul(a, b) * scale_a * scale_b
+    else:
+        steps, widths = (math.ceil(size / _BLOCK) for size in (depth, columns))
+        require(
+            (scale_a.dims, scale_b.dims) == ((rows, steps), (steps, widths)),
+            "has scales for blocks other than 1 by 128 and 128 by 128",
+        )
+        a = t.block_dequantize(a, scale_a, block=[1, _BLOCK], type="bf16")
+        b = t.block_dequantize(b, scale_b, block=[_BLOCK, _BLOCK], type="bf16")
+        y = t.matmul(a, b, type="f32")
     return y if bias is None else y + t.cast(bias, y.dtype)
 
 
 @translates(aten._int_mm.default)
 def integer_matmul(t: Translator, a: Value, b: Value) -> Value:
-    _require_cpu(t)
+    _require_kernel(t, False)
     return t.matmul(a, b)
 
 
 @translates(aten._weight_int8pack_mm.default)
 def int8_weights(t: Translator, x: Value, w: Value, scales: Value) -> Value:
-    _require_cpu(t)
     weights = transpose(t, t.cast(w, x.dtype))
     wide = t.wide(scales)
     return t.matmul(x, weights, type=wide.dtype) * wide

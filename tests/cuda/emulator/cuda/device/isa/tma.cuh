@@ -8,4 +8,6 @@ namespace sednn::gpu::device {
 using TensorMap = emulator::RowMap;
 using emulator::LoadBox;
 
+DEVICE void PublishToAsyncReaders() {}
+
 }  // namespace sednn::gpu::device
