@@ -33,6 +33,12 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
 absl::StatusOr<Graph> SplitBatches(const Graph& graph,
                                    const CompileOptions& options);
 
+// An epilogue ends at the first step that reads it. This moves the product's
+// other elementwise followers up before that step. A gate's backward then gets
+// both of its gradients from one epilogue.
+absl::StatusOr<Graph> HoistEpilogues(const Graph& graph,
+                                     const CompileOptions& options);
+
 // Moves a reduction up to the pointwise op that computes its terms, past any
 // views and anchors in between, so that one loop can do both. A bias gradient
 // then needs no pass of its own over memory.

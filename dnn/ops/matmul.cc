@@ -197,7 +197,9 @@ const OpInfo& GroupedMatmulWgradOp::Info() {
       OpKind::kAnchor,
       {{"tokens"}, {"dy"}, {"offsets", OperandSpec::kControl}},
       "Its gradient in the weights, [G, K, N]: each group's tokensᵀ dy. The "
-      "gradient in the tokens is a `grouped_matmul` by the transposed weights.",
+      "gradient in the tokens is a `grouped_matmul` by the transposed weights. "
+      "With `has_end`, one more offset ends the last group, and later tokens "
+      "are not used.",
       {"dweights"}};
   return info;
 }
@@ -212,10 +214,11 @@ absl::StatusOr<Types> GroupedMatmulWgradOp::Infer(const OperandTypes& in) {
         "needs tokens [T, K] and dy [T, N] with T below 2^29, got %v and %v",
         tokens, dy);
   }
-  const int64_t groups = in[kOffsets].elements();
+  const int64_t offsets = in[kOffsets].elements();
   RETURN_IF_ERROR(CheckInteger("offsets", in[kOffsets]));
-  RETURN_IF_ERROR(CheckDims("offsets", in[kOffsets], {groups}));
-  if (groups == 0) return Invalid("needs an offset for one group or more");
+  RETURN_IF_ERROR(CheckDims("offsets", in[kOffsets], {offsets}));
+  const int64_t groups = offsets - has_end;
+  if (groups < 1) return Invalid("needs an offset for one group or more");
   return Types{{type.value_or(kF32), {groups, tokens.dims[1], dy.dims[1]}}};
 }
 
@@ -248,7 +251,11 @@ std::vector<Value> GroupedMatmulWgradOp::Decompose(
   const Value owners = SampleOf(starts, cuts - 1);
   const Value heads = products(starts, ends);
   const Value tails = products(cuts, Gather(ends, owners));
-  return {Convert(ScatterAdd(heads, owners, tails), result)};
+  const Value all = Convert(ScatterAdd(heads, owners, tails), result);
+  if (!has_end) return {all};
+  Dims end = all.dims();
+  --end[0];
+  return {Slice(all, {.end = end})};
 }
 
 double GroupedMatmulWgradOp::Flops(const OperandTypes& in, const Types&) const {

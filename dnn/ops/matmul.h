@@ -44,9 +44,12 @@ struct GroupedMatmulOp {
 
 struct GroupedMatmulWgradOp {
   std::optional<DType> type;
+  bool has_end = false;
 
   static const OpInfo& Info();
-  std::vector<Field> Fields() { return {{"type", &type, "auto"}}; }
+  std::vector<Field> Fields() {
+    return {{"type", &type, "auto"}, {"has_end", &has_end}};
+  }
   absl::StatusOr<Types> Infer(const OperandTypes& in);
   std::vector<Value> Decompose(const std::vector<Value>& in) const;
   double Flops(const OperandTypes& in, const Types& out) const;

@@ -5,7 +5,7 @@ namespace sednn {
 void AddGpuRewrites(Target& target) {
   target.rewrites.insert(
       target.rewrites.end(),
-      {SplitBatches, WidenChannels, SuitAttention, HoistReductions});
+      {SplitBatches, WidenChannels, SuitAttention, HoistEpilogues, HoistReductions});
   target.last_rewrites.insert(
       target.last_rewrites.end(),
       {SplitConcatenations, Recompute, RecomputeForGathers});

@@ -126,6 +126,11 @@ void AddHopper(Cases& c) {
       experts + "input o: i32[5]; output dw = grouped_matmul_wgrad(x, dy, o)";
   c.Add("hopper_experts_wgrad", {"bf16"}, "hopper", wgrad,
         {{"o", {3, 3, 170, 180, 299}}, {"x", one_nan}});
+  c.Add("hopper_experts_wgrad_with_end", {"bf16"}, "hopper",
+        experts +
+            "input o: i32[4]; "
+            "output dw = grouped_matmul_wgrad(x, dy, o, has_end=true)",
+        {{"o", {0, 70, 70, 169}}, {"x", one_nan}});
   c.Add("hopper_experts_wgrad_transposed", {"f16"}, "hopper",
         wgrad + " strides[5760,1,80]");
 }

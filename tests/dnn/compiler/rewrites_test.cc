@@ -69,6 +69,22 @@ TEST(HoistReductionsTest, KeepsTheResultThroughAnyViews) {
   EXPECT_GT(hoisted, 100);
 }
 
+TEST(HoistEpiloguesTest, MovesOnlyWhatNeedsNoLaterAnchor) {
+  const auto with = [](std::string_view factor) {
+    return Parse(absl::StrCat(R"(
+      input x: f64[4,4]
+      input w: f64[4,4]
+      p = matmul(x, w)
+      first = matmul(add(p, x), w)
+      output y = matmul(mul(p, tanh()",
+                              factor, ")), first)"));
+  };
+  ASSERT_OK_AND_ASSIGN(const Graph moved, HoistEpilogues(with("x"), {}));
+  EXPECT_EQ(Ops(moved), "matmul add tanh mul matmul matmul");
+  EXPECT_OK(KeepsResults(with("x"), moved));
+  EXPECT_EQ(Ops(HoistEpilogues(with("first"), {}).value()), Ops(with("first")));
+}
+
 TEST(RecomputeTest, RepeatsAFunctionOnlyInALoopThatReadsItsOperand) {
   const auto with = [](std::string_view result) {
     return Parse(absl::StrCat(R"(

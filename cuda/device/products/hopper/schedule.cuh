@@ -78,7 +78,7 @@ class Scheduler : Rings<P> {
       if constexpr (P::kGrouping == kGroupedDepth) {
         const i64 all = p_.depth(), next = tile.batch + 1;
         tile.group_start = Clamp(p_.Offset(tile.batch), 0, all);
-        const i64 end = next < p_.batches() ? p_.Offset(next) : all;
+        const i64 end = next < p_.groups() ? p_.Offset(next) : all;
         tile.group_length =
             Clamp(end, tile.group_start, all) - tile.group_start;
         tile.steps = max(Steps(tile.group_length), 1U);

@@ -36,14 +36,14 @@ def grouped_matmul(
     require(bias is None, "has a bias")
     if ends is None:
         return t.matmul(a, b)
-    bounds, groups = t.surround(ends, 0, 1, 0), ends.dims[0]
-    starts = t.narrow(bounds, 0, 0, groups)
+    bounds = t.surround(ends, 0, 1, 0)
+    starts = t.narrow(bounds, 0, 0, ends.dims[0])
     if len(b.dims) == 3:
         return t.grouped_matmul(a, b, starts)
     if len(a.dims) == 3:
         weights = transpose(t, a, 1, 2)
         return transpose(t, t.grouped_matmul(transpose(t, b), weights, starts))
-    return t.narrow(t.grouped_matmul_wgrad(transpose(t, a), b, bounds), 0, 0, groups)
+    return t.grouped_matmul_wgrad(transpose(t, a), b, bounds, has_end=True)
 
 
 @translates(aten._scaled_mm.default, takes_fp8=True)
