@@ -15,6 +15,9 @@ constexpr int64_t kSmall = 16;
 // Keeps a kernel's parameters within the 4 KiB that every GPU allows.
 constexpr size_t kMaxSizes = 128;
 
+// A warp takes both paths at a border, so speculation pays only in long rows.
+constexpr int64_t kShortestSpeculation = 1024;
+
 // `index` as quotient * divisor + rest, by its factors alone.
 std::pair<Affine, Affine> SplitFactors(const Affine& index, int64_t divisor) {
   Affine quotient = index.constant / divisor;
@@ -36,6 +39,11 @@ Affine Offset(const Index& index, const Dims& strides) {
   for (size_t i = 0; i < index.size(); ++i)
     offset = offset + index[i] * strides[i];
   return offset;
+}
+
+Index Sum(Index a, const Index& b) {
+  for (size_t i = 0; i < a.size(); ++i) a[i] = a[i] + b[i];
+  return a;
 }
 
 void CodeWriter::Open(std::string_view header) {
@@ -143,6 +151,11 @@ std::pair<Affine, Affine> CodeWriter::EmitDivMod(const Affine& index,
   return scopes_.back().divisions[key] = {quotient, rest};
 }
 
+bool CodeWriter::Speculates(const Affine& index, int64_t length) const {
+  return !escape_.empty() && LaneFactor(index) == 1 &&
+         length >= kShortestSpeculation;
+}
+
 std::pair<Affine, Affine> CodeWriter::DivMod(const Affine& index,
                                              int64_t divisor) {
   if (divisor == 1) return {index, 0};
@@ -157,8 +170,16 @@ std::pair<Affine, Affine> CodeWriter::DivMod(const Affine& index,
   }
   if (LaneFactor(rest) != 1 || divisor % lanes() != 0 ||
       !IsMultiple(rest, lanes())) {
-    lanes_diverge_ = true;
-    return {0, 0};
+    if (!Speculates(rest, divisor)) {
+      lanes_diverge_ = true;
+      return {0, 0};
+    }
+    const auto [quotient, remainder] = EmitDivMod(rest + lane() * -1, divisor);
+    const int64_t extent = divisor - lanes() + 1;
+    Line("if (", Text(remainder), " >= ", Size(extent), ") goto ", escape_,
+         ";");
+    variables_[remainder.terms.begin()->first].extent = extent;
+    return {whole + quotient, remainder + lane()};
   }
   const auto [quotient, remainder] =
       DivMod(SplitFactors(rest, lanes()).first, divisor / lanes());
@@ -177,6 +198,29 @@ Index CodeWriter::Split(Affine position, const Dims& dims, Dims order) {
     }
   }
   return index;
+}
+
+// The lanes share the outer axes, from where they divide the inner ones.
+Index CodeWriter::SplitInLane(const Affine& position, int l, const Dims& dims,
+                              const Dims& order) {
+  Dims outer = dims;
+  Dims inner(dims.size(), 1);
+  for (const int64_t axis : std::views::reverse(order)) {
+    if (Product(inner) % lanes() != 0) std::swap(inner[axis], outer[axis]);
+  }
+  const auto [quotient, rest] = Product(outer) == 1
+                                    ? std::pair(Affine(), position)
+                                    : DivMod(position, Product(inner));
+  return Sum(Split(quotient, outer, order),
+             Split(rest + (lane() * -1 + l) * LaneFactor(rest), inner, order));
+}
+
+Affine CodeWriter::Remainder(const Affine& index, int64_t divisor,
+                             const Affine& quotient, int64_t extent) {
+  const Affine rest = Declare(
+      absl::StrCat(Text(index), " - (", Text(quotient * divisor), ")"), extent);
+  scopes_.back().divisions[{index, divisor}] = {quotient, rest};
+  return rest;
 }
 
 Affine CodeWriter::Rejoined(const Affine& index) const {
@@ -206,13 +250,22 @@ Affine CodeWriter::Reversed(const Affine& index, int64_t extent) {
 
 std::string CodeWriter::Within(const Affine& index, int64_t low, int64_t high) {
   if (index.constant >= low && Max(index) < high) return "true";
-  RequireUniform(LaneFactor(index) == 0 ||
-                 (LaneFactor(index) == 1 && IsMultiple(index, lanes()) &&
-                  low % lanes() == 0 && high % lanes() == 0));
-  Affine first = index + -low;
-  first.terms.erase(kLane);
-  const std::string size = Size(high - low);
-  return absl::StrCat("UInt(", Text(first), ") < UInt(", size, ")");
+  const auto inside = [&](int64_t l) {
+    Affine shifted = index + (l - low);
+    shifted.terms.erase(kLane);
+    const std::string size = Size(high - low);
+    return absl::StrCat("UInt(", Text(shifted), ") < UInt(", size, ")");
+  };
+  const bool uniform = LaneFactor(index) == 0 ||
+                       (LaneFactor(index) == 1 && IsMultiple(index, lanes()) &&
+                        low % lanes() == 0 && high % lanes() == 0);
+  if (!uniform && Speculates(index, high - low)) {
+    const std::string last = inside(lanes() - 1);
+    Line("if ((", inside(0), ") != (", last, ")) goto ", escape_, ";");
+  } else {
+    RequireUniform(uniform);
+  }
+  return inside(0);
 }
 
 const Lanes* CodeWriter::Recall(int value, const Index& index) const {

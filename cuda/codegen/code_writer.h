@@ -43,6 +43,9 @@ class CodeWriter {
   void SetLanes(int lanes) { variables_[kLane].extent = lanes; }
   bool lanes_diverge() const { return lanes_diverge_; }
   void RequireUniform(bool uniform) { lanes_diverge_ |= !uniform; }
+  // Until it is called with "", lanes are taken to stay together where they
+  // seldom part, as at the end of a long row. If they do, the code jumps there.
+  void SpeculateUntil(std::string label) { escape_ = std::move(label); }
   const std::string& code() const { return code_; }
 
   template <typename... Parts>
@@ -77,6 +80,13 @@ class CodeWriter {
   std::pair<Affine, Affine> DivMod(const Affine& index, int64_t divisor);
   // Splits a position among dims laid out in `order`; row-major without one.
   Index Split(Affine position, const Dims& dims, Dims order = {});
+  // As `Split`, for lane `l` alone, so it never diverges.
+  Index SplitInLane(const Affine& position, int l, const Dims& dims,
+                    const Dims& order);
+  // What `DivMod` would leave, for a variable `quotient` that is known to be
+  // its result. The remainder is below `extent`.
+  Affine Remainder(const Affine& index, int64_t divisor, const Affine& quotient,
+                   int64_t extent);
   // The same index, with the parts of each earlier division put together again.
   Affine Rejoined(const Affine& index) const;
   // `extent - 1 - index`, the same in all lanes.
@@ -86,6 +96,9 @@ class CodeWriter {
 
   const Lanes* Recall(int value, const Index& index) const;
   void Remember(int value, const Index& index, Lanes lanes);
+
+ protected:
+  size_t depth() const { return scopes_.size(); }
 
  private:
   static constexpr int kLane = 0;
@@ -105,6 +118,8 @@ class CodeWriter {
   int64_t Max(const Affine& index) const;
   std::pair<Affine, Affine> EmitDivMod(const Affine& index, int64_t divisor);
 
+  bool Speculates(const Affine& index, int64_t length) const;
+
   std::vector<Variable> variables_;
   std::vector<Scope> scopes_;
   bool sizes_vary_;
@@ -112,11 +127,13 @@ class CodeWriter {
   mutable Dims sizes_;
   mutable std::map<int64_t, size_t> shared_sizes_;  // To their positions.
   std::string code_;
+  std::string escape_;
   int names_ = 0;
   bool lanes_diverge_ = false;
 };
 
 // The sum of each entry times its stride.
 Affine Offset(const Index& index, const Dims& strides);
+Index Sum(Index a, const Index& b);
 
 }  // namespace sednn::gpu

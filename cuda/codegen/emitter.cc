@@ -166,6 +166,25 @@ Lanes Emitter::EvaluateWhere(std::string_view condition, ValueId id,
   return result;
 }
 
+// In a branch, each lane would load the whole vector.
+std::optional<Lanes> Emitter::LoadInLane(int operand, const Affine& offset) {
+  const Port& port = piece_.port(operand);
+  const Affine first = offset + -own_lane_;
+  if (depth() != lane_depth_ || first.terms.empty() ||
+      !IsMultiple(first, lanes()) ||
+      port.bytes() % BytesOf(port.type.dtype, lanes()) != 0)
+    return std::nullopt;
+  const int key = -1 - operand;  // No value has it.
+  if (Recall(key, {first}) == nullptr) {
+    const std::string address = WideAddress(operand, first + lane());
+    if (address.empty()) return std::nullopt;
+    const Lanes all = Define(port.type.dtype, true, "");
+    Line("Unpack(Load<kLanes>(", address, "), ", all.name, ");");
+    Remember(key, {first}, all);
+  }
+  return Lanes{absl::StrCat(Recall(key, {first})->name, "[", own_lane_, "]")};
+}
+
 Lanes Emitter::Load(int operand, const Index& index) {
   const Port& port = piece_.port(operand);
   if (port.role == Role::kScalar) {
@@ -173,6 +192,8 @@ Lanes Emitter::Load(int operand, const Index& index) {
                   absl::StrCat("Widen(p", operand, ")"));
   }
   const Affine offset = OffsetIn(port, index);
+  if (const std::optional<Lanes> element = LoadInLane(operand, offset))
+    return *element;
   if (const std::string address = WideAddress(operand, offset);
       !address.empty()) {
     const Lanes lanes = Define(port.type.dtype, true, "");
@@ -195,37 +216,48 @@ std::string Emitter::Packed(ValueId id, const Index& index) {
   return absl::StrCat("Pack<", StoredType(dtype), ">(", lanes.name, ")");
 }
 
-Lanes Emitter::EvaluateEachLane(ValueId id, const Index& index) {
+Lanes Emitter::EvaluateEachLane(ValueId id, IndexOfLane index) {
   const Lanes result = Define(graph().type(id).dtype, true, "");
-  for (int l = 0; l < lanes(); ++l) {
-    Index of_lane = index;
-    for (Affine& at : of_lane) at = at + (lane() * -1 + l) * LaneFactor(at);
-    const Lanes value = Evaluate(id, of_lane);
-    Line(result.name, "[", l, "] = ", value.name, ";");
+  lane_depth_ = depth();
+  for (own_lane_ = 0; own_lane_ < lanes(); ++own_lane_) {
+    const Lanes value = Evaluate(id, index(own_lane_));
+    Line(result.name, "[", own_lane_, "] = ", value.name, ";");
   }
+  lane_depth_ = 0;
   return result;
 }
 
-void Emitter::Store(const Port& output, const Index& index, bool lane_by_lane) {
-  Store(output, index,
-        lane_by_lane ? EvaluateEachLane(output.value, index)
-                     : Evaluate(output.value, index));
+void Emitter::StoreEachLane(const Port& output, IndexOfLane index,
+                            const Lanes& value) {
+  std::vector<Affine> offsets;
+  bool neighbours = true;
+  for (int l = 0; l < lanes(); ++l) {
+    offsets.push_back(OffsetIn(output, index(l)));
+    neighbours &= offsets[l] == offsets[0] + l;
+  }
+  if (neighbours) return StoreAt(output, offsets[0] + lane(), value);
+  for (int l = 0; l < lanes(); ++l)
+    StoreAt(output, offsets[l], {absl::StrCat(value.name, "[", l, "]")});
 }
 
 void Emitter::Store(const Port& output, const Index& index,
                     const Lanes& value) {
+  StoreAt(output, OffsetIn(output, index), value);
+}
+
+void Emitter::StoreAt(const Port& output, const Affine& offset,
+                      const Lanes& value) {
   const auto operand = static_cast<int>(std::ssize(graph().inputs()) +
                                         (&output - graph().outputs().data()));
   const DType dtype = output.type.dtype;
-  const Affine offset = OffsetIn(output, index);
   const std::string address = WideAddress(operand, offset);
   const int per_byte = 8 / BitWidth(dtype);
   const bool whole_bytes = per_byte > 1 && lanes() >= per_byte &&
                            LaneFactor(offset) == 1 &&
                            IsMultiple(offset, per_byte);
   if (address.empty() && !whole_bytes) {
-    return Line(Varies(index) ? "EACH_LANE " : "", "Put(p", operand, ", ",
-                Text(offset), ", ", value.at_lane(), ");");
+    return Line(LaneFactor(offset) != 0 ? "EACH_LANE " : "", "Put(p", operand,
+                ", ", Text(offset), ", ", value.at_lane(), ");");
   }
   const Lanes lanes = value.varies ? value : Define(dtype, true, value.name);
   if (whole_bytes) {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "cuda/codegen/code_writer.h"
 #include "cuda/jit/kernel_source.h"
@@ -30,11 +32,16 @@ class Emitter : public CodeWriter {
   const Graph& graph() const { return piece_.graph; }
 
   Lanes Evaluate(ValueId id, const Index& index);
-  // With `lane_by_lane`, each lane is computed by code of its own: lanes may
-  // then diverge, but only the store is wide.
-  void Store(const Port& output, const Index& index, bool lane_by_lane = false);
-
+  void Store(const Port& output, const Index& index) {
+    Store(output, index, Evaluate(output.value, index));
+  }
   void Store(const Port& output, const Index& index, const Lanes& value);
+
+  // Each lane is computed by code of its own, so lanes may diverge. Accesses
+  // are still wide where the lanes turn out to be neighbours.
+  using IndexOfLane = absl::FunctionRef<Index(int)>;
+  Lanes EvaluateEachLane(ValueId id, IndexOfLane index);
+  void StoreEachLane(const Port& output, IndexOfLane index, const Lanes& value);
 
   // An expression for the value's lanes, as a `Vector` of its stored type.
   std::string Packed(ValueId id, const Index& index);
@@ -116,7 +123,9 @@ class Emitter : public CodeWriter {
   std::string Preamble() const;
 
   Lanes Compute(ValueId id, const Index& index);
-  Lanes EvaluateEachLane(ValueId id, const Index& index);
+  void StoreAt(const Port& output, const Affine& offset, const Lanes& value);
+  // The element as a part of a vector that all lanes load together, if it is.
+  std::optional<Lanes> LoadInLane(int operand, const Affine& offset);
   Lanes Load(int operand, const Index& index);
   Lanes Define(DType dtype, bool varies, std::string_view expression);
   // The value where `condition` holds. Elsewhere it is garbage, made of first
@@ -148,6 +157,9 @@ class Emitter : public CodeWriter {
   std::map<ValueId, Stash> stashes_;
   // If not empty, the condition under which indices are valid.
   std::string mask_;
+  // In `EvaluateEachLane`, the lane and the depth of the scope.
+  int own_lane_ = 0;
+  size_t lane_depth_ = 0;
   int resident_blocks_ = 0;
   bool reduces_serially_ = true;
   bool scatters_ = false;

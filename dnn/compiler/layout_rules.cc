@@ -97,6 +97,20 @@ Dims OrderAfterReduction(const ReduceOp& op, Dims order) {
   return order;
 }
 
+// The axes of the indices take the place of `axis`. But if that is the
+// innermost, nothing is read in order anyway, and the result is row-major.
+Dims OrderAfterGather(int64_t axis, int indices_rank, const Dims& order) {
+  Dims result;
+  for (const int64_t own : order) {
+    if (own != axis)
+      result.push_back(own < axis ? own : own + indices_rank - 1);
+    for (int i = 0; own == axis && i < indices_rank; ++i)
+      result.push_back(axis + i);
+  }
+  if (order.back() == axis) std::ranges::sort(result);
+  return result;
+}
+
 }  // namespace
 
 bool IsPickyAbout(const Op& op, int position) {
@@ -146,8 +160,11 @@ Dims ResultStrides(const Op& op, const TensorType& result,
   if (const auto* reduce = op.As<ReduceOp>()) {
     return DenseStrides(dims, OrderAfterReduction(*reduce, order_of(0)));
   }
-  if (op.As<ConvOp>() || IsProduct(op) || op.As<GatherOp>() ||
-      NeedsRowMajor(op))
+  if (const auto* gather = op.As<GatherOp>()) {
+    return DenseStrides(
+        dims, OrderAfterGather(gather->axis, operands[1].rank(), order_of(0)));
+  }
+  if (op.As<ConvOp>() || IsProduct(op) || NeedsRowMajor(op))
     return RepackedStrides(op, kNone, result);
   if (op.As<AttentionOp>()) {
     for (size_t i = 0;

@@ -49,6 +49,15 @@ absl::StatusOr<Graph> HoistReductions(const Graph& graph,
 // x and swish(x), it reads x alone, which saves writing and reading one tensor.
 absl::StatusOr<Graph> Recompute(const Graph& graph);
 
+// Gives each loop its own conversion of a large tensor to a wider type. They
+// then all read the narrow tensor, and no wide copy is stored.
+absl::StatusOr<Graph> RepeatWidenings(const Graph& graph);
+
+// The sum of a one-hot row is its one value. Without that reduction, the
+// gradient of a cross entropy is pointwise.
+absl::StatusOr<Graph> SumOneHots(const Graph& graph,
+                                 const CompileOptions& options);
+
 // Gives a gather that picks few elements its own copy of the pointwise ops
 // before it. A cross entropy then reads its labels' logits, and no tensor of
 // log-probabilities is stored.

@@ -4,8 +4,8 @@
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/reduce.h"
 #include "dnn/ops/shape.h"
-#include "dnn/ops/update.h"
 #include "dnn/ops/window.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -22,9 +22,8 @@ struct Source {
 
 // Coordinates are fractions of integers, so that every device picks the same
 // neighbours.
-std::vector<Source> Sources(const ResizeOptions& options, Value model, int axis,
-                            int64_t x_size, int64_t y_size) {
-  const Value place = Iota(*model.builder(), {{y_size}, 0, kI64});
+std::vector<Source> Sources(const ResizeOptions& options, Value place,
+                            DType dtype, int64_t x_size, int64_t y_size) {
   const auto from = static_cast<double>(x_size);
   const auto to = static_cast<double>(y_size);
   if (!options.linear) return {{place * from / to}};
@@ -34,12 +33,58 @@ std::vector<Source> Sources(const ResizeOptions& options, Value model, int axis,
                               ? place * (from - 1)
                               : Relu((place * 2 + 1) * from - to);
   const Value left = numerator / denominator;
-  Dims along(model.type().rank() - axis, 1);
-  along[0] = y_size;
   const Value rest = Pointwise("mod", {numerator, denominator});
-  const Value share =
-      Reshape(Convert(rest, model.dtype()) / denominator, along);
+  const Value share = Convert(rest, dtype) / denominator;
   return {{left, 1 - share}, {Pointwise("min", {left + 1, from - 1}), share}};
+}
+
+// Makes `weights` broadcast against `terms`, from `axis` on.
+Value Along(Value weights, Value terms, int axis) {
+  Dims dims = weights.dims();
+  dims.resize(std::max(terms.type().rank() - axis, 0), 1);
+  return Reshape(weights, dims);
+}
+
+// The gradient along one axis. Sources never decrease, so the places of dy that
+// read a place of x lie together, and a window around them finds them all.
+Value GatheredGradient(const ResizeOptions& options, Value dy, int axis,
+                       int64_t x_size) {
+  GraphBuilder& b = *dy.builder();
+  const int64_t y_size = dy.dims()[axis];
+  const int64_t from = options.align_corners ? x_size - 1 : x_size;
+  const int64_t to = options.align_corners ? y_size - 1 : y_size;
+  const Value place = Iota(b, {{x_size, 1}, 0, kI64});
+  const int64_t divisor = std::max<int64_t>(from, 1);
+  const auto scaled = [&](Value n) {
+    return n * static_cast<double>(to) / static_cast<double>(divisor);
+  };
+  // Starts are rounded down, so a window has one place to spare.
+  Value start = scaled(options.linear ? Relu(place - 1) : place);
+  int64_t window = CeilDiv((options.linear ? 2 : 1) * to, divisor) + 1;
+  if (options.linear && !options.align_corners) {
+    // All that lie before the first centre of x read its first two places.
+    start = Select(Pointwise("cmp_gt", {place, 1.0}),
+                   Relu(scaled(Relu(place * 2 - 1)) - 1) / 2, 0.0);
+    window = std::max(window, CeilDiv(5 * to, 2 * divisor));
+  }
+  window = std::min(window, y_size);
+  const Value taps =
+      Pointwise("min", {start, static_cast<double>(y_size - window)}) +
+      Iota(b, {{1, window}, 1, kI64});
+  Value reads;
+  Value weight;
+  for (const Source& source :
+       Sources(options, taps, dy.dtype(), x_size, y_size)) {
+    const Value is_mine = Pointwise("cmp_eq", {source.index, place});
+    reads = reads ? Pointwise("logical_or", {reads, is_mine}) : is_mine;
+    if (!source.weight) continue;
+    const Value own = Select(is_mine, source.weight, 0.0);
+    weight = weight ? weight + own : own;
+  }
+  // A place that does not read x must not pass on its NaN.
+  Value terms = Gather(dy, Select(reads, taps, -1.0), axis);
+  if (weight) terms = terms * Along(weight, terms, axis);
+  return ReduceSum(terms, {{axis + 1}});
 }
 
 // The gradient of nearest resizing by whole factors, if they are: the sum of
@@ -98,24 +143,21 @@ std::vector<Value> ResizeOp::Decompose(const std::vector<Value>& in) const {
     return {sum};
   Value value = Widen(in[0]);
   for (int axis = 2; axis < in[0].type().rank(); ++axis) {
-    Dims dims = value.dims();
-    if (dims.empty()) break;  // The builder has failed.
-    const int64_t before = std::exchange(dims[axis], size[axis - 2]);
-    if (before == dims[axis]) continue;
-    Value sum;
+    if (value.dims().empty()) break;  // The builder has failed.
+    const int64_t before = value.dims()[axis];
+    const int64_t after = size[axis - 2];
+    if (before == after) continue;
     if (backward) {
-      sum = Constant(*value.builder(), 0, value.dtype(), dims);
-      for (const auto [index, weight] :
-           Sources(*this, value, axis, dims[axis], before)) {
-        sum = ScatterAdd(sum, index, weight ? value * weight : value, axis);
-      }
-    } else {
-      for (const auto [index, weight] :
-           Sources(*this, value, axis, before, dims[axis])) {
-        Value term = Gather(value, index, axis);
-        if (weight) term = term * weight;
-        sum = sum ? sum + term : term;
-      }
+      value = GatheredGradient(*this, value, axis, after);
+      continue;
+    }
+    const Value place = Iota(*value.builder(), {{after}, 0, kI64});
+    Value sum;
+    for (const auto [index, weight] :
+         Sources(*this, place, value.dtype(), before, after)) {
+      Value term = Gather(value, index, axis);
+      if (weight) term = term * Along(weight, term, axis);
+      sum = sum ? sum + term : term;
     }
     value = sum;
   }

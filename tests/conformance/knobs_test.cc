@@ -114,7 +114,10 @@ TEST_F(DirectConformanceTest, ANanInACornerReachesOnlyTheTapsThatMeetIt) {
     ASSERT_OK_AND_ASSIGN(
         const Executable executable,
         Compile(dnn_->target(), graph, ByRule({"direct", "kernel"})));
-    EXPECT_THAT(executable.Explain(), testing::HasSubstr("conv_wgrad  direct"));
+    EXPECT_EQ(std::ranges::count(
+                  executable.pieces(), "direct",
+                  [](const PieceReport& piece) { return piece.plan.engine; }),
+              1);
     EXPECT_OK(CheckExecutable(executable, *stream_, inputs,
                               EvaluateInF64(graph, inputs).value()));
   }

@@ -278,6 +278,29 @@ def test_op(sednn, call):
     torch.testing.assert_close(got, CALLS[call](inputs), rtol=1e-12, atol=1e-13)
 
 
+@pytest.mark.parametrize("mode", RESIZES)
+def test_resize_backward_at_every_ratio_and_where_its_nan_goes(sednn, mode):
+    t, lines, want = Inputs(), [], {}
+    t.x[0, 0, 0, 0] = torch.nan
+    for length in (1, 2, 5, 16, 63):
+        dy = t.x.view(2, 4, 1, 63)[..., :length]
+        lines.append(
+            f"dy{length} = slice(reshape(x, dims=[2,4,1,63]), end=[2,4,1,{length}])"
+        )
+        for size in (1, 2, 3, 4, 8, 11, 64):
+            name = f"dx{length}_{size}"
+            lines.append(
+                f"output {name} = resize_backward(dy{length}, size=[1,{size}]{mode})"
+            )
+            want[name] = gradient(
+                lambda x, to=(1, length): F.interpolate(x, to, **RESIZES[mode]),
+                dy,
+                torch.zeros(2, 4, 1, size, dtype=dy.dtype),
+            )
+    got = run(sednn, t, lines)
+    torch.testing.assert_close(got, want, rtol=1e-12, atol=1e-13, equal_nan=True)
+
+
 def test_statistics(sednn):
     t = Inputs()
     got = run(

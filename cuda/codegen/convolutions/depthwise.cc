@@ -56,8 +56,8 @@ int64_t Registers(const Geometry& g, const DepthwiseBlock& b) {
                b.patch.columns * g.across.taps);
   const int64_t arrays =
       b.lanes * (patches * b.patch.pixels() + line + (g.filter ? g.taps() : 0));
-  return std::clamp<int64_t>(RoundUp(arrays + (g.filter ? 32 : 0) + 10 * b.lanes, 8), 64,
-                             248);
+  return std::clamp<int64_t>(
+      RoundUp(arrays + (g.filter ? 32 : 0) + 10 * b.lanes, 8), 64, 248);
 }
 
 // Whole 32-byte sectors, of about a cache line, that leave no slice short.

@@ -6,10 +6,12 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "cuda/codegen/loops/rows.h"
 #include "cuda/codegen/scheme.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
+#include "support/status.h"
 
 namespace sednn::gpu {
 namespace {
@@ -22,11 +24,9 @@ constexpr int64_t kLongestWalk = 4096;
 
 constexpr Knob kSlabsKnob = {.key = 3, .least = 2, .most = 4, .optional = true};
 
-absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
-                                      bool lane_by_lane) {
-  const Port& last = piece.graph.outputs().back();
-  const Dims& dims = last.type.dims;
-  const int64_t elements = last.type.elements();
+absl::Status CheckLoop(const Piece& piece, int lanes) {
+  const Dims& dims = piece.graph.outputs().back().type.dims;
+  const int64_t elements = Product(dims);
   if (elements % lanes != 0) {
     return Decline("the output does not divide into %d lanes", lanes);
   }
@@ -38,6 +38,14 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
   for (const Port& output : piece.graph.outputs()) {
     if (output.type.dims != dims) return Decline("the outputs differ in shape");
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes,
+                                      int slabs) {
+  RETURN_IF_ERROR(CheckLoop(piece, lanes));
+  const Port& last = piece.graph.outputs().back();
+  const Dims& dims = last.type.dims;
   Emitter e(piece, lanes);
   Dims slab = dims;
   int64_t cut = 0;
@@ -54,10 +62,31 @@ absl::StatusOr<KernelSource> EmitLoop(const Piece& piece, int lanes, int slabs,
   for (int i = 1; i < slabs; ++i)
     indices[i][cut] = indices[i][cut] + i * slab[cut];
   for (const Index& index : indices) {
-    for (const Port& output : piece.graph.outputs())
-      e.Store(output, index, lane_by_lane);
+    for (const Port& output : piece.graph.outputs()) e.Store(output, index);
   }
-  return e.Finish(ThreadsFor(elements / slabs / lanes));
+  return e.Finish(ThreadsFor(Product(slab) / lanes));
+}
+
+// Of the thread's first element, plus the lane.
+Affine PositionOfThread(Emitter& e, int64_t elements) {
+  const int64_t threads = elements / e.lanes();
+  e.RequireUniform(elements % e.lanes() == 0);
+  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
+         " + threadIdx.x;");
+  e.Line("if (thread >= ", e.Size(threads), ") return;");
+  return e.Existing("thread", threads) * e.lanes() + e.lane();
+}
+
+// Nothing is stored before the last place from which the code may jump.
+void StoreTogether(Emitter& e, const std::vector<const Port*>& outputs,
+                   const Index& index, const Dims& dims) {
+  for (const bool stores : {false, true}) {
+    for (const Port* output : outputs) {
+      const Index at = e.Reshaped(index, dims, output->type.dims);
+      const Lanes value = e.Evaluate(output->value, at);
+      if (stores) e.Store(*output, at, value);
+    }
+  }
 }
 
 class LoopScheme final : public Scheme {
@@ -98,13 +127,12 @@ class LoopScheme final : public Scheme {
 
   absl::StatusOr<KernelSources> Emit(const Piece& piece,
                                      const Plan& plan) const override {
-    return Alone(EmitLoop(piece, kLanesKnob.In(plan), kSlabsKnob.In(plan),
-                          /*lane_by_lane=*/false));
+    return Alone(EmitLoop(piece, kLanesKnob.In(plan), kSlabsKnob.In(plan)));
   }
 };
 
-// For a loop whose lanes would diverge, as at the border of a padding. Each
-// lane is computed by code of its own, and only the stores are wide.
+// For a loop whose lanes would diverge, as at the border of a padding or the
+// end of an odd row.
 class LaneByLaneScheme final : public Scheme {
  public:
   LaneByLaneScheme() : Scheme(SchemeId::kLaneByLane, {kLanesKnob}) {}
@@ -113,7 +141,7 @@ class LaneByLaneScheme final : public Scheme {
     std::vector<Plan> plans;
     const int widest = WidestLanes(piece);
     if (!IsLoop(piece) || RowLength(piece) > 0 ||
-        EmitLoop(piece, widest, 1, /*lane_by_lane=*/false).ok())
+        EmitLoop(piece, widest, 1).ok())
       return plans;
     for (const int lanes : {widest, std::min(2 * widest, kLanesKnob.most)}) {
       AddWidest(
@@ -126,8 +154,13 @@ class LaneByLaneScheme final : public Scheme {
 
   absl::StatusOr<KernelSources> Emit(const Piece& piece,
                                      const Plan& plan) const override {
-    return Alone(
-        EmitLoop(piece, kLanesKnob.In(plan), 1, /*lane_by_lane=*/true));
+    const int lanes = kLanesKnob.In(plan);
+    RETURN_IF_ERROR(CheckLoop(piece, lanes));
+    std::vector<const Port*> outputs;
+    for (const Port& output : piece.graph.outputs()) outputs.push_back(&output);
+    const Port& last = *outputs.back();
+    return Alone(EmitAnyLanes(Emitter(piece, lanes), outputs, last.type.dims,
+                              last.strides));
   }
 };
 
@@ -138,13 +171,38 @@ LaunchDimensions ThreadsFor(int64_t threads) {
 }
 
 Index ThreadPerElement(Emitter& e, const Dims& dims, const Dims& strides) {
-  const int64_t threads = Product(dims) / e.lanes();
-  e.RequireUniform(Product(dims) % e.lanes() == 0);
-  e.Line("const Int thread = Int(blockIdx.x) * ", kLoopThreads,
-         " + threadIdx.x;");
-  e.Line("if (thread >= ", e.Size(threads), ") return;");
-  return e.Split(e.Existing("thread", threads) * e.lanes() + e.lane(), dims,
+  return e.Split(PositionOfThread(e, Product(dims)), dims,
                  OrderOf(dims, strides));
+}
+
+absl::StatusOr<KernelSource> EmitAnyLanes(
+    Emitter e, const std::vector<const Port*>& outputs, const Dims& dims,
+    const Dims& strides, int64_t workspace_size) {
+  const Affine position = PositionOfThread(e, Product(dims));
+  const Dims order = OrderOf(dims, strides);
+  const LaunchDimensions threads = ThreadsFor(Product(dims) / e.lanes());
+  Emitter together = e;
+  together.SpeculateUntil("apart");
+  together.Open("");
+  StoreTogether(together, outputs, together.Split(position, dims, order), dims);
+  together.Line("return;");
+  together.Close();
+  together.SpeculateUntil("");
+  if (!together.lanes_diverge() &&
+      !absl::StrContains(together.code(), "goto apart"))
+    return together.Finish(threads, workspace_size);
+  together.Line("apart:;");
+
+  Emitter& apart = together.lanes_diverge() ? e : together;
+  for (const Port* output : outputs) {
+    const auto index = [&](int l) {
+      return apart.Reshaped(apart.SplitInLane(position, l, dims, order), dims,
+                            output->type.dims);
+    };
+    apart.StoreEachLane(*output, index,
+                        apart.EvaluateEachLane(output->value, index));
+  }
+  return apart.Finish(threads, workspace_size);
 }
 
 std::unique_ptr<Scheme> MakeLoopScheme() {

@@ -1,5 +1,6 @@
 // A warp or a block takes a row of a reduction. A short row stays in registers
-// between passes, and a long one is read again for each.
+// between passes, and a long one is read again for each. A row of odd
+// length is taken in aligned vectors, and its ends element by element.
 #include <algorithm>
 #include <bit>
 
@@ -21,13 +22,22 @@ class BlockRowWriter final : RowWriter {
       : RowWriter(piece, lanes), threads_(threads) {}
 
   absl::StatusOr<KernelSource> Emit() {
-    RETURN_IF_ERROR(CheckRows());
+    const int64_t length = Product(column_dims);
+    RETURN_IF_ERROR(CheckRows(length >= kWarpSize * e_.lanes()));
     const int64_t rows = Product(row_dims);
     const int rows_per_block = threads_ == kWarpSize ? kWarpRowsPerBlock : 1;
     e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
             " + threadIdx.x / ", threads_, ";");
     e_.Line("if (row >= ", e_.Size(rows), ") return;");
-    row_ = e_.Split(e_.Existing("row", rows), row_dims);
+    const Affine row = e_.Existing("row", rows);
+    row_ = e_.Split(row, row_dims);
+    vectors_ = length / e_.lanes();
+    if (length % e_.lanes() != 0 && rows > 1 && !HasAlignedRows()) {
+      const Affine first_vector =
+          e_.DivMod(row * length + (e_.lanes() - 1), e_.lanes()).first;
+      head_ = e_.Remainder(first_vector * e_.lanes(), length, row, e_.lanes());
+      vectors_ = (length - e_.lanes() + 1) / e_.lanes();
+    }
     thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
     WritePasses(absl::StrCat(e_.Text(thread_), " == 0"));
     return e_.Finish(
@@ -35,11 +45,34 @@ class BlockRowWriter final : RowWriter {
   }
 
  private:
+  // Whether the tensors have padding that starts each row at a whole vector.
+  bool HasAlignedRows() const {
+    return std::ranges::all_of(e_.graph().ports(), [&](const Port& port) {
+      return !IsPerElement(port) ||
+             std::ranges::all_of(port.strides, [&](int64_t stride) {
+               return stride == 1 || stride % e_.lanes() == 0;
+             });
+    });
+  }
+
+  void VisitEnds(Visit visit) {
+    const int64_t middle = vectors_ * e_.lanes();
+    const int64_t length = Product(column_dims);
+    if (middle == length) return;
+    const std::string thread = e_.Text(thread_);
+    e_.Open(absl::StrCat("if (", thread, " < ", e_.Size(length - middle), ")"));
+    visit(IndexOf(
+        e_.Declare(absl::StrFormat("%1$s < %2$s ? %1$s : %1$s + %3$s", thread,
+                                   e_.Text(head_), e_.Size(middle)),
+                   length)));
+    e_.Close();
+  }
+
   void ForEachColumn(Visit visit) override {
-    const int64_t vectors = Product(column_dims) / e_.lanes();
-    const int64_t full_turns = vectors / threads_;
+    const int64_t full_turns = vectors_ / threads_;
     const auto take = [&](const Affine& turn, const Affine& thread) {
-      visit(IndexOf((turn * threads_ + thread) * e_.lanes() + e_.lane()));
+      visit(
+          IndexOf(head_ + (turn * threads_ + thread) * e_.lanes() + e_.lane()));
     };
     if (FitRegisters(full_turns, e_.lanes())) {
       for (int64_t turn = 0; turn < full_turns; ++turn) take(turn, thread_);
@@ -47,14 +80,15 @@ class BlockRowWriter final : RowWriter {
       take(e_.OpenLoop(full_turns), thread_);
       e_.Close();
     }
-    if (vectors % threads_ != 0) {
+    if (vectors_ % threads_ != 0) {
       e_.Open(absl::StrCat("if (", e_.Text(thread_), " < ",
-                           e_.Size(vectors % threads_), ")"));
+                           e_.Size(vectors_ % threads_), ")"));
       // With its true range, so that a reshape can tell that it stays in the
       // row.
-      take(full_turns, e_.Declare(e_.Text(thread_), vectors % threads_));
+      take(full_turns, e_.Declare(e_.Text(thread_), vectors_ % threads_));
       e_.Close();
     }
+    VisitEnds(visit);
   }
 
   std::string OverTeam(DType, std::string_view own,
@@ -65,6 +99,8 @@ class BlockRowWriter final : RowWriter {
 
   int threads_;
   Affine thread_;  // Within the row.
+  Affine head_;    // The columns before the first vector.
+  int64_t vectors_ = 0;
 };
 
 class RowScheme final : public Scheme {

@@ -16,9 +16,9 @@ Lanes ReduceRow(
   const Lanes total = e.Accumulator(x.dtype, false, reducer.identity);
   for_each_column([&](const Index& index) {
     const Lanes term = e.Evaluate(node.operands[0], index);
-    e.Line("EACH_LANE ", total.name, " = ", e.Function(reducer.combine), "(",
-           total.name, ", ", e.Function(reducer.map), "(", term.at_lane(),
-           "));");
+    e.Line(Varies(index) ? "EACH_LANE " : "", total.name, " = ",
+           e.Function(reducer.combine), "(", total.name, ", ",
+           e.Function(reducer.map), "(", term.at_lane(), "));");
   });
   const std::string all = over_team(total.name, e.Combiner(reducer));
   e.Assign(total,
@@ -26,9 +26,9 @@ Lanes ReduceRow(
   return total;
 }
 
-absl::Status RowWriter::CheckRows() const {
+absl::Status RowWriter::CheckRows(bool takes_odd_rows) const {
   RETURN_IF_ERROR(CheckAgreement(e_.graph()));
-  if (Product(column_dims) % e_.lanes() != 0)
+  if (!takes_odd_rows && Product(column_dims) % e_.lanes() != 0)
     return Decline("rows do not divide into %d lanes", e_.lanes());
   return absl::OkStatus();
 }
@@ -49,9 +49,7 @@ void RowWriter::WritePasses(std::string_view leads) {
 }
 
 Index RowWriter::IndexOf(const Affine& column) {
-  Index index = e_.Split(column, column_dims, order);
-  for (size_t i = 0; i < index.size(); ++i) index[i] = index[i] + row_[i];
-  return index;
+  return Sum(e_.Split(column, column_dims, order), row_);
 }
 
 // Later passes find the result at the row's index.

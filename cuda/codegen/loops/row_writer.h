@@ -38,7 +38,7 @@ class RowWriter : protected Rows {
  protected:
   using Visit = RowVisit;
 
-  absl::Status CheckRows() const;
+  absl::Status CheckRows(bool takes_odd_rows = false) const;
   // The C++ condition `leads` holds in one thread of the team.
   void WritePasses(std::string_view leads);
   // The index of a column of the team's row.

@@ -81,13 +81,25 @@ bool Rows::AreContiguous() const {
   return true;
 }
 
+Dims Rows::ShortRun() const {
+  constexpr int64_t kLongRun = 128;
+  Dims run(dims.size(), 1);
+  for (const int64_t axis : std::views::reverse(order)) {
+    if (row_dims[axis] > 1) break;
+    run[axis] = dims[axis];
+  }
+  const bool is_short = Product(run) < kLongRun && run != column_dims;
+  return is_short ? run : Dims(dims.size(), 1);
+}
+
 double Rows::Slowdown(int blocks_per_row) const {
   constexpr int64_t kBlocksToFill = 256;
   constexpr int64_t kLongRow = 1 << 14;
   constexpr double kWorst = 6;
   if (Product(dims) < kLargeTensor) return 1;
   const int64_t row = Product(column_dims);
-  if (!AreContiguous()) return row < kBlocksToFill ? 1 : kWorst;
+  if (!AreContiguous() || Product(ShortRun()) > 1)
+    return row < kBlocksToFill ? 1 : kWorst;
   if (row < kLongRow) return 1;
   const auto blocks = static_cast<double>(Product(row_dims) * blocks_per_row);
   return std::clamp(kBlocksToFill / blocks, 1.0, kWorst);

@@ -28,6 +28,9 @@ struct Rows {
   bool IsPerElement(const Port& port) const;
   // Whether neighbours in memory belong to one row.
   bool AreContiguous() const;
+  // If the innermost axes give a row only a few neighbours at a time, as a
+  // group norm's do in channels-last, these are their sizes. All others are 1.
+  Dims ShortRun() const;
   // A guess at what is lost with this many blocks for each row. A few long rows
   // leave most of the GPU idle, and one that is not contiguous wastes most of
   // each access.

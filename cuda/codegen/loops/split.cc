@@ -7,6 +7,7 @@
 
 #include "cuda/codegen/loops/loop.h"
 #include "cuda/codegen/loops/rows.h"
+#include "cuda/codegen/loops/variance.h"
 #include "cuda/codegen/scheme.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
@@ -20,6 +21,13 @@ constexpr int64_t kLeastTurns = 4;
 constexpr int64_t kMaxRows = 1 << 20;
 
 constexpr Knob kBlocksKnob = {.key = 2, .least = 1, .most = 4096};
+// These two are 2 for yes. With the first, threads lie across the rows' short
+// runs too, and the second kernel combines each run. See variance.h for the
+// other.
+constexpr Knob kAcrossRunsKnob = {
+    .key = 5, .least = 2, .most = 2, .optional = true};
+constexpr Knob kOnePassKnob = {
+    .key = 6, .least = 2, .most = 2, .optional = true};
 
 // A block has `width` threads across the rows, and the rest along them.
 struct Grid {
@@ -38,14 +46,25 @@ struct Grid {
 
 class SplitWriter : Rows {
  public:
-  SplitWriter(const Piece& piece, int lanes, int blocks)
+  SplitWriter(const Piece& piece, int lanes, int blocks, bool across_runs)
       : Rows(piece),
         piece_(piece),
         lanes_(lanes),
         rows_(Product(row_dims)),
-        along_(Product(column_dims) / (AreContiguous() ? lanes : 1)),
-        grid_(AreContiguous() ? rows_ : rows_ / lanes,
-              AreContiguous() ? 1 : 32) {
+        across_dims_(row_dims),
+        along_dims_(column_dims) {
+    const Dims run = ShortRun();
+    for (size_t axis = 0; across_runs && axis < run.size(); ++axis) {
+      if (run[axis] > 1) std::swap(across_dims_[axis], along_dims_[axis]);
+    }
+    run_ = Product(across_dims_) / rows_;
+    lanes_lie_across_ = run_ > 1 || !AreContiguous();
+    along_ = CeilDiv(Product(along_dims_), lanes_lie_across_ ? 1 : lanes);
+    if (lanes_lie_across_) {
+      grid_ = Grid(CeilDiv(rows_ * run_, lanes), 32);
+    } else {
+      grid_ = Grid(rows_, 1);
+    }
     grid_.parts =
         std::clamp<int64_t>(blocks / grid_.tiles(), 1,
                             CeilDiv(along_, grid_.height() * kLeastTurns));
@@ -53,27 +72,29 @@ class SplitWriter : Rows {
 
   absl::StatusOr<KernelSources> Emit() const {
     RETURN_IF_ERROR(CheckAgreement(piece_.graph));
+    if (Product(lanes_lie_across_ ? across_dims_ : along_dims_) % lanes_ != 0)
+      return Decline("rows do not divide into %d lanes", lanes_);
+    if (rows_ * run_ > kMaxRows) return Decline("has too many rows to split");
     KernelSources kernels;
     for (int pass = 1; pass <= std::ranges::max(passes); ++pass) {
-      ASSIGN_OR_RETURN(kernels.emplace_back(), ReduceElements(pass));
+      absl::StatusOr<KernelSource> first = ReduceElements(pass, false);
+      if (!first.ok() && lanes_lie_across_) first = ReduceElements(pass, true);
+      ASSIGN_OR_RETURN(kernels.emplace_back(), std::move(first));
       ASSIGN_OR_RETURN(kernels.emplace_back(), ReduceParts(pass));
     }
-    Emitter e(piece_, lanes_);
-    Index index;
+    std::vector<const Port*> outputs;
     for (const Port& output : piece_.graph.outputs()) {
-      if (!IsPerElement(output) || passes[output.value] == 0) continue;
-      if (index.empty()) {
-        index = ThreadPerElement(
-            Prepare(e), dims,
-            ReshapeStrides(output.type.dims, output.strides, dims)
-                .value_or(DenseStrides(dims, order)));
-      }
-      e.Store(output, e.Reshaped(index, dims, output.type.dims));
+      if (IsPerElement(output) && passes[output.value] > 0)
+        outputs.push_back(&output);
     }
-    if (index.empty()) return kernels;
-    ASSIGN_OR_RETURN(
-        kernels.emplace_back(),
-        e.Finish(ThreadsFor(Product(dims) / lanes_), workspace_size()));
+    if (outputs.empty()) return kernels;
+    Emitter e(piece_, lanes_);
+    ASSIGN_OR_RETURN(kernels.emplace_back(),
+                     EmitAnyLanes(Prepare(e), outputs, dims,
+                                  ReshapeStrides(outputs[0]->type.dims,
+                                                 outputs[0]->strides, dims)
+                                      .value_or(DenseStrides(dims, order)),
+                                  workspace_size()));
     return kernels;
   }
 
@@ -81,10 +102,10 @@ class SplitWriter : Rows {
   // A reduction has its result in the workspace, and then its parts.
   int64_t workspace_size() const { return 8 * Word(reductions.size()); }
   int64_t Word(size_t reduction) const {
-    return static_cast<int64_t>(reduction) * (1 + grid_.parts) * rows_;
+    return static_cast<int64_t>(reduction) * (1 + grid_.parts * run_) * rows_;
   }
   Emitter::Stash Parts(size_t reduction) const {
-    return {Word(reduction) + rows_, {rows_, 1}};
+    return {Word(reduction) + rows_, {rows_ * run_, 1}};
   }
 
   Emitter& Prepare(Emitter& e) const {
@@ -148,7 +169,9 @@ class SplitWriter : Rows {
     }
     if (count % step != 0) {
       e.Open(absl::StrCat("if (", e.Within(first, 0, count % step), ")"));
-      visit(first + count / step * step);
+      // With its true range, so that a reshape can tell that it stays in the
+      // row.
+      visit(e.Declare(e.Text(first), count % step) + count / step * step);
       e.Close();
     }
     e.Close();
@@ -160,35 +183,46 @@ class SplitWriter : Rows {
     return place;
   }
 
-  absl::StatusOr<KernelSource> ReduceElements(int pass) const {
+  absl::StatusOr<KernelSource> ReduceElements(int pass,
+                                              bool lane_by_lane) const {
     Emitter e(piece_, lanes_);
     e.Include("isa/launch.cuh");
     e.Line("ReleaseNextKernel();");
-    const bool varies = !AreContiguous() && lanes_ > 1;
+    const bool varies = lanes_lie_across_ && lanes_ > 1;
 
     const auto in_lanes = [&](const Affine& at, bool has_lanes) {
       return has_lanes ? at * lanes_ + e.lane() : at;
     };
-    const auto index_of = [&](const Place& place, const Affine& along) {
-      Index index = e.Split(in_lanes(place.across, varies), row_dims, order);
+    // Computes the value at a place, and stores it if it has a port.
+    const auto compute = [&](ValueId id, const Port* port, const Place& place,
+                             const Affine& along) {
+      const Affine across = in_lanes(place.across, varies);
       const Index column =
-          e.Split(in_lanes(along, !varies), column_dims, order);
-      for (size_t i = 0; i < index.size(); ++i) index[i] = index[i] + column[i];
-      return index;
+          e.Split(in_lanes(along, !varies), along_dims_, order);
+      const auto index = [&](int l) {
+        const Index row = lane_by_lane
+                              ? e.SplitInLane(across, l, across_dims_, order)
+                              : e.Split(across, across_dims_, order);
+        return e.Reshaped(Sum(row, column), dims, piece_.graph.type(id).dims);
+      };
+      const Lanes value = lane_by_lane ? e.EvaluateEachLane(id, index)
+                                       : e.Evaluate(id, index(0));
+      if (port && lane_by_lane) e.StoreEachLane(*port, index, value);
+      if (port && !lane_by_lane) e.Store(*port, index(0), value);
+      return value;
     };
     const Place place = ReduceInBlock(
         Prepare(e), pass, grid_, along_, varies,
         [&](size_t i, const Place& at, const Affine& along) {
           const Lanes x =
-              e.Evaluate(reductions[i]->operands[0], index_of(at, along));
+              compute(reductions[i]->operands[0], nullptr, at, along);
           return absl::StrCat(e.Function(ReducerOf(i).map), "(", x.at_lane(),
                               ")");
         },
         [&](const Place& at, const Affine& along) {
           for (const Port& output : piece_.graph.outputs()) {
             if (pass == 1 && IsPerElement(output) && passes[output.value] == 0)
-              e.Store(output,
-                      e.Reshaped(index_of(at, along), dims, output.type.dims));
+              compute(output.value, &output, at, along);
           }
         });
     e.Open(place.leads);
@@ -206,11 +240,13 @@ class SplitWriter : Rows {
     Emitter e(piece_, 1);
     e.Include("isa/launch.cuh");
     e.Line("AwaitPreviousKernel();");
-    const Grid grid(rows_, 8);
+    const Grid grid(rows_, run_ > 1 ? 2 : 8);
     const Place place = ReduceInBlock(
-        Prepare(e), pass, grid, grid_.parts, false,
-        [&](size_t i, const Place& at, const Affine& part) {
-          return e.InWorkspace(TypeOf(i), Parts(i), {part, at.across});
+        Prepare(e), pass, grid, grid_.parts * run_, false,
+        [&](size_t i, const Place& at, const Affine& term) {
+          const auto [part, in_run] = e.DivMod(term, run_);
+          return e.InWorkspace(TypeOf(i), Parts(i),
+                               {part, at.across * run_ + in_run});
         },
         [](const Place&, const Affine&) {});
     e.Open(place.leads);
@@ -245,24 +281,36 @@ class SplitWriter : Rows {
   const Piece& piece_;
   int lanes_;
   int64_t rows_;
-  int64_t along_;  // Steps of a thread that would take a row alone.
-  Grid grid_;
+  // The first kernel's threads lie across these, and walk along the others.
+  Dims across_dims_;
+  Dims along_dims_;
+  int64_t run_;  // How many places across a row has.
+  bool lanes_lie_across_;
+  int64_t along_;  // Steps of a thread that would walk alone.
+  Grid grid_ = {1, 1};
 };
 
 // The knob `blocks` is about how many the first kernel of a pass has.
 class SplitRowScheme final : public Scheme {
  public:
-  SplitRowScheme() : Scheme(SchemeId::kSplitRows, {kLanesKnob, kBlocksKnob}) {}
+  SplitRowScheme()
+      : Scheme(SchemeId::kSplitRows,
+               {kLanesKnob, kBlocksKnob, kAcrossRunsKnob, kOnePassKnob}) {}
 
   absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
     std::vector<Plan> plans;
     if (!IsLoop(piece) || RowLength(piece) == 0 || Rows(piece).Slowdown() == 1)
       return plans;
+    const bool has_runs = Product(Rows(piece).ShortRun()) > 1;
+    const bool one_pass = WithOnePassVariances(piece).ok();
     for (const int blocks : {512, 2048}) {
-      AddWidest(
-          piece, WidestLanes(piece),
-          [&](int lanes) { return PlanWith({lanes, blocks}); }, plans)
-          .IgnoreError();
+      const auto make = [&](int lanes) {
+        Plan plan = PlanWith({lanes, blocks});
+        if (has_runs) plan.knobs[kAcrossRunsKnob.key] = 2;
+        if (one_pass) plan.knobs[kOnePassKnob.key] = 2;
+        return plan;
+      };
+      AddWidest(piece, WidestLanes(piece), make, plans).IgnoreError();
     }
     // Two kernels make a pass over memory.
     for (Plan& plan : plans)
@@ -273,15 +321,12 @@ class SplitRowScheme final : public Scheme {
   absl::StatusOr<KernelSources> Emit(const Piece& piece,
                                      const Plan& plan) const override {
     if (RowLength(piece) < 2) return Decline("there is no reduction");
-    const Rows rows(piece);
-    const int lanes = kLanesKnob.In(plan);
-    if (Product(rows.AreContiguous() ? rows.column_dims : rows.row_dims) %
-            lanes !=
-        0)
-      return Decline("rows do not divide into %d lanes", lanes);
-    if (Product(rows.row_dims) > kMaxRows)
-      return Decline("has too many rows to split");
-    return SplitWriter(piece, lanes, kBlocksKnob.In(plan)).Emit();
+    ASSIGN_OR_RETURN(const Piece own, kOnePassKnob.In(plan) > 1
+                                          ? WithOnePassVariances(piece)
+                                          : piece);
+    return SplitWriter(own, kLanesKnob.In(plan), kBlocksKnob.In(plan),
+                       kAcrossRunsKnob.In(plan) > 1)
+        .Emit();
   }
 };
 

@@ -34,11 +34,15 @@ LoopGrower::LoopGrower(const Layout& layout, NodeId root, Options options)
       root_(root),
       options_(std::move(options)) {}
 
-void LoopGrower::StartWith(NodeId id) {
+int LoopGrower::IndexingOf(NodeId id) const {
   const bool per_row =
       options_.rows && graph_.type(graph_.nodes()[id].results[0]).elements() ==
                            options_.rows->rows();
-  Join(id, {.indexings = {per_row ? kRowIndexing : kRootIndexing}});
+  return per_row ? kRowIndexing : kRootIndexing;
+}
+
+void LoopGrower::StartWith(NodeId id) {
+  Join(id, {.indexings = {IndexingOf(id)}});
 }
 
 void LoopGrower::StartAtOperand(const Region& readers, ValueId operand) {
@@ -50,7 +54,7 @@ void LoopGrower::StartAtOperand(const Region& readers, ValueId operand) {
 }
 
 void LoopGrower::Invite(NodeId id) {
-  frontier_[id].indexings.insert(kRootIndexing);
+  frontier_[id].indexings.insert(IndexingOf(id));
 }
 
 Region LoopGrower::Grow() && {

@@ -54,6 +54,7 @@ class LoopGrower {
     bool repeated = false;    // Many iterations need the same element.
   };
 
+  int IndexingOf(NodeId id) const;
   bool MayJoin(NodeId id, const Reach& reach) const;
   // Of the node's operand, if that is in step with the loop's rows.
   std::optional<int> IndexingInRows(const Node& node, int indexing,

@@ -80,14 +80,30 @@ const Node* LatestReduction(const Layout& layout, NodeId root) {
   return nullptr;
 }
 
+// The reductions shortly before `root` that run over the same rows.
+std::set<NodeId> SiblingReductions(const Graph& graph, NodeId root) {
+  std::set<NodeId> siblings;
+  if (!IsReduction(graph.nodes()[root])) return siblings;
+  const RowShape rows(graph, graph.nodes()[root]);
+  if (rows.length() < kShortestRow) return siblings;
+  for (NodeId id = std::max(root - kMaxSiblingDistance, 0); id < root; ++id) {
+    const Node& node = graph.nodes()[id];
+    if (IsReduction(node) && RowShape(graph, node) == rows) siblings.insert(id);
+  }
+  return siblings;
+}
+
 }  // namespace
 
 Region RowLoopEndingAt(const Layout& layout, NodeId root) {
-  const Node* const reduction = LatestReduction(layout, root);
+  const std::set<NodeId> siblings = SiblingReductions(layout.graph, root);
+  const Node* const reduction = siblings.empty() ? LatestReduction(layout, root)
+                                                 : &layout.graph.nodes()[root];
   if (reduction == nullptr) return {};
   const Region loop = GrowLoop(
       layout, root,
-      {.side_outputs = true, .rows = RowShape(layout.graph, *reduction)});
+      {.side_outputs = true, .rows = RowShape(layout.graph, *reduction)},
+      siblings);
   const bool reduces = std::ranges::any_of(
       loop, [&](NodeId id) { return IsReduction(layout.graph.nodes()[id]); });
   return reduces && loop.size() > 1 && ReadsBeforeOverwrites(layout, loop)

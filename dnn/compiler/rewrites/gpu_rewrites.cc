@@ -3,12 +3,12 @@
 namespace sednn {
 
 void AddGpuRewrites(Target& target) {
-  target.rewrites.insert(
-      target.rewrites.end(),
-      {SplitBatches, WidenChannels, SuitAttention, HoistEpilogues, HoistReductions});
+  target.rewrites.insert(target.rewrites.end(),
+                         {SplitBatches, WidenChannels, SuitAttention,
+                          SumOneHots, HoistEpilogues, HoistReductions});
   target.last_rewrites.insert(
       target.last_rewrites.end(),
-      {SplitConcatenations, Recompute, RecomputeForGathers});
+      {SplitConcatenations, Recompute, RecomputeForGathers, RepeatWidenings});
 }
 
 }  // namespace sednn

@@ -26,7 +26,7 @@ void AddRowLoops(Cases& c) {
                      "output y = add(reshape(n, dims=[3,5,64]), z)"));
 
   const auto group_norm = [&](std::string_view name, const Dims& dims,
-                              bool channels_last) {
+                              bool channels_last, const Case::Data& data = {}) {
     const std::string layout = channels_last ? ChannelsLast(dims) : "";
     const Dims groups = {dims[0], 2, dims[1] / 2, dims[2] * dims[3]};
     c.Add(absl::StrCat("spelled_group_norm_", name), {"bf16"}, "fusion",
@@ -37,11 +37,49 @@ void AddRowLoops(Cases& c) {
               "d = sub(g, m); v = reduce_mean(mul(d, d), axes=[2,3], ",
               "keep_dims=true); n = reshape(mul(d, rsqrt(add(v, 1e-5))), dims=",
               ToString(dims), "); output y = convert(swish(mul(n, s)), to=$T)",
-              layout));
+              layout),
+          data);
   };
   group_norm("row_major", {3, 6, 5, 8}, false);
   group_norm("channels_last", {3, 16, 5, 7}, true);
   group_norm("long_rows", {1, 16, 72, 64}, true);
+  group_norm("odd_groups", {2, 20, 61, 30}, true);
+  group_norm("far_from_zero", {2, 16, 48, 48}, true,
+             {{"x", {1000, 1004, 996, 1008, 1000, 992, 1012}}});
+  std::vector<double> spike(size_t{16} * 72 * 64, 0.25);
+  spike[size_t{2} * 72 * 64 + 973] = 3e4;  // The first that is sampled.
+  spike[size_t{9} * 72 * 64] = NAN;
+  group_norm("spike_and_nan", {1, 16, 72, 64}, true, {{"x", spike}});
+  c.Add("columns_of_a_group_norm_backward", {"f16"}, "fusion",
+        absl::StrCat(
+            Image("x", {2, 24, 45, 33}), Image("dy", {2, 24, 45, 33}),
+            "input m: $T[2,4,1,1]; d = reshape(sub(reshape(x, "
+            "dims=[2,4,6,1485]), m), dims=[2,24,45,33]); "
+            "output g = swish_backward(dy, d)",
+            ChannelsLast({2, 24, 45, 33}),
+            "; output a = reduce_sum(reshape(mul(g, x), dims=[2,24,1485]), "
+            "axes=[2]); output b = reduce_sum(reshape(g, dims=[2,24,1485]), "
+            "axes=[2])"));
+
+  c.Add("odd_rows_of_a_softmax", {"bf16", "f32"}, "fusion",
+        "input x: $T[3,3,1031]; output y = softmax(x)");
+  c.Add("odd_rows_with_padding", {"f16"}, "fusion",
+        "input x: $T[5,301] strides[304,1]; output y = softmax(x) "
+        "strides[304,1]");
+  const std::string hot =
+      "input x: $T[2,4,1027]; input i: i64[2,4,1]; input g: f32[2,4,1]; "
+      "hot = select(cmp_eq(iota(dims=[1027], type=i64), i), g, 0); "
+      "dx = convert(sub(hot, mul(exp(convert(x, to=f32)), reduce_sum(hot, " +
+      over_rows + ")), to=$T); output y = ";
+  const Case::Data labels = {{"i", {0, 1026, -1, 1027, 513, 7, 8, 1020}}};
+  c.Add("odd_rows_of_a_loss_gradient", {"bf16"}, "fusion:many",
+        hot + "reshape(dx, dims=[8,1027])", labels);
+  c.Add("odd_rows_that_get_padding", {"bf16"}, "fusion:many",
+        hot + "pad(dx, after=[0,0,5])", labels);
+  c.Add("odd_rows_that_are_short", {"f16"}, "fusion",
+        "input x: $T[8,9,37]; input a: $T[8,1,37]; input b: $T[9,1]; "
+        "output y = add(mul(x, a), b); output z = sub(x, b) "
+        "strides[360,40,1]");
 
   c.Add("spelled_cross_entropy", {"bf16"}, "fusion:many",
         absl::StrCat(

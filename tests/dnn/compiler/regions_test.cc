@@ -163,13 +163,12 @@ TEST_F(WidePieceTest, ADeclinedEpilogueLeavesItsPointwisePartAndOneReason) {
                ? Decline("sums nothing")
                : absl::OkStatus();
   };
-  // Stored as f32, the terms are cheaper to write and read than the product.
+  // The terms are stored as bools, and widened by the loop that reads them.
   EXPECT_THAT(Steps(R"(
     p = matmul(x, w)
     terms = convert(cmp_gt(mul(p, tanh(p)), 1), to=f32)
     output y = neg(reduce_sum(terms, axes=[0])))"),
-              ElementsAre(testing::StartsWith("matmul+tanh+mul+cmp_gt+convert"),
-                          "reduce_sum+neg"));
+              ElementsAre("matmul+tanh+mul+cmp_gt", "convert+reduce_sum+neg"));
   EXPECT_THAT(explanation_,
               HasSubstr("not greedy: with 6 more ops: sums nothing"));
   EXPECT_EQ(explanation_.find("sums nothing"),

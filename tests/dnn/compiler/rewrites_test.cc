@@ -85,6 +85,36 @@ TEST(HoistEpiloguesTest, MovesOnlyWhatNeedsNoLaterAnchor) {
   EXPECT_EQ(Ops(HoistEpilogues(with("first"), {}).value()), Ops(with("first")));
 }
 
+TEST(SumOneHotsTest, LeavesNoReductionAndKeepsPlacesOutOfRange) {
+  const Graph graph = Parse(R"(
+    input g: f64[12,1]
+    places = sub(iota(dims=[12,1], type=i64), 3)
+    is_hot = cmp_eq(iota(dims=[5], type=i64), places)
+    hot = select(logical_and(cmp_neq(places, 2), is_hot), g, 0)
+    output y = reduce_sum(hot, axes=[1]))");
+  ASSERT_OK_AND_ASSIGN(const Graph summed, SumOneHots(graph, {}));
+  EXPECT_THAT(Ops(summed), testing::Not(testing::HasSubstr("reduce_sum")));
+  EXPECT_OK(KeepsResults(graph, summed));
+}
+
+TEST(RepeatWideningsTest, GivesEachLoopItsOwnUnlessTheWideTensorIsNeeded) {
+  const auto with = [](std::string_view more) {
+    return Parse(absl::StrCat(R"(
+      input x: f16[256,256]
+      wide = convert(x, to=f32)
+      output a = reduce_sum(transpose(wide, order=[1,0]), axes=[0])
+      output b = mul(wide, wide)
+      )",
+                              more));
+  };
+  ASSERT_OK_AND_ASSIGN(const Graph repeated, RepeatWidenings(with("")));
+  EXPECT_EQ(Ops(repeated), "convert transpose reduce_sum convert mul");
+  EXPECT_OK(KeepsResults(with(""), repeated));
+  for (const Graph& same :
+       {with("output wide"), with("output c = matmul(wide, wide)")})
+    EXPECT_EQ(Ops(RepeatWidenings(same).value()), Ops(same));
+}
+
 TEST(RecomputeTest, RepeatsAFunctionOnlyInALoopThatReadsItsOperand) {
   const auto with = [](std::string_view result) {
     return Parse(absl::StrCat(R"(

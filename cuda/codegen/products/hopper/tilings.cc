@@ -186,7 +186,8 @@ absl::StatusOr<BlockShape> BlockShape::Of(const HopperProblem& p,
   s.launch_registers = 65536 / s.threads / 8 * 8;
   s.loader_registers = can_park ? 40 : 32;
   s.multiplier_registers =
-      can_park ? static_cast<int>(RoundUp(sums + std::max(parked + 24, 40), 8)) : 200;
+      can_park ? static_cast<int>(RoundUp(sums + std::max(parked + 24, 40), 8))
+               : 200;
   const int left = warpgroups * s.launch_registers - s.loader_registers -
                    t.multipliers * s.multiplier_registers;
   s.finisher_registers = std::min(left / t.finishers / 8 * 8, 168);

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 _library = torch.library.Library("sednn_private", "DEF")
 _WINDOW = "int[] size, int[] stride, int[] padding, int[] dilation, bool ceil_mode"
@@ -32,7 +33,9 @@ def _resizing(name: str, options: str) -> tuple[Any, Any]:
     )
 
     def resized(x: Tensor, size: list[int], *_: Any) -> Tensor:
-        return x.new_empty((*x.shape[:2], *size))
+        like = {"dtype": x.dtype, "device": x.device}
+        layout = suggest_memory_format(x)
+        return torch.empty((*x.shape[:2], *size), **like, memory_format=layout)
 
     def note(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.options = inputs[0].shape[2:], *inputs[2:]
