@@ -100,7 +100,7 @@ layers() {
 
 sanitize() {
   local tool cases='*EveryPlanMatches*' kernels graphs spared status=0
-  kernels="$cases/row_norm_*:$cases/nhwc_*:$cases/decode_*:$cases/columns*:$cases/tiles_*:$cases/staged_*:$cases/odd_rows_*:$cases/spelled_group_norm_*:$cases/slabs_*:$cases/*_pool_*"
+  kernels="$cases/row_norm_*:$cases/nhwc_*:$cases/decode_*:$cases/columns*:$cases/tiles_*:$cases/staged_*:$cases/odd_rows_*:$cases/online_*:$cases/spelled_group_norm_*:$cases/slabs_*:$cases/*_pool_*"
   kernels+=":$cases/hopper_*:HopperAttentionTest.EveryTiling*"
   kernels+=":$cases/skinny_*:$cases/depthwise_*:$cases/small_groups_*:$cases/sort_*:$cases/top_k_*:$cases/cumsum_*:$cases/*scatter*"
   kernels+=:KernelsTest.EveryPlanHolds*:KernelsTest.ABatchNormLarger*

@@ -60,6 +60,11 @@ std::string CodeWriter::NewName(std::string_view prefix) {
   return absl::StrCat(prefix, names_++);
 }
 
+Index CodeWriter::InLane(Index index, int l) const {
+  for (Affine& at : index) at = at + (lane() * -1 + l) * LaneFactor(at);
+  return index;
+}
+
 Affine CodeWriter::Existing(std::string name, int64_t extent) {
   if (extent == 1) return 0;
   variables_.push_back({std::move(name), extent});
@@ -212,7 +217,7 @@ Index CodeWriter::SplitInLane(const Affine& position, int l, const Dims& dims,
                                     ? std::pair(Affine(), position)
                                     : DivMod(position, Product(inner));
   return Sum(Split(quotient, outer, order),
-             Split(rest + (lane() * -1 + l) * LaneFactor(rest), inner, order));
+             Split(InLane({rest}, l)[0], inner, order));
 }
 
 Affine CodeWriter::Remainder(const Affine& index, int64_t divisor,
@@ -278,6 +283,13 @@ const Lanes* CodeWriter::Recall(int value, const Index& index) const {
 
 void CodeWriter::Remember(int value, const Index& index, Lanes lanes) {
   scopes_.back().values[{value, index}] = std::move(lanes);
+}
+
+void CodeWriter::RememberEachLane(int value, const Index& index,
+                                  const Lanes& all) {
+  for (int l = 0; all.varies && l < lanes(); ++l)
+    Remember(value, InLane(index, l), {absl::StrCat(all.name, "[", l, "]")});
+  Remember(value, index, all);
 }
 
 }  // namespace sednn::gpu

@@ -39,6 +39,7 @@ class CodeWriter {
 
   int lanes() const { return static_cast<int>(variables_[kLane].extent); }
   Affine lane() const { return lanes() > 1 ? Affine::Variable(kLane) : 0; }
+  Index InLane(Index index, int l) const;
   // For the code from here on, which must define `kLanes` to match.
   void SetLanes(int lanes) { variables_[kLane].extent = lanes; }
   bool lanes_diverge() const { return lanes_diverge_; }
@@ -96,6 +97,8 @@ class CodeWriter {
 
   const Lanes* Recall(int value, const Index& index) const;
   void Remember(int value, const Index& index, Lanes lanes);
+  // Also for code that computes lane by lane.
+  void RememberEachLane(int value, const Index& index, const Lanes& all);
 
  protected:
   size_t depth() const { return scopes_.size(); }

@@ -227,6 +227,13 @@ Lanes Emitter::EvaluateEachLane(ValueId id, IndexOfLane index) {
   return result;
 }
 
+Lanes Emitter::EvaluateAnyLanes(ValueId id, const Index& index) {
+  Emitter trial = *this;
+  trial.Evaluate(id, index);
+  if (!trial.lanes_diverge()) return Evaluate(id, index);
+  return EvaluateEachLane(id, [&](int l) { return InLane(index, l); });
+}
+
 void Emitter::StoreEachLane(const Port& output, IndexOfLane index,
                             const Lanes& value) {
   std::vector<Affine> offsets;

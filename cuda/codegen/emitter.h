@@ -41,6 +41,8 @@ class Emitter : public CodeWriter {
   // are still wide where the lanes turn out to be neighbours.
   using IndexOfLane = absl::FunctionRef<Index(int)>;
   Lanes EvaluateEachLane(ValueId id, IndexOfLane index);
+  // That way only if they would diverge.
+  Lanes EvaluateAnyLanes(ValueId id, const Index& index);
   void StoreEachLane(const Port& output, IndexOfLane index, const Lanes& value);
 
   // An expression for the value's lanes, as a `Vector` of its stored type.

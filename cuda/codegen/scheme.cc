@@ -70,7 +70,13 @@ int WidestLanes(const Piece& piece) {
   for (const Port& port : piece.graph.outputs()) {
     width = std::min(width, ByteWidth(port.type.dtype));
   }
-  return kFullAlignment / width;
+  int lanes = kFullAlignment / width;
+  for (const Port& port : piece.graph.outputs()) {
+    // A wider store would write half of each sector at a time.
+    if (port.type.elements() == largest.type.elements())
+      lanes = std::min(lanes, std::max(32 / ByteWidth(port.type.dtype), 8));
+  }
+  return lanes;
 }
 
 int64_t Multiprocessors(const Piece& piece, const DeviceDescription& device) {

@@ -119,7 +119,8 @@ bool HasOwnKernel(const Piece& piece);
 // Whether it is neither that nor an update.
 bool IsLoop(const Piece& piece);
 
-// Enough lanes for 16-byte accesses to the narrowest large port.
+// Enough lanes for 16-byte accesses to the narrowest large port, but no more
+// than 8 beside an output of 32 bits.
 int WidestLanes(const Piece& piece);
 
 // Those that the piece may use.

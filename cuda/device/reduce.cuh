@@ -69,6 +69,18 @@ DEVICE T ReduceOverCluster(T x, T (&of_block)[Blocks], Combine combine) {
   return x;
 }
 
+// `sum` is Σ exp(term - largest). This adds `N` terms, and raises `largest`,
+// which is finite at first, to theirs.
+template <int N>
+DEVICE void AddExponentials(f32& sum, f32& largest, const f32* terms) {
+  const f32 before = largest;
+  UNROLL
+  for (int n = 0; n < N; ++n) largest = terms[n] > largest ? terms[n] : largest;
+  sum *= exp(before - largest);
+  UNROLL
+  for (int n = 0; n < N; ++n) sum += exp(terms[n] - largest);
+}
+
 // Of `count` terms that lie `pitch` apart, adds each `step`th from `first` on.
 // It waits for memory once per `Batch` terms.
 template <int Batch, class T>

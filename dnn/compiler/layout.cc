@@ -224,8 +224,8 @@ class Placer {
   }
 
   // As `Repack`, for a value of the source. Padded lines are a slice of a
-  // `pad`, which a loop can store in whole vectors. A tensor and its transpose
-  // share one.
+  // `pad`, which a loop can store in whole vectors. A tensor shares one with
+  // its transposes, and with the reshapes that keep its rows.
   Value RepackWithPadding(ValueId id, const Dims& strides) {
     const Value x = rewriter_[id];
     const Dims order = OrderOf(x.dims(), strides);
@@ -243,6 +243,13 @@ class Placer {
                   RepackWithPadding(
                       producer->operands[0],
                       Permute(strides, InversePermutation(transpose->order))));
+    }
+    if (producer != nullptr && producer->op.As<ReshapeOp>()) {
+      const ValueId before = producer->operands[0];
+      const auto own =
+          ReshapeStrides(x.dims(), strides, graph_.type(before).dims);
+      if (own && InDeviceMemory(rewriter_[before]))
+        return View(producer->op, RepackWithPadding(before, *own));
     }
     const auto [known, fresh] = repacked_.try_emplace({x.id(), strides});
     if (fresh) {
@@ -319,6 +326,21 @@ class Placer {
            !WantsRowMajor(graph_, node, id, pin.strides);
   }
 
+  // Where a port crosses a computed operand, the result follows the latter,
+  // since later ops tend to read what that came from too.
+  std::optional<Dims> CrossingOrder(const Node& node,
+                                    const std::vector<Value>& operands) {
+    const Dims& dims = graph_.type(node.results[0]).dims;
+    if (node.op.kind() != OpKind::kPointwise || operands.size() != 2 ||
+        operands[0].dims() != dims || operands[1].dims() != dims ||
+        PortOf(operands[0]) == kNone || PortOf(operands[1]) != kNone)
+      return std::nullopt;
+    const Dims computed = PlacementOf(operands[1]).strides;
+    if (!Cross(dims, PlacementOf(operands[0]).strides, computed))
+      return std::nullopt;
+    return DenseStrides(dims, OrderOf(dims, computed));
+  }
+
   void Place(const Node& node) {
     const Op& op = node.op;
     if (op.kind() == OpKind::kView) return PlaceView(node);
@@ -340,7 +362,9 @@ class Placer {
         Own(rewriter_[id], pin->second.strides, pin->second.port);
       } else {
         const Dims usual =
-            ResultStrides(op, type, graph_.types(node.operands), strides);
+            CrossingOrder(node, operands)
+                .value_or(ResultStrides(op, type, graph_.types(node.operands),
+                                        strides));
         Own(rewriter_[id], Wanted(node, id, kNone, usual).value_or(usual));
       }
     }

@@ -113,6 +113,21 @@ Dims OrderAfterGather(int64_t axis, int indices_rank, const Dims& order) {
 
 }  // namespace
 
+bool Cross(const Dims& dims, const Dims& strides, const Dims& other_strides) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  constexpr int64_t kLeastLine = 16;
+  const auto line_of = [&](const Dims& of) {
+    for (int axis = 0; axis < std::ssize(dims); ++axis) {
+      if (of[axis] == 1 && dims[axis] >= kLeastLine) return axis;
+    }
+    return kNone;
+  };
+  const int a = line_of(strides);
+  const int b = line_of(other_strides);
+  return Product(dims) >= kLeastElements && a != kNone && b != kNone &&
+         strides[b] > 1 && other_strides[a] > 1;
+}
+
 bool IsPickyAbout(const Op& op, int position) {
   if (const auto* dequantize = op.As<BlockDequantizeOp>()) {
     return dequantize->tiled && position == 1;

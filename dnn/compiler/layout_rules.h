@@ -47,4 +47,7 @@ std::optional<Placement> PlaceView(const Op& view, const Dims& operand_dims,
 std::optional<Dims> StridesBeforeView(const Op& view, const Dims& operand_dims,
                                       const Dims& dims, const Dims& strides);
 
+// Whether a large tensor has long lines along different axes in two layouts.
+bool Cross(const Dims& dims, const Dims& strides, const Dims& other_strides);
+
 }  // namespace sednn

@@ -49,8 +49,9 @@ absl::StatusOr<Graph> HoistReductions(const Graph& graph,
 // x and swish(x), it reads x alone, which saves writing and reading one tensor.
 absl::StatusOr<Graph> Recompute(const Graph& graph);
 
-// Gives each loop its own conversion of a large tensor to a wider type. They
-// then all read the narrow tensor, and no wide copy is stored.
+// Gives each loop its own conversion of a large tensor to a wider type, and
+// its own subtraction of a mean from that. They then all read the narrow
+// tensor, and no wide copy is stored.
 absl::StatusOr<Graph> RepeatWidenings(const Graph& graph);
 
 // The sum of a one-hot row is its one value. Without that reduction, the

@@ -14,6 +14,10 @@
 namespace sednn {
 namespace {
 
+// A scalar or a generator's state keeps its place. The step that writes it then
+// waits for no earlier reader, and can run beside long steps.
+constexpr int64_t kNeverReusedBytes = 16;
+
 bool AtBind(const Layout& layout, const Match& match) {
   return layout.at_bind[match.region.back()];
 }
@@ -155,7 +159,8 @@ class MemoryPlan {
       scratch = {.block = arena.TakeScratch(bytes), .arena = &arena};
     for (const ValueId id : match.inputs) {
       const Home& home = homes_[layout_.placements[id].base];
-      if (home.last_reader == &match && home.arena == &arena)
+      if (home.last_reader == &match && home.arena == &arena &&
+          SpanOf(layout_.placements[id].base) > kNeverReusedBytes)
         arena.Release(home.block);
     }
   }

@@ -49,7 +49,7 @@ std::vector<Sweep> Sweeps() {
   for (const char* name : {"skinny_gate_bf16", "skinny_block_scales_bf16",
                            "skinny_rms_norm_gate_bf16"})
     all.push_back(
-        {name, "direct", 14, {{1, 16, 2, 64}, {2, 8, 1, 0}, {4, 4, 1, 64}}});
+        {name, "direct", 14, {{1, 16, 2, 2}, {2, 8, 1, 0}, {4, 4, 1, 1}}});
   for (const char* name :
        {"depthwise_fused_bf16", "depthwise_fused_backward_bf16"})
     all.push_back({name,

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
 #include "cuda/codegen/engines.h"
@@ -17,7 +18,7 @@
 namespace sednn::gpu {
 namespace {
 
-// The kernels of the engine's first plan for each attention op of the graph.
+// The kernels of the engine's first plan for each piece of the graph.
 KernelSources HopperKernels(const Graph& graph) {
   const DeviceDescription device = FindKnownGpu("h200")->description;
   KernelSources kernels;
@@ -58,6 +59,20 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
         "d64 packed causal dropout sink", "tiles d64 bias mask",
         "d96 paged forward"})
     graphs.push_back(Parse(AttentionCase(words).text));
+  const int of_attention = 2 * static_cast<int>(graphs.size()) - 1;
+  const std::string operands =
+      Inputs("x", "bf16[4096,2048]") + Inputs("w v", "bf16[2048,4096]");
+  for (const std::string& text :
+       {operands + "output y = mul(swish(matmul(x, w)), matmul(x, v))",
+        operands + "input z: bf16[4096,4096]; output d = "
+                   "gelu_backward(matmul(x, w), z); output b = reduce_sum(d, "
+                   "axes=[0])",
+        operands + "input e: bf16[8,2048,4096]; input o: i32[8]; "
+                   "output y = grouped_matmul(x, e, o)",
+        std::string("input a: f8e4m3[4096,4096]; input s: f32[4096,1]; "
+                    "p = matmul(a, transpose(a, order=[1,0])); "
+                    "output y = convert(mul(p, s), to=bf16)")})
+    graphs.push_back(Parse(absl::StrReplaceAll(text, {{"; ", "\n"}})));
   int checked = 0;
   for (const Graph& graph : graphs) {
     for (const KernelSource& kernel : HopperKernels(graph)) {
@@ -71,7 +86,7 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
           << report << kernel.text;
     }
   }
-  EXPECT_GE(checked, 2 * std::ssize(graphs) - 1);
+  EXPECT_GE(checked, of_attention + 4);
 }
 
 // Much shorter lengths prefer other tilings, and much longer ones 64-bit
@@ -97,6 +112,37 @@ TEST(DescribedHopperTest, ANewLengthCompilesNothing) {
       EXPECT_TRUE(texts(length, options) == first)
           << options << " at " << length;
   }
+}
+
+TEST(DescribedHopperTest, SiblingsShareAKernelAndAnOddOperandOneCopy) {
+  CudnnSupport dnn(FindKnownGpu("h200")->description);
+  ASSERT_OK(dnn.Init());
+  const auto steps = [&](std::string_view text) {
+    std::vector<std::string> all;
+    const Executable executable =
+        Compile(dnn.target(), Parse(text), ByRule({"hopper", "fusion"}))
+            .value();
+    for (const PieceReport& piece : executable.pieces())
+      all.push_back(absl::StrJoin(piece.ops, "+"));
+    return all;
+  };
+  EXPECT_THAT(steps(R"(
+    input x: bf16[2048,512]
+    input a: bf16[512,512]
+    input b: bf16[512,128]
+    input c: bf16[512,128]
+    output q = matmul(x, a)
+    output k = matmul(x, b)
+    output v = matmul(x, c))"),
+              testing::ElementsAre("matmul+matmul+matmul"));
+  EXPECT_THAT(steps(R"(
+    input dy: bf16[2,1024,5001]
+    input x: bf16[2048,256]
+    input w: bf16[5001,256]
+    output dx = matmul(dy, w)
+    rows = reshape(dy, dims=[2048,5001])
+    output dw = matmul(transpose(rows, order=[1,0]), x))"),
+              testing::ElementsAre("pad", "matmul", "matmul"));
 }
 
 TEST(DescribedHopperTest, LeavesADeterministicBiasGradientToCudnn) {

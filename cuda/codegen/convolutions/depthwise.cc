@@ -103,7 +103,7 @@ class DepthwiseScheme final : public Scheme {
     ASSIGN_OR_RETURN(const Geometry g, Geometry::Of(piece, true));
     std::vector<Plan> plans;
     absl::Status refusal;
-    for (const int64_t threads : {192, 128, 256}) {
+    for (const int64_t threads : {256, 192, 128}) {
       const DepthwiseBlock b =
           BlockFor(g, threads, Multiprocessors(piece, device_));
       Plan plan = PlanWith({b.lanes, b.patch.rows, b.patch.columns, b.channels,
@@ -221,11 +221,8 @@ class DepthwiseScheme final : public Scheme {
     const bool strided = g.across.step > 1;
     const bool narrow = g.filter && 2 * g.taps() > kMostFilterSums;
     DepthwiseBlock b = {.lanes =
-                            std::gcd<int64_t>(g.own_channels, narrow    ? 1
-                                                              : strided ? 4
-                                                                        : 2)};
-    b.patch.rows =
-        g.down.spread > 1 || g.filter || g.down.own == 1 ? g.down.spread : 2;
+                            std::gcd<int64_t>(g.own_channels, narrow ? 1 : 2)};
+    b.patch.rows = strided && !g.filter && g.down.own > 1 ? 2 : g.down.spread;
     const int64_t most = strided || (g.filter && b.patch.rows > 1) ? 4 : 8;
     b.patch.columns = PatchColumns(g.across, most);
     b.channels = SliceChannels(g);

@@ -13,6 +13,8 @@ namespace sednn::gpu {
 namespace {
 
 constexpr int kWarpRowsPerBlock = 4;
+// From here on, a second pass would often miss the caches.
+constexpr int64_t kLongRow = 1 << 14;
 // Puts its plans behind a loop's.
 constexpr double kSecondChoice = 1.01;
 
@@ -38,6 +40,8 @@ class BlockRowWriter final : RowWriter {
       head_ = e_.Remainder(first_vector * e_.lanes(), length, row, e_.lanes());
       vectors_ = (length - e_.lanes() + 1) / e_.lanes();
     }
+    reduces_online_ =
+        !FitRegisters(vectors_ / threads_, e_.lanes()) || length >= kLongRow;
     thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
     WritePasses(absl::StrCat(e_.Text(thread_), " == 0"));
     return e_.Finish(
@@ -119,6 +123,13 @@ class RowScheme final : public Scheme {
             return PlanNear(lanes, row / lanes / vectors_per_thread);
           },
           plans));
+    }
+    // With many long rows, more blocks on a multiprocessor keep loads in flight
+    // while one reduces.
+    if (row >= kLongRow) {
+      RETURN_IF_ERROR(AddWidest(
+          piece, kLanesKnob.In(plans[0]),
+          [&](int lanes) { return PlanWith({lanes, 256}); }, plans));
     }
     for (Plan& plan : plans)
       plan.slowdown =

@@ -1,30 +1,12 @@
 #include "cuda/codegen/loops/row_writer.h"
 
+#include <map>
+
+#include "cuda/codegen/loops/row_reduction.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
-
-Lanes ReduceRow(
-    Emitter& e, const Node& node,
-    absl::FunctionRef<void(RowVisit)> for_each_column,
-    absl::FunctionRef<std::string(std::string_view, std::string_view)>
-        over_team) {
-  const TensorType& x = e.graph().type(node.operands[0]);
-  const auto& op = *node.op.As<ReduceOp>();
-  const Reducer& reducer = op.mode->For(x.dtype);
-  const Lanes total = e.Accumulator(x.dtype, false, reducer.identity);
-  for_each_column([&](const Index& index) {
-    const Lanes term = e.Evaluate(node.operands[0], index);
-    e.Line(Varies(index) ? "EACH_LANE " : "", total.name, " = ",
-           e.Function(reducer.combine), "(", total.name, ", ",
-           e.Function(reducer.map), "(", term.at_lane(), "));");
-  });
-  const std::string all = over_team(total.name, e.Combiner(reducer));
-  e.Assign(total,
-           e.Reduced(reducer, x.dtype, all, Product(Permute(x.dims, op.axes))));
-  return total;
-}
 
 absl::Status RowWriter::CheckRows(bool takes_odd_rows) const {
   RETURN_IF_ERROR(CheckAgreement(e_.graph()));
@@ -34,35 +16,68 @@ absl::Status RowWriter::CheckRows(bool takes_odd_rows) const {
 }
 
 void RowWriter::WritePasses(std::string_view leads) {
-  for (const Node* node : reductions) Reduce(*node);
+  std::map<int, std::vector<const Node*>> by_pass;
+  for (const Node* node : reductions) {
+    const bool online = reduces_online_ && ShiftOf(*node) != nullptr;
+    by_pass[online ? 1 : passes[node->results[0]]].push_back(node);
+  }
+  for (const auto& [pass, nodes] : by_pass) Reduce(nodes);
+  std::vector<const Port*> of_elements;
   for (const Port& output : e_.graph().outputs()) {
     if (IsPerElement(output)) {
-      ForEachColumn([&](const Index& index) {
-        e_.Store(output, e_.Reshaped(index, dims, output.type.dims));
-      });
-    } else {
-      e_.Open(absl::StrCat("if (", leads, ")"));
-      e_.Store(output, e_.Reshaped(row_, row_dims, output.type.dims));
-      e_.Close();
+      of_elements.push_back(&output);
+      continue;
     }
+    e_.Open(absl::StrCat("if (", leads, ")"));
+    e_.Store(output, e_.Reshaped(row_, row_dims, output.type.dims));
+    e_.Close();
   }
+  if (of_elements.empty()) return;
+  ForEachColumn([&](const Index& index) {
+    for (const Port* output : of_elements)
+      e_.Store(*output, e_.Reshaped(index, dims, output->type.dims));
+  });
 }
 
 Index RowWriter::IndexOf(const Affine& column) {
   return Sum(e_.Split(column, column_dims, order), row_);
 }
 
-// Later passes find the result at the row's index.
-void RowWriter::Reduce(const Node& node) {
-  const DType dtype = e_.graph().type(node.operands[0]).dtype;
-  const Lanes total = ReduceRow(
-      e_, node, [&](Visit visit) { ForEachColumn(visit); },
-      [&](std::string_view own, std::string_view combiner) {
-        return OverTeam(dtype, own, combiner);
-      });
-  const ValueId result = node.results[0];
-  e_.Remember(result, e_.Reshaped(row_, row_dims, e_.graph().type(result).dims),
-              total);
+// Later passes find the results at the row's index.
+void RowWriter::Reduce(const std::vector<const Node*>& nodes) {
+  std::vector<RowReduction> all;
+  all.reserve(nodes.size());
+  for (const Node* node : nodes)
+    all.emplace_back(e_, *node, reduces_online_ ? ShiftOf(*node) : nullptr);
+  ForEachColumn([&](const Index& index) {
+    for (const RowReduction& each : all) each.Take(index);
+  });
+  for (const RowReduction& each : all) {
+    const ValueId result = each.node().results[0];
+    const Lanes total =
+        each.Finish(row_, [&](std::string_view own, std::string_view combiner) {
+          return OverTeam(e_.graph().type(result).dtype, own, combiner);
+        });
+    e_.Remember(result,
+                e_.Reshaped(row_, row_dims, e_.graph().type(result).dims),
+                total);
+  }
+}
+
+const Node* RowWriter::ShiftOf(const Node& sum) const {
+  const Graph& graph = e_.graph();
+  const Node* const exp = graph.producer(sum.operands[0]);
+  if (sum.op.name() != "reduce_sum" || exp == nullptr ||
+      exp->op.name() != "exp")
+    return nullptr;
+  const Node* const sub = graph.producer(exp->operands[0]);
+  if (sub == nullptr || sub->op.name() != "sub") return nullptr;
+  const ValueId x = sub->operands[0];
+  const ValueId shift = sub->operands[1];
+  return graph.type(x) == TensorType{kF32, dims} && passes[x] == 0 &&
+                 graph.type(shift).dims == row_dims && passes[shift] == 1
+             ? sub
+             : nullptr;
 }
 
 }  // namespace sednn::gpu

@@ -16,18 +16,10 @@ inline bool FitRegisters(int64_t vectors, int lanes) {
   return vectors <= 8 && vectors * lanes <= 64;
 }
 
-// Writes a team's pass over a row of the reduction `node`, and gives its
-// result. The last two arguments are as the methods of `RowWriter`.
-using RowVisit = absl::FunctionRef<void(const Index&)>;
-Lanes ReduceRow(Emitter& e, const Node& node,
-                absl::FunctionRef<void(RowVisit)> for_each_column,
-                absl::FunctionRef<std::string(std::string_view own,
-                                              std::string_view combiner)>
-                    over_team);
-
 // Writes a kernel in which a team of threads takes a row of a reduction, and
-// the ops around it. Each reduction is one pass of the team over the row, and
-// the outputs are another. A subclass says who the team is.
+// the ops around it. Reductions share a pass of the team over the row unless
+// one needs the other, and the outputs are another. A subclass says who the
+// team is.
 class RowWriter : protected Rows {
  public:
   RowWriter(const Piece& piece, int lanes) : Rows(piece), e_(piece, lanes) {
@@ -36,7 +28,7 @@ class RowWriter : protected Rows {
   virtual ~RowWriter() = default;
 
  protected:
-  using Visit = RowVisit;
+  using Visit = absl::FunctionRef<void(const Index&)>;
 
   absl::Status CheckRows(bool takes_odd_rows = false) const;
   // The C++ condition `leads` holds in one thread of the team.
@@ -52,9 +44,13 @@ class RowWriter : protected Rows {
 
   Emitter e_;
   Index row_;
+  // Whether Σ exp(x - shift) joins the first pass, at the price of more work.
+  bool reduces_online_ = false;
 
  private:
-  void Reduce(const Node& node);
+  void Reduce(const std::vector<const Node*>& nodes);
+  // The `sub` of such a sum, or null.
+  const Node* ShiftOf(const Node& sum) const;
 };
 
 }  // namespace sednn::gpu

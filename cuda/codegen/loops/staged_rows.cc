@@ -167,7 +167,12 @@ class StagedRowScheme final : public Scheme {
           [&](int lanes) { return PlanWith({lanes, threads, cluster}); }, plans)
           .IgnoreError();
     }
-    for (Plan& plan : plans) plan.slowdown = rows.Slowdown(cluster);
+    // For values per row alone, a block that reduces online needs no stage.
+    const bool gives_elements = std::ranges::any_of(
+        piece.graph.outputs(),
+        [&](const Port& output) { return rows.IsPerElement(output); });
+    for (Plan& plan : plans)
+      plan.slowdown = rows.Slowdown(cluster) * (gives_elements ? 1 : 1.02);
     return plans;
   }
 

@@ -18,33 +18,43 @@ constexpr int kMaxLanes = 8;
 constexpr int64_t kLeastSide = 16;
 constexpr int64_t kMaxSharedBytes = 48 << 10;
 
-// The axes that are longer than 1, from the innermost in memory. Empty if the
-// value has no memory behind it, or none that is contiguous.
-Dims InnerFirst(const Piece& piece, ValueId id) {
-  const Dims& dims = piece.graph.type(id).dims;
-  if (const int operand = piece.OperandOf(id); operand != kNone) {
-    const Dims& strides = piece.port(operand).strides;
-    Dims order = OrderOf(dims, strides);
-    std::erase_if(order, [&](int64_t axis) { return strides[axis] == 0; });
-    std::ranges::reverse(order);
-    return !order.empty() && strides[order[0]] == 1 ? order : Dims();
-  }
-  const Node& node = *piece.graph.producer(id);
-  if (const auto* transpose = node.op.As<TransposeOp>()) {
-    Dims order = InnerFirst(piece, node.operands[0]);
-    for (int64_t& axis : order)
-      axis = InversePermutation(transpose->order)[axis];
-    return order;
+// Those that the value would have if it lay as the memory behind it does.
+std::optional<Dims> StridesOf(const Piece& piece, ValueId id) {
+  if (const int operand = piece.OperandOf(id); operand != kNone)
+    return piece.port(operand).strides;
+  const Graph& graph = piece.graph;
+  const Dims& dims = graph.type(id).dims;
+  const Node& node = *graph.producer(id);
+  if (node.op.As<TransposeOp>() || node.op.As<ReshapeOp>()) {
+    const std::optional<Dims> before = StridesOf(piece, node.operands[0]);
+    if (!before) return std::nullopt;
+    if (const auto* transpose = node.op.As<TransposeOp>())
+      return Permute(*before, transpose->order);
+    return ReshapeStrides(graph.type(node.operands[0]).dims, *before, dims);
   }
   const auto whole = std::ranges::find(
       node.operands, dims,
-      [&](ValueId operand) { return piece.graph.type(operand).dims; });
-  return node.op.kind() == OpKind::kPointwise && whole != node.operands.end()
-             ? InnerFirst(piece, *whole)
-             : Dims();
+      [&](ValueId operand) { return graph.type(operand).dims; });
+  if (node.op.kind() != OpKind::kPointwise || whole == node.operands.end())
+    return std::nullopt;
+  return StridesOf(piece, *whole);
 }
 
-// The inputs and transposes that the outputs take element by element.
+// The axes that are longer than 1, from the innermost in memory. Empty if the
+// value has no memory behind it, or none that is contiguous.
+Dims InnerFirst(const Piece& piece, ValueId id) {
+  const std::optional<Dims> strides = StridesOf(piece, id);
+  if (!strides) return {};
+  const Dims& dims = piece.graph.type(id).dims;
+  Dims order = OrderOf(dims, *strides);
+  std::erase_if(order, [&](int64_t axis) {
+    return (*strides)[axis] == 0 || dims[axis] == 1;
+  });
+  std::ranges::reverse(order);
+  return !order.empty() && (*strides)[order[0]] == 1 ? order : Dims();
+}
+
+// The inputs and views that the outputs take element by element.
 std::set<ValueId> Sources(const Graph& graph, const Dims& dims) {
   std::set<ValueId> reached;
   for (const Port& output : graph.outputs()) reached.insert(output.value);
@@ -106,9 +116,10 @@ class TileWriter {
               "[", side_, "][", side_ + 1, "];");
     }
     ForEachVector(1, [&](const Index& index, const std::string& cell) {
-      for (const ValueId id : crossing)
-        e_.Line("EACH_LANE tile", id, cell, " = ",
-                e_.Evaluate(id, index).at_lane(), ";");
+      for (const ValueId id : crossing) {
+        const Lanes value = e_.EvaluateAnyLanes(id, index);
+        e_.Line("EACH_LANE tile", id, cell, " = ", value.at_lane(), ";");
+      }
     });
     e_.Line("__syncthreads();");
     ForEachVector(0, [&](const Index& index, const std::string& cell) {
@@ -116,9 +127,10 @@ class TileWriter {
         const Lanes value =
             e_.Accumulator(graph.type(id).dtype, e_.lanes() > 1, 0);
         e_.Assign(value, absl::StrCat("tile", id, cell));
-        e_.Remember(id, index, value);
+        e_.RememberEachLane(id, index, value);
       }
-      for (const Port& output : graph.outputs()) e_.Store(output, index);
+      for (const Port& output : graph.outputs())
+        e_.Store(output, index, e_.EvaluateAnyLanes(output.value, index));
     });
     return e_.Finish({Product(tiles), kThreads});
   }
@@ -164,10 +176,8 @@ class TileWriter {
       e_.Open(absl::StrCat("if (", inside[0], " && ", inside[1], ")"));
       Index index = base_;
       for (int i = 0; i < 2; ++i) {
-        const Index part = e_.Split(sides_[i].start + cell[i], sides_[i].dims,
-                                    sides_[i].order);
-        for (size_t axis = 0; axis < index.size(); ++axis)
-          index[axis] = index[axis] + part[axis];
+        index = Sum(index, e_.Split(sides_[i].start + cell[i], sides_[i].dims,
+                                    sides_[i].order));
       }
       emit(index,
            absl::StrCat("[", e_.Text(cell[0]), "][", e_.Text(cell[1]), "]"));

@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/codegen/loops/row_writer.h"
+#include "cuda/codegen/loops/row_reduction.h"
+#include "cuda/codegen/loops/rows.h"
 #include "cuda/codegen/products/bands.h"
 #include "cuda/codegen/products/weights.h"
+#include "cuda/codegen/scheme.h"
 #include "cuda/runtime/launch.h"
 #include "dnn/graph/rewriter.h"
 #include "support/math.h"
@@ -23,7 +25,7 @@ constexpr int64_t kLongestAxis = int64_t{1} << 28;
 constexpr Knob kColumnTilesKnob = {.key = 0, .least = 1, .most = 4};
 constexpr Knob kWarpsKnob = {.key = 1, .least = 1, .most = 16};
 constexpr Knob kBatchKnob = {.key = 2, .least = 1, .most = 8};
-constexpr Knob kPrefetchKnob = CountKnob(3, 0, 1024);
+constexpr Knob kPrefetchKnob = CountKnob(3, 0, 8);
 
 int64_t RowsOf(const TensorType& a) { return a.elements() / a.dims.back(); }
 
@@ -116,7 +118,7 @@ void WriteStageRow(Emitter& e, const SkinnyProblem& p, int threads) {
          [&](const Index& at) {
            e.SetLanes(kLanes);
            e.Line("constexpr int kLanes = ", kLanes, ";");
-           const auto for_each_column = [&](ValueId id, RowVisit visit) {
+           const auto for_each_column = [&](ValueId id, const auto& visit) {
              Index index = InRow(e, graph.type(id).dims, at[0], 0);
              e.Line("#pragma unroll 4");
              e.Open(
@@ -129,12 +131,12 @@ void WriteStageRow(Emitter& e, const SkinnyProblem& p, int threads) {
              e.Close();
            };
            for (const Node* node : Reductions(e.piece())) {
-             const Lanes total = ReduceRow(
-                 e, *node,
-                 [&](RowVisit visit) {
-                   for_each_column(node->operands[0], visit);
-                 },
-                 [&](std::string_view own, std::string_view combiner) {
+             const RowReduction reduction(e, *node);
+             for_each_column(node->operands[0], [&](const Index& index) {
+               reduction.Take(index);
+             });
+             const Lanes total = reduction.Finish(
+                 {}, [&](std::string_view own, std::string_view combiner) {
                    return absl::StrFormat("ReduceOverThreads<%d>(%s, %s)",
                                           threads, own, combiner);
                  });
@@ -204,11 +206,10 @@ class SkinnyProductScheme final : public Scheme {
     std::vector<Plan> plans;
     absl::Status refusal;
     // Wider blocks read a less often.
-    const int widest = p.rows > 16 ? 4 : 2;
-    const bool prefers_wide =
-        p.rows * p.lanes() > 64 && p.Blocks(2) >= device_.core_count * 3 / 4;
-    for (const int tiles :
-         prefers_wide ? std::vector{widest, widest / 2} : std::vector{1, 2}) {
+    int widest = p.rows > 16 ? 4 : p.rows * p.lanes() > 64 ? 2 : 1;
+    while (widest > 1 && p.Blocks(widest) < device_.core_count * 3 / 4)
+      widest /= 2;
+    for (const int tiles : {widest, widest > 1 ? widest / 2 : 2}) {
       const Plan plan = PlanFor(p, std::max(tiles / p.products(), 1));
       if (std::ranges::count(plans, plan) > 0) continue;
       refusal = Emit(whole, plan).status();
@@ -248,10 +249,7 @@ class SkinnyProductScheme final : public Scheme {
     ConstantMember(e, "int", "kColumnTiles", column_tiles);
     ConstantMember(e, "int", "kRowTiles", CeilDiv(p.rows, 8));
     ConstantMember(e, "int", "kBatch", kBatchKnob.In(plan));
-    ConstantMember(e, "int", "kPrefetchBytes",
-                   kPrefetchKnob.In(plan) * 1024 / (16 * tiles) / 16 * 16);
-    ConstantMember(e, "int", "kEarlyBlocks",
-                   kPrefetchKnob.In(plan) > 0 ? device_.core_count : 0);
+    ConstantMember(e, "int", "kEarlyBatches", kPrefetchKnob.In(plan));
     ConstantMember(e, "bool", "kStaged", p.staged);
     SizeMethod(e, "rows", p.rows);
     SizeMethod(e, "depth", p.depth);
@@ -298,11 +296,11 @@ class SkinnyProductScheme final : public Scheme {
     const int64_t warps = std::clamp<int64_t>(
         static_cast<int64_t>(
             std::bit_floor<uint64_t>(std::min(chunks / 2, room / blocks))),
-        4, p.rows > 16 ? 8 : 16);
+        4, p.rows * tiles > 64 ? 8 : 16);
     const bool half_empty =
         2 * blocks * warps * tiles <= room && chunks >= 4 * warps;
     return PlanWith(
-        {column_tiles, warps, half_empty && p.rows <= 16 ? 2 : 1, 64});
+        {column_tiles, warps, half_empty && p.rows <= 16 ? 2 : 1, 1});
   }
 
   DeviceDescription device_;

@@ -68,11 +68,17 @@ class DepthwiseBlock {
   DEVICE static f32* Weights() { return static_cast<f32*>(B::End()); }
 
   DEVICE void StageWeights() const {
-    for (u32 i = threadIdx.x; i < kTaps * kChannels; i += P::kThreads) {
+    constexpr u32 kAll = kTaps * kChannels;
+#pragma unroll 16
+    for (u32 first = 0; first < kAll; first += P::kThreads) {
+      // Past the end it repeats the last, so that no branch parts the loads.
+      const u32 i = min(first + threadIdx.x, kAll - 1);
       const int tap = i % kTaps, channel = i / kTaps;
-      Weights()[tap * kChannels + channel] = p_.Weight(
+      const f32 weight = p_.Weight(
           min(FirstChannel() + channel, int(p_.own_channels()) - 1),
           Down::Tap(tap / Across::kTaps), Across::Tap(tap % Across::kTaps));
+      if (first + threadIdx.x < kAll)
+        Weights()[tap * kChannels + channel] = weight;
     }
   }
 

@@ -5,9 +5,9 @@
 // windows from the staged halo. Besides what tiles.cuh lists, the problem has:
 //
 //   kGroups                 of a slice
-//   kBackward               whether it owns dx, so that the filter is
-//   transposed LoadFilter(filter, row, column, channel)     a vector of 8
-//   channels kWarpsOfGroup           for the filter's gradient
+//   kBackward               whether it owns dx, which transposes the filter
+//   kWarpsOfGroup           for the filter's gradient
+//   LoadFilter(filter, row, column, channel)     a vector of 8 channels
 #pragma once
 
 #include "cuda/device/convolutions/tiles.cuh"

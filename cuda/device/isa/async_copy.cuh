@@ -48,4 +48,9 @@ DEVICE void Prefetch(const void* from, int bytes) {
 #endif
 }
 
+// Likewise for the 32 bytes around an address, on any GPU.
+DEVICE void PrefetchSector(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
 }  // namespace sednn::gpu::device

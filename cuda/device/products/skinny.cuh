@@ -9,11 +9,11 @@
 //   kBands, kProducts, kWarps
 //   kColumnTiles, kRowTiles   of 16 columns of each product, and of 8 rows
 //   kBatch                    how many vectors of a column a lane loads at once
-//   kEarlyBlocks              so many ask L2 for `kPrefetchBytes` of each
-//   column rows(), columns(band), depth() Weights(band, product, column) the
-//   address of a column Scale(Constant<band>, Constant<product>, column, k,
-//   pairs) kStaged                   whether a is computed; if so,
-//   StageRow(row, to) LoadA(row, k)             otherwise
+//   kEarlyBatches             so many are fetched while the last kernel ends
+//   kStaged                   whether a is computed, by StageRow(row, to)
+//   rows(), columns(band), depth(), LoadA(row, k)
+//   Weights(band, product, column)        the address of a column
+//   Scale(Constant<band>, Constant<product>, column, k, pairs)
 //   Finish(Constant<band>, row, column, sums[kProducts][1])
 #pragma once
 
@@ -32,17 +32,15 @@ class SkinnyBlock {
       : p_(p), column_(column) {}
 
   DEVICE void Run() {
-    // The first blocks wait for the kernel before this one. A prefetch is safe
-    // even if that writes the weights.
-    if (blockIdx.x < P::kEarlyBlocks && threadIdx.x < P::kProducts * kColumns) {
-      const int bytes = p_.depth() / kVector * 16;
-      Prefetch(p_.Weights(Band, threadIdx.x / kColumns,
-                          ColumnAt(threadIdx.x % kColumns)),
-               min(bytes, P::kPrefetchBytes));
+    int first = threadIdx.x / kWarp * kOfWarp;
+    // A prefetch is safe even if the kernel before this one writes the weights.
+    UNROLL
+    for (int n = 0; n < P::kEarlyBatches; ++n) {
+      ForEachVector(first + n * P::kWarps * kOfWarp,
+                    [](const char* from, int, int) { PrefetchSector(from); });
     }
     ReleaseNextKernel();
     AwaitPreviousKernel();
-    int first = threadIdx.x / kWarp * kOfWarp;
     Batch next = LoadBatch(first);
     if constexpr (P::kStaged) {
       ROLLED
@@ -100,17 +98,24 @@ class SkinnyBlock {
   }
   DEVICE int Valid(int k) const { return min(k, int(p_.depth()) - kVector); }
 
-  DEVICE Batch LoadBatch(int first) const {
-    Batch batch;
+  // Calls visit(address, vector of the batch, column of the lane).
+  template <class Visit>
+  DEVICE void ForEachVector(int first, Visit visit) const {
     UNROLL
     for (int i = 0; i < 2 * kTiles; ++i) {
       const char* const column =
           p_.Weights(Band, i / 2 / P::kColumnTiles, LaneColumn(i / 2, i % 2));
       UNROLL
       for (int n = 0; n < P::kBatch; ++n)
-        LoadOnce(batch.words[n][i / 2][i % 2],
-                 column + u32(Valid(LaneK(first, n))) / kVector * 16);
+        visit(column + u32(Valid(LaneK(first, n))) / kVector * 16, n, i);
     }
+  }
+
+  DEVICE Batch LoadBatch(int first) const {
+    Batch batch;
+    ForEachVector(first, [&](const char* from, int n, int i) {
+      LoadOnce(batch.words[n][i / 2][i % 2], from);
+    });
     return batch;
   }
 

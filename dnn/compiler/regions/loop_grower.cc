@@ -80,7 +80,11 @@ bool LoopGrower::MayJoin(NodeId id, const Reach& reach) const {
   // reader, the conversion would keep the wide tensor alive instead.
   const bool packs =
       node.op.As<ConvertOp>() && IsPacked(graph_.type(node.results[0]).dtype);
-  if (packs || kind >= OpKind::kUpdate || kind == OpKind::kConstant ||
+  const bool mixes =
+      kind == OpKind::kReduction
+          ? transposes_
+          : (has_rows_ || options_.rows) && Transposes(layout_, node);
+  if (packs || mixes || kind >= OpKind::kUpdate || kind == OpKind::kConstant ||
       layout_.at_bind[id] != layout_.at_bind[root_] ||
       reach.indexings.size() > kMaxEvaluations ||
       operands_ + node.operands.size() > kMaxLoopOperands ||
@@ -126,6 +130,7 @@ void LoopGrower::Join(NodeId id, const Reach& reach) {
   region_.push_back(id);
   operands_ += node.operands.size();
   has_rows_ |= HasRows(node);
+  transposes_ |= Transposes(layout_, node);
   for (const ValueId operand : node.operands) {
     const ValueInfo& value = graph_.value(operand);
     if (value.producer == kNone) continue;

@@ -66,7 +66,8 @@ class LoopGrower {
   NodeId root_;
   Options options_;
   bool has_rows_ = false;  // It holds a reduction or a row-wise composite.
-  size_t operands_ = 0;    // Of all its nodes.
+  bool transposes_ = false;
+  size_t operands_ = 0;  // Of all its nodes.
   int last_indexing_ = kRootIndexing;
   Region region_;  // In the order of joining.
   // Latest first, so that all of a node's users are decided before it.

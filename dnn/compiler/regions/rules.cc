@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "dnn/compiler/layout_rules.h"
+
 namespace sednn {
 namespace {
 
@@ -77,6 +79,17 @@ bool ReadsBeforeOverwrites(const Layout& layout, const Region& region) {
     }
   }
   return true;
+}
+
+bool Transposes(const Layout& layout, const Node& node) {
+  if (node.op.kind() != OpKind::kPointwise) return false;
+  const ValueId result = node.results[0];
+  const Dims& dims = layout.graph.type(result).dims;
+  return std::ranges::any_of(node.operands, [&](ValueId id) {
+    return layout.graph.type(id).dims == dims &&
+           Cross(dims, layout.placements[id].strides,
+                 layout.placements[result].strides);
+  });
 }
 
 bool CanRunAsOne(const Layout& layout, const Region& region) {

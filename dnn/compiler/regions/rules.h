@@ -27,4 +27,8 @@ bool IsStored(const Graph& graph, ValueId id, const Region& region);
 // element must be read only by the thread that then writes it.
 bool ReadsBeforeOverwrites(const Layout& layout, const Region& region);
 
+// Whether a pointwise node's result lies across one of its large operands in
+// memory. Only a loop over tiles does that well, and it holds no reduction.
+bool Transposes(const Layout& layout, const Node& node);
+
 }  // namespace sednn

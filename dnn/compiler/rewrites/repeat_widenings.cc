@@ -11,29 +11,43 @@ namespace {
 
 // Below this, a pass over the tensor costs no more than its launch.
 constexpr int64_t kLeastElements = 1 << 16;
+constexpr int64_t kLeastRow = 32;
 
 bool IsInLoop(const Node& node) {
   return node.op.kind() == OpKind::kPointwise ||
          node.op.kind() == OpKind::kReduction;
 }
 
-// The readers of `id` and of its views, or -1 if one needs it in memory.
-int LoopsReading(const Graph& graph, ValueId id) {
-  if (graph.value(id).is_output) return -1;
-  int count = 0;
+// Whether it subtracts something small, such as a mean, from `x`.
+bool Centres(const Graph& graph, const Node& node, ValueId x) {
+  return node.op.name() == "sub" && node.operands[0] == x &&
+         graph.type(node.operands[1]).elements() * kLeastRow <=
+             graph.type(x).elements() &&
+         graph.type(node.results[0]) == graph.type(x);
+}
+
+// The readers of `id` and of what is repeated with it, which are added to
+// `repeated`. -1 if one needs it in memory.
+int LoopsReading(const Graph& graph, ValueId id, bool centred,
+                 std::vector<ValueId>& repeated) {
+  const size_t before = repeated.size();
+  int count = graph.value(id).is_output ? -1 : 0;
   for (const NodeId user : graph.value(id).users) {
+    if (count < 0) break;
     const Node& node = graph.nodes()[user];
-    const int more = node.op.kind() == OpKind::kView
-                         ? LoopsReading(graph, node.results[0])
-                     : IsInLoop(node) ? 1
-                                      : -1;
-    if (more < 0) return -1;
-    count += more;
+    const bool centres = !centred && Centres(graph, node, id);
+    int more = -1;
+    if (centres || node.op.kind() == OpKind::kView)
+      more = LoopsReading(graph, node.results[0], centred || centres, repeated);
+    if (more < 0 && IsInLoop(node)) more = 1;
+    count = more < 0 ? -1 : count + more;
   }
+  repeated.push_back(id);
+  if (count < 0) repeated.resize(before);
   return count;
 }
 
-bool IsSharedWidening(const Graph& graph, const Node& node) {
+bool IsWidening(const Graph& graph, const Node& node) {
   if (!node.op.As<ConvertOp>()) return false;
   const TensorType& from = graph.type(node.operands[0]);
   const ValueId to = node.results[0];
@@ -45,17 +59,16 @@ bool IsSharedWidening(const Graph& graph, const Node& node) {
                return output.aliases == kNone
                           ? kNone
                           : graph.inputs()[output.aliases].value;
-             }) == 0 &&
-         LoopsReading(graph, to) > 1;
+             }) == 0;
 }
 
-// A new widening, with the views that lead from it to `id`.
+// A new widening, with the ops that lead from it to `id`.
 Value Repeated(Rewriter& rewriter, ValueId id) {
   const Node& node = *rewriter.source().producer(id);
-  const ValueId from = node.operands[0];
-  return Apply(
-      node.op,
-      {node.op.As<ConvertOp>() ? rewriter[from] : Repeated(rewriter, from)})[0];
+  std::vector<Value> operands = rewriter.Operands(node);
+  if (!node.op.As<ConvertOp>())
+    operands[0] = Repeated(rewriter, node.operands[0]);
+  return rewriter.builder().AddNode(node.op, operands)[0];
 }
 
 }  // namespace
@@ -64,10 +77,11 @@ absl::StatusOr<Graph> RepeatWidenings(const Graph& graph) {
   const std::vector<bool> fixed = FixedValues(graph);
   std::vector<bool> shared(graph.values().size());
   for (const Node& node : graph.nodes()) {
-    shared[node.results[0]] =
-        node.op.kind() == OpKind::kView
-            ? shared[node.operands[0]]
-            : !fixed[node.results[0]] && IsSharedWidening(graph, node);
+    std::vector<ValueId> repeated;
+    if (fixed[node.results[0]] || !IsWidening(graph, node) ||
+        LoopsReading(graph, node.results[0], false, repeated) < 2)
+      continue;
+    for (const ValueId id : repeated) shared[id] = true;
   }
   if (std::ranges::count(shared, true) == 0) return graph;
 

@@ -9,19 +9,23 @@ namespace sednn {
 namespace {
 
 // By node: the bytes that a run moves before it. Lighter ops than reductions
-// are mostly fused, and an update touches little, so they count for nothing.
+// are mostly fused, so only their first read of an input counts. An update
+// touches little.
 std::vector<double> TrafficBefore(const Layout& layout) {
   const Graph& graph = layout.graph;
   std::vector<double> traffic = {0};
   for (NodeId id = 0; id < std::ssize(graph.nodes()); ++id) {
     const Node& node = graph.nodes()[id];
     double& bytes = traffic.emplace_back(double{traffic.back()});
-    if (layout.at_bind[id] || node.op.kind() < OpKind::kReduction ||
-        node.op.kind() == OpKind::kUpdate)
-      continue;
+    if (layout.at_bind[id] || node.op.kind() == OpKind::kUpdate) continue;
     for (const auto* values : {&node.operands, &node.results}) {
-      for (const ValueId value : *values)
-        bytes += static_cast<double>(graph.type(value).bytes());
+      for (const ValueId value : *values) {
+        const ValueInfo& info = graph.value(value);
+        if (node.op.kind() >= OpKind::kReduction ||
+            (node.op.kind() == OpKind::kPointwise && info.producer == kNone &&
+             info.users[0] == id))
+          bytes += static_cast<double>(info.type.bytes());
+      }
     }
   }
   return traffic;

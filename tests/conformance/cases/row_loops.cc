@@ -1,4 +1,6 @@
 // Reductions that are spelled out with the ops around them. Each is one kernel.
+#include <cmath>
+
 #include "tests/conformance/cases/cases.h"
 
 namespace sednn {
@@ -61,6 +63,34 @@ void AddRowLoops(Cases& c) {
             "axes=[2]); output b = reduce_sum(reshape(g, dims=[2,24,1485]), "
             "axes=[2])"));
 
+  c.Add("tiles_of_odd_groups", {"bf16"}, "fusion",
+        absl::StrCat(Image("x", {2, 40, 32, 32}),
+                     "input dy: $T[2,40,32,32]; input m: $T[2,4,1,1]; "
+                     "d = reshape(sub(reshape(x, dims=[2,4,10,1024]), m), "
+                     "dims=[2,40,32,32]); output y = mul(dy, d)"));
+  c.Add("tiles_to_odd_groups", {"bf16"}, "fusion",
+        c.cases.back().text + ChannelsLast({2, 40, 32, 32}));
+
+  const auto online = [&](std::string_view name, const auto& element) {
+    constexpr int kLength = 17001;
+    std::vector<double> x(size_t{3} * kLength);
+    for (int i = 0; i < std::ssize(x); ++i)
+      x[i] = element(i / kLength, i % kLength);
+    const std::string input = "input x: $T[3,17001]; ";
+    c.Add(absl::StrCat("online_sum_of_", name), {"f32"}, "fusion",
+          absl::StrCat(input, "m = reduce_max(x, ", over_rows,
+                       "; output s = reduce_sum(exp(sub(x, m)), ", over_rows),
+          {{"x", x}});
+    c.Add(absl::StrCat("online_softmax_of_", name), {"bf16"}, "fusion",
+          input + "output y = softmax(x)", {{"x", x}});
+  };
+  online("steep_rows", [](int row, int i) {
+    return row == 0 ? i / 64.0 : row == 1 ? -i / 64.0 : -3e38;
+  });
+  online("infinities", [](int row, int i) -> double {
+    if (row == 2) return i == 77 ? NAN : std::sin(i);
+    return row == 0 && i == 17000 ? 5 : -INFINITY;
+  });
   c.Add("odd_rows_of_a_softmax", {"bf16", "f32"}, "fusion",
         "input x: $T[3,3,1031]; output y = softmax(x)");
   c.Add("odd_rows_with_padding", {"f16"}, "fusion",

@@ -72,8 +72,9 @@ class CostModel {
                                  static_cast<double>(p_.rows));
     const double finish = rows * t.columns / p_.products() / kWarpgroup *
                           (t.parts > 1 ? 4 : instructions_) *
-                          (t.finishers == 1 ? 3.2 : 1.9);
-    const double multiply = steps * step + kClocksBetweenTiles;
+                          (t.finishers == 1 ? 2.7 : 1.9);
+    const double multiply =
+        steps * step * (t.finishers == 1 ? 1 : 1.02) + kClocksBetweenTiles;
     const double waves = std::ceil(tiles / multiprocessors_);
     const double on_chip =
         (waves * std::max(multiply, finish) + std::min(multiply, finish)) /
@@ -92,13 +93,16 @@ class CostModel {
   }
 
   // cuBLAS, whose plans say 1, has so many tilings that one fills the chip. It
-  // is no match for groups or for rows that are not aligned.
+  // is no match for groups, for rows that are not aligned, or for
+  // a costly epilogue.
   double Slowdown(double microseconds) const {
     const double vendor = kStartMicroseconds + 1.33 * roofline_;
     const double ratio = std::max(microseconds / vendor, 1.002);
     const bool vendor_is_slow =
         p_.grouping != HopperProblem::kNoGroups || p_.is_fp8() ||
-        (p_.lanes < 8 && roofline_ > kStartMicroseconds);
+        ((p_.lanes < 8 ||
+          (instructions_ > kCostlyEpilogue && p_.rows > kStrip)) &&
+         roofline_ > kStartMicroseconds);
     return vendor_is_slow ? 0.9 * std::pow(ratio, 0.05) : ratio;
   }
 
@@ -109,8 +113,9 @@ class CostModel {
   static constexpr double kLeastStepClocks = 240;
   static constexpr double kClocksBetweenTiles = 300;
   static constexpr double kAddressInstructions = 6;
+  static constexpr double kCostlyEpilogue = 12;
   static constexpr double kStartMicroseconds = 2.5;
-  static constexpr double kClusterMicroseconds = 0.6;
+  static constexpr double kClusterMicroseconds = 2;
 
   // What a step loses when all multiprocessors work. It grows with the bytes
   // that a tile takes from L2 for each product.
