@@ -62,6 +62,17 @@ void AddHopper(Cases& c) {
   c.Add("hopper_product_column_major", {"bf16"}, "hopper",
         "input a: $T[136,40]; input b: $T[3,40,72]; output y = matmul(a, b) "
         "strides[9792,1,136]");
+  for (const auto& [name, columns, layout] :
+       {std::tuple("odd_rows", 389, ""),
+        {"even_rows", 258, ""},
+        {"odd_rows_with_padding", 271, " strides[20400,272,1]"}}) {
+    c.Add(
+        absl::StrCat("hopper_product_", name), {"bf16"}, "hopper",
+        absl::StrCat("input x: $T[2,75,72]; ", Weights("w", "$T", 72, columns),
+                     "input b: $T[", columns, "]; input z: f32[2,75,", columns,
+                     "]; output y = add(matmul(x, w), b)", layout,
+                     "; output wide = mul(convert(y, to=f32), z)"));
+  }
   c.Add("hopper_product_long", {"bf16"}, "hopper",
         "input a: $T[72,4100] strides[1,72]; input b: $T[4100,40]; "
         "output y = convert(matmul(a, b), to=f32)");

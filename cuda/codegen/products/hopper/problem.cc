@@ -153,6 +153,23 @@ absl::Status ChooseLanes(const Piece& piece, HopperProblem& p) {
   return refusal;
 }
 
+void ChooseShift(const Piece& piece, HopperProblem& p) {
+  constexpr int64_t kLeastColumns = 256;
+  const Graph& graph = piece.graph;
+  const Port& output = graph.outputs()[0];
+  if (p.lanes >= 4 || p.b.size() > 1 || p.batches > 1 || p.rows == 1 ||
+      p.transposed || !p.reductions.empty() || p.columns[0] < kLeastColumns ||
+      ByteWidth(graph.type(p.bands[0].results[0]).dtype) != 2)
+    return;
+  const std::optional<Dims> strides =
+      ReshapeStrides(output.type.dims, output.strides, {p.rows, p.columns[0]});
+  if (!strides || strides->back() != 1) return;
+  p.shifted_pitch = strides->front();
+  Emitter e(piece, 1);
+  p.WriteFinishShifted(e);
+  if (!e.Finish({}).ok()) p.shifted_pitch = 0;
+}
+
 void FindPrefetched(const Piece& piece, HopperProblem& p) {
   if (p.bands.size() > 1 || p.transposed) return;
   const Dims& dims = p.bands[0].dims;
@@ -257,6 +274,7 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
   for (const Parts& parts : PartsOf(graph, p.reductions, 1, 1, 1)) {
     RETURN_IF_ERROR(EmitCombineParts(piece, parts).status());
   }
+  ChooseShift(piece, p);
   FindPrefetched(piece, p);
   return p;
 }
@@ -289,6 +307,20 @@ void HopperProblem::WriteFinish(Emitter& e, int finish_lanes) const {
           Accumulate(e, reductions, indices, column);
         });
   }
+}
+
+void HopperProblem::WriteFinishShifted(Emitter& e) const {
+  constexpr int kLanes = 8;
+  FinishMethod(e,
+               {.name = "FinishShifted",
+                .extents = {rows, rows * shifted_pitch},
+                .lanes = kLanes},
+               bands[0].results, [&](const Index& at) {
+                 const Affine column =
+                     e.Remainder(e.InLane(at, 0)[1], shifted_pitch, at[0],
+                                 columns[0] - kLanes + 1);
+                 return Locate(e, bands[0], {0, at[0], column + e.lane()});
+               });
 }
 
 }  // namespace sednn::gpu::products

@@ -45,6 +45,7 @@ struct HopperProblem {
   // The index of a band's results, from [batch, row, column].
   Index Locate(Emitter& e, const Band& band, const Index& at) const;
   void WriteFinish(Emitter& e, int finish_lanes) const;
+  void WriteFinishShifted(Emitter& e) const;
 
   std::vector<Band> bands;
   std::vector<const Node*> reductions;  // Of the epilogue.
@@ -64,6 +65,9 @@ struct HopperProblem {
   // with their strides as that.
   std::map<int, Dims> prefetched;
   int lanes = 1;  // Of the epilogue.
+  // If not 0, rows that lie so far apart are finished in aligned vectors,
+  // although their length is odd.
+  int64_t shifted_pitch = 0;
 };
 
 }  // namespace sednn::gpu::products

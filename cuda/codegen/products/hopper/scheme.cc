@@ -164,7 +164,14 @@ class HopperProductScheme final : public Scheme {
     DeclareGroups(e, p);
     DeclareScales(e, p);
     WritePrefetch(e, p, t);
-    ConstantMember(e, "int", "kFinishLanes", p.lanes);
+    const bool shifted = p.shifted_pitch > 0 && t.parts == 1;
+    const int lanes = shifted ? 1 : p.lanes;
+    ConstantMember(e, "int", "kFinishLanes", lanes);
+    ConstantMember(e, "bool", "kShifted", shifted);
+    if (shifted) {
+      SizeMethod(e, "pitch", p.shifted_pitch);
+      p.WriteFinishShifted(e);
+    }
     const std::vector<Parts> reductions =
         PartsOf(piece.graph, p.reductions, block.blocks,
                 2 * p.batches * CeilDiv(p.rows, int64_t{64} * t.multipliers),
@@ -175,7 +182,7 @@ class HopperProductScheme final : public Scheme {
       ASSIGN_OR_RETURN(kernels.emplace_back(), EmitCombineParts(piece, parts));
     }
     if (t.parts == 1) {
-      p.WriteFinish(e, p.lanes);
+      p.WriteFinish(e, lanes);
     } else {
       const Parts parts = {p.bands[0].results[0],
                            {p.batches, p.rows, p.columns[0]},

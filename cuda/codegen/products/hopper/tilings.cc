@@ -53,7 +53,8 @@ class CostModel {
                                1e6),
         roofline_(piece.RooflineMicroseconds(device, false)),
         instructions_(EpilogueInstructions(piece.graph, p.bands[0].results[0]) +
-                      kAddressInstructions / p.lanes +
+                      kAddressInstructions /
+                          (p.shifted_pitch > 0 ? 2 : p.lanes) +
                       3 * static_cast<double>(p.prefetched.size())) {
     for (const Port& port : piece.graph.ports())
       bytes_ += static_cast<double>(port.bytes());

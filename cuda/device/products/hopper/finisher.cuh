@@ -3,6 +3,7 @@
 // a row, as a loop's do.
 #pragma once
 
+#include "cuda/device/isa/arithmetic.cuh"
 #include "cuda/device/isa/async_copy.cuh"
 #include "cuda/device/products/hopper/partials.cuh"
 #include "cuda/device/products/hopper/tiles.cuh"
@@ -27,9 +28,13 @@ class Finisher : Rings<P> {
       for (int half = 0; half < 2; ++half) {
         const auto at = this->stages.Next();
         at.AwaitFull();
-        WithConstant<P::kBands>(tile.band, [&](auto band) {
-          FinishHalf(band, tile, half, at.address());
-        });
+        if constexpr (P::kShifted) {
+          FinishOddRows(tile, half, at.address());
+        } else {
+          WithConstant<P::kBands>(tile.band, [&](auto band) {
+            FinishHalf(band, tile, half, at.address());
+          });
+        }
         at.ReleaseAsThread();
       }
     }
@@ -112,6 +117,58 @@ class Finisher : Rings<P> {
             sums[0]);
     } else {
       p_.Finish(band, tile.batch, row, column, sums, partials_.values, counts);
+    }
+  }
+
+  // The columns before a row's first aligned vector.
+  DEVICE int HeadOf(int row) const { return -(row * u32(p_.pitch())) % 8; }
+
+  // The 8 staged sums that start `head` after an aligned address.
+  DEVICE static Vector<Staged> LoadShifted(u32 staged, int head) {
+    const auto* const from = static_cast<const u32*>(SharedPointer(staged));
+    const Vector<u32> low = Load<4>(from), high = Load<4>(from + 4);
+    u32 words[8];
+    UNROLL
+    for (int i = 0; i < 4; ++i)
+      words[i] = low.lanes[i], words[4 + i] = high.lanes[i];
+    UNROLL
+    for (int i = 0; i < 6; ++i) words[i] = head & 4 ? words[i + 2] : words[i];
+    UNROLL
+    for (int i = 0; i < 5; ++i) words[i] = head & 2 ? words[i + 1] : words[i];
+    Vector<u32> shifted;
+    UNROLL
+    for (int i = 0; i < 4; ++i) {
+      shifted.lanes[i] =
+          PermuteBytes(words[i], words[i + 1], head & 1 ? 0x5432 : 0x3210);
+    }
+    return reinterpret_cast<Vector<Staged>&>(shifted);
+  }
+
+  // Takes the aligned vectors of each row, and then the elements at its ends.
+  DEVICE void FinishOddRows(const Tile& tile, int half, u32 stage) {
+    constexpr u32 kThreads = P::kFinishers * kWarpgroup, kRows = R::kRows / 2;
+    constexpr u32 kOfRow = R::kResultColumns / 8, kEnds = 16;
+    const int columns = ColumnsOf(tile);
+#pragma unroll 4
+    for (u32 i = thread_; i < kRows * kOfRow; i += kThreads) {
+      const int row = RowOf(tile, half, i / kOfRow), head = HeadOf(row);
+      const int aligned = i % kOfRow * 8;
+      f32 sums[1][8];
+      Unpack(
+          LoadShifted(stage + i / kOfRow * R::kStagePitch + 2 * aligned, head),
+          sums[0]);
+      if (row < tile.row_end && head + aligned + 8 <= columns)
+        p_.FinishShifted(row, row * p_.pitch() + tile.column + head + aligned,
+                         sums);
+    }
+#pragma unroll 2
+    for (u32 i = thread_; i < kRows * kEnds; i += kThreads) {
+      const int row = RowOf(tile, half, i / kEnds), head = HeadOf(row);
+      const int end = i % kEnds;
+      const int column = end < head ? end : end + (columns - head) / 8 * 8;
+      if (row < tile.row_end && column < columns)
+        FinishVector(Constant<0>(), tile, row, tile.column + column,
+                     stage + i / kEnds * R::kStagePitch + 2 * column, true);
     }
   }
 
