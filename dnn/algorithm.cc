@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view kEngines[] = {
     "cudnn",         "cublas",       "fusion",          "kernel",
     "host",          "cudnn_legacy", "kernel_row_norm", "kernel_batch_norm",
-    "kernel_decode", "hopper"};
+    "kernel_decode", "hopper",       "direct"};
 constexpr int64_t kIdsPerEngine = 1'000'000;
 constexpr int64_t kNoTf32Knob = 2000;
 constexpr int64_t kDeterministicKnob = 2001;

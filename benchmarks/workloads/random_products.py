@@ -137,7 +137,7 @@ def experts(dice: Dice) -> Case:
 
 def fp8(dice: Dice) -> Case:
     rows, depth, columns = dice.size(256, 8192, 16), dice.width(1024), dice.width(1024)
-    activation = dice.choice([lambda x: x, *ACTIVATIONS])
+    activation: Function = dice.choice([lambda x: x, *ACTIVATIONS])
     t = {
         "x": normal(rows, depth).to(torch.float8_e4m3fn),
         "w": normal(columns, depth).to(torch.float8_e4m3fn),
@@ -146,7 +146,7 @@ def fp8(dice: Dice) -> Case:
     }
 
     def scaled(x: Tensor, w: Tensor, *scales: Tensor) -> Tensor:
-        return activation(torch._scaled_mm(x, w.t(), *scales, out_dtype=torch.bfloat16))  # type: ignore[no-any-return]
+        return activation(torch._scaled_mm(x, w.t(), *scales, out_dtype=torch.bfloat16))
 
     return Case(scaled, t, exact=lambda x, w, a, b: activation(F.linear(x, w) * a * b))
 
@@ -175,7 +175,7 @@ def convolution(dice: Dice, width: int, groups: int, window: int) -> Case:
     )
 
     def layer(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-        return activation(F.conv2d(x, w, bias, stride, window // 2, groups=groups))  # type: ignore[no-any-return]
+        return activation(F.conv2d(x, w, bias, stride, window // 2, groups=groups))
 
     t = {
         "x": channels_last(normal(min(batch, 256), channels, side, side)),

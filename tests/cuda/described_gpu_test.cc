@@ -332,6 +332,15 @@ TEST(DescribedGpuTest, StrictNumericsBarTheFusionsThatTreatNanOtherwise) {
   }
 }
 
+TEST(DescribedGpuTest, EveryEngineHasARangeOfAlgorithmIds) {
+  CudnnSupport dnn(FindKnownGpu("h200")->description);
+  ASSERT_OK(dnn.Init());
+  for (const auto& engine : dnn.target().engines) {
+    EXPECT_OK(
+        dnn::AlgorithmDesc::FromPlan({std::string(engine->name())}, {}, 0));
+  }
+}
+
 TEST(DescribedGpuTest, SaysWhyAnUpdateIsNotGenerated) {
   const Graph graph = Parse(
       "input x: f32[2097152,1048576]\ninput at: i32[2]\ninput u: f32[1,4]\n"

@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 
 from examples import generate
 
+ANCHORS = {"conv", "matmul", "attention"}
+
 
 def relative_error(got, want):
     return float((got.double() - want).norm() / want.norm())
@@ -83,16 +85,15 @@ def test_examples_pass_their_check_on_the_gpu(sednn, examples, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "batch"), [("resnet50", 8), ("llama_block", 2)])
-def test_models_run_on_vendor_kernels_and_are_tuned_once(sednn, name, batch):
+def test_models_run_on_fast_kernels_and_are_tuned_once(sednn, name, batch):
     graph = sednn.graph(generate.MODELS[name][0](batch, "bf16"))
     first = sednn.json("run", graph, "--device=cuda:0", "--check")
     assert first["check"]["passed"]
     assert first["candidates_timed"] > 0
-    heavy = [
-        p for p in first["pieces"] if {"conv", "matmul", "attention"} & set(p["ops"])
-    ]
-    assert len(heavy) == (54 if name == "resnet50" else 8)
-    assert {piece["engine"] for piece in heavy} <= {"cudnn", "cublas", "hopper"}
+    heavy = [p for p in first["pieces"] if ANCHORS & set(p["ops"])]
+    anchors = [op for p in heavy for op in p["ops"] if op in ANCHORS]
+    assert len(anchors) == (54 if name == "resnet50" else 8)
+    assert {p["engine"] for p in heavy} <= {"cudnn", "cublas", "hopper", "direct"}
     assert all(piece["checked"] for piece in heavy)
 
     second = sednn.json("run", graph, "--device=cuda:0")

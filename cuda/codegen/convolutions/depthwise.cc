@@ -248,10 +248,11 @@ class DepthwiseScheme final : public Scheme {
       const int64_t turns =
           CeilDiv(tile.pixels() / b.patch.pixels(), block.threads / vectors);
       const int64_t spread = g.down.spread * g.across.spread;
-      return static_cast<double>(12 * g.HaloPixels(tile) / spread * b.channels +
+      const int64_t staging = 12 * g.HaloPixels(tile) / spread * b.channels;
+      const int64_t of_element = g.taps() / spread + 12;
+      return static_cast<double>(staging +
                                  turns * block.threads * b.lanes *
-                                     b.patch.pixels() *
-                                     (g.taps() / spread + 12) +
+                                     b.patch.pixels() * of_element +
                                  200 * threads);
     };
     return with_tile(g.CheapestTile(b.patch,

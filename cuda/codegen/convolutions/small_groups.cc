@@ -215,7 +215,7 @@ class SmallGroupsScheme final : public Scheme {
         const int64_t moved =
             g.HaloPixels(tile) / unit.pixels() * (slice.halo_channels + 16) +
             tile.pixels() * (slice.own_channels + 16);
-        return static_cast<double>(moved / 16 + 600 +
+        return static_cast<double>(CeilDiv(moved, 16) + 600 +
                                    (g.image ? RoundUp(runs, warps) : runs) *
                                        UnitsOf(g) * (4 + ColumnTilesOf(g)));
       };

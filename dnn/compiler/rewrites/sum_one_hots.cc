@@ -56,8 +56,8 @@ std::optional<OneHot> SummedOneHot(const Graph& graph, const Node& sum) {
   const auto equal = Sides(
       graph,
       ProducerNamed(graph, both ? both->first : select->operands[0], "cmp_eq"));
-  const Node* const iota =
-      equal ? ProducerNamed(graph, equal->first, "iota") : nullptr;
+  if (!equal) return std::nullopt;
+  const Node* const iota = ProducerNamed(graph, equal->first, "iota");
   if (iota == nullptr) return std::nullopt;
   const TensorType& places = graph.type(iota->results[0]);
   if ((places.dtype != kI32 && places.dtype != kI64) ||

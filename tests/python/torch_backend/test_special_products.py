@@ -55,7 +55,9 @@ def test_arithmetic_in_fp8_stays_with_pytorch():
 @pytest.mark.parametrize("scales", [((), ()), ((32, 1), (1, 48))])
 @pytest.mark.parametrize("dtype", FP8)
 def test_scaled_products(device, dtype, scales):
-    a, b = torch.randn(32, 16).to(device, dtype), torch.randn(48, 16).to(device, FP8[0])
+    """Small integers have exact sums also in FP8's tensor cores, which keep 14 bits."""
+    a = torch.randint(-4, 5, (32, 16)).to(device, dtype)
+    b = torch.randint(-8, 9, (48, 16)).to(device, FP8[0])
     left, right = (torch.rand(dims, device=device) + 0.5 for dims in scales)
     bias = torch.randn(48, device=device).bfloat16()
 

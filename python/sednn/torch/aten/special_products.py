@@ -22,7 +22,7 @@ def _require_kernel(t: Translator, wins_on_gpu: bool) -> None:
 
 
 def _on_hopper(t: Translator) -> bool:
-    return (
+    return bool(
         t.device.type == "cuda" and torch.cuda.get_device_capability(t.device)[0] == 9
     )
 
