@@ -86,7 +86,7 @@ def differences(program, backend, device):
     compiled = torch.compile(eager, backend=backend, dynamic=program.dynamic)
     for turn, sizes in enumerate(program.sizes):
         # The CPU goes first, since a bad index would end a GPU's context.
-        want = attempt(program.function("cpu"), program, sizes, "cpu")
+        want = on_cpu = attempt(program.function("cpu"), program, sizes, "cpu")
         if device != "cpu" and not isinstance(want, Exception):
             want = attempt(eager, program, sizes, device)
         if isinstance(want, Exception) and not turn:
@@ -102,6 +102,13 @@ def differences(program, backend, device):
             found = [Difference("the call", "silent", repr(want)[:400])]
         else:
             found = [compare(k, got.get(k), want[k], program.tolerance) for k in want]
+            # On a GPU, eager lets a NaN meet the zeros of a transposed convolution.
+            found = [
+                x
+                for x in filter(None, found)
+                if x.verdict != "nonfinite"
+                or compare(x.what, got[x.what].cpu(), on_cpu[x.what], program.tolerance)
+            ]
         if found := [x._replace(detail=f"{sizes}: {x.detail}") for x in found if x]:
             return found
     return []
