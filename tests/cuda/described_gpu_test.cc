@@ -332,6 +332,18 @@ TEST(DescribedGpuTest, StrictNumericsBarTheFusionsThatTreatNanOtherwise) {
   }
 }
 
+TEST(DescribedGpuTest, ShortColumnsThatAlsoStoreTheirTermsAreReadInVectors) {
+  CudnnSupport dnn(FindKnownGpu("h200")->description);
+  ASSERT_OK(dnn.Init());
+  ASSERT_OK_AND_ASSIGN(const auto plans, ListPlans(dnn.target(), Parse(R"(
+    input x: bf16[16,196,256]
+    input dy: bf16[16,196,256]
+    output g = relu_backward(dy, x)
+    output sum = reduce_sum(g, axes=[1]))"),
+                                                   ByRule({"fusion"})));
+  EXPECT_EQ(plans[0].knobs.at(0), 8) << plans[0].ToString();
+}
+
 TEST(DescribedGpuTest, EveryEngineHasARangeOfAlgorithmIds) {
   CudnnSupport dnn(FindKnownGpu("h200")->description);
   ASSERT_OK(dnn.Init());

@@ -36,6 +36,8 @@ Rows::Rows(const Piece& piece)
       passes(piece.graph.values().size()),
       order(RowMajorOrder(static_cast<int>(dims.size()))) {
   for (const int64_t axis : axes) std::swap(row_dims[axis], column_dims[axis]);
+  for (const Port& output : piece.graph.outputs())
+    stores_elements |= IsPerElement(output);
   std::vector<Port> ports = piece.graph.ports();
   std::ranges::stable_partition(
       ports, [&](const Port& port) { return port.type.dims == dims; });
@@ -95,11 +97,16 @@ Dims Rows::ShortRun() const {
 double Rows::Slowdown(int blocks_per_row) const {
   constexpr int64_t kBlocksToFill = 256;
   constexpr int64_t kLongRow = 1 << 14;
+  constexpr int64_t kTooShortToSplit = 32;
   constexpr double kWorst = 6;
   if (Product(dims) < kLargeTensor) return 1;
   const int64_t row = Product(column_dims);
-  if (!AreContiguous() || Product(ShortRun()) > 1)
-    return row < kBlocksToFill ? 1 : kWorst;
+  // A thread can walk a short row alone, but then stores only its result.
+  if (!AreContiguous())
+    return row < kTooShortToSplit || (row < kBlocksToFill && !stores_elements)
+               ? 1
+               : kWorst;
+  if (Product(ShortRun()) > 1) return row < kBlocksToFill ? 1 : kWorst;
   if (row < kLongRow) return 1;
   const auto blocks = static_cast<double>(Product(row_dims) * blocks_per_row);
   return std::clamp(kBlocksToFill / blocks, 1.0, kWorst);

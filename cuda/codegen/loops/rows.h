@@ -44,6 +44,7 @@ struct Rows {
   // By value: the longest chain of reductions that it needs.
   std::vector<int> passes;
   Dims order;  // In memory, of a port that has a value per element.
+  bool stores_elements = false;
 };
 
 }  // namespace sednn::gpu
