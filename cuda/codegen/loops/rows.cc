@@ -97,15 +97,12 @@ Dims Rows::ShortRun() const {
 double Rows::Slowdown(int blocks_per_row) const {
   constexpr int64_t kBlocksToFill = 256;
   constexpr int64_t kLongRow = 1 << 14;
-  constexpr int64_t kTooShortToSplit = 32;
   constexpr double kWorst = 6;
   if (Product(dims) < kLargeTensor) return 1;
   const int64_t row = Product(column_dims);
   // A thread can walk a short row alone, but then stores only its result.
   if (!AreContiguous())
-    return row < kTooShortToSplit || (row < kBlocksToFill && !stores_elements)
-               ? 1
-               : kWorst;
+    return row < kBlocksToFill && !stores_elements ? 1 : kWorst;
   if (Product(ShortRun()) > 1) return row < kBlocksToFill ? 1 : kWorst;
   if (row < kLongRow) return 1;
   const auto blocks = static_cast<double>(Product(row_dims) * blocks_per_row);

@@ -199,6 +199,9 @@ void AddLargeFusions(Cases& c) {
         Inputs("x dy", "$T[1031,72]") +
             "output dx = gelu_backward(dy, x); output db = reduce_sum(dx, "
             "axes=[0])");
+  c.Add("columns_of_three", {"bf16"}, "fusion",
+        Inputs("x z", "$T[3,171,136]") +
+            "output y = mul(x, z); output sum = reduce_sum(y, axes=[0])");
   c.Add("slabs_of_a_rotation", {"bf16"}, "fusion",
         "input x: $T[3,2,171,64]; " + Inputs("c s", "$T[171,64]") +
             "output y = add(mul(x, c), mul(s, concatenate(neg(slice(x, "
