@@ -72,9 +72,10 @@ int WidestLanes(const Piece& piece) {
   }
   int lanes = kFullAlignment / width;
   for (const Port& port : piece.graph.outputs()) {
-    // A wider store would write half of each sector at a time.
-    if (port.type.elements() == largest.type.elements())
-      lanes = std::min(lanes, std::max(32 / ByteWidth(port.type.dtype), 8));
+    // More would write only a part of each sector at a time.
+    if (port.type.elements() == largest.type.elements() &&
+        ByteWidth(port.type.dtype) >= 4)
+      lanes = std::min(lanes, 8);
   }
   return lanes;
 }

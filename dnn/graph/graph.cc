@@ -73,4 +73,10 @@ std::string Graph::Fingerprint(bool with_shapes) const {
   return StableHash(text);
 }
 
+const Node* ProducerNamed(const Graph& graph, ValueId id,
+                          std::string_view name) {
+  const Node* node = graph.producer(id);
+  return node != nullptr && node->op.name() == name ? node : nullptr;
+}
+
 }  // namespace sednn

@@ -97,4 +97,8 @@ class Graph {
 // Equal for two nodes exactly when they apply the same op to the same ids.
 std::string NodeKey(const Op& op, const std::vector<ValueId>& operands);
 
+// The node that gives `id`, if its op has that name.
+const Node* ProducerNamed(const Graph& graph, ValueId id,
+                          std::string_view name);
+
 }  // namespace sednn

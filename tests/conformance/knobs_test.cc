@@ -39,9 +39,9 @@ std::vector<Sweep> Sweeps() {
   std::vector<Sweep> all;
   for (const char* name :
        {"hopper_product_residual_f16", "hopper_product_gate_bf16",
-        "hopper_product_heads_f16", "hopper_product_odd_rows_bf16",
-        "hopper_product_to_fp8_bf16", "hopper_product_layouts_10_bf16",
-        "hopper_product_row_scales_f8e5m2",
+        "hopper_product_heads_f16", "hopper_product_odd_columns_bf16",
+        "hopper_product_odd_rows_bf16", "hopper_product_to_fp8_bf16",
+        "hopper_product_layouts_10_bf16", "hopper_product_row_scales_f8e5m2",
         "hopper_product_block_scales_f8e4m3", "hopper_product_column_sums_bf16",
         "hopper_experts_unequal_bf16", "hopper_experts_wgrad_bf16"})
     all.push_back({name, "hopper", 13, tilings});

@@ -18,7 +18,7 @@ absl::Status RowWriter::CheckRows(bool takes_odd_rows) const {
 void RowWriter::WritePasses(std::string_view leads) {
   std::map<int, std::vector<const Node*>> by_pass;
   for (const Node* node : reductions) {
-    const bool online = reduces_online_ && ShiftOf(*node) != nullptr;
+    const bool online = ShiftOf(*node) != nullptr;
     by_pass[online ? 1 : passes[node->results[0]]].push_back(node);
   }
   for (const auto& [pass, nodes] : by_pass) Reduce(nodes);
@@ -47,8 +47,7 @@ Index RowWriter::IndexOf(const Affine& column) {
 void RowWriter::Reduce(const std::vector<const Node*>& nodes) {
   std::vector<RowReduction> all;
   all.reserve(nodes.size());
-  for (const Node* node : nodes)
-    all.emplace_back(e_, *node, reduces_online_ ? ShiftOf(*node) : nullptr);
+  for (const Node* node : nodes) all.emplace_back(e_, *node, ShiftOf(*node));
   ForEachColumn([&](const Index& index) {
     for (const RowReduction& each : all) each.Take(index);
   });
@@ -65,19 +64,9 @@ void RowWriter::Reduce(const std::vector<const Node*>& nodes) {
 }
 
 const Node* RowWriter::ShiftOf(const Node& sum) const {
-  const Graph& graph = e_.graph();
-  const Node* const exp = graph.producer(sum.operands[0]);
-  if (sum.op.name() != "reduce_sum" || exp == nullptr ||
-      exp->op.name() != "exp")
-    return nullptr;
-  const Node* const sub = graph.producer(exp->operands[0]);
-  if (sub == nullptr || sub->op.name() != "sub") return nullptr;
-  const ValueId x = sub->operands[0];
-  const ValueId shift = sub->operands[1];
-  return graph.type(x) == TensorType{kF32, dims} && passes[x] == 0 &&
-                 graph.type(shift).dims == row_dims && passes[shift] == 1
-             ? sub
-             : nullptr;
+  if (!reduces_online_ || sum.op.name() != "reduce_sum") return nullptr;
+  const Node* const exp = ProducerNamed(e_.graph(), sum.operands[0], "exp");
+  return exp == nullptr ? nullptr : Centring(e_.graph(), exp->operands[0]);
 }
 
 }  // namespace sednn::gpu

@@ -49,7 +49,7 @@ class RowWriter : protected Rows {
 
  private:
   void Reduce(const std::vector<const Node*>& nodes);
-  // The `sub` of such a sum, or null.
+  // The `sub` of a sum that it reduces online, or null.
   const Node* ShiftOf(const Node& sum) const;
 };
 

@@ -94,6 +94,17 @@ Dims Rows::ShortRun() const {
   return is_short ? run : Dims(dims.size(), 1);
 }
 
+const Node* Rows::Centring(const Graph& graph, ValueId id) const {
+  const Node* const sub = ProducerNamed(graph, id, "sub");
+  if (sub == nullptr) return nullptr;
+  const ValueId x = sub->operands[0];
+  const ValueId centre = sub->operands[1];
+  return graph.type(x) == TensorType{kF32, dims} && passes[x] == 0 &&
+                 graph.type(centre).dims == row_dims && passes[centre] == 1
+             ? sub
+             : nullptr;
+}
+
 double Rows::Slowdown(int blocks_per_row) const {
   constexpr int64_t kBlocksToFill = 256;
   constexpr int64_t kLongRow = 1 << 14;

@@ -31,6 +31,9 @@ struct Rows {
   // If the innermost axes give a row only a few neighbours at a time, as a
   // group norm's do in channels-last, these are their sizes. All others are 1.
   Dims ShortRun() const;
+  // The `sub` that gives `id`, if that takes a value per row, known after the
+  // first pass, from f32 elements that need no pass. Otherwise null.
+  const Node* Centring(const Graph& graph, ValueId id) const;
   // A guess at what is lost with this many blocks for each row. A few long rows
   // leave most of the GPU idle, and one that is not contiguous wastes most of
   // each access.

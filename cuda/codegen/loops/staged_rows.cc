@@ -168,11 +168,9 @@ class StagedRowScheme final : public Scheme {
           .IgnoreError();
     }
     // For values per row alone, a block that reduces online needs no stage.
-    const bool gives_elements = std::ranges::any_of(
-        piece.graph.outputs(),
-        [&](const Port& output) { return rows.IsPerElement(output); });
     for (Plan& plan : plans)
-      plan.slowdown = rows.Slowdown(cluster) * (gives_elements ? 1 : 1.02);
+      plan.slowdown =
+          rows.Slowdown(cluster) * (rows.stores_elements ? 1 : 1.02);
     return plans;
   }
 

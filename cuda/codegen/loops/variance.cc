@@ -16,19 +16,10 @@ const Node* DeviationOf(const Graph& graph, const Rows& rows,
                         const Node& node) {
   if (node.op.name() != "reduce_sum" && node.op.name() != "reduce_mean")
     return nullptr;
-  const Node* const square = graph.producer(node.operands[0]);
-  if (square == nullptr || square->op.name() != "mul" ||
-      square->operands[0] != square->operands[1])
+  const Node* const square = ProducerNamed(graph, node.operands[0], "mul");
+  if (square == nullptr || square->operands[0] != square->operands[1])
     return nullptr;
-  const Node* const sub = graph.producer(square->operands[0]);
-  if (sub == nullptr || sub->op.name() != "sub") return nullptr;
-  const ValueId x = sub->operands[0];
-  const ValueId centre = sub->operands[1];
-  return graph.type(x) == TensorType{kF32, rows.dims} && rows.passes[x] == 0 &&
-                 graph.type(centre).dims == rows.row_dims &&
-                 rows.passes[centre] == 1
-             ? sub
-             : nullptr;
+  return rows.Centring(graph, square->operands[0]);
 }
 
 // They lie away from the ends, where an image has its odd values.

@@ -38,8 +38,7 @@ class EpilogueHoister {
   void Visit(NodeId id) {
     const bool is_step = KindOf(id) > OpKind::kView;
     for (const ValueId operand : graph_.nodes()[id].operands) {
-      const NodeId from =
-          operand == kNone ? kNone : graph_.value(operand).producer;
+      const NodeId from = graph_.value(operand).producer;
       if (from == kNone || latest_[from] == kNone) continue;
       latest_[id] = std::max(latest_[id], latest_[from]);
       if (is_step) Read(id, from);
@@ -65,9 +64,8 @@ class EpilogueHoister {
     std::vector<NodeId> pending = {root};
     while (!pending.empty()) {
       const Node& node = graph_.nodes()[pending.back()];
-      const auto missing = std::ranges::find_if(node.operands, [&](ValueId id) {
-        return id != kNone && !rewriter_[id];
-      });
+      const auto missing = std::ranges::find_if(
+          node.operands, [&](ValueId id) { return !rewriter_[id]; });
       if (missing != node.operands.end()) {
         pending.push_back(graph_.value(*missing).producer);
         continue;

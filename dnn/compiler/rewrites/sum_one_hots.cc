@@ -17,12 +17,6 @@ struct OneHot {
   ValueId value;
 };
 
-const Node* ProducerNamed(const Graph& graph, ValueId id,
-                          std::string_view name) {
-  const Node* const node = graph.producer(id);
-  return node != nullptr && node->op.name() == name ? node : nullptr;
-}
-
 bool IsPerRow(const Graph& graph, ValueId id) {
   const Dims& dims = graph.type(id).dims;
   return dims.empty() || dims.back() == 1;

@@ -94,8 +94,8 @@ class CostModel {
   }
 
   // cuBLAS, whose plans say 1, has so many tilings that one fills the chip. It
-  // is no match for groups, for rows that are not aligned, or for
-  // a costly epilogue.
+  // is no match for groups, for rows that are not aligned, or for a costly
+  // epilogue.
   double Slowdown(double microseconds) const {
     const double vendor = kStartMicroseconds + 1.33 * roofline_;
     const double ratio = std::max(microseconds / vendor, 1.002);

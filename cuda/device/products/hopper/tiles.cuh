@@ -19,9 +19,8 @@
 //   PrefetchRow(batch, row, column, count)     of what the epilogue reads
 //   Finish(Constant<band>, batch, row, column, sums[kProducts][kFinishLanes],
 //          partials, counts)    a repeated row does not count in partials.cuh
-//   kShifted                  whether rows are odd; if so, pitch() and
-//                             FinishShifted(row, row pitch + column,
-//                             sums[1][8])
+//   kShifted                  whether rows are odd; if so, it has these two:
+//   pitch(), FinishShifted(row, row * pitch + column, sums[1][8])
 #pragma once
 
 #include "cuda/device/hopper/panels.cuh"

@@ -62,12 +62,6 @@ std::optional<Source> WithWidth(const Graph& graph, ValueId id,
 
 }  // namespace
 
-const Node* ProducerNamed(const Graph& graph, ValueId id,
-                          std::string_view name) {
-  const Node* node = graph.producer(id);
-  return node != nullptr && node->op.name() == name ? node : nullptr;
-}
-
 bool KeepsValues(const Graph& graph, const Node& node) {
   if (const auto* convert = node.op.As<ConvertOp>()) {
     return IsWideFloat(convert->to) &&

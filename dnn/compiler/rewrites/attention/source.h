@@ -15,10 +15,6 @@ struct Source {
   bool negated = false;  // For a mask.
 };
 
-// The node that gives `id`, if its op has that name.
-const Node* ProducerNamed(const Graph& graph, ValueId id,
-                          std::string_view name);
-
 // Whether it is a reshape, transpose, broadcast or identity, or converts
 // between floats of 16 bits or more.
 bool KeepsValues(const Graph& graph, const Node& node);

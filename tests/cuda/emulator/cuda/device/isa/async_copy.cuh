@@ -5,11 +5,11 @@
 
 namespace sednn::gpu::device {
 
-// It reads both ends, so that one past the tensor can fault.
 DEVICE void PrefetchSector(const void* at) {
   static_cast<void>(*static_cast<const volatile char*>(at));
 }
 
+// It reads both ends, so that one past the tensor can fault.
 DEVICE void Prefetch(const void* from, int bytes) {
   if (u64(from) % 16 != 0 || bytes % 16 != 0) __builtin_trap();
   const auto* const first = static_cast<const volatile char*>(from);
