@@ -9,6 +9,9 @@ namespace sednn::gpu::device {
 DEVICE void AwaitPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  // The compiler moves loads of read-only memory above that, but not above an
+  // exit. No grid has a depth.
+  if (gridDim.z > 1) asm volatile("exit;");
 #endif
 }
 
