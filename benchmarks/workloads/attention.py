@@ -166,10 +166,14 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     for name, shape in SHAPES.items()
     for passes in get_args(Passes)
 }
-# The optimistic softmax has to start over in every block.
-WORKLOADS["attention_rising"] = functools.partial(
-    attention, dataclasses.replace(SHAPES["attention_unmasked"], rise=45)
-)
+# The optimistic softmax takes the last keys first. So with falling scores it needs a new
+# maximum in every block, and with rising ones its first is huge.
+WORKLOADS |= {
+    f"attention_{name}": functools.partial(
+        attention, dataclasses.replace(SHAPES["attention_unmasked"], rise=rise)
+    )
+    for name, rise in (("rising", 45), ("falling", -45))
+}
 WORKLOADS["decode"] = functools.partial(
     attention, Shape(32, (32, 8), (1, 8192), 128, False)
 )

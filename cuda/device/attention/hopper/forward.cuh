@@ -202,17 +202,25 @@ class ForwardConsumer : Rings<P> {
     }
   }
 
-  // Leaves the scores as they are, but the product that reads the weights must
-  // be over.
-  DEVICE void ComputeWeights(const f32 (&shift)[2], f32 (&sum)[2]) {
+  DEVICE f32 Weight(int i, const f32 (&shift)[2]) const {
+    return ApproximateExp2(fmaf(scores_[i], gain(), -shift[HalfOf(i)]));
+  }
+
+  // The product that reads the weights before these must be over.
+  template <class WeightAt>
+  DEVICE void TakeWeights(WeightAt weight, f32 (&sum)[2]) {
     UNROLL
     for (int i = 0; i < kSums; i += 2) {
       const int r = HalfOf(i);
-      f32 left = ApproximateExp2(fmaf(scores_[i], gain(), -shift[r]));
-      f32 right = ApproximateExp2(fmaf(scores_[i + 1], gain(), -shift[r]));
+      const f32 left = weight(i), right = weight(i + 1);
       sum[r] = i < 4 ? left + right : sum[r] + (left + right);
       weights_[i / 2] = Pair<Element>(left, right);
     }
+  }
+
+  // Leaves the scores as they are.
+  DEVICE void ComputeWeights(const f32 (&shift)[2], f32 (&sum)[2]) {
+    TakeWeights([&](int i) { return Weight(i, shift); }, sum);
   }
 
   DEVICE void DropWeights() {
@@ -272,32 +280,50 @@ class ForwardConsumer : Rings<P> {
     wary_ = 0;
   }
 
+  // As `RaiseTops`, and decides whether the next steps are optimistic.
+  DEVICE void RaiseTopsWarily(f32 (&shrink)[2], f32 (&shift)[2]) {
+    const bool had_top[] = {rows_.top[0] != MinusInfinity(),
+                            rows_.top[1] != MinusInfinity()};
+    RaiseTops(shrink, shift);
+    // A row that had seen nothing has not risen.
+    const auto rose = [&](int r) {
+      return shrink[r] < 1.f / (1 << (kLimitBits - 6)) && had_top[r];
+    };
+    const bool would_fail = fminf(shift_[0], shift_[1]) == MinusInfinity();
+    wary_ = __reduce_max_sync(
+        kWholeWarp,
+        rose(0) || rose(1) ? kWarySteps : max(wary_ - 1, int{would_fail}));
+  }
+
+  DEVICE void ShrinkOutput(const f32 (&shrink)[2]) {
+    UNROLL
+    for (int i = 0; i < P::kValueSize / 2; ++i) output_[i] *= shrink[HalfOf(i)];
+  }
+
   DEVICE void LaterStep(int step) {
     const ValueSlot v = BeginStep<false, true>(step);
     if (P::kModifiesScores) Pin(scores_);
-    AwaitOutput(v);
-    f32 sum[2];
+    f32 shrink[2], shift[2], sum[2];
     // The results `max` and `sum` need the true maximum.
-    bool careful = P::kStoresMax || P::kStoresSum || wary_ > 0;
-    if (__builtin_expect(!careful, 1)) {
-      ComputeWeights(shift_, sum);
-      careful = __any_sync(kWholeWarp, !(sum[0] + sum[1] <= 1 << kLimitBits));
-    }
-    if (__builtin_expect(careful, 0)) {
-      const bool had_top[] = {rows_.top[0] != MinusInfinity(),
-                              rows_.top[1] != MinusInfinity()};
-      f32 shrink[2], shift[2];
-      RaiseTops(shrink, shift);
+    const bool careful = P::kStoresMax || P::kStoresSum || wary_ > 0;
+    if (__builtin_expect(careful, 0)) {  // While the product runs.
+      RaiseTopsWarily(shrink, shift);
       UNROLL
-      for (int i = 0; i < P::kValueSize / 2; ++i)
-        output_[i] *= shrink[HalfOf(i)];
-      ComputeWeights(shift, sum);
-      // A row that had seen nothing has not risen.
-      const auto rose = [&](int r) {
-        return shrink[r] < 1.f / (1 << (kLimitBits - 6)) && had_top[r];
-      };
-      wary_ =
-          __any_sync(kWholeWarp, rose(0) || rose(1)) ? kWarySteps : wary_ - 1;
+      for (int i = 0; i < kSums; ++i)
+        scores_[i] = Weight(i, shift), Pin(scores_[i]);
+    }
+    AwaitOutput(v);
+    if (__builtin_expect(careful, 0)) {
+      TakeWeights([&](int i) { return scores_[i]; }, sum);
+      ShrinkOutput(shrink);
+    } else {
+      ComputeWeights(shift_, sum);
+      const bool overflows = !(sum[0] + sum[1] <= 1 << kLimitBits);
+      if (__builtin_expect(__any_sync(kWholeWarp, overflows), 0)) {
+        RaiseTopsWarily(shrink, shift);
+        ShrinkOutput(shrink);
+        ComputeWeights(shift, sum);
+      }
     }
     rows_.sum[0] += sum[0], rows_.sum[1] += sum[1];
     DropWeights();
