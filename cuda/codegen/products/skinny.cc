@@ -209,8 +209,14 @@ class SkinnyProductScheme final : public Scheme {
     int widest = p.rows > 16 ? 4 : p.rows * p.lanes() > 64 ? 2 : 1;
     while (widest > 1 && p.Blocks(widest) < device_.core_count * 3 / 4)
       widest /= 2;
-    for (const int tiles : {widest, widest > 1 ? widest / 2 : 2}) {
-      const Plan plan = PlanFor(p, std::max(tiles / p.products(), 1));
+    const auto with_tiles = [&](int tiles) {
+      return PlanFor(p, std::max(tiles / p.products(), 1));
+    };
+    std::vector<Plan> variants(3, with_tiles(widest));
+    variants[1].knobs[kPrefetchKnob.key] = 1;
+    variants[2].knobs[kBatchKnob.key] *= p.rows <= 16 ? 2 : 1;
+    variants.push_back(with_tiles(widest > 1 ? widest / 2 : 2));
+    for (const Plan& plan : variants) {
       if (std::ranges::count(plans, plan) > 0) continue;
       refusal = Emit(whole, plan).status();
       if (refusal.ok()) plans.push_back(plan);
@@ -300,7 +306,7 @@ class SkinnyProductScheme final : public Scheme {
     const bool half_empty =
         2 * blocks * warps * tiles <= room && chunks >= 4 * warps;
     return PlanWith(
-        {column_tiles, warps, half_empty && p.rows <= 16 ? 2 : 1, 1});
+        {column_tiles, warps, half_empty && p.rows <= 16 ? 2 : 1, 0});
   }
 
   DeviceDescription device_;
