@@ -14,7 +14,8 @@ enum class Element : uint8_t {
   kF64,
   kI32,
   kI64,
-  kB1
+  kB1,
+  kBool
 };
 
 // An operand. Without data, it reads as `fill` everywhere and drops what is

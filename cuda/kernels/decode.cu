@@ -69,6 +69,43 @@ DEVICE float* PartOf(const Arguments& a, int64_t row, int part) {
          (row * a.parts + part) * (Arguments::kHeader + a.values.size);
 }
 
+// The mask of the rows that share a head's keys. Past the last row, it repeats
+// that one.
+struct Mask {
+  DEVICE bool Shows(int row, int key) const {
+    row = min(row, a.group * a.queries - 1);
+    return DataOf<uint8_t>(a.mask)[sample * a.mask_strides.sample +
+                                   (head * a.group + row / a.queries) *
+                                       a.mask_strides.head +
+                                   row % a.queries * a.mask_strides.row +
+                                   key * a.mask_key_stride] != 0;
+  }
+
+  // Drops the first and the last of a warp's tiles that no row sees, such as
+  // the unused end of a static cache. Tile i starts at the key `start + i
+  // step`.
+  DEVICE void Trim(int first_row, int end, int step, int& start,
+                   int& tiles) const {
+    const int rows = a.mask_strides.head == 0 ? min(a.queries, kTile) : kTile;
+    const int lane = threadIdx.x % kWarp;
+    int first = tiles, last = -1;
+    for (int row = first_row; row < first_row + rows; ++row) {
+#pragma unroll 4
+      for (int tile = lane / kTile; tile < tiles; tile += kWarp / kTile) {
+        if (Shows(row, min(start + tile * step + lane % kTile, end - 1)))
+          first = min(first, tile), last = max(last, tile);
+      }
+    }
+    first = __reduce_min_sync(kWholeWarp, first);
+    start += first * step;
+    tiles = max(__reduce_max_sync(kWholeWarp, last) + 1 - first, 0);
+  }
+
+  const Arguments& a;
+  int sample;
+  int head;
+};
+
 template <class T, class Stored, int Size>
 __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     Decode(const __grid_constant__ Arguments a) {
@@ -95,9 +132,9 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
                 int64_t{a.max_keys});
   const int diagonal = a.bottom_right ? length - a.queries : 0;
   const int end = min(length, diagonal + a.queries + a.lookahead);
-  const int start = max(diagonal - a.window + 1, 0) + part * kTile;
-  const int step = a.parts * kTile,
-            tiles = (max(end - start, 0) + step - 1) / step;
+  const int step = a.parts * kTile;
+  int start = max(diagonal - a.window + 1, 0) + part * kTile;
+  int tiles = (max(end - start, 0) + step - 1) / step;
 
   // A stage has a tile's keys and then its values. A row's vectors are
   // shuffled, so that lanes read from different banks.
@@ -156,12 +193,26 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
     }
   }
 
+  const Mask mask = {a, sample, head};
+  if (a.mask.data != nullptr) mask.Trim(first_row, end, step, start, tiles);
   Pipeline<kDepth>::Start(tiles, fetch);
   const float scale = GetFloat(a.scale);
   float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {},
         o[kOfValue][N][4] = {};
   Pipeline<kDepth>::Run(tiles, fetch, [&](int tile) {
     __syncwarp();  // All have their vectors.
+    const auto key_of = [&](int i) {
+      return start + tile * step + 2 * t + i % 2 + i / 2 * 8;
+    };
+    unsigned hidden = 0;  // A bit for each of the lane's scores.
+    if (a.mask.data != nullptr) {
+      UNROLL
+      for (int i = 0; i < 8; ++i) {
+        hidden |=
+            !mask.Shows(first_row + g + i / 4 * 8, min(key_of(i % 4), end - 1))
+            << i;
+      }
+    }
     float s[2][4] = {};
     UNROLL
     for (int i = 0; i < kOfKey; ++i) {
@@ -185,9 +236,10 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
       float scores[4], top = largest[r];
       UNROLL
       for (int i = 0; i < 4; ++i) {
-        const int key = start + tile * step + 2 * t + i % 2 + i / 2 * 8;
+        const int key = key_of(i);
         const bool visible = key < end && key - center[r] <= a.lookahead &&
-                             center[r] - key < a.window;
+                             center[r] - key < a.window &&
+                             (hidden >> (4 * r + i) & 1) == 0;
         scores[i] = visible ? s[i / 2][2 * r + i % 2] * scale : -INFINITY;
         top = fmaxf(top, scores[i]);
       }

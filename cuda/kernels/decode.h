@@ -40,6 +40,7 @@ struct DecodeArguments {
   Array k_pages;
   Array v_pages;
   Array lengths;
+  Array mask;  // Of bools.
   Array scale;
   Array sink = {.fill = -std::numeric_limits<float>::infinity()};
   Array o;
@@ -49,6 +50,8 @@ struct DecodeArguments {
   Rows q_strides;
   Rows o_strides;
   Rows lse_strides;
+  Rows mask_strides;
+  int64_t mask_key_stride = 0;
   Cache keys;
   Cache values;
   int64_t length_stride = 0;

@@ -4,6 +4,7 @@
 #include "cuda/kernels/engines.h"
 #include "cuda/kernels/kernel_engine.h"
 #include "cuda/runtime/launch.h"
+#include "dnn/graph/strides.h"
 #include "dnn/ops/attention/attention.h"
 #include "support/math.h"
 
@@ -76,6 +77,14 @@ class DecodeScheme {
     a.o_strides = {o[0], o[1], o[2]};
     a.lse_strides = {lse[0], lse[1], lse[2]};
     a.length_stride = BindIntegers(r, a.lengths, node.operand("kv_lengths"))[0];
+    if (const ValueId mask = node.operand("mask"); mask != kNone) {
+      r.BindTensor(a.mask, mask, r.strides(mask), {kBool});
+      const Dims strides =
+          BroadcastStrides(r.type(mask).dims, r.strides(mask), 4);
+      a.mask_strides = {strides[0], strides[1], strides[2]};
+      a.mask_key_stride = strides[3];
+      masked_ = true;
+    }
   }
 
   std::vector<Plan> Plans(const DeviceDescription& device) const {
@@ -91,7 +100,8 @@ class DecodeScheme {
       plan.notes = {"TENSOR_CORE"};
       // cuDNN is as good with a head for every multiprocessor, or few keys.
       plan.slowdown =
-          fp8_ || (Tasks() < device.core_count && tiles >= kManyTiles)
+          fp8_ || masked_ ||
+                  (Tasks() < device.core_count && tiles >= kManyTiles)
               ? kAtTheRoof
               : 1.25;
     }
@@ -133,8 +143,9 @@ class DecodeScheme {
 
   static void CheckOptions(PieceReader& r, const AttentionOp& op) {
     const AttentionSizes& s = op.sizes;
-    constexpr std::string_view kTaken[] = {
-        "q", "k", "v", "scale", "sink", "kv_lengths", "k_pages", "v_pages"};
+    constexpr std::string_view kTaken[] = {"q",          "k",       "v",
+                                           "scale",      "mask",    "sink",
+                                           "kv_lengths", "k_pages", "v_pages"};
     for (const auto& [name, type] : op.operand_types)
       r.Require(std::ranges::count(kTaken, name) > 0,
                 absl::StrCat("takes no ", name));
@@ -207,6 +218,7 @@ class DecodeScheme {
   }
 
   bool fp8_ = false;
+  bool masked_ = false;
 };
 
 }  // namespace

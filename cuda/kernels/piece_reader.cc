@@ -17,7 +17,7 @@ Element ElementOf(DType dtype) {
       {kBF16, Element::kBF16},     {kF8E4M3, Element::kF8E4M3},
       {kF8E5M2, Element::kF8E5M2}, {kF64, Element::kF64},
       {kI32, Element::kI32},       {kI64, Element::kI64},
-      {kB1, Element::kB1}};
+      {kB1, Element::kB1},         {kBool, Element::kBool}};
   return elements->at(dtype);
 }
 

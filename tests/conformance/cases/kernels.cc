@@ -187,6 +187,24 @@ void AddDecode(Cases& c) {
       "f8e4m3");
   add("fp8_pages", "f16", {2, 4, 2, 56}, {6, 1, 16, 56}, 56, converted + paged,
       {}, "f8e5m2");
+  const auto add_masked = [&](std::string_view name, const Dims& q,
+                              const Dims& mask, const Case::Data& data = {}) {
+    c.Add(absl::StrCat("decode_mask_", name), {"bf16"}, "kernel_decode",
+          absl::StrCat("input q: $T", ToString(q), "; ",
+                       Inputs("k v", "$T[2,2,700,64]"), "input m: bool",
+                       ToString(mask),
+                       "; o, lse = attention(q, k, v, mask=m); output o; "
+                       "output lse"),
+          data);
+  };
+  std::vector<double> live(1400);  // The second sample sees nothing.
+  std::fill(&live[130], &live[371], 1);
+  add_masked("of_live_keys", {2, 8, 1, 64}, {2, 1, 1, 700}, {{"m", live}});
+  add_masked("of_each_score", {2, 14, 3, 64}, {2, 14, 3, 700});
+  add_masked("of_queries", {2, 2, 5, 64}, {5, 1}, {{"m", {0, 0, 1, 0, 1}}});
+  std::vector<double> one_each(3500);  // Each query sees a key of its own.
+  for (int query = 0; query < 5; ++query) one_each[query * 850 + 9] = 1;
+  add_masked("of_far_keys", {2, 14, 5, 64}, {5, 700}, {{"m", one_each}});
   // Of each 40 keys, the last 3 are NaN.
   std::vector<double> padded(40 * 8, NAN);
   for (int i = 0; i < 37 * 8; ++i) padded[i] = std::sin(i);
