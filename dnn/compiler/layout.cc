@@ -117,10 +117,16 @@ std::vector<bool> NodesAtBind(const Layout& layout) {
   return at_bind;
 }
 
+// Computed values of which a padded copy is made, each with its strides.
+using Paddings = std::map<ValueId, Dims>;
+
 class Placer {
  public:
-  Placer(const Graph& graph, int port_alignment, const LayoutWishes& wishes)
-      : graph_(graph), wishes_(wishes), rewriter_(graph) {
+  // All readers of a value in `paddings` take the copy, so that only that is
+  // stored. `Run` adds the values that it finds.
+  Placer(const Graph& graph, int port_alignment, const LayoutWishes& wishes,
+         Paddings& paddings)
+      : graph_(graph), wishes_(wishes), paddings_(paddings), rewriter_(graph) {
     layout_.port_alignment = port_alignment;
   }
 
@@ -253,6 +259,9 @@ class Placer {
     }
     const auto [known, fresh] = repacked_.try_emplace({x.id(), strides});
     if (fresh) {
+      if (producer != nullptr && producer->op.kind() == OpKind::kPointwise &&
+          PortOf(x) == kNone)
+        paddings_.try_emplace(id, strides);
       const Value padded = Pad(x, {.after = after});
       Own(padded, strides);
       known->second = View(
@@ -366,6 +375,8 @@ class Placer {
                 .value_or(ResultStrides(op, type, graph_.types(node.operands),
                                         strides));
         Own(rewriter_[id], Wanted(node, id, kNone, usual).value_or(usual));
+        if (paddings_.contains(id))
+          rewriter_.Replace(node, {RepackWithPadding(id, paddings_.at(id))});
       }
     }
   }
@@ -402,6 +413,7 @@ class Placer {
 
   const Graph& graph_;
   const LayoutWishes& wishes_;
+  Paddings& paddings_;
   Rewriter rewriter_;
   Layout layout_;
   std::map<ValueId, Pin> pins_;  // By value of the source graph.
@@ -427,7 +439,11 @@ int Layout::AlignmentOf(ValueId id) const {
 
 absl::StatusOr<Layout> AssignLayouts(const Graph& graph, int port_alignment,
                                      const LayoutWishes& wishes) {
-  return Placer(graph, port_alignment, wishes).Run();
+  Paddings paddings;
+  absl::StatusOr<Layout> layout =
+      Placer(graph, port_alignment, wishes, paddings).Run();
+  if (paddings.empty()) return layout;
+  return Placer(graph, port_alignment, wishes, paddings).Run();
 }
 
 }  // namespace sednn

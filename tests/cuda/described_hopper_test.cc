@@ -143,6 +143,14 @@ TEST(DescribedHopperTest, SiblingsShareAKernelAndAnOddOperandOneCopy) {
     rows = reshape(dy, dims=[2048,5001])
     output dw = matmul(transpose(rows, order=[1,0]), x))"),
               testing::ElementsAre("pad", "matmul", "matmul"));
+  // One that is computed is stored only with its padding.
+  EXPECT_THAT(steps(R"(
+    input x: bf16[2048,5001]
+    input w: bf16[5001,256]
+    dy = exp(x)
+    output db = reduce_sum(dy, axes=[0])
+    output dx = matmul(dy, w))"),
+              testing::ElementsAre("exp+pad", "reduce_sum", "matmul"));
 }
 
 TEST(DescribedHopperTest, LeavesADeterministicBiasGradientToCudnn) {

@@ -78,6 +78,10 @@ void AddHopper(Cases& c) {
         "output y = convert(matmul(a, b), to=f32)");
   c.Add("hopper_product_padded_operands", {"bf16"}, "hopper",
         "input a: $T[600,515]; input b: $T[515,443]; output y = matmul(a, b)");
+  c.Add("hopper_product_computed_odd_rows", {"bf16"}, "",
+        "input x: $T[2,300,515]; input w: $T[515,72]; dy = tanh(x); "
+        "output db = reduce_sum(dy, axes=[0,1]); output dx = matmul(dy, w); "
+        "output flat = neg(reshape(dy, dims=[-1]))");
   c.Add(
       "hopper_product_dropout", {"bf16"}, "",
       "input a: $T[130,64]; input b: $T[64,72]; input state: i64[2]; "

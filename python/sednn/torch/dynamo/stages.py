@@ -35,8 +35,7 @@ def mark_stages(backward: torch.fx.Graph, saved: Collection[Node]) -> set[Node]:
     goals = [share * total for share in _SHARES] if total >= _LEAST_BYTES else []
     done, stages, stage = 0, {}, 0
     for node in backward.nodes:
-        # Cut before a product, where the least fusion is lost.
-        if goals and done >= goals[0] and node.target in (*CONVOLUTIONS, *MATMULS):
+        if goals and done >= goals[0] and _may_start_stage(node):
             node.meta[STARTS_STAGE] = True
             goals = [goal for goal in goals if goal > done]
             stage += 1
@@ -50,6 +49,18 @@ def mark_stages(backward: torch.fx.Graph, saved: Collection[Node]) -> set[Node]:
         and any(stages[reader] > stages[node] for reader in _readers(node))
         and all(reader.op != "output" for reader in _readers(node))
     }
+
+
+def _may_start_stage(node: Node) -> bool:
+    """Before a product, the least fusion is lost. But only a region can pad odd rows."""
+    if node.target not in MATMULS:
+        return node.target in CONVOLUTIONS
+    return not any(
+        stride and stride > 1 and stride * x.itemsize % 16
+        for operand in node.all_input_nodes
+        for x in tensors_of(operand)
+        for stride in layouts.hints(x.stride())
+    )
 
 
 def _readers(node: Node) -> list[Node]:
