@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "dnn/compiler/rewrites.h"
 #include "dnn/graph/rewriter.h"
@@ -9,12 +10,13 @@
 namespace sednn {
 namespace {
 
-// select(iota == place && also, value, 0) along the last axis, and perhaps a
-// conversion of that.
+// select(iota == place && also, value, 0) along the last axis, and perhaps
+// conversions of that.
 struct OneHot {
   ValueId place;
   ValueId also;  // Or kNone.
   ValueId value;
+  std::vector<DType> conversions;  // The last first.
 };
 
 bool IsPerRow(const Graph& graph, ValueId id) {
@@ -39,8 +41,11 @@ std::optional<OneHot> SummedOneHot(const Graph& graph, const Node& sum) {
   const TensorType& terms = graph.type(id);
   if (sum.op.As<ReduceOp>()->axes != Dims{terms.rank() - 1})
     return std::nullopt;
-  if (const Node* convert = ProducerNamed(graph, id, "convert"))
+  std::vector<DType> conversions;
+  while (const Node* convert = ProducerNamed(graph, id, "convert")) {
+    conversions.push_back(graph.type(id).dtype);
     id = convert->operands[0];
+  }
   const Node* const select = ProducerNamed(graph, id, "select");
   if (select == nullptr || !IsPerRow(graph, select->operands[1]) ||
       ConstantValue(graph, select->operands[2]) != 0.0)
@@ -59,8 +64,8 @@ std::optional<OneHot> SummedOneHot(const Graph& graph, const Node& sum) {
       terms.dims.back() > INT32_MAX ||
       iota->op.As<IotaOp>()->axis != places.rank() - 1)
     return std::nullopt;
-  return OneHot{equal->second, both ? both->second : kNone,
-                select->operands[1]};
+  return OneHot{equal->second, both ? both->second : kNone, select->operands[1],
+                std::move(conversions)};
 }
 
 }  // namespace
@@ -86,8 +91,10 @@ absl::StatusOr<Graph> SumOneHots(const Graph& graph, const CompileOptions&) {
                                   Pointwise("cmp_lt", {place, length})});
     if (hot->also != kNone)
       hits = Pointwise("logical_and", {hits, rewriter[hot->also]});
-    const Value sum =
-        Convert(Select(hits, rewriter[hot->value], 0.0), result.dtype);
+    Value sum = Select(hits, rewriter[hot->value], 0.0);
+    for (const DType dtype : std::views::reverse(hot->conversions))
+      sum = Convert(sum, dtype);
+    sum = Convert(sum, result.dtype);
     rewriter.Replace(node, {Reshape(Broadcast(sum, rows), result.dims)});
   }
   return std::move(rewriter).Finish();

@@ -91,7 +91,8 @@ TEST(SumOneHotsTest, LeavesNoReductionAndKeepsPlacesOutOfRange) {
     places = sub(iota(dims=[12,1], type=i64), 3)
     is_hot = cmp_eq(iota(dims=[5], type=i64), places)
     hot = select(logical_and(cmp_neq(places, 2), is_hot), g, 0)
-    output y = reduce_sum(hot, axes=[1]))");
+    output y = reduce_sum(hot, axes=[1])
+    output z = reduce_sum(convert(convert(hot, to=bf16), to=f64), axes=[1]))");
   ASSERT_OK_AND_ASSIGN(const Graph summed, SumOneHots(graph, {}));
   EXPECT_THAT(Ops(summed), testing::Not(testing::HasSubstr("reduce_sum")));
   EXPECT_OK(KeepsResults(graph, summed));

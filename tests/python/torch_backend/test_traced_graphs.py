@@ -244,6 +244,21 @@ def test_a_cross_entropy_saves_only_its_logits(dtype):
     assert large == ["bf16"]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_cross_entropy_as_autocast_splits_it_saves_only_its_logits(dynamic):
+    x, w, labels = head_operands()
+
+    def loss(x, w):
+        logits = F.linear(x, w).flatten(0, 1)
+        return F.nll_loss(logits.log_softmax(1).float(), labels)
+
+    (forward,) = sednn.torch.explain(loss, x, w).forward
+    large = [p.dtype for p in forward.outputs if p.dims and p.dims[-1] == 500]
+    assert large == ["bf16"]
+    options = {"dynamic": dynamic}
+    assert_matches_eager(Function(loss), x, w, bound=2e-2, options=options)
+
+
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.view(8, 5, 100).mT])
 def test_a_write_to_returned_logits_that_were_saved_is_an_error(view):
     def head_and_loss(x, w, labels):

@@ -29,6 +29,10 @@ _MAX_POOL_GRADIENTS = (
     aten.max_pool2d_with_indices_backward.default,
     aten.max_pool3d_with_indices_backward.default,
 )
+_LIKELIHOOD_GRADIENTS = (
+    aten.nll_loss_backward.default,
+    aten.nll_loss2d_backward.default,
+)
 
 
 def rewrite(module: GraphModule) -> None:
@@ -42,6 +46,8 @@ def rewrite(module: GraphModule) -> None:
             _keep_relu_as_bits(node)
         elif node.target in _MAX_POOLS:
             _keep_window_indices(node)
+        elif node.target in _LIKELIHOOD_GRADIENTS:
+            _keep_only_shape(node, 1)
         elif node.target is aten.native_batch_norm_backward.default and node.args[7]:
             # In training it does not read the running statistics.
             node.args = (*node.args[:3], None, None, *node.args[5:])
@@ -53,6 +59,27 @@ def _detach_only_results(node: Node) -> None:
     """Makes any other detach an alias, through which the partitioner can recompute."""
     if all(user.op != "output" for view in views_of(node) for user in view.users):
         node.target = aten.alias.default
+
+
+def _dims_of(x: Node, reader: Node) -> list[Any]:
+    """With nodes before `reader` for those that are symbols."""
+    return [
+        size
+        if isinstance(size, int)
+        else insert(reader.prev, reader, aten.sym_size.int, [x, i], size)
+        for i, size in enumerate(x.meta["val"].shape)
+    ]
+
+
+def _keep_only_shape(node: Node, position: int) -> None:
+    """Gives it zeros for an argument whose values it does not read, so none are saved."""
+    x = node.args[position]
+    dims, value = _dims_of(x, node), x.meta["val"]
+    with value.fake_mode:
+        zeros = value.new_zeros(value.shape)
+    blank = insert(node.prev, node, aten.zeros.default, [dims], zeros)
+    blank.kwargs = {"dtype": value.dtype, "device": value.device}
+    node.update_arg(position, blank)
 
 
 def _with_aliases(node: Node) -> list[Node]:
@@ -113,12 +140,7 @@ def _keep_window_indices(pool: Node) -> None:
     pool.meta["val"] = (y, indices)
     for pick in picks:
         pick.meta["val"] = indices
-    dims = [
-        size
-        if isinstance(size, int)
-        else insert(pool.prev, pool, aten.sym_size.int, [x, i], size)
-        for i, size in enumerate(x.meta["val"].shape)
-    ]
+    dims = _dims_of(x, pool)
     for node in readers:
         node.target = private_ops.max_pool_backward
         node.args = (node.args[0], node.args[-1], dims, *options)
