@@ -58,7 +58,7 @@ class KernelArgs {
   absl::InlinedVector<int, 16> starts_;
 };
 
-// A host kernel takes only `blocks`.
+// A host kernel takes only `blocks` and `block_rows`, and counts through all.
 struct LaunchDimensions {
   int64_t blocks = 1;
   int threads_per_block = 1;
@@ -74,6 +74,8 @@ struct LaunchDimensions {
   bool overlaps = false;
   // A block's threads form this many rows, along y.
   int thread_rows = 1;
+  // The grid has this many rows of `blocks`, along y.
+  int block_rows = 1;
 };
 
 // A cubin or PTX, and the name of the function in it.

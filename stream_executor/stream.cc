@@ -73,6 +73,9 @@ absl::Status Stream::LaunchKernel(const Kernel& kernel,
     return Invalid("cannot launch %d blocks of %d threads", dimensions.blocks,
                    dimensions.threads_per_block);
   }
+  if (dimensions.block_rows < 1 ||
+      dimensions.block_rows > std::numeric_limits<uint16_t>::max())
+    return Invalid("cannot launch %d rows of blocks", dimensions.block_rows);
   if (dimensions.cluster < 1 || dimensions.blocks % dimensions.cluster != 0) {
     return Invalid("%d blocks do not divide into clusters of %d",
                    dimensions.blocks, dimensions.cluster);

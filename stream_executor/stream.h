@@ -77,6 +77,10 @@ class Stream {
   // Whether its work is being recorded into a CUDA graph, in place of running.
   virtual bool IsCapturing() const { return false; }
 
+  // False if its work may use only some multiprocessors, as in CUDA's green
+  // contexts. A command buffer is recorded for all.
+  virtual bool HasWholeDevice() const { return true; }
+
   // Keeps `owner` alive for the work that is queued so far. On CUDA that takes
   // a reference only during a capture, until the CUDA graph, its instances and
   // their launches have ended; other work is safe by `StreamExecutor::Release`.

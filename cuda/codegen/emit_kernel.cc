@@ -1,4 +1,7 @@
 // The emitter's part that puts a kernel's text together.
+#include <algorithm>
+#include <utility>
+
 #include "absl/strings/str_join.h"
 #include "cuda/codegen/emitter.h"
 #include "dnn/compiler/engine.h"
@@ -6,6 +9,13 @@
 
 namespace sednn::gpu {
 namespace {
+
+// Of a batch's table. A kernel's parameters may have 4 KiB in all.
+constexpr int kTableWords = 384;
+constexpr int kLargestBatch = 96;
+// A small kernel is launched while the one before it ends. The blocks of a
+// larger one would crowd onto the first multiprocessors that come free.
+constexpr int64_t kMostEarlyThreads = 1 << 14;
 
 std::string IndexTypes(bool wide) {
   return absl::StrFormat("using Int = i%1$d;\nusing UInt = u%1$d;\n",
@@ -25,7 +35,9 @@ std::vector<Emitter::Parameter> Emitter::Parameters(bool has_workspace) const {
   std::vector<Parameter> all;
   for (const Port& port : graph().ports()) {
     all.push_back(
-        {absl::StrCat(port.role == Role::kOutput ? "" : "const ",
+        {absl::StrCat(port.role == Role::kOutput || port.role == Role::kScalar
+                          ? ""
+                          : "const ",
                       StoredType(port.type.dtype),
                       port.role == Role::kScalar ? "" : "* __restrict__"),
          absl::StrCat("p", all.size())});
@@ -54,6 +66,30 @@ std::string Emitter::Preamble() const {
   return text;
 }
 
+// The body becomes a function, since only parameters keep their `restrict`.
+void Emitter::WrapForBatch(int capacity, std::string& text,
+                           std::vector<std::string>& declarations,
+                           std::string& body) const {
+  absl::StrAppend(&text, "\nDEVICE void RunOne(",
+                  absl::StrJoin(declarations, ", "), ") {\n", body,
+                  "}\n\nstruct Operands {\n");
+  std::vector<std::string> arguments;
+  for (const auto& [type, name] : Parameters(false)) {
+    const bool is_port = std::ssize(arguments) < piece_.port_count();
+    if (is_port)
+      absl::StrAppend(&text, "  alignas(8) ", type, " ", name, ";\n");
+    arguments.push_back(absl::StrCat(is_port ? "own." : "", name));
+  }
+  absl::StrAppend(&text, "};\nstruct Batch { Operands runs[", capacity,
+                  "]; };\n");
+  declarations.erase(declarations.begin() + 1,
+                     declarations.begin() + piece_.port_count());
+  declarations[0] = "const __grid_constant__ Batch batch";
+  body =
+      absl::StrCat("  const Operands& own = batch.runs[blockIdx.y];\n  RunOne(",
+                   absl::StrJoin(arguments, ", "), ");\n");
+}
+
 absl::StatusOr<KernelSource> Emitter::FinishProblem(
     std::string_view kernel, LaunchDimensions dimensions,
     int64_t workspace_size) const {
@@ -79,6 +115,17 @@ absl::StatusOr<KernelSource> Emitter::FinishProblem(
     body = absl::StrCat("  ", kernel, "(Problem{", absl::StrJoin(names, ", "),
                         "});\n");
   }
+  if (dimensions.blocks * dimensions.threads_per_block <= kMostEarlyThreads &&
+      !std::exchange(dimensions.overlaps, true))
+    body.insert(0, "  AwaitPreviousKernel();\n  ReleaseNextKernel();\n");
+  const int capacity =
+      workspace_size == 0 && maps_.empty()
+          ? std::clamp(kTableWords / piece_.port_count(), 1, kLargestBatch)
+          : 1;
+  if (piece_.batched) {
+    if (capacity == 1) return Decline("cannot share a launch");
+    WrapForBatch(capacity, text, declarations, body);
+  }
   const std::string entry = absl::StrCat(
       "sednn_", piece_.Work().front()->op.name(), "_", piece_.Work().size());
   absl::StrAppend(
@@ -86,8 +133,8 @@ absl::StatusOr<KernelSource> Emitter::FinishProblem(
       dimensions.threads_per_block,
       resident_blocks_ > 0 ? absl::StrCat(", ", resident_blocks_) : "", ") ",
       entry, "(", absl::StrJoin(declarations, ", "), ") {\n", body, "}\n\n}\n");
-  return KernelSource{entry,          std::move(text), dimensions,
-                      workspace_size, sizes(),         maps_};
+  return KernelSource{entry,   std::move(text), dimensions, workspace_size,
+                      sizes(), maps_,           capacity};
 }
 
 }  // namespace sednn::gpu

@@ -123,6 +123,10 @@ class Emitter : public CodeWriter {
 
   std::vector<Parameter> Parameters(bool has_workspace) const;
   std::string Preamble() const;
+  // Makes the kernel take its ports from a table, by its row of blocks.
+  void WrapForBatch(int capacity, std::string& text,
+                    std::vector<std::string>& declarations,
+                    std::string& body) const;
 
   Lanes Compute(ValueId id, const Index& index);
   void StoreAt(const Port& output, const Affine& offset, const Lanes& value);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/device/formulas.cuh"
+#include "cuda/device/isa/launch.cuh"
 #include "cuda/device/vectors.cuh"
 
 #define EACH_LANE \

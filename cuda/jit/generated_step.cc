@@ -1,5 +1,9 @@
 #include "cuda/jit/generated_step.h"
 
+#include <algorithm>
+#include <cstring>
+
+#include "absl/container/inlined_vector.h"
 #include "cuda/jit/device_headers.h"
 #include "cuda/jit/nvrtc.h"
 #include "support/hash.h"
@@ -29,18 +33,25 @@ KernelCall CallOf(const Piece& piece, const KernelSource& source,
   Dims scalar_sizes;  // By operand; 0 for a pointer.
   for (const Port& port : piece.graph.ports())
     scalar_sizes.push_back(port.role == Role::kScalar ? port.bytes() : 0);
+  const size_t table_size =
+      piece.batched ? source.batch_capacity * scalar_sizes.size() : 0;
   const ArgumentWriter arguments =
-      [scalar_sizes, encode, has_workspace = source.workspace_size > 0,
-       sizes = source.sizes,
+      [scalar_sizes, table_size, encode,
+       has_workspace = source.workspace_size > 0, sizes = source.sizes,
        maps = source.maps](absl::Span<void* const> operands,
                            void* workspace) -> absl::StatusOr<KernelArgs> {
-    KernelArgs args;
+    absl::InlinedVector<uint64_t, 16> words(
+        std::max(table_size, operands.size()));
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (scalar_sizes[i] > 0) {
-        args.AddBytes(operands[i], scalar_sizes[i]);
-      } else {
-        args.push_back(operands[i]);
-      }
+      const int64_t bytes = scalar_sizes[i % scalar_sizes.size()];
+      words[i] = bytes > 0 ? 0 : reinterpret_cast<uintptr_t>(operands[i]);
+      std::memcpy(&words[i], operands[i], bytes);
+    }
+    KernelArgs args;
+    if (table_size > 0) {
+      args.AddBytes(words.data(), table_size * sizeof(uint64_t));
+    } else {
+      for (const uint64_t word : words) args.push_back(word);
     }
     if (has_workspace) args.push_back(workspace);
     for (const int64_t size : sizes) args.push_back(size);
@@ -50,7 +61,12 @@ KernelCall CallOf(const Piece& piece, const KernelSource& source,
     }
     return args;
   };
-  return {source.dimensions, arguments, source.workspace_size, source.copies};
+  return {.dimensions = source.dimensions,
+          .arguments = arguments,
+          .workspace_size = source.workspace_size,
+          .copies = source.copies,
+          .batch_capacity = source.copies == kNone ? source.batch_capacity : 1,
+          .operands_per_row = piece.batched ? piece.port_count() : 0};
 }
 
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,

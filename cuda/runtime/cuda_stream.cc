@@ -88,6 +88,8 @@ bool CudaStream::IsCapturing() const {
          status != cudaStreamCaptureStatusNone;
 }
 
+bool CudaStream::HasWholeDevice() const { return !MultiprocessorsOf(*this); }
+
 absl::Status CudaStream::KeepAlive(const std::shared_ptr<const void>& owner) {
   if (!IsCapturing()) return absl::OkStatus();
   const ScopedDevice active(*parent());

@@ -44,6 +44,7 @@ class CudaStream final : public Stream {
   void PushRange(const std::string& name) override;
   void PopRange() override;
   bool IsCapturing() const override;
+  bool HasWholeDevice() const override;
   absl::Status KeepAlive(const std::shared_ptr<const void>& owner) override;
   absl::Status EnqueueInBranches(
       absl::Span<const std::vector<int>> after,

@@ -1,6 +1,7 @@
 #include "cuda/runtime/kernel_step.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "support/status.h"
 
@@ -14,6 +15,7 @@ class KernelStep final : public Step {
 
   int64_t workspace_size() const override { return call_.workspace_size; }
   std::string binary() const override { return call_.binary; }
+  int batch_capacity() const override { return call_.batch_capacity; }
   std::optional<int64_t> shared_memory_size() const override {
     if (!call_.static_shared_bytes) return std::nullopt;
     return *call_.static_shared_bytes + call_.dimensions.shared_bytes;
@@ -25,7 +27,11 @@ class KernelStep final : public Step {
       return absl::OkStatus();
     ASSIGN_OR_RETURN(const KernelArgs args,
                      call_.arguments(operands, workspace));
-    return stream.LaunchKernel(*kernel_, call_.dimensions, args);
+    LaunchDimensions dimensions = call_.dimensions;
+    if (call_.operands_per_row > 0)
+      dimensions.block_rows =
+          static_cast<int>(operands.size()) / call_.operands_per_row;
+    return stream.LaunchKernel(*kernel_, dimensions, args);
   }
 
  private:
@@ -53,6 +59,13 @@ class Sequence final : public Step {
       size = std::max(size, *own);
     }
     return size;
+  }
+
+  int batch_capacity() const override {
+    int capacity = INT_MAX;
+    for (const auto& step : steps_)
+      capacity = std::min(capacity, step->batch_capacity());
+    return capacity;
   }
 
   std::string binary() const override {

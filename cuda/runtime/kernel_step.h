@@ -24,6 +24,9 @@ struct KernelCall {
   int copies = kNone;
   std::optional<int64_t> static_shared_bytes = 0;
   std::string binary;
+  int batch_capacity = 1;  // As in `Step`.
+  // If set, each so many operands are one run, which gets a row of blocks.
+  int operands_per_row = 0;
 };
 
 // Loads a kernel, generated or precompiled, and gives the step that launches

@@ -26,7 +26,7 @@ absl::Status LaunchFunction(Stream& stream, const void* function,
         .programmaticStreamSerializationAllowed = 1;
   }
   const cudaLaunchConfig_t config = {
-      dim3(dimensions.blocks),
+      dim3(dimensions.blocks, dimensions.block_rows),
       dim3(dimensions.threads_per_block / dimensions.thread_rows,
            dimensions.thread_rows),
       static_cast<size_t>(dimensions.shared_bytes),

@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include "dnn/compiler/batches.h"
 #include "dnn/compiler/cover.h"
 #include "dnn/compiler/rewrites/attention/recognize.h"
 #include "dnn/compiler/schedule.h"
@@ -202,6 +203,7 @@ absl::StatusOr<Executable> CompileOnActiveDevice(
                                              shortcuts, matched.notes));
   }
   RETURN_IF_ERROR(cover.status());
+  RETURN_IF_ERROR(tuner.BuildBatched(GatherBatches(matched.layout, *cover)));
   Program program = StartProgram(target, graph, options);
   Schedule(matched.layout, matched.matches, *cover, program);
   RETURN_IF_ERROR(CheckCancelled());  // Then the program is unfinished.

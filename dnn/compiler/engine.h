@@ -33,6 +33,11 @@ class Step {
   // What lets `Build` skip its compilation next time, if anything.
   virtual std::string binary() const { return ""; }
 
+  // How many runs can share a launch if the piece is built as `batched`. Such a
+  // step takes the operands of up to so many, one run after another. None of
+  // them may write what another uses.
+  virtual int batch_capacity() const { return 1; }
+
   // Takes an address per port of the piece. A scalar's is in host memory, and
   // is read before the call returns. An output of a loop may have the address
   // of an input that it takes element by element, and an update's result that

@@ -1,9 +1,8 @@
 #include "dnn/compiler/executable.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "absl/container/inlined_vector.h"
+#include "dnn/compiler/program/addresses.h"
 #include "dnn/compiler/program/operand_checks.h"
 #include "dnn/compiler/program/program.h"
 #include "dnn/compiler/program/timing.h"
@@ -13,50 +12,12 @@
 
 namespace sednn {
 
-// A launch of a few operands allocates nothing.
-using Pointers = absl::InlinedVector<void*, 16>;
-
 // All that a run needs.
 struct Executable::Bound {
   std::shared_ptr<const Program> program;
   Pointers ports;  // Set for the weights.
   DeviceBuffer folded;
   std::shared_ptr<const void> weights_owner;
-};
-
-// Where each space of `Location` lies.
-struct Executable::Addresses {
-  void* Locate(const Location& location) const {
-    void* const bases[] = {ports[location.port], workspace, folded};
-    return static_cast<char*>(bases[location.space]) + location.offset;
-  }
-
-  absl::Status Enqueue(const Instruction& instruction, Stream& stream) const {
-    Pointers operands;
-    for (const Location& operand : instruction.operands) {
-      operands.push_back(Locate(operand));
-    }
-    stream.PushRange(instruction.name);
-    absl::Status status = instruction.built->step->Enqueue(
-        stream, operands,
-        Locate({Location::kWorkspace, 0, instruction.workspace_offset}));
-    stream.PopRange();
-    if (status.ok()) return status;
-    return WithContext(Describe("piece", instruction.name), status);
-  }
-
-  absl::Status EnqueueRun(const Program& program, Stream& stream) const {
-    const auto enqueue = [&](int i) {
-      return Enqueue(program.instructions[program.run[i]], stream);
-    };
-    return program.run.size() == 1
-               ? enqueue(0)
-               : stream.EnqueueInBranches(program.after, enqueue);
-  }
-
-  Pointers ports;
-  void* workspace = nullptr;
-  void* folded = nullptr;
 };
 
 namespace {
@@ -162,7 +123,7 @@ absl::StatusOr<Executable> Executable::Bind(
   return result;
 }
 
-absl::StatusOr<Executable::Addresses> Executable::Resolve(
+absl::StatusOr<Addresses> Executable::Resolve(
     const StreamExecutor* executor, Operands operands,
     DeviceAddressBase workspace) const {
   RETURN_IF_ERROR(CheckExecutor(*program_, executor));
@@ -193,14 +154,7 @@ absl::StatusOr<StreamWork> Executable::WorkFor(
     const StreamExecutor* executor, Operands operands,
     DeviceAddressBase workspace) const {
   ASSIGN_OR_RETURN(Addresses addresses, Resolve(executor, operands, workspace));
-  const auto scalars =
-      std::make_shared<std::vector<int64_t>>(addresses.ports.size());
-  for (size_t i = 0; i < scalars->size(); ++i) {
-    const Port& port = program_->ports[i];
-    if (port.role != Role::kScalar) continue;
-    addresses.ports[i] =
-        std::memcpy(&(*scalars)[i], addresses.ports[i], port.bytes());
-  }
+  const auto scalars = addresses.CopyScalars(*program_);
   return [self = *this, scalars,
           addresses = std::move(addresses)](Stream& stream) {
     return addresses.EnqueueRun(*self.program_, stream);
@@ -299,6 +253,8 @@ std::vector<PieceReport> Executable::pieces() const {
          built.step->workspace_size(), instruction.reads, instruction.declined,
          built.step->shared_memory_size()});
   }
+  for (const auto& [first, count] : program_->run)
+    reports[first].followers = count - 1;
   return reports;
 }
 

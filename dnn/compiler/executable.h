@@ -15,6 +15,7 @@
 
 namespace sednn {
 
+struct Addresses;
 struct LoadOptions;
 struct Program;
 struct Target;
@@ -111,8 +112,9 @@ class Executable {
                                                    std::string_view,
                                                    const LoadOptions&);
 
+  friend class Replayer;
+
   struct Bound;
-  struct Addresses;
 
   absl::StatusOr<Addresses> Resolve(const StreamExecutor* executor,
                                     Operands operands,

@@ -37,7 +37,15 @@ class MemoryPlan {
           last = match;
       }
     }
-    for (const Match* match : cover) Add(*match);
+    const Offer* previous = nullptr;
+    for (const Match* match : cover) {
+      // Steps that may share a launch must not reuse each other's memory.
+      if (match->offer != previous || !match->offer->piece.batched)
+        ReleaseEnded();
+      Add(*match);
+      previous = match->offer;
+    }
+    ReleaseEnded();
     for (Arena* arena : {&workspace, &bind_workspace, &folded}) arena->Pack();
   }
 
@@ -161,13 +169,19 @@ class MemoryPlan {
       const Home& home = homes_[layout_.placements[id].base];
       if (home.last_reader == &match && home.arena == &arena &&
           SpanOf(layout_.placements[id].base) > kNeverReusedBytes)
-        arena.Release(home.block);
+        ended_.push_back(home);
     }
+  }
+
+  void ReleaseEnded() {
+    for (const Home& home : ended_) home.arena->Release(home.block);
+    ended_.clear();
   }
 
   const Layout& layout_;
   std::vector<Home> homes_;    // By base.
   std::vector<Home> scratch_;  // By step.
+  std::vector<Home> ended_;    // Read for the last time, and not yet released.
 };
 
 class Scheduler {

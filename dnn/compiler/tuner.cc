@@ -330,4 +330,26 @@ absl::StatusOr<bool> Tuner::BuildBest(std::vector<Offer*> offers) {
   return std::ranges::all_of(jobs, &absl::Status::ok, &Job::status);
 }
 
+absl::Status Tuner::BuildBatched(const std::vector<Offer*>& offers) {
+  std::vector<Offer> twins(offers.size());
+  std::vector<Offer*> to_build;
+  for (size_t i = 0; i < offers.size(); ++i) {
+    Offer& twin = twins[i] = *offers[i];
+    twin.piece.batched = true;
+    Candidate best = twin.candidates[0];
+    twin.cached = cache_.Load(Tuning::kOff, twin) && !twin.candidates.empty() &&
+                  twin.candidates[0].plan == best.plan;
+    best.binary = twin.cached ? twin.candidates[0].binary : "";
+    best.step = nullptr;
+    twin.candidates = {best};
+    twin.declined = offers[i]->declined;
+    to_build.push_back(&twin);
+  }
+  RETURN_IF_ERROR(BuildBest(std::move(to_build)).status());
+  for (size_t i = 0; i < offers.size(); ++i) {
+    if (!twins[i].candidates.empty()) *offers[i] = std::move(twins[i]);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace sednn

@@ -29,6 +29,10 @@ class Tuner {
   // the offers have changed, and the cover must be chosen again.
   absl::StatusOr<bool> BuildBest(std::vector<Offer*> offers);
 
+  // Builds each offer's best candidate again, for its piece as `batched`. One
+  // for which that fails stays as it is.
+  absl::Status BuildBatched(const std::vector<Offer*>& offers);
+
   void TrimCache() const { cache_.Trim(); }
 
   int candidates_timed() const { return candidates_timed_; }

@@ -131,6 +131,20 @@ Call::Call(const ExecutableHandle& handle, nb::handle operands,
   SetWorkspace(workspace, handle.executable.workspace_size());
 }
 
+void Call::Run(const ExecutableHandle& handle) const {
+  Unwrap(WithoutGil([&] {
+    return Finish(handle.executable.Run(stream(), operands_, workspace_));
+  }));
+}
+
+void Call::Replay(const ExecutableHandle& handle) const {
+  Unwrap(WithoutGil([&] {
+    return Finish(handle.replayer->Run(stream(), operands_, workspace_));
+  }));
+  // With the GIL, so that no other thread of Python's synchronizes the device.
+  handle.replayer->RecordRepeats();
+}
+
 // `port` is null for the workspace.
 absl::StatusOr<DeviceAddressBase> Call::Memory(const Port* port, int64_t bytes,
                                                nb::handle object,

@@ -39,6 +39,10 @@ class Call {
     return stream_.Finish(queued, may_stop_);
   }
 
+  // These raise. The second goes through the executable's `Replayer`.
+  void Run(const ExecutableHandle& handle) const;
+  void Replay(const ExecutableHandle& handle) const;
+
   DeviceBuffer TakeWorkspace() { return std::move(own_workspace_); }
 
  private:

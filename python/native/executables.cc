@@ -21,11 +21,12 @@ std::vector<Port> PortsOf(const Graph& graph, bool weights) {
 
 void Run(const ExecutableHandle& self, nb::handle operands,
          nb::handle workspace, std::optional<uintptr_t> stream, bool raw) {
-  const Call call(self, operands, workspace, stream, raw);
-  Unwrap(WithoutGil([&] {
-    return call.Finish(
-        self.executable.Run(call.stream(), call.operands(), call.workspace()));
-  }));
+  Call(self, operands, workspace, stream, raw).Run(self);
+}
+
+void RunOrReplay(const ExecutableHandle& self, nb::handle operands,
+                 nb::handle workspace, std::optional<uintptr_t> stream) {
+  Call(self, operands, workspace, stream, /*raw=*/false).Replay(self);
 }
 
 ExecutableHandle Bind(const ExecutableHandle& self, nb::handle weights,
@@ -101,6 +102,8 @@ void DefinePiece(nb::module_& module) {
       .def_ro("microseconds", &PieceReport::microseconds, "If it was timed.")
       .def_ro("roofline_microseconds", &PieceReport::roofline_microseconds)
       .def_ro("workspace_size", &PieceReport::workspace_size)
+      .def_ro("followers", &PieceReport::followers,
+              "So many of the next pieces share its launch.")
       .def_prop_ro(
           "declined",
           [](const PieceReport& piece) {
@@ -124,7 +127,8 @@ ExecutableHandle::ExecutableHandle(std::shared_ptr<Device> device,
                                    Executable compiled)
     : device(std::move(device)),
       executable(std::move(compiled)),
-      operands(PortsOf(executable.graph(), /*weights=*/false)) {}
+      operands(PortsOf(executable.graph(), /*weights=*/false)),
+      replayer(std::make_shared<Replayer>(executable)) {}
 
 void DefineExecutables(nb::module_& module) {
   using Self = const ExecutableHandle&;
@@ -149,6 +153,11 @@ void DefineExecutables(nb::module_& module) {
            [](Self s) { return ToBytes(s.executable.Serialize()); })
       .def("bind", Bind, "weights"_a, "allocator"_a.none())
       .def("record", Record, "operands"_a, "workspace"_a.none())
+      .def_prop_ro("recordings",
+                   [](Self s) { return s.replayer->recordings(); })
+      .def("run_or_replay", RunOrReplay, "operands"_a, "workspace"_a.none(),
+           "stream"_a = nb::none(),
+           "As `run`, but what comes again at the same addresses is recorded.")
       .def("run", Run, "operands"_a, "workspace"_a = nb::none(),
            "stream"_a = nb::none(), "raw"_a = false,
            R"(Runs on the caller's memory, and allocates nothing on a GPU.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/device.h"
+#include "dnn/compiler/replayer.h"
 #include "dnn/dnn_graph.h"
 
 namespace sednn::python {
@@ -30,6 +31,7 @@ struct ExecutableHandle {
   std::shared_ptr<Device> device;  // A described one owns the engines.
   Executable executable;
   Signature operands;
+  std::shared_ptr<Replayer> replayer;
 };
 
 struct PlansHandle {

@@ -1,24 +1,9 @@
-// The launches of `sednn.frontend`. Those that come again with the same buffers
-// and scalars are replayed from a command buffer, which costs the host less
-// than a call into cuDNN.
-#include <atomic>
-#include <cstring>
-#include <mutex>
-
-#include "absl/container/flat_hash_map.h"
+// The launches of `sednn.frontend`, whose arrays must be as it declared them.
 #include "python/native/call.h"
 #include "support/status.h"
 
 namespace sednn::python {
 namespace {
-
-// So that buffers which come only a few times do not pay for a recording.
-constexpr int kLaunchesBeforeRecording = 16;
-constexpr int kMostRecordings = 64;
-constexpr int kMostRemembered = 4 * kMostRecordings;
-
-// All that the checks and the work of a launch depend on.
-using Arguments = absl::InlinedVector<uint64_t, 32>;
 
 class Repeats {
  public:
@@ -29,20 +14,17 @@ class Repeats {
   }
 
   void Run(nb::handle operands, nb::handle workspace,
-           std::optional<uintptr_t> stream) {
+           std::optional<uintptr_t> stream) const {
     const Call call(handle_, operands, workspace, stream, /*raw=*/true,
                     declared_);
-    Unwrap(WithoutGil([&] { return call.Finish(Launch(call)); }));
+    call.Replay(handle_);
   }
 
   void RunOnce(nb::handle operands, nb::handle workspace,
                std::optional<uintptr_t> stream) const {
     const Call call(handle_, operands, workspace, stream, /*raw=*/true,
                     declared_);
-    Unwrap(WithoutGil([&] {
-      return call.Finish(handle_.executable.Run(call.stream(), call.operands(),
-                                                call.workspace()));
-    }));
+    call.Run(handle_);
   }
 
   void Check(nb::handle operands, std::optional<uintptr_t> stream) const {
@@ -50,71 +32,11 @@ class Repeats {
                        /*raw=*/true, declared_);
   }
 
-  int recordings() const { return recordings_; }
+  int recordings() const { return handle_.replayer->recordings(); }
 
  private:
-  struct Entry {
-    int64_t launches = 0;
-    std::unique_ptr<CommandBuffer> commands;
-  };
-
-  absl::Status Launch(const Call& call) {
-    const Executable& executable = handle_.executable;
-    Stream& stream = call.stream();
-    const std::scoped_lock lock(mutex_);
-    Arguments arguments = ArgumentsOf(call);
-    const auto known = entries_.find(arguments);
-    if (known != entries_.end() && !stream.IsCapturing()) {
-      Entry& entry = known->second;
-      if (++entry.launches == kLaunchesBeforeRecording &&
-          recordings_ < kMostRecordings) {
-        // What cannot be recorded goes on running directly.
-        entry.commands =
-            executable
-                .Record(*stream.parent(), call.operands(), call.workspace())
-                .value_or(nullptr);
-        recordings_ += entry.commands != nullptr;
-      }
-      if (entry.commands != nullptr) return entry.commands->Submit(stream);
-    }
-    RETURN_IF_ERROR(executable.Run(stream, call.operands(), call.workspace()));
-    if (known == entries_.end()) Remember(std::move(arguments));
-    return absl::OkStatus();
-  }
-
-  Arguments ArgumentsOf(const Call& call) const {
-    const Signature& signature = handle_.operands;
-    Arguments arguments = {std::bit_cast<uint64_t>(call.workspace().opaque()),
-                           call.workspace().size()};
-    for (size_t i = 0; i < signature.ports.size(); ++i) {
-      const DeviceAddressBase& operand = call.operands()[i];
-      auto word = std::bit_cast<uint64_t>(operand.opaque());
-      if (signature.ports[i].role == Role::kScalar &&
-          operand.size() >= signature.bytes[i]) {
-        word = 0;
-        std::memcpy(&word, operand.opaque(), signature.bytes[i]);
-      }
-      arguments.push_back(word);
-      arguments.push_back(operand.size());
-    }
-    return arguments;
-  }
-
-  // Recordings stay, since dropping one waits for the device.
-  void Remember(Arguments arguments) {
-    if (entries_.size() >= kMostRemembered) {
-      absl::erase_if(entries_, [](const auto& pair) {
-        return pair.second.commands == nullptr;
-      });
-    }
-    entries_[std::move(arguments)].launches = 1;
-  }
-
   const ExecutableHandle& handle_;
   std::vector<Declaration> declared_;
-  std::mutex mutex_;
-  absl::flat_hash_map<Arguments, Entry> entries_;
-  std::atomic<int> recordings_ = 0;
 };
 
 }  // namespace

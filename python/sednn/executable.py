@@ -52,6 +52,8 @@ class Executable:
         self.workspace_size: int = with_slack(native.workspace_size)
         #: The cheapest call: `run(operands, workspace=None, stream=None, raw=False)`.
         self.run = native.run
+        #: As `run`, without `raw`. Launches that repeat are recorded, and then replayed.
+        self.run_or_replay = native.run_or_replay
         self._inputs = [p for p in self.graph.inputs if p.role != "weight"]
         # A scalar lies on the host, whatever framework it comes from.
         self._is_tensor = [port.role != "scalar" for port in self._inputs]
@@ -71,7 +73,7 @@ class Executable:
         framework's current stream, or on `stream`, a `cudaStream_t`, and returns.
         """
         operands, workspace, framework = self._complete(inputs, named, out, stream)
-        self.run(operands, workspace, stream)
+        self.run_or_replay(operands, workspace, stream)
         if workspace is not None and framework and not framework.has_graph_pools:
             on = framework.stream(self.device.ordinal)
             _native.hold_during_capture(self.device, on or 0, workspace)
@@ -106,6 +108,11 @@ class Executable:
     def pieces(self) -> list[Piece]:
         """The engine that runs each piece, and those that declined it."""
         return self._native.pieces
+
+    @property
+    def recordings(self) -> int:
+        """How many calls, or parts of long ones, it has recorded on its own."""
+        return self._native.recordings
 
     @property
     def candidates_timed(self) -> int:

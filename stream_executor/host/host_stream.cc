@@ -152,13 +152,12 @@ absl::Status HostStream::DoLaunch(const Kernel& kernel,
     return Invalid("a host kernel has one thread per block, not %d",
                    dimensions.threads_per_block);
   }
-  if (dimensions.cooperative && dimensions.blocks > 1)
+  const int64_t blocks = dimensions.blocks * dimensions.block_rows;
+  if (dimensions.cooperative && blocks > 1)
     return Invalid("a host kernel's blocks run in turn, and cannot cooperate");
   return DoHostCallback(
-      [code = static_cast<const HostKernel&>(kernel).code, dimensions, args] {
-        for (int64_t block = 0; block < dimensions.blocks; ++block) {
-          code(block, args);
-        }
+      [code = static_cast<const HostKernel&>(kernel).code, blocks, args] {
+        for (int64_t block = 0; block < blocks; ++block) code(block, args);
       });
 }
 

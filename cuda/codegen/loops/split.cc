@@ -186,7 +186,6 @@ class SplitWriter : Rows {
   absl::StatusOr<KernelSource> ReduceElements(int pass,
                                               bool lane_by_lane) const {
     Emitter e(piece_, lanes_);
-    e.Include("isa/launch.cuh");
     e.Line("ReleaseNextKernel();");
     const bool varies = lanes_lie_across_ && lanes_ > 1;
 
@@ -238,7 +237,6 @@ class SplitWriter : Rows {
 
   absl::StatusOr<KernelSource> ReduceParts(int pass) const {
     Emitter e(piece_, 1);
-    e.Include("isa/launch.cuh");
     e.Line("AwaitPreviousKernel();");
     const Grid grid(rows_, run_ > 1 ? 2 : 8);
     const Place place = ReduceInBlock(

@@ -39,7 +39,8 @@ std::vector<int64_t> ElementsNeeded(const Graph& graph) {
 
 std::string Piece::Key() const {
   return absl::StrCat(graph.Fingerprint(), "/", absl::StrJoin(alignments, ","),
-                      "/", sm_count, dynamic_shapes ? "/dynamic" : "");
+                      "/", sm_count, dynamic_shapes ? "/dynamic" : "",
+                      batched ? "/batched" : "");
 }
 
 std::vector<const Node*> Piece::Work() const {

@@ -26,6 +26,8 @@ struct Piece {
   int sm_count = 0;
   bool dynamic_shapes = false;
   bool strict_numerics = true;
+  // Its step takes the operands of several runs. See `Step::batch_capacity`.
+  bool batched = false;
 
   // Equal for pieces that any plan treats alike.
   std::string Key() const;

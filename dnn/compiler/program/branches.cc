@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 namespace sednn {
 namespace {
@@ -58,19 +59,72 @@ class History {
   std::map<int64_t, Uses> ranges_ = {{0, {}}};  // By their starts.
 };
 
+struct Access {
+  int buffer;  // A port, or kNone for the workspace.
+  int64_t start;
+  int64_t size;
+  bool writes;
+};
+
+using Accesses = std::vector<Access>;
+
+Accesses AccessesOf(const Program& program, const Instruction& instruction) {
+  const auto& [piece, plan, step, measured, checked] = *instruction.built;
+  Accesses accesses;
+  for (int i = 0; i < piece.port_count(); ++i) {
+    const auto [space, port, offset] = instruction.operands[i];
+    if (space == Location::kFolded) continue;  // No run writes it.
+    int buffer = kNone;
+    if (space == Location::kPort) {
+      const int aliased = program.ports[port].aliases;
+      buffer = aliased == kNone ? port : aliased;
+    }
+    accesses.push_back({buffer, offset, piece.port(i).bytes(),
+                        piece.port(i).role == Role::kOutput});
+  }
+  accesses.push_back(
+      {kNone, instruction.workspace_offset, step->workspace_size(), true});
+  return accesses;
+}
+
+bool Conflict(const Accesses& first, const Accesses& second) {
+  return std::ranges::any_of(first, [&](const Access& a) {
+    return std::ranges::any_of(second, [&](const Access& b) {
+      return a.buffer == b.buffer && (a.writes || b.writes) &&
+             std::max(a.start, b.start) <
+                 std::min(a.start + a.size, b.start + b.size);
+    });
+  });
+}
+
+// The longest that starts with that instruction, and what it accesses.
+std::pair<Launch, Accesses> LaunchAt(const Program& program, int first) {
+  const BuiltPiece& built = *program.instructions[first].built;
+  const int64_t most =
+      std::min<int64_t>(built.piece.batched ? built.step->batch_capacity() : 1,
+                        std::ssize(program.instructions) - first);
+  Launch launch = {first};
+  Accesses accesses = AccessesOf(program, program.instructions[first]);
+  for (; launch.count < most; ++launch.count) {
+    const Instruction& next = program.instructions[first + launch.count];
+    const Accesses own = AccessesOf(program, next);
+    if (next.built.get() != &built || next.at_bind || Conflict(accesses, own))
+      break;
+    accesses.insert(accesses.end(), own.begin(), own.end());
+  }
+  return {launch, std::move(accesses)};
+}
+
 class Brancher {
  public:
-  explicit Brancher(const Program& program)
-      : program_(program), ports_(program.ports.size()) {}
+  explicit Brancher(const Program& program) : program_(program) {}
 
   // Gives the steps that it waits for, without those that others imply.
-  std::vector<int> Add(const Instruction& instruction) {
-    const std::vector<Access> accesses = AccessesOf(instruction);
+  std::vector<int> Add(Launch launch, const Accesses& accesses) {
     Progress needed;
-    for (const auto& [history, start, size, writes] : accesses)
-      history->AddConflicts(start, size, writes, needed);
-    const int line =
-        IsShort(*instruction.built) ? FreestLine(Reached(needed)) : 0;
+    for (const auto& [buffer, start, size, writes] : accesses)
+      histories_[buffer].AddConflicts(start, size, writes, needed);
+    const int line = IsShort(launch) ? FreestLine(Reached(needed)) : 0;
     needed[line] = tails_[line];
 
     std::vector<int> after;
@@ -84,45 +138,19 @@ class Brancher {
     Progress all = Reached(needed);
     all.Include(step);
     reached_.push_back(all);
-    for (const auto& [history, start, size, writes] : accesses)
-      history->Add(start, size, writes, step);
+    for (const auto& [buffer, start, size, writes] : accesses)
+      histories_[buffer].Add(start, size, writes, step);
     return after;
   }
 
  private:
-  struct Access {
-    History* history;
-    int64_t start;
-    int64_t size;
-    bool writes;
-  };
-
-  std::vector<Access> AccessesOf(const Instruction& instruction) {
-    const auto& [piece, plan, step, measured, checked] = *instruction.built;
-    std::vector<Access> accesses;
-    for (int i = 0; i < piece.port_count(); ++i) {
-      const auto [space, port, offset] = instruction.operands[i];
-      if (space == Location::kFolded) continue;  // No run writes it.
-      History* history = &workspace_;
-      if (space == Location::kPort) {
-        const int aliased = program_.ports[port].aliases;
-        history = &ports_[aliased == kNone ? port : aliased];
-      }
-      accesses.push_back({history, offset, piece.port(i).bytes(),
-                          piece.port(i).role == Role::kOutput});
-    }
-    accesses.push_back({&workspace_, instruction.workspace_offset,
-                        step->workspace_size(), true});
-    return accesses;
-  }
-
-  bool IsShort(const BuiltPiece& built) {
-    const auto [known, fresh] = is_short_.try_emplace(&built);
+  bool IsShort(Launch launch) {
+    const BuiltPiece& built = *program_.instructions[launch.first].built;
+    const auto [known, fresh] = rooflines_.try_emplace(&built);
     if (fresh)
       known->second =
-          built.piece.RooflineMicroseconds(program_.device, built.plan.tf32) <
-          kShortMicroseconds;
-    return known->second;
+          built.piece.RooflineMicroseconds(program_.device, built.plan.tf32);
+    return launch.count * known->second < kShortMicroseconds;
   }
 
   // All that has ended once `steps` have.
@@ -145,11 +173,10 @@ class Brancher {
   }
 
   const Program& program_;
-  History workspace_;
-  std::vector<History> ports_;
+  std::map<int, History> histories_;  // By buffer.
   Progress tails_;
   std::vector<Progress> reached_;  // By step, itself included.
-  std::map<const BuiltPiece*, bool> is_short_;
+  std::map<const BuiltPiece*, double> rooflines_;
 };
 
 }  // namespace
@@ -158,8 +185,10 @@ void FindBranches(Program& program) {
   Brancher brancher(program);
   for (int i = 0; i < std::ssize(program.instructions); ++i) {
     if (program.instructions[i].at_bind) continue;
-    program.run.push_back(i);
-    program.after.push_back(brancher.Add(program.instructions[i]));
+    const auto [launch, accesses] = LaunchAt(program, i);
+    program.run.push_back(launch);
+    program.after.push_back(brancher.Add(launch, accesses));
+    i += launch.count - 1;
   }
 }
 

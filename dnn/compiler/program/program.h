@@ -45,6 +45,12 @@ struct Instruction {
   std::vector<Declined> declined;
 };
 
+// Consecutive instructions that share a launch. Several have a batched piece.
+struct Launch {
+  int first;
+  int count = 1;
+};
+
 struct Program {
   Graph graph;
   std::vector<Port> ports;
@@ -57,9 +63,9 @@ struct Program {
   CompileOptions options;
 
   std::vector<Instruction> instructions;
-  // The instructions of a run, by position, and for each the earlier ones among
-  // them that it waits for in a recording. See branches.h.
-  std::vector<int> run;
+  // The launches of a run, and for each the earlier ones that it waits for in a
+  // recording. See branches.h.
+  std::vector<Launch> run;
   std::vector<std::vector<int>> after;
   std::vector<std::string> notes;
   std::string why_recompiled;

@@ -87,6 +87,9 @@ std::string FormatPieces(const std::vector<PieceReport>& pieces, bool reasons) {
     if (piece.at_bind) continue;
     text += line(RowOf(piece));
     if (!reasons) continue;
+    if (piece.followers > 0)
+      absl::StrAppend(&text, "    in one launch with the next ",
+                      piece.followers, "\n");
     if (piece.plan.fallback) {
       absl::StrAppend(&text, "    a fallback, with ", piece.workspace_size,
                       " bytes of workspace\n");

@@ -22,6 +22,7 @@ struct PieceReport {
   std::vector<int> reads;  // The positions of the pieces whose results it uses.
   std::vector<Declined> declined;
   std::optional<int64_t> shared_memory_size;  // Of a block, if its engine says.
+  int followers = 0;  // So many of the next pieces share its launch.
 };
 
 // What a report calls the piece of these nodes: the last name among their

@@ -28,6 +28,7 @@ void Store(const BuiltPiece& built, ExecutableProto::Kernel& proto) {
   proto.set_workspace_size(built.step->workspace_size());
   if (built.measured) proto.set_microseconds(*built.measured);
   proto.set_checked(built.checked);
+  proto.set_batched(built.piece.batched);
 }
 
 void Store(const Instruction& instruction, ExecutableProto::Step& proto) {
@@ -58,6 +59,7 @@ absl::StatusOr<std::shared_ptr<const BuiltPiece>> Load(
   piece.sm_count = options.sm_count;
   piece.dynamic_shapes = options.dynamic_shapes;
   piece.strict_numerics = options.strict_numerics;
+  piece.batched = proto.batched();
   built->plan = FromProto(proto.plan());
   const Engine* engine = target.FindEngine(built->plan.engine);
   if (engine == nullptr || piece.Work().empty() ||

@@ -29,8 +29,9 @@ namespace {
 // Gives the emulator a way to call the kernel, and to find its static
 // variables.
 std::string ToHostSource(const Piece& piece, const KernelSource& source) {
-  const size_t parameters = piece.port_count() + (source.workspace_size > 0) +
-                            source.sizes.size() + source.maps.size();
+  const size_t parameters = (piece.batched ? 1 : piece.port_count()) +
+                            (source.workspace_size > 0) + source.sizes.size() +
+                            source.maps.size();
   std::vector<std::string> arguments;
   arguments.reserve(parameters);
   for (size_t i = 0; i < parameters; ++i)
@@ -148,17 +149,19 @@ class EmulatedDnn final : public dnn::DnnSupport {
     grid.blocks = dimensions.blocks;
     grid.threads = dimensions.threads_per_block;
     grid.cluster = dimensions.cluster;
-    const HostCode whole_grid = [this, grid](int64_t,
-                                             const KernelArgs& args) mutable {
-      std::vector<const void*> arguments(args.size());
-      for (size_t i = 0; i < args.size(); ++i) arguments[i] = args.address(i);
-      grid.arguments = arguments.data();
-      const std::scoped_lock lock(mutex_);
-      emulator::Run(grid);
-    };
+    const HostCode row_of_blocks =
+        [this, grid](int64_t row, const KernelArgs& args) mutable {
+          std::vector<const void*> arguments(args.size());
+          for (size_t i = 0; i < args.size(); ++i)
+            arguments[i] = args.address(i);
+          grid.arguments = arguments.data();
+          const std::scoped_lock lock(mutex_);
+          emulator::block_index.y = row;
+          emulator::Run(grid);
+        };
     KernelCall call = CallOf(piece, source, EncodeRowMap);
     call.dimensions = {};
-    return MakeKernelStep(parent_, whole_grid, std::move(call));
+    return MakeKernelStep(parent_, row_of_blocks, std::move(call));
   }
 
   StreamExecutor* parent_;

@@ -12,6 +12,7 @@ namespace sednn::emulator {
 
 struct Index {
   unsigned x;
+  unsigned y = 0;
 };
 
 struct Grid {

@@ -19,7 +19,7 @@ F = nn.functional
     [
         ({"options": {"strikt": True}}, "no option strikt"),
         ({"options": {"tuning": "some"}}, "tuning"),
-        ({"mode": "reduce-overhead"}, "no mode reduce-overhead"),
+        ({"mode": "fastest"}, "no mode fastest"),
     ],
 )
 def test_unknown_settings_are_refused(keywords, message):

@@ -52,7 +52,7 @@ def test_gradients_are_clipped(device):
 
 
 @pytest.mark.usefixtures("h200")
-def test_on_a_gpu_adamw_updates_each_tensor_in_place_by_one_kernel():
+def test_on_a_gpu_adamw_updates_each_tensor_in_place_in_one_launch():
     ours = [torch.randn(256, 256, requires_grad=True) for _ in range(12)]
     for p in ours:
         p.grad = torch.randn_like(p)
@@ -61,4 +61,4 @@ def test_on_a_gpu_adamw_updates_each_tensor_in_place_by_one_kernel():
     executable = sednn.compile(graph, "h200", tuning="off")
     assert executable.workspace_size < ours[0].nbytes
     passes = [p for p in executable.pieces if p.roofline_microseconds > 0.01]
-    assert len(passes) == len(ours)
+    assert [p.followers for p in passes] == [11] + [0] * 11

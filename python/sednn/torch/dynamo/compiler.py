@@ -18,6 +18,7 @@ from sednn.torch.dynamo.nodes import mutates, uses_streams
 from sednn.torch.dynamo.partition import Fallback, Stitched, stitch
 from sednn.torch.dynamo.rewrites import rewrite
 from sednn.torch.dynamo.saving import split_passes
+from sednn.torch.dynamo.unused_results import UnusedResults
 from sednn.torch.dynamo.versions import trace_unsafe_views
 from sednn.torch.dynamo.whole_ops import keep_whole
 
@@ -34,8 +35,12 @@ _COMPILE_OPTIONS = (
     "dynamic_shapes",
     "engines",
 )
+# Every mode replays the calls that repeat.
 _MODES: dict[str, dict[str, Any]] = {
     "default": {},
+    "lite": {},
+    "reduce-overhead": {},
+    "max-autotune": {"tuning": "full"},
     "max-autotune-no-cudagraphs": {"tuning": "full"},
 }
 
@@ -65,14 +70,16 @@ class Compiler:
         if not (tangents.are_possible() or tangents.are_made_in(module)):
             keep_whole(module)
             trace_unsafe_views(module)
-        return aot_autograd(
+        unused = UnusedResults()
+        call = aot_autograd(
             inference_compiler=self._compile_inference,
             fw_compiler=self._compile_forward,
-            bw_compiler=self._compile_backward,
-            partition_fn=self._split_passes,
+            bw_compiler=functools.partial(self._compile_backward, unused),
+            partition_fn=functools.partial(self._split_passes, unused),
             decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(module, inputs)
+        return unused.around_call(call)
 
     def _leave_to_pytorch(self, module: GraphModule) -> None:
         """Runs the frame eagerly: a traced graph has one stream, which breaks events."""
@@ -83,9 +90,12 @@ class Compiler:
         self._finish(stitched)
         raise torch._dynamo.exc.SkipFrame(str(fallback))
 
-    def _split_passes(self, joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    def _split_passes(
+        self, unused: UnusedResults, joint: GraphModule, *args: Any, **kwargs: Any
+    ) -> Any:
         rewrite(joint)
         forward, backward = split_passes(joint, *args, **kwargs)
+        unused.notice(backward)
         if self._observer:  # AOTAutograd compiles a backward only when it runs.
             self._observer(stitch(backward, self._options), True)
         return forward, backward
@@ -106,8 +116,11 @@ class Compiler:
             self._observer(stitched, False)
         return self._finish(stitched)
 
-    def _compile_backward(self, module: GraphModule, _: Sequence[Any]) -> Any:
-        return self._finish(stitch(module, self._options))
+    def _compile_backward(
+        self, unused: UnusedResults, module: GraphModule, _: Sequence[Any]
+    ) -> Any:
+        call = self._finish(stitch(module, self._options))
+        return unused.around_backward(module, call)
 
     def _finish(self, stitched: Stitched) -> Any:
         if self._strict and stitched.fallbacks:
@@ -138,7 +151,6 @@ def backend(
     """What `torch.compile(model, backend="sednn")` calls. docs/pytorch.md has its options."""
     if mode not in _MODES:
         raise sednn.InvalidArgumentError(
-            f"the sednn backend has no mode {mode}; there are {', '.join(_MODES)}. "
-            "For CUDA graphs, capture the compiled model with torch.cuda.graph"
+            f"the sednn backend has no mode {mode}; there are {', '.join(_MODES)}"
         )
     return Compiler({**_MODES[mode], **(options or {})})(module, inputs)

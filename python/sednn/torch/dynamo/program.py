@@ -60,6 +60,9 @@ class Program:
         operands = [arguments[i] for i in self._picks]
         for i in self._scalars:
             operands[i] = operands[i].item()
+        # First, so that it gets the block that it had, and the run can be replayed.
+        size = executable.workspace_size
+        workspace = eager.scratch(device, size) if size else None
         results = [
             torch.empty_strided(dims, strides, dtype=dtype, device=device)
             for dims, strides, dtype in translation.allocations
@@ -69,8 +72,7 @@ class Program:
         if verdict := translation.verdict:
             dims, dtype = verdict.allocation
             operands.append(torch.empty(dims, dtype=dtype, device=device))
-        size = executable.workspace_size
-        executable.run(operands, eager.scratch(device, size) if size else None)
+        executable.run_or_replay(operands, workspace)
         if verdict:
             verdict.enforce(operands[-1])
         return results + translation.numbers
