@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import sednn
 from sednn.torch import eager
+
+_version_of = operator.attrgetter("_version")
 
 
 @functools.cache
@@ -62,12 +65,13 @@ class Bindings:
         self._known: dict[int, _Binding] = {}
 
     def bound(self, arguments: Sequence[Any]) -> sednn.Executable:
-        weights = [arguments[i] for i in self._positions]
-        addresses, owner = [w.data_ptr() for w in weights], id(weights[0])
+        # Every call comes here with hundreds of weights, so the loops are `map`'s, in C.
+        weights = list(map(arguments.__getitem__, self._positions))
+        addresses, owner = list(map(torch.Tensor.data_ptr, weights)), id(weights[0])
         known = self._known.get(owner)
         in_place = known if known and known.addresses == addresses else None
         counters = in_place.counters if in_place else _batch_counters(weights)
-        versions = [x._version for x in (*weights, *counters)]
+        versions = list(map(_version_of, weights + counters))
         if in_place and in_place.versions == versions:
             return in_place.executable
         eager.refuse_capture(self._device)

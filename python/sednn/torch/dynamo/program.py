@@ -57,7 +57,7 @@ class Program:
         )
         if self._is_random:
             arguments = (*arguments, eager.random_state(device))
-        operands = [arguments[i] for i in self._picks]
+        operands = list(map(arguments.__getitem__, self._picks))
         for i in self._scalars:
             operands[i] = operands[i].item()
         # First, so that it gets the block that it had, and the run can be replayed.
