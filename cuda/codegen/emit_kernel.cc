@@ -1,6 +1,5 @@
 // The emitter's part that puts a kernel's text together.
 #include <algorithm>
-#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "cuda/codegen/emitter.h"
@@ -115,9 +114,13 @@ absl::StatusOr<KernelSource> Emitter::FinishProblem(
     body = absl::StrCat("  ", kernel, "(Problem{", absl::StrJoin(names, ", "),
                         "});\n");
   }
-  if (dimensions.blocks * dimensions.threads_per_block <= kMostEarlyThreads &&
-      !std::exchange(dimensions.overlaps, true))
-    body.insert(0, "  AwaitPreviousKernel();\n  ReleaseNextKernel();\n");
+  if (!dimensions.overlaps) {
+    // The text stays the same for all sizes.
+    const int64_t most = kMostEarlyThreads / dimensions.threads_per_block;
+    dimensions.overlaps = dimensions.blocks <= most;
+    body = absl::StrCat("  AwaitPreviousKernel();\n  if (gridDim.x <= ", most,
+                        ") ReleaseNextKernel();\n", body);
+  }
   const int capacity =
       workspace_size == 0 && maps_.empty()
           ? std::clamp(kTableWords / piece_.port_count(), 1, kLargestBatch)

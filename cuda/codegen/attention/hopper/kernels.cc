@@ -54,7 +54,8 @@ class KernelWriter {
     if (op_.has_masks() && !passes_.empty()) {
       RETURN_IF_ERROR(
           Add(first, "masks", "ClassifySquares",
-              {std::min(CeilDiv(Squares(), 4), kMostClassifiers), 128}));
+              {std::min(CeilDiv(Squares(), 4), kMostClassifiers), 128},
+              /*resident_blocks=*/6));
     }
     for (const Pass& pass : passes_) RETURN_IF_ERROR(AddPass(pass));
     if (first.dq_columns > 0)
@@ -278,7 +279,8 @@ class KernelWriter {
   // `kernel` is a template of cuda/device/attention/hopper/`header`.cuh. One
   // with shared memory is the pass itself.
   absl::Status Add(const Pass& pass, std::string_view header,
-                   std::string_view kernel, LaunchDimensions dimensions) {
+                   std::string_view kernel, LaunchDimensions dimensions,
+                   int resident_blocks = 0) {
     ASSIGN_OR_RETURN(const auto writer, Start());
     Emitter& e = writer->emitter();
     DeclareOp(e);
@@ -296,8 +298,8 @@ class KernelWriter {
         ConstantMember(e, "int", "kPartials", 0);
       }
       DeclareMaps(e, pass);
-      e.SpendRegisters(pass.resident);
     }
+    e.SpendRegisters(resident_blocks);
     dimensions.overlaps = true;
     ASSIGN_OR_RETURN(KernelSource source,
                      writer->Finish(absl::StrCat("hopper/", header, ".cuh"),
@@ -316,7 +318,8 @@ class KernelWriter {
     }
     return Add(pass, op_.backward ? "backward" : "forward",
                op_.backward ? "HopperBackward" : "HopperForward",
-               {pass.blocks, 128 * (pass.groups + 1), pass.shared_bytes});
+               {pass.blocks, 128 * (pass.groups + 1), pass.shared_bytes},
+               pass.resident);
   }
 
   const Piece& piece_;
