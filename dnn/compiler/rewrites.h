@@ -54,6 +54,11 @@ absl::StatusOr<Graph> Recompute(const Graph& graph);
 // tensor, and no wide copy is stored.
 absl::StatusOr<Graph> RepeatWidenings(const Graph& graph);
 
+// A scatter into zeros that is then added to a tensor adds to that tensor
+// itself, as in the gradient of an embedding that is tied to a model's head.
+absl::StatusOr<Graph> AccumulateScatters(const Graph& graph,
+                                         const CompileOptions& options);
+
 // The sum of a one-hot row is its one value. Without that reduction, the
 // gradient of a cross entropy is pointwise.
 absl::StatusOr<Graph> SumOneHots(const Graph& graph,

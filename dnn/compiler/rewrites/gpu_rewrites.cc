@@ -3,9 +3,10 @@
 namespace sednn {
 
 void AddGpuRewrites(Target& target) {
-  target.rewrites.insert(target.rewrites.end(),
-                         {SplitBatches, WidenChannels, SuitAttention,
-                          SumOneHots, HoistEpilogues, HoistReductions});
+  target.rewrites.insert(
+      target.rewrites.end(),
+      {SplitBatches, WidenChannels, SuitAttention, SumOneHots,
+       AccumulateScatters, HoistEpilogues, HoistReductions});
   target.last_rewrites.insert(
       target.last_rewrites.end(),
       {SplitConcatenations, Recompute, RecomputeForGathers, RepeatWidenings});

@@ -98,6 +98,27 @@ TEST(SumOneHotsTest, LeavesNoReductionAndKeepsPlacesOutOfRange) {
   EXPECT_OK(KeepsResults(graph, summed));
 }
 
+TEST(AccumulateScattersTest, AddsToTheOtherTermUnlessTheScatterIsNeeded) {
+  const auto with = [](std::string_view term, std::string_view more) {
+    return Parse(absl::StrCat(R"(
+      input x: f64[6,4]
+      input row: f64[4]
+      input i: i32[9]
+      input u: f64[9,4]
+      s = scatter_add(constant(value=0, type=f64, dims=[6,4]), i, u)
+      output y = add(s, )",
+                              term, ")\n", more));
+  };
+  ASSERT_OK_AND_ASSIGN(const Graph added,
+                       AccumulateScatters(with("x", ""), {}));
+  EXPECT_EQ(Ops(added), "scatter_add");
+  EXPECT_OK(KeepsResults(with("x", ""), added));
+  for (const Graph& same :
+       {with("x", "output s"), with("x", "output z = neg(s)"), with("s", ""),
+        with("row", "")})
+    EXPECT_EQ(Ops(AccumulateScatters(same, {}).value()), Ops(same));
+}
+
 TEST(RepeatWideningsTest, GivesEachLoopItsOwnUnlessTheWideTensorIsNeeded) {
   const auto with = [](std::string_view more) {
     return Parse(absl::StrCat(R"(
