@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from benchmarks.harness.workload import Model, NewShapes, Workload
 from benchmarks.workloads import (
+    architectures,
     attention,
     compiled,
     convolutions,
@@ -27,6 +28,7 @@ Group = Mapping[str, Model | NewShapes | Callable[[], Workload]]
 
 FAMILIES: dict[str, list[Group]] = {
     "Training steps": [vision_models.TRAINING, language_models.TRAINING],
+    "More architectures": [architectures.TRAINING],
     "Inference": [language_models.INFERENCE, vision_models.INFERENCE],
     "Changing lengths": [language_models.NEW_SHAPES],
     "Networks in a CUDA graph": [
@@ -59,6 +61,7 @@ FAMILY_OF = {name: family for family, group in _GROUPS for name in group}
 LARGE = {
     *vision_models.TRAINING,
     *language_models.TRAINING,
+    *architectures.TRAINING,
     *gradients.WORKLOADS,
     *(name for name in compiled.WORKLOADS if name.endswith("_training")),
     "cross_entropy_50257",

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -20,12 +20,6 @@ from benchmarks.harness.workload import (
 # From a model to the arguments of its call.
 Inputs = Callable[[Any], Mapping[str, object]]
 
-# By model type, the settings that the check turns off. The other types default to 0.
-DROPOUTS: dict[str, Sequence[str]] = {
-    "gpt2": ("resid_pdrop", "embd_pdrop", "attn_pdrop"),
-    "bert": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
-    "t5": ("dropout_rate",),
-}
 SHRUNKEN = {
     "num_hidden_layers": 1,
     "hidden_size": 64,
@@ -56,7 +50,8 @@ def build(
     model_class = getattr(transformers(), kind)
     config = model_class.config_class(**{**settings, **size({}, SHRUNKEN)})
     if form != "timed":
-        config.update(dict.fromkeys(DROPOUTS.get(config.model_type, ()), 0.0))
+        rates = (k for k, x in vars(config).items() if "drop" in k and type(x) is float)
+        config.update(dict.fromkeys(rates, 0.0))
     with torch.device(device()):
         module = model_class(config)
     if not mixed:

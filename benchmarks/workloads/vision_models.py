@@ -23,19 +23,23 @@ def in_form(
     return (module.float(), x.float()) if form == "exact" else (module, x)
 
 
+def classifier(form: Form, module: nn.Module, images: torch.Tensor) -> Instance:
+    module, x = in_form(form, module, images)
+    labels = indices(1000, len(x))
+    return Instance(module, lambda call: F.cross_entropy(call(x).float(), labels))
+
+
 def efficientnet(form: Form) -> Instance:
     import torchvision
 
     without_dropout = {"dropout": 0.0, "stochastic_depth_prob": 0.0}
-    module, x = in_form(
+    return classifier(
         form,
         torchvision.models.efficientnet_b0(
             **({} if form == "timed" else without_dropout)
         ),
         normal(*size((128, 3, 224, 224), (8, 3, 96, 96))),
     )
-    labels = indices(1000, len(x))
-    return Instance(module, lambda call: F.cross_entropy(call(x).float(), labels))
 
 
 def norm_and_conv(inputs: int, outputs: int) -> list[nn.Module]:
