@@ -96,6 +96,11 @@ void AddCompileFlags(CLI::App& command, std::string_view devices,
           },
           "How many plans to time")
       ->transform(CLI::IsMember(efforts, CLI::ignore_case));
+  command
+      .add_option("--size", flags.sizes,
+                  "NAME=N for a named size, in place of its example; may be "
+                  "repeated")
+      ->allow_extra_args(false);
   AddCacheFlag(command, flags);
   command.add_flag(
       "--require-cached", flags.require_cached,

@@ -14,6 +14,7 @@ struct Flags {
   std::string graph;
   std::string device = "auto";
   std::vector<std::string> inputs;
+  std::vector<std::string> sizes;  // Each as "length=100".
   std::string output;
   std::optional<std::string> cache;
   std::optional<Tuning> tuning;

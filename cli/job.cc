@@ -4,6 +4,8 @@
 
 #include <iostream>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "dnn/compiler/program/serialization.h"
 #include "dnn/io/graph_proto.h"
@@ -18,6 +20,23 @@ void ShowProgress(int done, int total) {
   std::cerr << "\r\x1b[K";
   if (done < total)
     std::cerr << "Tuning: " << done << " of " << total << " pieces";
+}
+
+// Those that are not given keep their examples.
+absl::StatusOr<SizeValues> SizesOf(const Graph& graph, const Flags& flags) {
+  SizeValues sizes;
+  for (const std::string& flag : flags.sizes) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(flag, absl::MaxSplits('=', 1));
+    int64_t value = 0;
+    if (!absl::SimpleAtoi(parts.second, &value))
+      return Invalid("--size needs NAME=N, got \"%s\"", flag);
+    if (!sizes.emplace(parts.first, value).second)
+      return Invalid("--size gives \"%s\" twice", parts.first);
+  }
+  for (const NamedSize& size : graph.sizing().named)
+    sizes.emplace(size.name, graph.sizing().values.at(size.name));
+  return sizes;
 }
 
 }  // namespace
@@ -66,7 +85,7 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
                   .cache_directory = flags.cache,
                   .require_cached = flags.require_cached};
   if (isatty(STDERR_FILENO) != 0) job.options_.progress = ShowProgress;
-  if (!compiled) return job;
+  if (!compiled) return std::move(job).WithSizes(flags);
 
   const absl::Time start = absl::Now();
   const absl::StatusOr<Executable> loaded = WithContext(
@@ -81,15 +100,23 @@ absl::StatusOr<Job> Job::Open(const Flags& flags, Tuning default_tuning) {
   job.compile_seconds_ = absl::ToDoubleSeconds(absl::Now() - start);
   job.graph_ = loaded->graph();
   job.loaded_ = *loaded;
-  return job;
+  return std::move(job).WithSizes(flags);
+}
+
+absl::StatusOr<Job> Job::WithSizes(const Flags& flags) && {
+  declared_ = graph_;
+  if (flags.sizes.empty()) return std::move(*this);
+  ASSIGN_OR_RETURN(sizes_, SizesOf(declared_, flags));
+  ASSIGN_OR_RETURN(graph_, AtSizes(declared_, sizes_));
+  return std::move(*this);
 }
 
 absl::StatusOr<Executable> Job::Compile() {
-  if (loaded_) return *loaded_;
   const absl::Time start = absl::Now();
   absl::StatusOr<Executable> executable =
-      device_.dnn->Compile(graph_, options_);
-  compile_seconds_ = absl::ToDoubleSeconds(absl::Now() - start);
+      loaded_ ? *loaded_ : device_.dnn->Compile(declared_, options_);
+  if (executable.ok() && !sizes_.empty()) executable = executable->At(sizes_);
+  compile_seconds_ += absl::ToDoubleSeconds(absl::Now() - start);
   return executable;
 }
 

@@ -20,6 +20,7 @@ class Job {
   static absl::StatusOr<Job> Open(const Flags& flags, Tuning default_tuning);
 
   const Device& device() const { return device_; }
+  // At the sizes of `--size`, if it is given.
   const Graph& graph() const { return graph_; }
   const CompileOptions& options() const { return options_; }
   // It knows the graph and the device's file.
@@ -34,9 +35,12 @@ class Job {
   std::string SummaryText(const Executable& executable) const;
 
  private:
+  absl::StatusOr<Job> WithSizes(const Flags& flags) &&;
   std::vector<std::string> Notes(const Executable& executable) const;
 
   Device device_;
+  Graph declared_;
+  SizeValues sizes_;
   Graph graph_;
   OverwriteGuard guard_;
   CompileOptions options_;

@@ -56,6 +56,8 @@ absl::StatusOr<Dims> StridesFor(const Port& port, const Dims& dims,
 
 absl::StatusOr<Graph> WithShapes(const Graph& graph,
                                  const ShapesByUid& shapes) {
+  if (graph.has_named_sizes())
+    return Invalid("the graph has named sizes, so give those their values");
   const std::vector<Port> ports = graph.ports();
   for (const auto& [uid, shape] : shapes) {
     if (std::ranges::count(ports, uid, &Port::uid) == 0)

@@ -90,6 +90,7 @@ cc_test(
         "dnn/calls/calls_test.cc",
         "dnn/compiler/plan_control_test.cc",
         "dnn/compiler/tuner_test.cc",
+        "dnn/specializer_test.cc",
         "dnn/stress_test.cc",
         "harness/host_executor.cc",
         "stream_executor/runtime_test.cc",

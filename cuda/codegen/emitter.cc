@@ -295,14 +295,14 @@ Lanes Emitter::Pointwise(const Node& node, const PointwiseOp& op,
   bool varies = false;
   std::vector<std::string> arguments;
   for (const ValueId id : node.operands) {
-    // A division by a parameter would be many times slower.
+    // An integer division by a parameter would be many times slower.
     const Node* const source = graph().producer(id);
     const ConstantOp* const divisor =
         divides && arguments.size() == 1 && source != nullptr
             ? source->op.As<ConstantOp>()
             : nullptr;
     const Lanes operand =
-        divisor != nullptr
+        divisor != nullptr && !IsFloat(data)
             ? Lanes{Literal(divisor->value, data)}
             : Evaluate(id, Broadcasted(index, graph().type(id).dims));
     varies |= operand.varies;
@@ -434,9 +434,10 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
     return Evaluate(node->operands[0], BeforeView(*node, index));
   if (const auto* constant = op.As<ConstantOp>()) {
     const double value = constant->value.real();
-    // An integer may be a size, as attention's lengths are.
-    if (piece_.dynamic_shapes && !IsFloat(dtype) &&
-        std::abs(value) <= INT32_MAX) {
+    // A whole number may be a size, as attention's lengths and a mean's count
+    // are. A float 0 may have a sign.
+    if (piece_.dynamic_shapes && std::abs(value) <= INT32_MAX &&
+        (!IsFloat(dtype) || (value > 0 && value == std::floor(value)))) {
       return {absl::StrCat(ComputeType(dtype), "(",
                            Text(static_cast<int64_t>(value)), ")")};
     }

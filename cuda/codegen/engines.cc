@@ -94,6 +94,8 @@ class GeneratingEngine final : public Engine {
     });
   }
 
+  bool builds_any_plan_safely() const override { return true; }
+
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions& options) const override {
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));

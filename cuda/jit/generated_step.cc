@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "absl/container/inlined_vector.h"
 #include "cuda/jit/device_headers.h"
@@ -14,6 +15,38 @@ namespace sednn::gpu {
 namespace {
 
 constexpr size_t kRememberedCubins = 1024;
+
+// A compiled kernel. The steps that use it at one time share one loaded copy.
+// Thread-safe.
+class Cubin {
+ public:
+  Cubin(const std::string& image, std::string hash)
+      : hash_(std::move(hash)),
+        binary_(std::make_shared<std::string>(Enclose(image, hash_))),
+        shared_bytes_(SharedMemoryOf(image)) {}
+
+  absl::StatusOr<std::unique_ptr<Step>> MakeStep(StreamExecutor* executor,
+                                                 const std::string& entry,
+                                                 KernelCall call) {
+    call.static_shared_bytes = shared_bytes_;
+    call.binary = binary_;
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<const Kernel> kernel = loaded_.lock();
+    if (kernel == nullptr && executor != nullptr) {
+      const std::string image(FindEnclosed(*binary_, hash_));
+      ASSIGN_OR_RETURN(kernel, executor->LoadKernel(DeviceCode{image, entry}));
+      loaded_ = kernel;
+    }
+    return MakeKernelStep(std::move(kernel), std::move(call));
+  }
+
+ private:
+  std::string hash_;
+  std::shared_ptr<const std::string> binary_;
+  std::optional<int64_t> shared_bytes_;
+  std::mutex mutex_;
+  std::weak_ptr<const Kernel> loaded_;
+};
 
 }  // namespace
 
@@ -72,28 +105,29 @@ KernelCall CallOf(const Piece& piece, const KernelSource& source,
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
                            StreamExecutor* executor) {
   return [&nvrtc, compute_capability, executor,
-          known = std::make_shared<LruCache<std::string>>(kRememberedCubins)](
+          known = std::make_shared<LruCache<std::shared_ptr<Cubin>>>(kRememberedCubins)](
              const Piece& piece, const KernelSource& source,
              std::string_view binary) -> absl::StatusOr<std::unique_ptr<Step>> {
     const std::string hash = StableHash(
         absl::StrCat(DeviceHeadersHash(), source.approximates, source.text));
-    std::string cubin(FindEnclosed(binary, hash));
-    if (cubin.empty()) cubin = known->Find(hash).value_or("");
-    if (cubin.empty()) {
-      ASSIGN_OR_RETURN(cubin,
-                       CompileToCubin(nvrtc, source.text, compute_capability,
-                                      source.approximates));
-    }
     KernelCall call =
         CallOf(piece, source,
                [executor](const TensorMapLayout& layout, void* address) {
                  return EncodeTensorMap(*executor, layout, address);
                });
-    call.static_shared_bytes = SharedMemoryOf(cubin);
-    call.binary = Enclose(cubin, hash);
+    std::shared_ptr<Cubin> cubin = known->Find(hash).value_or(nullptr);
+    if (cubin == nullptr) {
+      std::string image(FindEnclosed(binary, hash));
+      call.was_compiled = image.empty();
+      if (image.empty()) {
+        ASSIGN_OR_RETURN(image,
+                         CompileToCubin(nvrtc, source.text, compute_capability,
+                                        source.approximates));
+      }
+      cubin = std::make_shared<Cubin>(image, hash);
+    }
     ASSIGN_OR_RETURN(auto step,
-                     MakeKernelStep(executor, DeviceCode{cubin, source.entry},
-                                    std::move(call)));
+                     cubin->MakeStep(executor, source.entry, std::move(call)));
     known->Insert(hash, cubin);
     return step;
   };

@@ -14,7 +14,8 @@ class KernelStep final : public Step {
       : kernel_(std::move(kernel)), call_(std::move(call)) {}
 
   int64_t workspace_size() const override { return call_.workspace_size; }
-  std::string binary() const override { return call_.binary; }
+  std::string binary() const override { return call_.binary ? *call_.binary : ""; }
+  int kernels_compiled() const override { return call_.was_compiled ? 1 : 0; }
   int batch_capacity() const override { return call_.batch_capacity; }
   std::optional<int64_t> shared_memory_size() const override {
     if (!call_.static_shared_bytes) return std::nullopt;
@@ -68,6 +69,12 @@ class Sequence final : public Step {
     return capacity;
   }
 
+  int kernels_compiled() const override {
+    int count = 0;
+    for (const auto& step : steps_) count += step->kernels_compiled();
+    return count;
+  }
+
   std::string binary() const override {
     std::string all;
     for (const auto& step : steps_) all += step->binary();
@@ -94,7 +101,12 @@ absl::StatusOr<std::unique_ptr<Step>> MakeKernelStep(StreamExecutor* executor,
   if (executor != nullptr) {
     ASSIGN_OR_RETURN(loaded, executor->LoadKernel(kernel));
   }
-  return std::make_unique<KernelStep>(std::move(loaded), std::move(call));
+  return MakeKernelStep(std::move(loaded), std::move(call));
+}
+
+std::unique_ptr<Step> MakeKernelStep(std::shared_ptr<const Kernel> kernel,
+                                     KernelCall call) {
+  return std::make_unique<KernelStep>(std::move(kernel), std::move(call));
 }
 
 std::unique_ptr<Step> MakeSequence(std::vector<std::unique_ptr<Step>> steps) {

@@ -23,7 +23,8 @@ struct KernelCall {
   // launched when they have one address.
   int copies = kNone;
   std::optional<int64_t> static_shared_bytes = 0;
-  std::string binary;
+  std::shared_ptr<const std::string> binary;  // The steps of all sizes share it.
+  bool was_compiled = false;
   int batch_capacity = 1;  // As in `Step`.
   // If set, each so many operands are one run, which gets a row of blocks.
   int operands_per_row = 0;
@@ -34,6 +35,10 @@ struct KernelCall {
 absl::StatusOr<std::unique_ptr<Step>> MakeKernelStep(StreamExecutor* executor,
                                                      const KernelSpec& kernel,
                                                      KernelCall call);
+
+// The same for one that is loaded, or null for a described device.
+std::unique_ptr<Step> MakeKernelStep(std::shared_ptr<const Kernel> kernel,
+                                     KernelCall call);
 
 // A step that runs these in order, on one workspace. Its binary serves each.
 std::unique_ptr<Step> MakeSequence(std::vector<std::unique_ptr<Step>> steps);

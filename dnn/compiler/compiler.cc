@@ -6,6 +6,7 @@
 
 #include "dnn/compiler/batches.h"
 #include "dnn/compiler/cover.h"
+#include "dnn/compiler/specializer.h"
 #include "dnn/compiler/rewrites/attention/recognize.h"
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
@@ -21,6 +22,8 @@ struct Matched {
   Layout layout;
   Matches matches;
   std::set<std::string> notes;
+  std::vector<Outline::Round> rounds;
+  bool follows_precedent = false;
 };
 
 bool Bars(const CompileOptions& options, const Plan& plan) {
@@ -56,20 +59,25 @@ absl::Status CheckOptions(const Target& target, const CompileOptions& options) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Graph> DecomposeNodes(const Graph& graph,
+                                     const std::vector<NodeId>& ids) {
+  const std::set<NodeId> chosen(ids.begin(), ids.end());
+  return Decompose(graph, [&](NodeId id) { return chosen.contains(id); });
+}
+
 // Replaces the composites among `stuck` by their decompositions, and notes why.
-absl::StatusOr<Graph> DecomposeStuck(const Layout& layout,
-                                     const std::vector<Match>& stuck,
-                                     std::set<std::string>& notes) {
-  std::set<NodeId> composites;
+absl::StatusOr<Graph> DecomposeStuck(const std::vector<Match>& stuck,
+                                     Matched& matched) {
+  const Layout& layout = matched.layout;
+  std::vector<NodeId>& composites = matched.rounds.back().decomposed;
   for (const Match& match : stuck) {
     const Op& op = layout.graph.nodes()[match.region.back()].op;
     if (!op.is_composite()) return NothingRuns(layout, match);
-    composites.insert(match.region.back());
-    notes.insert(absl::StrCat(op.name(), " runs as its decomposition",
-                              Reasons(match.offer->declined)));
+    composites.push_back(match.region.back());
+    matched.notes.insert(absl::StrCat(op.name(), " runs as its decomposition",
+                                      Reasons(match.offer->declined)));
   }
-  return Decompose(layout.graph,
-                   [&](NodeId id) { return composites.contains(id); });
+  return DecomposeNodes(layout.graph, composites);
 }
 
 LayoutWishes WishesOf(std::vector<const Engine*> engines) {
@@ -82,34 +90,69 @@ LayoutWishes WishesOf(std::vector<const Engine*> engines) {
   };
 }
 
-// A composite that no engine takes is decomposed, and matching starts over.
-absl::StatusOr<Matched> MatchEveryNode(const Target& target, Graph graph,
-                                       const CompileOptions& options,
-                                       const Shortcuts& shortcuts,
-                                       std::set<std::string> notes = {}) {
-  Matched matched = {.notes = std::move(notes)};
+absl::StatusOr<Layout> LayOut(const Target& target, Graph graph,
+                              const CompileOptions& options) {
+  ASSIGN_OR_RETURN(graph, Simplify(graph));
+  for (const auto& rewrite : target.last_rewrites) {
+    ASSIGN_OR_RETURN(graph, rewrite(graph));
+  }
+  ASSIGN_OR_RETURN(Layout layout,
+                   AssignLayouts(graph, options.alignment,
+                                 WishesOf(target.AllowedEngines(options))));
+  for (const Engine* engine : target.AllowedEngines(options))
+    KeepWeightsNarrow(layout, *engine);
+  return layout;
+}
+
+// Matches `matched.layout`. A composite that no engine takes is decomposed, and
+// matching starts over.
+absl::Status MatchEveryNode(const Target& target, const CompileOptions& options,
+                            const Shortcuts& shortcuts, Matched& matched) {
   while (true) {
-    ASSIGN_OR_RETURN(graph, Simplify(graph));
-    for (const auto& rewrite : target.last_rewrites) {
-      ASSIGN_OR_RETURN(graph, rewrite(graph));
-    }
-    ASSIGN_OR_RETURN(matched.layout,
-                     AssignLayouts(graph, options.alignment,
-                                   WishesOf(target.AllowedEngines(options))));
-    for (const Engine* engine : target.AllowedEngines(options))
-      KeepWeightsNarrow(matched.layout, *engine);
+    matched.rounds.push_back({StructureOf(matched.layout)});
     ASSIGN_OR_RETURN(matched.matches,
                      MatchEngines(target, matched.layout, options, shortcuts));
-    if (matched.matches.unclaimed.empty()) return matched;
-    ASSIGN_OR_RETURN(graph,
-                     DecomposeStuck(matched.layout, matched.matches.unclaimed,
-                                    matched.notes));
+    if (matched.matches.unclaimed.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Graph simpler,
+                     DecomposeStuck(matched.matches.unclaimed, matched));
+    ASSIGN_OR_RETURN(matched.layout, LayOut(target, simpler, options));
   }
 }
 
-absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
-                                        const CompileOptions& options,
-                                        const Shortcuts& shortcuts = {}) {
+// Repeats the choices of `precedent`, or declines. `structure` is the layout's.
+absl::StatusOr<Matched> Follow(const Target& target, const Program& precedent,
+                               const Layout& layout, std::string structure,
+                               const CompileOptions& options,
+                               const Shortcuts& shortcuts) {
+  const Outline& outline = precedent.outline;
+  Matched matched = {.rounds = outline.rounds, .follows_precedent = true};
+  const Layout* latest = &layout;
+  for (const Outline::Round& round : outline.rounds) {
+    if (round.structure != structure) break;
+    if (&round != &outline.rounds.back()) {
+      ASSIGN_OR_RETURN(const Graph simpler,
+                       DecomposeNodes(latest->graph, round.decomposed));
+      ASSIGN_OR_RETURN(matched.layout, LayOut(target, simpler, options));
+      latest = &matched.layout;
+      structure = StructureOf(*latest);
+      continue;
+    }
+    std::vector<RegionChoice> choices;
+    for (size_t i = 0; i < outline.regions.size(); ++i) {
+      choices.push_back(
+          {outline.regions[i], precedent.instructions[i].built->plan});
+    }
+    ASSIGN_OR_RETURN(matched.matches,
+                     MatchChoices(target, *latest, options, shortcuts, choices));
+    if (latest == &layout) matched.layout = layout;
+    matched.notes.insert(precedent.notes.begin(), precedent.notes.end());
+    return matched;
+  }
+  return Decline("the graph has another structure at these sizes");
+}
+
+absl::StatusOr<Layout> RewriteAndLayOut(const Target& target, Graph graph,
+                                        const CompileOptions& options) {
   RETURN_IF_ERROR(CheckOptions(target, options));
   const bool on_gpu = target.device.compute_capability > 0;
   ASSIGN_OR_RETURN(
@@ -125,7 +168,16 @@ absl::StatusOr<Matched> RewriteAndMatch(const Target& target, Graph graph,
   for (const Rewrite& rewrite : rewrites) {
     ASSIGN_OR_RETURN(graph, rewrite(graph, options));
   }
-  return MatchEveryNode(target, std::move(graph), options, shortcuts);
+  return LayOut(target, std::move(graph), options);
+}
+
+absl::StatusOr<Matched> RewriteAndMatch(const Target& target,
+                                        const Graph& graph,
+                                        const CompileOptions& options) {
+  Matched matched;
+  ASSIGN_OR_RETURN(matched.layout, RewriteAndLayOut(target, graph, options));
+  RETURN_IF_ERROR(MatchEveryNode(target, options, {}, matched));
+  return matched;
 }
 
 // The composites whose own plans have all failed to build or proved wrong.
@@ -181,33 +233,75 @@ absl::StatusOr<std::vector<const Match*>> BuildCover(const Matched& matched,
   }
 }
 
-absl::StatusOr<Executable> CompileOnActiveDevice(
-    const Target& target, const Graph& graph, const CompileOptions& options) {
+// Matches whose chosen plans are built.
+struct Covered {
+  Matched matched;
+  std::vector<const Match*> cover;
+};
+
+absl::StatusOr<Covered> Search(const Target& target, Layout layout,
+                               const CompileOptions& options, Tuner& tuner) {
+  const Shortcuts shortcuts = options.plan ? Shortcuts() : tuner.shortcuts();
+  Matched matched = {std::move(layout)};
+  while (true) {
+    RETURN_IF_ERROR(MatchEveryNode(target, options, shortcuts, matched));
+    RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
+                                 : tuner.Rank(matched.layout, matched.matches));
+    absl::StatusOr<std::vector<const Match*>> cover = BuildCover(matched, tuner);
+    if (cover.ok()) return Covered{std::move(matched), *std::move(cover)};
+    const std::vector<Match> failed = FailedComposites(matched);
+    if (!IsDecline(cover.status()) || failed.empty()) return cover.status();
+    ASSIGN_OR_RETURN(const Graph simpler, DecomposeStuck(failed, matched));
+    ASSIGN_OR_RETURN(matched.layout, LayOut(target, simpler, options));
+  }
+}
+
+absl::StatusOr<Covered> FollowOrSearch(const Target& target, Layout layout,
+                                       const CompileOptions& options,
+                                       const Precedence& precedence,
+                                       Tuner& tuner) {
+  const std::string structure =
+      precedence.programs.empty() ? "" : StructureOf(layout);
+  for (const auto& precedent : precedence.programs) {
+    const auto follow = [&]() -> absl::StatusOr<Covered> {
+      ASSIGN_OR_RETURN(Matched matched, Follow(target, *precedent, layout,
+                                               structure, options,
+                                               tuner.shortcuts()));
+      ASSIGN_OR_RETURN(auto cover, BuildCover(matched, tuner));
+      return Covered{std::move(matched), std::move(cover)};
+    };
+    absl::StatusOr<Covered> covered = follow();
+    if (!IsDecline(covered.status())) return covered;
+  }
+  return Search(target, std::move(layout), options, tuner);
+}
+
+absl::StatusOr<Executable> CompileOnActiveDevice(const Target& target,
+                                                 const Graph& graph,
+                                                 const CompileOptions& options,
+                                                 const Precedence& precedence) {
   CompileOptions tuner_options = options;
   // Cached timings could change the cover, and so what a plan refers to.
   if (options.plan) tuner_options.cache_directory = "";
   Tuner tuner(target, tuner_options);
-  const Shortcuts shortcuts = options.plan ? Shortcuts() : tuner.shortcuts();
-  ASSIGN_OR_RETURN(Matched matched,
-                   RewriteAndMatch(target, graph, options, shortcuts));
-  absl::StatusOr<std::vector<const Match*>> cover;
-  while (true) {
-    RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
-                                 : tuner.Rank(matched.layout, matched.matches));
-    cover = BuildCover(matched, tuner);
-    const std::vector<Match> failed = FailedComposites(matched);
-    if (!IsDecline(cover.status()) || failed.empty()) break;
-    ASSIGN_OR_RETURN(const Graph simpler,
-                     DecomposeStuck(matched.layout, failed, matched.notes));
-    ASSIGN_OR_RETURN(matched, MatchEveryNode(target, simpler, options,
-                                             shortcuts, matched.notes));
-  }
-  RETURN_IF_ERROR(cover.status());
-  RETURN_IF_ERROR(tuner.BuildBatched(GatherBatches(matched.layout, *cover)));
+  ASSIGN_OR_RETURN(
+      Layout layout,
+      RewriteAndLayOut(target, graph.WithWeightsAsInputs(precedence.unfolded),
+                       options));
+  ASSIGN_OR_RETURN(Covered covered, FollowOrSearch(target, std::move(layout),
+                                                   options, precedence, tuner));
+  auto& [matched, cover] = covered;
+  RETURN_IF_ERROR(tuner.BuildBatched(GatherBatches(matched.layout, cover)));
   Program program = StartProgram(target, graph, options);
-  Schedule(matched.layout, matched.matches, *cover, program);
+  Schedule(matched.layout, matched.matches, cover, program);
   RETURN_IF_ERROR(CheckCancelled());  // Then the program is unfinished.
   program.notes.assign(matched.notes.begin(), matched.notes.end());
+  if (!graph.sizing().empty()) {
+    program.outline.rounds = std::move(matched.rounds);
+    for (const Match* match : cover)
+      program.outline.regions.push_back(match->region);
+    program.follows_precedent = matched.follows_precedent;
+  }
   program.candidates_timed = tuner.candidates_timed();
   program.cache_hits = tuner.cache_hits();
   tuner.TrimCache();
@@ -216,14 +310,26 @@ absl::StatusOr<Executable> CompileOnActiveDevice(
 
 }  // namespace
 
-absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
-                                   const CompileOptions& options) {
+absl::StatusOr<Executable> CompileLike(const Target& target, const Graph& graph,
+                                       const CompileOptions& options,
+                                       const Precedence& precedence) {
   const CancellationScope scope(options.cancelled);
   const auto active = target.Activate();
   absl::StatusOr<Executable> executable =
-      CompileOnActiveDevice(target, graph, options);
+      CompileOnActiveDevice(target, graph, options, precedence);
   if (executable.ok() || target.executor == nullptr) return executable;
   return target.executor->BlameMemory(executable.status());
+}
+
+absl::StatusOr<Executable> Compile(const Target& target, const Graph& graph,
+                                   const CompileOptions& options) {
+  if (!graph.has_named_sizes()) return CompileLike(target, graph, options, {});
+  CompileOptions sized = options;
+  sized.dynamic_shapes = sized.avoid_recompiling = true;
+  ASSIGN_OR_RETURN(
+      Executable example,
+      CompileLike(target, graph, sized, {WeightsOfSizedWork(graph)}));
+  return Specializer::Attach(target, std::move(example), options);
 }
 
 absl::StatusOr<std::vector<Plan>> ListPlans(const Target& target,

@@ -33,6 +33,9 @@ class Step {
   // What lets `Build` skip its compilation next time, if anything.
   virtual std::string binary() const { return ""; }
 
+  // How many kernels sednn had to compile to build it.
+  virtual int kernels_compiled() const { return 0; }
+
   // How many runs can share a launch if the piece is built as `batched`. Such a
   // step takes the operands of up to so many, one run after another. None of
   // them may write what another uses.
@@ -94,6 +97,10 @@ class Engine {
   // If not, its fallbacks count as list `kFallback`, and its other plans as
   // both `kA` and `kB`.
   virtual bool follows_heuristics() const { return false; }
+
+  // Whether `Build` declines all that a plan cannot do, so that a plan may be
+  // tried on a piece for which it was not proposed.
+  virtual bool builds_any_plan_safely() const { return false; }
 
   // Cheap. Gives plans, best guess first, or declines. The caller drops plans
   // whose notes `options` bar.

@@ -1,11 +1,13 @@
 #include "dnn/compiler/executable.h"
 
 #include <algorithm>
+#include <set>
 
 #include "dnn/compiler/program/addresses.h"
 #include "dnn/compiler/program/operand_checks.h"
 #include "dnn/compiler/program/program.h"
 #include "dnn/compiler/program/timing.h"
+#include "dnn/compiler/specializer.h"
 #include "dnn/compiler/tuning/operand_buffers.h"
 #include "dnn/graph/builder.h"
 #include "support/status.h"
@@ -16,7 +18,7 @@ namespace sednn {
 struct Executable::Bound {
   std::shared_ptr<const Program> program;
   Pointers ports;  // Set for the weights.
-  DeviceBuffer folded;
+  std::shared_ptr<const DeviceBuffer> folded = std::make_shared<DeviceBuffer>();
   std::shared_ptr<const void> weights_owner;
 };
 
@@ -74,6 +76,24 @@ int64_t Executable::workspace_size() const { return program_->workspace_size; }
 int Executable::candidates_timed() const { return program_->candidates_timed; }
 int Executable::cache_hits() const { return program_->cache_hits; }
 
+int Executable::kernels_compiled() const {
+  std::set<const Step*> steps;
+  int count = 0;
+  for (const Instruction& instruction : program_->instructions) {
+    const Step* const step = instruction.built->step.get();
+    if (steps.insert(step).second) count += step->kernels_compiled();
+  }
+  return count;
+}
+
+absl::StatusOr<Executable> Executable::At(const SizeValues& sizes,
+                                          const SpecializeOptions& options) const {
+  if (specializer_ != nullptr) return specializer_->At(sizes, options);
+  if (sizes.empty()) return *this;
+  return Invalid("the executable has no named size \"%s\"",
+                 sizes.begin()->first);
+}
+
 const std::vector<std::string>& Executable::notes() const {
   return program_->notes;
 }
@@ -98,17 +118,36 @@ absl::StatusOr<Executable> Executable::Bind(
     Stream& stream, Operands weights, const Allocator& allocator,
     std::shared_ptr<const void> weights_owner) const {
   RETURN_IF_ERROR(CheckExecutor(*program_, stream.parent()));
-  Bound bound{
-      program_, Pointers(program_->ports.size()), {}, std::move(weights_owner)};
+  Bound bound = {.program = program_,
+                 .ports = Pointers(program_->ports.size()),
+                 .weights_owner = std::move(weights_owner)};
   RETURN_IF_ERROR(Assign(*program_, /*weights=*/true, weights, bound.ports));
+  ASSIGN_OR_RETURN(const Executable result,
+                   Fold(stream, std::move(bound), allocator));
+  return specializer_ == nullptr ? result : specializer_->AttachToBound(result);
+}
+
+absl::StatusOr<Executable> Executable::BoundAs(
+    const Executable& other, bool shares_folded,
+    const Allocator& allocator) const {
+  Bound bound = *other.bound_;
+  bound.program = program_;
+  if (shares_folded) return With(std::move(bound));
+  ASSIGN_OR_RETURN(const auto stream, program_->executor->CreateStream());
+  return Fold(*stream, std::move(bound), allocator);
+}
+
+absl::StatusOr<Executable> Executable::Fold(Stream& stream, Bound bound,
+                                            const Allocator& allocator) const {
   const Allocator allocate =
       allocator ? allocator : ExecutorAllocator(*program_->executor);
-  ASSIGN_OR_RETURN(bound.folded, allocate(program_->folded_size));
+  ASSIGN_OR_RETURN(DeviceBuffer folded, allocate(program_->folded_size));
+  bound.folded = std::make_shared<DeviceBuffer>(std::move(folded));
   ASSIGN_OR_RETURN(const DeviceBuffer workspace,
                    allocate(program_->bind_workspace_size));
 
   const Addresses addresses = {bound.ports, workspace.address().opaque(),
-                               bound.folded.address().opaque()};
+                               bound.folded->address().opaque()};
   absl::Status status;
   for (const Instruction& instruction : program_->instructions) {
     if (instruction.at_bind && status.ok())
@@ -116,7 +155,10 @@ absl::StatusOr<Executable> Executable::Bind(
   }
   status.Update(stream.BlockHostUntilDone());  // Before the buffers are freed.
   RETURN_IF_ERROR(program_->executor->BlameMemory(status));
+  return With(std::move(bound));
+}
 
+Executable Executable::With(Bound bound) const {
   Executable result = *this;
   result.bound_ = ReleasedBy(program_->executor,
                              std::make_shared<const Bound>(std::move(bound)));
@@ -132,7 +174,7 @@ absl::StatusOr<Addresses> Executable::Resolve(
         "the graph has weights: run the executable that Bind returns");
   }
   Addresses addresses = {bound_->ports, workspace.opaque(),
-                         bound_->folded.address().opaque()};
+                         bound_->folded->address().opaque()};
   RETURN_IF_ERROR(
       Assign(*program_, /*weights=*/false, operands, addresses.ports));
   RETURN_IF_ERROR(CheckWorkspace(*program_, workspace));

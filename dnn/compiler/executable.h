@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "dnn/compiler/options.h"
 #include "dnn/compiler/program/report.h"
 #include "dnn/graph/graph.h"
 #include "dnn/graph/tensor.h"
@@ -15,8 +16,8 @@
 
 namespace sednn {
 
+class Specializer;
 struct Addresses;
-struct LoadOptions;
 struct Program;
 struct Target;
 
@@ -37,6 +38,13 @@ class Executable {
 
   const Graph& graph() const;
   int64_t workspace_size() const;
+
+  // If the graph has named sizes, this executable runs their examples, and `At`
+  // gives one for other values, with the same weights if they were bound. It
+  // times nothing, and keeps the results that were used last. The plugin that
+  // made this executable must still exist.
+  absl::StatusOr<Executable> At(const SizeValues& sizes,
+                                const SpecializeOptions& options = {}) const;
 
   // Runs the steps that need nothing but `weights`, which are in the graph's
   // order, and waits. The result owns what those steps made and borrows the
@@ -103,6 +111,8 @@ class Executable {
   // Of the compilation that made this; 0 after loading.
   int candidates_timed() const;
   int cache_hits() const;
+  // Those of its generated kernels that no cache had.
+  int kernels_compiled() const;
 
   // The graph, its plans and their kernels, but no weights.
   std::string Serialize() const;
@@ -113,8 +123,17 @@ class Executable {
                                                    const LoadOptions&);
 
   friend class Replayer;
+  friend class Specializer;
 
   struct Bound;
+
+  // Runs the steps of `Bind`, and gives this executable with their results.
+  absl::StatusOr<Executable> Fold(Stream& stream, Bound bound,
+                                  const Allocator& allocator) const;
+  // With the weights of `other`, whose graph is this one at other sizes.
+  absl::StatusOr<Executable> BoundAs(const Executable& other, bool shares_folded,
+                                     const Allocator& allocator) const;
+  Executable With(Bound bound) const;
 
   absl::StatusOr<Addresses> Resolve(const StreamExecutor* executor,
                                     Operands operands,
@@ -122,6 +141,7 @@ class Executable {
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<const Bound> bound_;  // Null until the weights are bound.
+  std::shared_ptr<Specializer> specializer_;    // Null without named sizes.
 };
 
 }  // namespace sednn

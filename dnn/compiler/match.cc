@@ -14,6 +14,9 @@ namespace {
 
 // What any step costs, which makes an estimate favour fewer of them.
 constexpr double kLaunchMicroseconds = 2;
+// At the roofline. A shorter piece gains too little from a plan for its own
+// sizes to be worth the compilation of another kernel.
+constexpr double kLongPieceMicroseconds = 50;
 
 absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
                                                const Piece& piece,
@@ -45,13 +48,58 @@ absl::StatusOr<std::vector<Plan>> AllowedPlans(const Engine& engine,
   return plans;
 }
 
+void DropPlansThatRecompile(Offer& offer) {
+  const auto recompiles = [](const Candidate& candidate) {
+    return candidate.plan.compiles_per_shape;
+  };
+  const auto serves_all = [&](const Candidate& candidate) {
+    return !recompiles(candidate) && !candidate.plan.fallback;
+  };
+  const auto first = std::ranges::find_if(offer.candidates, recompiles);
+  if (first == offer.candidates.end() ||
+      std::ranges::none_of(offer.candidates, serves_all))
+    return;
+  offer.declined.push_back(
+      {first->plan.engine, "some of its plans compile anew for each size"});
+  std::erase_if(offer.candidates, recompiles);
+}
+
+// Only the engine of `earlier` is asked. If it no longer proposes that plan, its
+// best guess may take that one's place.
+absl::Status AskAgain(const Target& target, const Plan& earlier,
+                      const CompileOptions& options, Offer& offer) {
+  const Engine* const engine = target.FindEngine(earlier.engine);
+  if (engine == nullptr) return Decline("this device has no such engine");
+  ASSIGN_OR_RETURN(const std::vector<Plan> plans,
+                   AllowedPlans(*engine, offer.piece, options));
+  for (const Plan& plan : plans) {
+    if (!plan.fallback || earlier.fallback)
+      offer.candidates.push_back({plan, Estimate(offer, plan)});
+  }
+  if (options.avoid_recompiling) DropPlansThatRecompile(offer);
+  if (engine->builds_any_plan_safely() &&
+      offer.roofline < kLongPieceMicroseconds &&
+      std::ranges::count(plans, earlier) == 0 && !offer.candidates.empty())
+    offer.candidates.push_back({earlier, Estimate(offer, earlier)});
+  std::ranges::stable_sort(offer.candidates, {}, [&](const Candidate& c) {
+    return std::pair(c.plan != earlier, c.estimate);
+  });
+  offer.follows_precedent = true;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
                                            const CompileOptions& options,
-                                           const Shortcuts& shortcuts) {
+                                           const Shortcuts& shortcuts,
+                                           const Plan* earlier) {
   auto offer = std::make_unique<Offer>(Offer{std::move(piece)});
   offer->roofline =
       offer->piece.RooflineMicroseconds(target.device, options.allow_tf32);
   if (shortcuts.recall && shortcuts.recall(*offer)) return offer;
+  if (earlier != nullptr) {
+    RETURN_IF_ERROR(AskAgain(target, *earlier, options, *offer));
+    return offer;
+  }
   // Once a plan settles the piece, only the last engine is still asked. Its
   // fallback serves if that plan fails to build.
   bool settled = false;
@@ -73,6 +121,7 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
       settled |= shortcuts.settle && plan.settles;
     }
   }
+  if (options.avoid_recompiling) DropPlansThatRecompile(*offer);
   std::ranges::stable_sort(offer->candidates, {}, &Candidate::estimate);
   return offer;
 }
@@ -93,10 +142,7 @@ class Matcher {
   // Walks from the outputs back, and visits only nodes whose results some
   // region that was taken reads.
   absl::StatusOr<Matches> Run() && {
-    for (const Engine* engine : target_.AllowedEngines(options_)) {
-      RETURN_IF_ERROR(FindPatterns(*engine));
-      RETURN_IF_ERROR(GrowAroundAnchors(*engine));
-    }
+    RETURN_IF_ERROR(FindFusions());
     for (const Port& output : graph_.outputs()) Need(output.value);
     for (NodeId id = static_cast<int>(needed_.size()) - 1; id >= 0; --id) {
       const Node& node = graph_.nodes()[id];
@@ -110,6 +156,18 @@ class Matcher {
     return std::move(matches_);
   }
 
+  absl::StatusOr<Matches> Repeat(absl::Span<const RegionChoice> choices) && {
+    RETURN_IF_ERROR(FindFusions());
+    for (const auto& [region, plan] : choices) {
+      if (!CouldBeTried(region))
+        return Decline("a region does not hold at these sizes");
+      ASSIGN_OR_RETURN(const Match match, Try(region, &plan));
+      if (match.offer->candidates.empty())
+        return Decline("%s has only a fallback at these sizes", plan.engine);
+    }
+    return std::move(matches_);
+  }
+
  private:
   // Why a region was grown.
   struct Grown {
@@ -117,6 +175,30 @@ class Matcher {
     const Engine* engine;
     bool largest;  // Of those for this anchor and engine.
   };
+
+  absl::Status FindFusions() {
+    for (const Engine* engine : target_.AllowedEngines(options_)) {
+      RETURN_IF_ERROR(FindPatterns(*engine));
+      RETURN_IF_ERROR(GrowAroundAnchors(*engine));
+    }
+    return absl::OkStatus();
+  }
+
+  // Engines rely on what these searches ensure, and a region may have passed
+  // them only because two sizes happened to be equal.
+  bool CouldBeTried(const Region& region) {
+    const NodeId root = region.empty() ? kNone : region.back();
+    if (root < 0 || root >= std::ssize(needed_)) return false;
+    const auto holds = [&](const std::vector<Region>& found) {
+      return std::ranges::count(found, region) > 0;
+    };
+    return region.size() == 1 || fusions_[root].contains(region) ||
+           grown_[root].contains(region) ||
+           holds(ChainsEndingAt(layout_, root)) ||
+           holds(LoopsEndingAt(layout_, root)) ||
+           RowLoopEndingAt(layout_, root) == region ||
+           LoopAfter(layout_, root, ends_) == region;
+  }
 
   absl::Status FindPatterns(const Engine& engine) {
     for (const Pattern& pattern : engine.patterns()) {
@@ -156,7 +238,7 @@ class Matcher {
   }
 
   // Records the region if an engine takes it.
-  absl::StatusOr<Match> Try(const Region& region) {
+  absl::StatusOr<Match> Try(const Region& region, const Plan* earlier = nullptr) {
     RETURN_IF_ERROR(CheckCancelled());
     ASSIGN_OR_RETURN(Cut cut, CutOut(layout_, region));
     cut.piece.sm_count = options_.sm_count;
@@ -165,7 +247,7 @@ class Matcher {
     std::unique_ptr<Offer>& offer = matches_.offers[cut.piece.Key()];
     if (offer == nullptr) {
       ASSIGN_OR_RETURN(
-          offer, Ask(target_, std::move(cut.piece), options_, shortcuts_));
+          offer, Ask(target_, std::move(cut.piece), options_, shortcuts_, earlier));
     }
     offer->runs_repeatedly |= !layout_.at_bind[region.back()];
     Match match{region, cut.inputs, cut.outputs, offer.get()};
@@ -295,6 +377,13 @@ absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
                                      const CompileOptions& options,
                                      const Shortcuts& shortcuts) {
   return Matcher(target, layout, options, shortcuts).Run();
+}
+
+absl::StatusOr<Matches> MatchChoices(const Target& target, const Layout& layout,
+                                     const CompileOptions& options,
+                                     const Shortcuts& shortcuts,
+                                     absl::Span<const RegionChoice> choices) {
+  return Matcher(target, layout, options, shortcuts).Repeat(choices);
 }
 
 }  // namespace sednn

@@ -34,6 +34,8 @@ struct Offer {
   // By input: whether a run finds it outside L2. See tuning/recency.h.
   std::vector<bool> cold_inputs;
   bool cached = false;  // The tuning cache holds this ranking.
+  // Its ranking is a precedent's, which the cache has no need of.
+  bool follows_precedent = false;
 };
 
 // A region of the graph, and the offer for it.
@@ -67,6 +69,20 @@ struct Shortcuts {
 absl::StatusOr<Matches> MatchEngines(const Target& target, const Layout& layout,
                                      const CompileOptions& options,
                                      const Shortcuts& shortcuts = {});
+
+// A region and its plan, from a layout of the same structure at other sizes.
+struct RegionChoice {
+  const Region& region;
+  const Plan& plan;
+};
+
+// Only those regions, each with what the plan's engine offers for it now, and
+// that plan first. Declines if one could not be a region at these sizes, or its
+// engine no longer takes it.
+absl::StatusOr<Matches> MatchChoices(const Target& target, const Layout& layout,
+                                     const CompileOptions& options,
+                                     const Shortcuts& shortcuts,
+                                     absl::Span<const RegionChoice> choices);
 
 // Adds what follows from its engine and its flags.
 void Complete(Plan& plan, const Engine& engine);

@@ -68,6 +68,10 @@ struct CompileOptions {
   // length share them. They may be slower.
   bool dynamic_shapes = false;
 
+  // A plan that compiles anew for each set of sizes is used only for a piece
+  // that has no other. Named sizes imply this and `dynamic_shapes`.
+  bool avoid_recompiling = false;
+
   // Pieces that tuning has not reached by then, costliest first, are estimated.
   absl::Duration tuning_budget = absl::Minutes(10);
 
@@ -91,6 +95,13 @@ struct CompileOptions {
   bool Allows(std::string_view engine) const {
     return engines.empty() || std::ranges::count(engines, engine) > 0;
   }
+};
+
+// For what `Executable::At` does the first time that it gets some sizes.
+struct SpecializeOptions {
+  // As in `Executable::Bind`, for sizes that cannot share the folded weights.
+  Allocator allocator;
+  std::function<bool()> cancelled;  // As in `CompileOptions`.
 };
 
 struct LoadOptions {

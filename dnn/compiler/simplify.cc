@@ -223,19 +223,6 @@ class Folder {
 
 }  // namespace
 
-std::vector<bool> FixedValues(const Graph& graph) {
-  std::vector<bool> fixed(graph.values().size());
-  for (const Port& input : graph.inputs()) {
-    fixed[input.value] = input.role == Role::kWeight;
-  }
-  for (const Node& node : graph.nodes()) {
-    const bool all = std::ranges::all_of(node.operands,
-                                         [&](ValueId id) { return fixed[id]; });
-    for (const ValueId id : node.results) fixed[id] = all;
-  }
-  return fixed;
-}
-
 absl::StatusOr<Graph> Simplify(const Graph& graph, Draws draws) {
   ASSIGN_OR_RETURN(Graph simple, ExpandComposites(graph, draws));
   if (std::ranges::any_of(

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "dnn/graph/graph.h"
@@ -19,8 +18,5 @@ enum class Draws : uint8_t { kExpand, kKeep };
 //  - no node is dead, repeated, or without effect.
 absl::StatusOr<Graph> Simplify(const Graph& graph,
                                Draws draws = Draws::kExpand);
-
-// By value: whether it depends on nothing but weights and constants.
-std::vector<bool> FixedValues(const Graph& graph);
 
 }  // namespace sednn

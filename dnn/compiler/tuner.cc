@@ -45,6 +45,13 @@ absl::Status CacheMiss(const Offer& offer) {
                       offer.piece.graph.outputs()[0].type));
 }
 
+// Of an untimed offer whose best plan is built.
+bool IsWorthStoring(const Offer& offer) {
+  const Step& step = *offer.candidates[0].step;
+  return !offer.cached && (offer.follows_precedent ? step.kernels_compiled() > 0
+                                                   : !step.binary().empty());
+}
+
 void Drop(Offer& offer, const Plan& plan, const absl::Status& why) {
   offer.declined.push_back(DeclinedPlan(plan, why));
   offer.candidates.erase(
@@ -321,8 +328,7 @@ absl::StatusOr<bool> Tuner::BuildBest(std::vector<Offer*> offers) {
   }
   RETURN_IF_ERROR(BuildAll(jobs));
   for (const Job& job : jobs) {
-    if (job.status.ok() && !job.offer->cached &&
-        !job.offer->candidates[0].step->binary().empty()) {
+    if (job.status.ok() && IsWorthStoring(*job.offer)) {
       if (options_.require_cached) return CacheMiss(*job.offer);
       cache_.Store(Tuning::kOff, *job.offer);
     }

@@ -135,6 +135,14 @@ void GraphBuilder::Output(std::string name, Value value,
   if (!status_.ok()) return;
   const std::string where = Describe("output", name);
   Fail(WithContext(where, AddOutput(std::move(name), value, options)));
+  if (!status_.ok()) return;
+  const int aliased = graph_->outputs.back().aliases;
+  if (Varies(value) || graph_->sizing.inputs.contains(aliased)) {
+    SizedShape& shape =
+        graph_->sizing.outputs[static_cast<int>(graph_->outputs.size()) - 1];
+    if (options.strides)
+      shape.strides.emplace(options.strides->begin(), options.strides->end());
+  }
 }
 
 absl::StatusOr<Node> GraphBuilder::MakeNode(
@@ -175,6 +183,8 @@ std::vector<Value> GraphBuilder::AddNode(const Op& op,
   }
   results.resize(node->results.size());
   for (size_t i = 0; i < results.size(); ++i) results[i].id_ = node->results[i];
+  if (std::ranges::any_of(operands, [&](Value x) { return Varies(x); }))
+    graph_->sizing.calls.emplace(graph_->nodes.size(), SizedCall{op});
   graph_->nodes.push_back(*std::move(node));
   return results;
 }

@@ -60,6 +60,40 @@ class GraphBuilder {
   std::vector<Value> AddNode(const Op& op, const std::vector<Value>& operands,
                              std::string_view name = "");
 
+  // Named sizes; see sizing.h. A value's `dims` are then only those at the
+  // examples, so take a size that may change from `DimOf`.
+
+  Size AddSize(NamedSize size);
+  // Makes `size` part of the `Sizing::values` of the graph at any sizes.
+  void NameSize(std::string name, Size size);
+  Size DimOf(Value x, int axis);
+  // Narrows the sizes that the graph takes to those where `condition` is not 0.
+  void Require(Size condition);
+  // To those where `size` is what it is at the examples.
+  void RequireExample(Size size);
+  // Whether the value's dims or contents may change with the sizes.
+  bool Varies(Value x) const;
+  absl::StatusOr<Dims> ExampleOf(const Sizes& sizes,
+                                 bool may_read_dims = true) const;
+
+  // The shape may hold named sizes, but no dim of a computed value.
+  Value SizedInput(std::string name, DType dtype, Sizes dims,
+                   std::optional<Sizes> strides = {}) {
+    return AddSizedInput(Role::kInput, std::move(name), dtype,
+                         {std::move(dims), std::move(strides)});
+  }
+  Value AddSizedInput(Role role, std::string name, DType dtype,
+                      SizedShape shape, std::optional<int64_t> uid = {});
+  // `strides`, if set, replace those of `options`.
+  void SizedOutput(std::string name, Value value, std::optional<Sizes> strides,
+                   OutputOptions options = {});
+  // As `Op::WithAttributes`, with the examples of `sized` besides.
+  absl::StatusOr<Op> Configure(const Op& op, std::vector<Attribute> attributes,
+                               const SizedAttributes& sized) const;
+  // `attributes` replace those of `op`.
+  std::vector<Value> AddNode(const Op& op, const std::vector<Value>& operands,
+                             std::string_view name, SizedAttributes attributes);
+
   // Names a result, for reports. An input keeps its own name.
   Value Name(Value value, std::string name);
 
@@ -96,6 +130,8 @@ class GraphBuilder {
   std::unordered_set<std::string> output_names_;
   std::unordered_set<int> aliased_inputs_;
   std::unordered_set<int64_t> uids_;
+  SizeValues named_examples_;
+  std::unordered_set<std::string> conditions_;  // As text.
 };
 
 // As `matmul "fc"`, or `matmul` for a node without a name.

@@ -1,11 +1,42 @@
 #include "dnn/graph/graph.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "dnn/graph/strides.h"
 #include "support/hash.h"
 
 namespace sednn {
+namespace {
+
+std::string SizingKey(const Sizing& sizing,
+                      const std::vector<ValueId>& number) {
+  const auto text_of = [&](const Sizes& sizes) {
+    return ToString(sizes, [&](ValueId id) { return absl::StrCat(number[id]); });
+  };
+  std::string key = text_of(sizing.conditions);
+  for (const NamedSize& size : sizing.named)
+    absl::StrAppend(&key, " ", size.name, " ", size.least, " ", size.most);
+  for (const auto& [name, size] : sizing.derived)
+    absl::StrAppend(&key, " ", name, text_of({size}));
+  for (const auto* shapes : {&sizing.inputs, &sizing.outputs}) {
+    for (const auto& [position, shape] : *shapes) {
+      absl::StrAppend(&key, " ", position, text_of(shape.dims),
+                      shape.strides ? text_of(*shape.strides) : "");
+    }
+    key += "\n";
+  }
+  // An op's canonical form may hide which of its attributes follow the sizes.
+  for (const auto& [id, call] : sizing.calls) {
+    absl::StrAppend(&key, id, " ", NodeKey(call.op, {}));
+    for (const auto& [name, sizes] : call.attributes)
+      absl::StrAppend(&key, " ", name, text_of(sizes));
+  }
+  return key;
+}
+
+}  // namespace
 
 ValueId Node::operand(std::string_view name) const {
   for (int i = 0; i < std::ssize(operands); ++i) {
@@ -40,6 +71,27 @@ const Node* Graph::producer(ValueId id) const {
   return node == kNone ? nullptr : &nodes()[node];
 }
 
+Graph Graph::WithWeightsAsInputs(const std::set<int>& positions) const {
+  if (positions.empty()) return *this;
+  auto data = std::make_shared<Data>(*data_);
+  for (const int position : positions)
+    data->inputs[position].role = Role::kInput;
+  return Graph(std::move(data));
+}
+
+std::vector<bool> FixedValues(const Graph& graph) {
+  std::vector<bool> fixed(graph.values().size());
+  for (const Port& input : graph.inputs()) {
+    fixed[input.value] = input.role == Role::kWeight;
+  }
+  for (const Node& node : graph.nodes()) {
+    const bool all = std::ranges::all_of(node.operands,
+                                         [&](ValueId id) { return fixed[id]; });
+    for (const ValueId id : node.results) fixed[id] = all;
+  }
+  return fixed;
+}
+
 std::string NodeKey(const Op& op, const std::vector<ValueId>& operands) {
   std::string key = absl::StrCat(op.name(), " ", absl::StrJoin(operands, ","),
                                  "/", absl::StrJoin(op.absent(), ","));
@@ -70,6 +122,7 @@ std::string Graph::Fingerprint(bool with_shapes) const {
             : absl::StrCat(NameOf(port.type.dtype), "/", port.type.rank()),
         port.aliases, "\n");
   }
+  if (has_named_sizes()) text += SizingKey(sizing(), number);
   return StableHash(text);
 }
 

@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "dnn/graph/op.h"
+#include "dnn/graph/sizing.h"
 
 namespace sednn {
 
@@ -48,7 +50,8 @@ struct Port {
   int64_t bytes() const;
 };
 
-// A valid, immutable computation. Cheap to copy.
+// A valid, immutable computation. Cheap to copy. If it has named sizes, its
+// ports and values are those at their examples.
 class Graph {
  public:
   Graph() : data_(std::make_shared<Data>()) {}
@@ -64,6 +67,9 @@ class Graph {
   std::vector<Port> ports() const;
   const Port& port(int position) const;
 
+  const Sizing& sizing() const { return data_->sizing; }
+  bool has_named_sizes() const { return !sizing().named.empty(); }
+
   const ValueInfo& value(ValueId id) const { return values()[id]; }
   const TensorType& type(ValueId id) const { return value(id).type; }
   Types types(const std::vector<ValueId>& ids) const;
@@ -78,6 +84,9 @@ class Graph {
   // Without shapes, it leaves out the ports' dims and strides too.
   std::string Fingerprint(bool with_shapes = true) const;
 
+  // The same, but the weights at these positions are plain inputs.
+  Graph WithWeightsAsInputs(const std::set<int>& positions) const;
+
  private:
   friend class GraphBuilder;
 
@@ -87,12 +96,16 @@ class Graph {
     std::vector<Node> nodes;
     std::vector<Port> inputs;
     std::vector<Port> outputs;
+    Sizing sizing;
   };
 
   explicit Graph(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
   std::shared_ptr<const Data> data_;
 };
+
+// By value: whether it depends on nothing but weights and constants.
+std::vector<bool> FixedValues(const Graph& graph);
 
 // Equal for two nodes exactly when they apply the same op to the same ids.
 std::string NodeKey(const Op& op, const std::vector<ValueId>& operands);

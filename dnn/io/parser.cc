@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <climits>
 #include <map>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "dnn/io/lexer.h"
@@ -18,13 +20,22 @@ namespace {
 struct Arguments {
   std::vector<Operand> operands;
   std::vector<Attribute> attributes;
+  SizedAttributes sized;
   ByName<Operand> by_keyword;
+};
+
+// What follows a port's name and type.
+struct PortSettings {
+  std::optional<Sizes> strides;
+  std::optional<int64_t> uid;
+  std::string aliases;
 };
 
 // The file, or a function in braces.
 struct Scope {
   GraphBuilder builder;
   std::map<std::string, Value> values;
+  std::map<std::string, Size> sizes;
 };
 
 class Parser {
@@ -112,11 +123,49 @@ class Parser {
     return Real();
   }
 
-  absl::StatusOr<Dims> List() {
+  bool SeesSizeName() const {
+    return Peek().kind == Token::kWord && scope_->sizes.contains(Peek().text);
+  }
+
+  // Its arguments. The name and the parenthesis were taken.
+  absl::StatusOr<Size> SizeCall(const std::string& function, int depth) {
+    if (function == "dim") {
+      ASSIGN_OR_RETURN(const std::string name, Name("a value"));
+      ASSIGN_OR_RETURN(const Value x, Lookup(name));
+      RETURN_IF_ERROR(Expect(","));
+      ASSIGN_OR_RETURN(const int64_t axis, Integer());
+      const Size size = scope_->builder.DimOf(
+          x, static_cast<int>(std::clamp<int64_t>(axis, INT_MIN, INT_MAX)));
+      RETURN_IF_ERROR(scope_->builder.status());
+      return size;
+    }
+    ASSIGN_OR_RETURN(const Size a, SizeExpression(depth + 1));
+    RETURN_IF_ERROR(Expect(","));
+    ASSIGN_OR_RETURN(const Size b, SizeExpression(depth + 1));
+    return Size::Call(function, a, b);
+  }
+
+  absl::StatusOr<Size> SizeExpression(int depth = 0) {
+    if (depth > kMaxNesting)
+      return Invalid("calls nest past the limit of %d", kMaxNesting);
+    if (Peek().kind == Token::kWord && Sees("(", 1)) {
+      const std::string function = absl::AsciiStrToLower(Peek().text);
+      position_ += 2;
+      ASSIGN_OR_RETURN(const Size size, SizeCall(function, depth));
+      RETURN_IF_ERROR(Expect(")"));
+      return size;
+    }
+    if (SeesSizeName()) return scope_->sizes.at(tokens_[position_++].text);
+    if (Peek().kind == Token::kWord)
+      return Expected("a 64-bit integer, or a size that is declared above");
+    return Integer();
+  }
+
+  absl::StatusOr<Sizes> List() {
     RETURN_IF_ERROR(Expect("["));
-    Dims list;
+    Sizes list;
     while (!Accept("]")) {
-      ASSIGN_OR_RETURN(list.emplace_back(), Integer());
+      ASSIGN_OR_RETURN(list.emplace_back(), SizeExpression());
       if (!Accept(",") && !Sees("]")) return Expected("\",\" or \"]\"");
     }
     return list;
@@ -137,6 +186,7 @@ class Parser {
       RETURN_IF_ERROR(Expect(","));
     }
     ASSIGN_OR_RETURN(const Operand result, Expression("", depth));
+    if (result.size) return Invalid("a function cannot give a size");
     RETURN_IF_ERROR(Expect("}"));
     inner.builder.Output(
         "result", result.number ? Constant(inner.builder, *result.number, kF64)
@@ -151,7 +201,6 @@ class Parser {
       error_has_node_ = false;  // The call that takes it adds its name too.
       return function;
     }
-    if (Sees("[")) return List();
     if (Accept("true")) return true;
     if (Accept("false")) return false;
     if (Peek().text != "-0") {  // An integer would lose that sign.
@@ -186,6 +235,9 @@ class Parser {
   absl::StatusOr<Operand> Expression(std::string_view node, int depth) {
     if (SeesNumber() && !scope_->values.contains(Peek().text))
       return NumberOperand();
+    if (Sees("(", 1) ? Sees("dim")
+                     : SeesSizeName() && !scope_->values.contains(Peek().text))
+      return SizeExpression(depth);
     if (Sees("(", 1)) {
       ASSIGN_OR_RETURN(const std::vector<Value> results, Call(node, depth + 1));
       return results[0];
@@ -194,11 +246,36 @@ class Parser {
     return Lookup(name);
   }
 
-  absl::Status KeywordArgument(const OpInfo& info, std::string_view node,
-                               int depth, Arguments& arguments) {
-    ASSIGN_OR_RETURN(std::string keyword, Name());
+  absl::Status AttributeArgument(const Op& op, const std::string& name,
+                                 int depth, Arguments& arguments) {
+    const auto takes_word = [&](const Attribute& attribute) {
+      return absl::EqualsIgnoreCase(attribute.name, name) &&
+             std::holds_alternative<std::string>(attribute.value);
+    };
+    if (Sees("[")) {
+      ASSIGN_OR_RETURN(Sizes list, List());
+      if (const std::optional<Dims> numbers = AsNumbers(list)) {
+        arguments.attributes.push_back({name, *numbers});
+      } else {
+        arguments.sized.push_back({name, std::move(list)});
+      }
+    } else if ((Peek().kind == Token::kWord && Sees("(", 1)) ||
+               (SeesSizeName() &&
+                std::ranges::none_of(op.attributes(), takes_word))) {
+      ASSIGN_OR_RETURN(const Size size, SizeExpression(depth));
+      arguments.sized.push_back({name, {size}});
+    } else {
+      ASSIGN_OR_RETURN(AttributeValue value, Literal(depth));
+      arguments.attributes.push_back({name, std::move(value)});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status KeywordArgument(const Op& op, std::string_view node, int depth,
+                               Arguments& arguments) {
+    ASSIGN_OR_RETURN(const std::string keyword, Name());
     RETURN_IF_ERROR(Expect("="));
-    for (const OperandSpec& spec : info.operands) {
+    for (const OperandSpec& spec : op.info().operands) {
       if (!absl::EqualsIgnoreCase(spec.name, keyword)) continue;
       if (!spec.by_keyword()) {
         return Invalid("%s goes by position, not by keyword", keyword);
@@ -210,19 +287,17 @@ class Parser {
                        Expression(node, depth));
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(AttributeValue value,
-                     WithContext("attribute " + keyword, Literal(depth)));
-    arguments.attributes.push_back({std::move(keyword), std::move(value)});
-    return absl::OkStatus();
+    return WithContext("attribute " + keyword,
+                       AttributeArgument(op, keyword, depth, arguments));
   }
 
-  absl::StatusOr<Arguments> ArgumentList(const OpInfo& info,
+  absl::StatusOr<Arguments> ArgumentList(const Op& op,
                                          std::string_view node, int depth) {
     Arguments arguments;
     RETURN_IF_ERROR(Expect("("));
     while (!Accept(")")) {
       if (Sees("=", 1)) {
-        RETURN_IF_ERROR(KeywordArgument(info, node, depth, arguments));
+        RETURN_IF_ERROR(KeywordArgument(op, node, depth, arguments));
       } else {
         ASSIGN_OR_RETURN(const Operand operand, Expression(node, depth));
         arguments.operands.push_back(operand);
@@ -230,7 +305,7 @@ class Parser {
       if (!Accept(",") && !Sees(")")) return Expected("\",\" or \")\"");
     }
     RETURN_IF_ERROR(
-        PlaceKeywordOperands(info, arguments.by_keyword, arguments.operands));
+        PlaceKeywordOperands(op.info(), arguments.by_keyword, arguments.operands));
     return arguments;
   }
 
@@ -244,7 +319,7 @@ class Parser {
     ASSIGN_OR_RETURN(const std::string name, Name("an op"));
     ASSIGN_OR_RETURN(Op op, WithContext(Describe("node", node), FindOp(name)));
     const std::string where = Describe(op.name(), node);
-    absl::StatusOr<Arguments> arguments = ArgumentList(op.info(), node, depth);
+    absl::StatusOr<Arguments> arguments = ArgumentList(op, node, depth);
     if (!arguments.ok()) {
       // Only the innermost call puts its name before an error.
       return std::exchange(error_has_node_, true)
@@ -252,10 +327,10 @@ class Parser {
                  : WithContext(where, arguments.status());
     }
     const absl::StatusOr<Op> configured =
-        op.WithAttributes(arguments->attributes);
+        scope_->builder.Configure(op, std::move(arguments->attributes), arguments->sized);
     scope_->builder.Fail(WithContext(where, configured.status()));
     std::vector<Value> results = Apply(scope_->builder, configured.value_or(op),
-                                       std::move(arguments->operands), node);
+                                       std::move(arguments->operands), node, std::move(arguments->sized));
     error_has_node_ = !scope_->builder.status().ok();
     RETURN_IF_ERROR(scope_->builder.status());
     return results;
@@ -269,9 +344,9 @@ class Parser {
     if (!Accept("=")) {
       return Invalid(
           "\"%s\" starts no statement%s; expected input, weight, scalar, "
-          "output or NAME = op(...)",
+          "size, require, output or NAME = op(...)",
           names[0],
-          DidYouMean(names[0], {"input", "weight", "scalar", "output"}));
+          DidYouMean(names[0], {"input", "weight", "scalar", "size", "require", "output"}));
     }
     ASSIGN_OR_RETURN(const std::vector<Value> results, Call(names[0], 0));
     if (names.size() > results.size()) {
@@ -285,9 +360,9 @@ class Parser {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<OutputOptions> PortOptions(bool output) {
+  absl::StatusOr<PortSettings> PortOptions(bool output) {
     RETURN_IF_ERROR(CountItem());
-    OutputOptions options;
+    PortSettings options;
     while (Peek().kind != Token::kEndOfLine) {
       if (!options.strides && Accept("strides")) {
         ASSIGN_OR_RETURN(options.strides, List());
@@ -303,26 +378,61 @@ class Parser {
     return options;
   }
 
-  absl::StatusOr<TensorType> Type() {
+  absl::StatusOr<DType> Type(Sizes& dims) {
     RETURN_IF_ERROR(Expect(":"));
     ASSIGN_OR_RETURN(const std::string name, Name("a type such as f32[2,3]"));
-    TensorType type;
-    ASSIGN_OR_RETURN(type.dtype, ParseDType(name));
+    ASSIGN_OR_RETURN(const DType dtype, ParseDType(name));
     if (Sees("[")) {
-      ASSIGN_OR_RETURN(type.dims, List());
+      ASSIGN_OR_RETURN(dims, List());
     }
-    return type;
+    return dtype;
   }
 
   absl::Status Input(Role role) {
     ASSIGN_OR_RETURN(const std::string name, Name());
     const std::string where = Describe("input", name);
-    ASSIGN_OR_RETURN(TensorType type, WithContext(where, Type()));
-    ASSIGN_OR_RETURN(const OutputOptions options,
+    Sizes dims;
+    ASSIGN_OR_RETURN(const DType dtype, WithContext(where, Type(dims)));
+    ASSIGN_OR_RETURN(const PortSettings options,
                      WithContext(where, PortOptions(/*output=*/false)));
-    return Define(name,
-                  scope_->builder.AddInput(role, name, std::move(type),
-                                           {options.strides, options.uid}));
+    return Define(name, scope_->builder.AddSizedInput(
+                            role, name, dtype,
+                            {std::move(dims), options.strides}, options.uid));
+  }
+
+  // What follows the name of a size.
+  absl::StatusOr<Size> SizeDefinition(const std::string& name) {
+    if (Accept("=")) {
+      ASSIGN_OR_RETURN(const Size size, SizeExpression());
+      scope_->builder.NameSize(name, size);
+      return size;
+    }
+    if (!Accept("in")) return Expected("a range such as in [1,512], or \"=\"");
+    ASSIGN_OR_RETURN(const Sizes list, List());
+    const std::optional<Dims> range = AsNumbers(list);
+    if (!range || range->size() != 2)
+      return Invalid("a range is two integers: the least and the most");
+    NamedSize size = {name, range->front(), range->back()};
+    if (Accept("example")) {
+      ASSIGN_OR_RETURN(size.example, Integer());
+    }
+    return scope_->builder.AddSize(std::move(size));
+  }
+
+  absl::Status DeclareSize() {
+    ASSIGN_OR_RETURN(const std::string name, Name());
+    ASSIGN_OR_RETURN(const Size size,
+                     WithContext(Describe("size", name), SizeDefinition(name)));
+    scope_->sizes.emplace(name, size);
+    return absl::OkStatus();
+  }
+
+  absl::Status Require() {
+    RETURN_IF_ERROR(CountItem());
+    ASSIGN_OR_RETURN(const Size condition,
+                     WithContext("require", SizeExpression()));
+    scope_->builder.Require(condition);
+    return absl::OkStatus();
   }
 
   absl::Status Output() {
@@ -337,9 +447,11 @@ class Parser {
         const Operand source,
         WithContext(where, Accept("=") ? Expression(name, 0) : Lookup(name)));
     if (source.number) return Invalid("%s: use constant for a number", where);
-    ASSIGN_OR_RETURN(const OutputOptions options,
+    ASSIGN_OR_RETURN(const PortSettings options,
                      WithContext(where, PortOptions(/*output=*/true)));
-    scope_->builder.Output(name, source.value, options);
+    scope_->builder.SizedOutput(
+        name, source.value, options.strides,
+        {.uid = options.uid, .aliases = options.aliases});
     scope_->values.emplace(name, source.value);
     return absl::OkStatus();
   }
@@ -349,6 +461,8 @@ class Parser {
     if (Accept("input")) return Input(Role::kInput);
     if (Accept("weight")) return Input(Role::kWeight);
     if (Accept("scalar")) return Input(Role::kScalar);
+    if (Accept("size")) return DeclareSize();
+    if (Accept("require")) return Require();
     if (Accept("output")) return Output();
     return Assignment();
   }

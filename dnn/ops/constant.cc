@@ -52,6 +52,17 @@ DType LiteralType(const OperandSpec& spec, DType data) {
   return data;
 }
 
+// A default that is computed is attention's scale. It follows from the head
+// size of q, and then stays a constant.
+void PinHeadSize(const Op& op, const std::vector<Value>& operands) {
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    const Value q = operands[i];
+    if (op.info().operands[i].name == "q" && q && q.builder()->Varies(q) &&
+        q.type().rank() > 0)
+      q.builder()->RequireExample(q.builder()->DimOf(q, -1));
+  }
+}
+
 }  // namespace
 
 const OpInfo& ConstantOp::Info() {
@@ -126,7 +137,8 @@ absl::Status PlaceKeywordOperands(const OpInfo& info,
 }
 
 std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
-                         std::vector<Operand> operands, std::string_view name) {
+                         std::vector<Operand> operands, std::string_view name,
+                         SizedAttributes attributes) {
   const OpInfo& info = op.info();
   builder.Fail(
       WithContext(Describe(info.name, name), CompleteOperands(info, operands)));
@@ -145,16 +157,22 @@ std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
     }
     if (!operand.number && !operand.value && role == OperandSpec::kParameter) {
       operand.number = op.Without(absent).DefaultParameter(types);
+      if (!SpecOf(info, slot).default_parameter) PinHeadSize(op, values);
     }
     if (operand.number) {
       const ConstantOp literal{*operand.number,
                                LiteralType(SpecOf(info, slot), data)};
-      operand.value = builder.AddNode(literal, {}, name)[0];
+      operand.value =
+          operand.size ? builder.AddNode(literal, {}, name,
+                                         {{"value", {*operand.size}}})[0]
+                       : builder.AddNode(literal, {}, name)[0];
     }
     values.push_back(operand.value);
     types.push_back(operand.value.type());
   }
-  return builder.AddNode(op.Without(absent), values, name);
+  return attributes.empty() ? builder.AddNode(op.Without(absent), values, name)
+                            : builder.AddNode(op.Without(absent), values, name,
+                                              std::move(attributes));
 }
 
 std::vector<Value> Apply(const Op& op, std::vector<Operand> operands) {

@@ -45,7 +45,7 @@ Value Iota(GraphBuilder& builder, IotaOp op);
 // The number that `id` holds, as the nearest double, if it is a constant.
 std::optional<double> ConstantValue(const Graph& graph, ValueId id);
 
-// A value, a number, or nothing: for a parameter its default, and for an
+// A value, a number, a size, or nothing: for a parameter its default, and for an
 // optional operand its absence.
 struct Operand {
   Operand() = default;
@@ -54,9 +54,11 @@ struct Operand {
   Operand(Number number) : number(number) {}
   Operand(double number) : number(number) {}
   Operand(std::integral auto number) : number(number) {}
+  Operand(Size size) : number(0), size(std::move(size)) {}
 
   Value value;
   std::optional<Number> number;
+  std::optional<Size> size;  // If set, it stands for `number`.
 };
 
 // Extends the operands that were given by position with those given by keyword,
@@ -66,10 +68,11 @@ absl::Status PlaceKeywordOperands(const OpInfo& info,
                                   std::vector<Operand>& operands);
 
 // Adds a node, with a constant for each number and each parameter left out.
-// Operands go by slot.
+// Operands go by slot. `attributes` replace those of `op`.
 std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
                          std::vector<Operand> operands,
-                         std::string_view name = "");
+                         std::string_view name = "",
+                         SizedAttributes attributes = {});
 
 // The same, in the builder of the operands.
 std::vector<Value> Apply(const Op& op, std::vector<Operand> operands);

@@ -17,9 +17,25 @@ namespace {
 using Handle = int;
 // The tuple tells a long integer from a handle.
 using LongInteger = std::tuple<int64_t>;
-using HandleOrNumber = std::variant<Handle, double, LongInteger>;
+using HandleOrNumber = std::variant<Handle, double, LongInteger, Size>;
 using PythonAttribute =
     std::variant<bool, int64_t, double, std::string, Dims, Graph>;
+using IntegerOrSize = std::variant<int64_t, Size>;
+using PythonSizes = std::vector<IntegerOrSize>;
+
+Size ToSize(const IntegerOrSize& given) {
+  return std::visit([](const auto& size) { return Size(size); }, given);
+}
+
+Sizes ToSizes(const PythonSizes& given) {
+  Sizes sizes;
+  for (const IntegerOrSize& size : given) sizes.push_back(ToSize(size));
+  return sizes;
+}
+
+std::optional<Sizes> ToStrides(const std::optional<PythonSizes>& given) {
+  return given ? std::optional(ToSizes(*given)) : std::nullopt;
+}
 
 // As in the text form, a word that names a type is that type.
 AttributeValue ToAttribute(const PythonAttribute& given) {
@@ -58,34 +74,71 @@ class Builder {
     Check();
   }
 
-  Handle AddInput(std::string_view role, std::string name,
-                  std::string_view dtype, Dims dims,
-                  std::optional<Dims> strides, std::optional<int64_t> uid) {
-    return Keep(builder_.AddInput(role == "weight"   ? Role::kWeight
-                                  : role == "scalar" ? Role::kScalar
-                                                     : Role::kInput,
-                                  std::move(name),
-                                  {Unwrap(ParseDType(dtype)), std::move(dims)},
-                                  {std::move(strides), uid}));
+  Size AddSize(std::string name, int64_t least, int64_t most, int64_t example) {
+    Size size = builder_.AddSize({std::move(name), least, most, example});
+    Check();
+    return size;
   }
 
-  void AddOutput(std::string name, Handle value, std::optional<Dims> strides,
+  void NameSize(std::string name, const IntegerOrSize& size) {
+    builder_.NameSize(std::move(name), ToSize(size));
+    Check();
+  }
+
+  void Require(const Size& condition) {
+    builder_.Require(condition);
+    Check();
+  }
+
+  // Empty if the value does not change with the sizes.
+  PythonSizes SizesOf(Handle handle) {
+    const Value value = values_.at(handle);
+    PythonSizes sizes;
+    if (!builder_.Varies(value)) return sizes;
+    for (int axis = 0; axis < value.type().rank(); ++axis) {
+      const Size size = builder_.DimOf(value, axis);
+      const std::optional<int64_t> number = size.number();
+      sizes.push_back(number ? IntegerOrSize(*number) : size);
+    }
+    Check();
+    return sizes;
+  }
+
+  Handle AddInput(std::string_view role, std::string name,
+                  std::string_view dtype, const PythonSizes& dims,
+                  const std::optional<PythonSizes>& strides,
+                  std::optional<int64_t> uid) {
+    return Keep(builder_.AddSizedInput(
+        role == "weight"   ? Role::kWeight
+        : role == "scalar" ? Role::kScalar
+                           : Role::kInput,
+        std::move(name), Unwrap(ParseDType(dtype)),
+        {ToSizes(dims), ToStrides(strides)}, uid));
+  }
+
+  void AddOutput(std::string name, Handle value,
+                 const std::optional<PythonSizes>& strides,
                  std::optional<int64_t> uid, std::string aliases) {
-    builder_.Output(std::move(name), values_.at(value),
-                    {std::move(strides), uid, std::move(aliases)});
+    builder_.SizedOutput(std::move(name), values_.at(value), ToStrides(strides),
+                         {.uid = uid, .aliases = std::move(aliases)});
     Check();
   }
 
   std::vector<Handle> AddNode(
       std::string_view name, const std::vector<HandleOrNumber>& by_position,
       const std::map<std::string, HandleOrNumber>& by_keyword,
-      const std::map<std::string, PythonAttribute>& given) {
+      const std::map<std::string, PythonAttribute>& given,
+      const std::map<std::string, PythonSizes>& given_sizes) {
     std::vector<Attribute> attributes;
     attributes.reserve(given.size());
     for (const auto& [key, value] : given)
       attributes.push_back({key, ToAttribute(value)});
-    const Op op = Unwrap(
-        WithContext(name, Unwrap(FindOp(name)).WithAttributes(attributes)));
+    SizedAttributes sized;
+    for (const auto& [key, sizes] : given_sizes)
+      sized.push_back({key, ToSizes(sizes)});
+    const Op op = Unwrap(WithContext(
+        name,
+        builder_.Configure(Unwrap(FindOp(name)), std::move(attributes), sized)));
 
     std::vector<Operand> operands;
     operands.reserve(by_position.size());
@@ -95,32 +148,33 @@ class Builder {
     for (const auto& [key, operand] : by_keyword)
       named[key] = ToOperand(operand);
     Unwrap(WithContext(name, PlaceKeywordOperands(op.info(), named, operands)));
-    return KeepAll(Apply(builder_, op, std::move(operands)));
+    return KeepAll(Apply(builder_, op, std::move(operands), "", std::move(sized)));
   }
 
-  // Functions of dnn/ops that add several nodes, for `sednn.frontend`.
+  // Functions of dnn/ops that add several nodes, for `sednn.frontend`. They
+  // read their operands' dims as numbers.
 
   Handle AddUnpackRows(Handle packed, Handle offsets,
                        std::optional<Handle> lengths, int64_t longest) {
     return Keep(UnpackRows(
-        values_.at(packed), values_.at(offsets),
-        lengths ? std::optional(values_.at(*lengths)) : std::nullopt, longest));
+        Pinned(packed), Pinned(offsets),
+        lengths ? std::optional(Pinned(*lengths)) : std::nullopt, longest));
   }
 
   Handle AddPackRows(Handle padded, Handle offsets, int64_t tokens) {
-    return Keep(PackRows(values_.at(padded), values_.at(offsets), tokens));
+    return Keep(PackRows(Pinned(padded), Pinned(offsets), tokens));
   }
 
   Handle AddScaleTiles(Handle scales, int axis) {
     Unwrap(CheckTileable(values_.at(scales).dims(), axis));
-    return Keep(ToScaleTiles(values_.at(scales), axis));
+    return Keep(ToScaleTiles(Pinned(scales), axis));
   }
 
   // The outputs, and what was saved. For `sednn.torch`.
   std::pair<std::vector<Handle>, std::vector<Handle>> AddPassOfAttention(
       const Graph& graph, const std::vector<Handle>& inputs,
       const std::vector<Handle>& saved, bool on_gpu) {
-    const auto pass = AddAttentionPass(graph, ValuesOf(inputs), ValuesOf(saved),
+    const auto pass = AddAttentionPass(graph, AllPinned(inputs), AllPinned(saved),
                                        {.on_gpu = on_gpu});
     Check();
     Unwrap(pass.status());
@@ -154,10 +208,17 @@ class Builder {
     return handles;
   }
 
-  std::vector<Value> ValuesOf(const std::vector<Handle>& handles) const {
+  // The graph then requires its dims to stay as they are.
+  Value Pinned(Handle handle) {
+    for (const IntegerOrSize& size : SizesOf(handle))
+      builder_.RequireExample(ToSize(size));
+    return values_.at(handle);
+  }
+
+  std::vector<Value> AllPinned(const std::vector<Handle>& handles) {
     std::vector<Value> values;
     values.reserve(handles.size());
-    for (const Handle handle : handles) values.push_back(values_.at(handle));
+    for (const Handle handle : handles) values.push_back(Pinned(handle));
     return values;
   }
 
@@ -166,6 +227,7 @@ class Builder {
       return values_.at(*handle);
     if (const auto* integer = std::get_if<LongInteger>(&operand))
       return std::get<0>(*integer);
+    if (const auto* size = std::get_if<Size>(&operand)) return *size;
     return std::get<double>(operand);
   }
 
@@ -176,8 +238,17 @@ class Builder {
 }  // namespace
 
 void DefineBuilder(nb::module_& module) {
+  nb::class_<Size>(module, "Size")
+      .def_static("call", [](std::string_view function, const IntegerOrSize& a,
+                             const IntegerOrSize& b) {
+        return Unwrap(Size::Call(function, ToSize(a), ToSize(b)));
+      });
   nb::class_<Builder>(module, "Builder")
       .def(nb::init<std::string, std::string_view>())
+      .def("add_size", &Builder::AddSize)
+      .def("name_size", &Builder::NameSize)
+      .def("require", &Builder::Require)
+      .def("sizes_of", &Builder::SizesOf)
       .def("add_input", &Builder::AddInput, "role"_a, "name"_a, "dtype"_a,
            "dims"_a, "strides"_a.none(), "uid"_a.none())
       .def("add_output", &Builder::AddOutput, "name"_a, "value"_a,

@@ -1,9 +1,11 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
 #include "dnn/compiler/program/program.h"
+#include "dnn/graph/builder.h"
 #include "python/native/call.h"
 #include "python/native/callbacks.h"
 #include "support/status.h"
@@ -42,6 +44,38 @@ ExecutableHandle Bind(const ExecutableHandle& self, nb::handle weights,
             return self.executable.Bind(call.stream(), call.operands(),
                                         allocate, owner);
           })};
+}
+
+ExecutableHandle At(const ExecutableHandle& self, const SizeValues& sizes,
+                    nb::object allocator) {
+  Options options;
+  options.python_allocator = std::move(allocator);
+  const auto callbacks = std::make_shared<Callbacks>(self.device, options);
+  const CompileOptions attached = callbacks->Attach({});
+  return {self.device, callbacks->Run([&] {
+            return self.executable.At(sizes,
+                                      {attached.allocator, attached.cancelled});
+          })};
+}
+
+// `inputs` are without the weights.
+SizeValues SizesOf(const ExecutableHandle& self,
+                   const std::vector<nb::handle>& inputs) {
+  const Graph& graph = self.executable.graph();
+  SizeValues sizes;
+  size_t next = 0;
+  for (int i = 0; i < std::ssize(graph.inputs()); ++i) {
+    const Port& port = graph.inputs()[i];
+    if (port.role == Role::kWeight) continue;
+    const nb::handle input = inputs.at(next++);
+    // A packed tensor comes as a row of bytes.
+    if (graph.sizing().OfInput(i) == nullptr || IsPacked(port.type.dtype))
+      continue;
+    const Array array =
+        Unwrap(WithContext(Describe("input", port.name), Array::Of(input)));
+    Unwrap(ReadSizes(graph, i, array.dims(), sizes));
+  }
+  return sizes;
 }
 
 // A command buffer, and the operands and workspace that it addresses.
@@ -146,12 +180,16 @@ void DefineExecutables(nb::module_& module) {
                    [](Self s) { return s.executable.candidates_timed(); })
       .def_prop_ro("cache_hits",
                    [](Self s) { return s.executable.cache_hits(); })
+      .def_prop_ro("kernels_compiled",
+                   [](Self s) { return s.executable.kernels_compiled(); })
       .def_prop_ro("why_recompiled",
                    [](Self s) { return s.executable.why_recompiled(); })
       .def("explain", [](Self s) { return s.executable.Explain(); })
       .def("serialize",
            [](Self s) { return ToBytes(s.executable.Serialize()); })
       .def("bind", Bind, "weights"_a, "allocator"_a.none())
+      .def("at", At, "sizes"_a, "allocator"_a.none())
+      .def("sizes_of", SizesOf, "inputs"_a)
       .def("record", Record, "operands"_a, "workspace"_a.none())
       .def_prop_ro("recordings",
                    [](Self s) { return s.replayer->recordings(); })

@@ -32,6 +32,13 @@ Graph Read(const nb::bytes& contents) {
   return Unwrap(WithoutGil([&] { return ReadGraph(view); }));
 }
 
+SizeValues ToSizeValues(const nb::kwargs& given) {
+  SizeValues sizes;
+  if (!nb::try_cast(given, sizes))
+    throw nb::type_error("a size is a 64-bit integer");
+  return sizes;
+}
+
 Graph WithShapes(
     const Graph& graph,
     const std::map<int64_t, std::pair<Dims, std::optional<Dims>>>& shapes) {
@@ -82,6 +89,25 @@ void DefineGraphs(nb::module_& module) {
       .def_prop_ro("name", &Graph::name)
       .def_prop_ro("inputs", [](Self s) { return Named(s, s.inputs()); })
       .def_prop_ro("outputs", [](Self s) { return Named(s, s.outputs()); })
+      .def_prop_ro(
+          "named_sizes",
+          [](Self s) {
+            std::map<std::string, std::pair<int64_t, int64_t>> ranges;
+            for (const NamedSize& size : s.sizing().named)
+              ranges[size.name] = {size.least, size.most};
+            return ranges;
+          },
+          "The least and the most of each.")
+      .def_prop_ro(
+          "sizes", [](Self s) { return s.sizing().values; },
+          "The values of its named sizes, and of the derived ones.")
+      .def(
+          "at",
+          [](Self s, const nb::kwargs& sizes) {
+            return Unwrap(AtSizes(s, ToSizeValues(sizes)));
+          },
+          nb::sig("def at(self, /, **sizes: int) -> Graph"),
+          "The graph for these values of its named sizes.")
       .def_prop_ro("nodes", [](Self s) { return s.nodes(); })
       .def(
           "type_of",

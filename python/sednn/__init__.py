@@ -13,6 +13,7 @@ from sednn.errors import Error, InvalidArgumentError, OutOfMemoryError, Unsuppor
 from sednn.executable import Executable, Recording, compile, explain, load, parse
 from sednn.options import CompileOptions
 from sednn.plans import Plans
+from sednn.size import Size
 from sednn.version import __version__
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Plans",
     "Port",
     "Recording",
+    "Size",
     "UnsupportedError",
     "Value",
     "__version__",

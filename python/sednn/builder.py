@@ -5,16 +5,18 @@ from __future__ import annotations
 import inspect
 import numbers
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from sednn import _native, dtypes
 from sednn._native import Graph
 from sednn._ops import Ops
 from sednn.errors import InvalidArgumentError
+from sednn.size import Size, to_native
 
 _Binary = Callable[["Value", "Value | float"], "Value"]
-_Operand = int | float | tuple[int]  # A handle, a number, or a long integer.
+# A handle, a number, a long integer, or a size.
+_Operand = int | float | tuple[int] | _native.Size
 
 
 def _operator(op: str, *, reflected: bool = False) -> _Binary:
@@ -39,9 +41,15 @@ class Value:
         dtype, dims = builder._native.type_of(handles[index])
         self.builder = builder
         self.dtype: str = dtype
+        #: One that may change with the graph's named sizes is a `Size`.
         self.dims: tuple[int, ...] = tuple(dims)
         self._handles = handles
         self._handle = handles[index]
+        if builder._has_sizes and (sizes := builder._native.sizes_of(self._handle)):
+            self.dims = tuple(
+                n if isinstance(n, int) else builder._size(n, example)
+                for n, example in zip(sizes, dims, strict=True)
+            )
 
     @property
     def results(self) -> tuple[Value, ...]:
@@ -93,6 +101,23 @@ class Builder(Ops):
 
     def __init__(self, name: str = "", number_type: dtypes.DTypeLike = "f32") -> None:
         self._native = _native.Builder(name, dtypes.name_of(number_type))
+        self._has_sizes = False
+
+    def size(
+        self, name: str, least: int, most: int, example: int | None = None
+    ) -> int:
+        """A named size, as a `Size`, which serves wherever an integer does.
+
+        The graph is checked and tuned at `example`, which is by default the most.
+        """
+        example = most if example is None else example
+        native = self._native.add_size(name, least, most, example)
+        self._has_sizes = True
+        return self._size(native, example)
+
+    def name_size(self, name: str, size: int) -> None:
+        """Makes `size` one of the `sizes` of the graph, whatever its named ones are."""
+        self._native.name_size(name, to_native(size, self._native))
 
     def input(
         self,
@@ -138,7 +163,8 @@ class Builder(Ops):
         """Makes `value` an output. With `aliases`, it overwrites that input."""
         if not isinstance(value, Value):
             raise TypeError(f'output "{name}" must be a Value, got {value!r}')
-        self._native.add_output(name, self._handle_of(value), strides, uid, aliases)
+        given = None if strides is None else self._sizes(strides)
+        self._native.add_output(name, self._handle_of(value), given, uid, aliases)
 
     def apply(self, op: str, /, *operands: Value | float, **keywords: Any) -> Value:
         """Adds the op of that name. A keyword that is None is left out."""
@@ -162,10 +188,15 @@ class Builder(Ops):
         strides: Sequence[int] | None,
         uid: int | None,
     ) -> Value:
-        dtype = dtypes.name_of(dtype)
-        return Value(
-            self, [self._native.add_input(role, name, dtype, dims, strides, uid)]
-        )
+        shape = self._sizes(dims), None if strides is None else self._sizes(strides)
+        handle = self._native.add_input(role, name, dtypes.name_of(dtype), *shape, uid)
+        return Value(self, [handle])
+
+    def _size(self, native: _native.Size, example: int) -> int:
+        return cast(int, Size(self._native, native, example))
+
+    def _sizes(self, sizes: Iterable[int]) -> list[int | _native.Size]:
+        return [to_native(size, self._native) for size in sizes]
 
     def _handle_of(self, value: Value) -> int:
         if value.builder is not self:
@@ -175,6 +206,8 @@ class Builder(Ops):
     def _operand(self, op: str, operand: object) -> _Operand:
         if isinstance(operand, Value):
             return self._handle_of(operand)
+        if isinstance(operand, Size):
+            return to_native(operand, self._native)
         if isinstance(operand, numbers.Integral) and _is_long(int(operand)):
             return (int(operand),)
         if isinstance(operand, numbers.Real):
@@ -185,14 +218,23 @@ class Builder(Ops):
 
     def _split(
         self, op: str, keywords: Mapping[str, Any]
-    ) -> tuple[dict[str, _Operand], dict[str, Any]]:
-        """The operands and the attributes among `keywords`."""
+    ) -> tuple[dict[str, _Operand], dict[str, Any], dict[str, Any]]:
+        """The operands among `keywords`, the attributes, and those that hold sizes."""
         names = _native.keyword_operands(op)
-        given = {k: v for k, v in keywords.items() if v is not None}
-        return (
-            {k: self._operand(op, v) for k, v in given.items() if k in names},
-            {k: _attribute(op, k, v) for k, v in given.items() if k not in names},
-        )
+        operands, attributes, sized = {}, {}, {}
+        for name, value in keywords.items():
+            if value is None:
+                continue
+            if name in names:
+                operands[name] = self._operand(op, value)
+                continue
+            attribute = _attribute(op, name, value)
+            items = attribute if isinstance(attribute, list) else [attribute]
+            if any(isinstance(item, Size) for item in items):
+                sized[name] = self._sizes(items)
+            else:
+                attributes[name] = attribute
+        return operands, attributes, sized
 
 
 class Element(Value):
@@ -227,7 +269,7 @@ def _is_long(integer: int) -> bool:
 
 
 def _attribute(op: str, name: str, value: Any) -> Any:
-    if isinstance(value, bool | str | Graph):
+    if isinstance(value, bool | str | Graph | Size):
         return value
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
@@ -236,7 +278,7 @@ def _attribute(op: str, name: str, value: Any) -> Any:
     try:
         if isinstance(value, type) or not hasattr(value, "__iter__"):
             return dtypes.name_of(value)
-        return [operator.index(item) for item in value]
+        return [n if isinstance(n, Size) else operator.index(n) for n in value]
     except (TypeError, InvalidArgumentError):
         raise InvalidArgumentError(f"{op}: {name} cannot be {value!r}") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ Path = str | os.PathLike[str]
 
 # Room to round a workspace's address up.
 WORKSPACE_SLACK = _native.WORKSPACE_ALIGNMENT - 1
+
+_KEPT_SIZES = 128
 
 
 def with_slack(size: int) -> int:
@@ -54,14 +57,27 @@ class Executable:
         self.run = native.run
         #: As `run`, without `raw`. Launches that repeat are recorded, and then replayed.
         self.run_or_replay = native.run_or_replay
-        self._inputs = [p for p in self.graph.inputs if p.role != "weight"]
-        # A scalar lies on the host, whatever framework it comes from.
-        self._is_tensor = [port.role != "scalar" for port in self._inputs]
-        self._outputs = self.graph.outputs
+        self._by_sizes = (
+            _native.ExecutableCache(_KEPT_SIZES) if self.graph.named_sizes else None
+        )
+
+    @functools.cached_property
+    def _inputs(self) -> list[Port]:
+        return [port for port in self.graph.inputs if port.role != "weight"]
+
+    @functools.cached_property
+    def _is_tensor(self) -> list[bool]:
+        """A scalar lies on the host, whatever framework it comes from."""
+        return [port.role != "scalar" for port in self._inputs]
+
+    @functools.cached_property
+    def _outputs(self) -> list[Port]:
+        return self.graph.outputs
+
+    @functools.cached_property
+    def _aliases(self) -> list[int | None]:
         places = {port.name: i for i, port in enumerate(self._inputs)}
-        self._aliases = [
-            places[p.aliases] if p.aliases else None for p in self._outputs
-        ]
+        return [places[port.aliases] if port.aliases else None for port in self._outputs]
 
     def __call__(
         self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any
@@ -71,7 +87,10 @@ class Executable:
         Outputs are of the first array's framework, unless `out` gives them: an array,
         a sequence, or some of them by name. On a GPU it queues the work on that
         framework's current stream, or on `stream`, a `cudaStream_t`, and returns.
+        Named sizes are read from the inputs' dims.
         """
+        if self._by_sizes is not None:
+            return self._fitted(inputs, named)(*inputs, out=out, stream=stream, **named)
         operands, workspace, framework = self._complete(inputs, named, out, stream)
         self.run_or_replay(operands, workspace, stream)
         if workspace is not None and framework and not framework.has_graph_pools:
@@ -83,11 +102,31 @@ class Executable:
 
     def record(self, /, *inputs: Any, out: Any = None, **named: Any) -> Recording:
         """Takes what a call does, and runs nothing. Scalars keep these values."""
+        if self._by_sizes is not None:
+            return self._fitted(inputs, named).record(*inputs, out=out, **named)
         operands, workspace, framework = self._complete(inputs, named, out, None)
         if framework and framework.immutable:
             raise InvalidArgumentError("a replay overwrites arrays, which JAX forbids")
         commands = self._native.record(operands, workspace)
         return Recording(commands, self._results(operands))
+
+    def at(
+        self, sizes: Mapping[str, int], allocator: Allocator | None = None
+    ) -> Executable:
+        """The executable for these values of the named sizes, with the same weights.
+
+        `allocator` is as for `bind`, in case the folded weights cannot be shared.
+        """
+
+        def make() -> Executable:
+            at = Executable(self._native.at(dict(sizes), allocator), self._weights)
+            at._by_sizes = None  # The example's own graph still has its names.
+            return at
+
+        if self._by_sizes is None:
+            return make()
+        found: Executable = self._by_sizes.get(frozenset(sizes.items()), make)
+        return found
 
     def bind(
         self, weights: Mapping[str, Any], allocator: Allocator | None = None
@@ -123,6 +162,11 @@ class Executable:
         return self._native.cache_hits
 
     @property
+    def kernels_compiled(self) -> int:
+        """How many of its generated kernels no cache had."""
+        return self._native.kernels_compiled
+
+    @property
     def why_recompiled(self) -> str:
         """Empty unless loading had to compile the graph again."""
         return self._native.why_recompiled
@@ -148,6 +192,10 @@ class Executable:
 
     def __repr__(self) -> str:
         return f"<sednn.Executable of {len(self.pieces)} pieces on {self.device.label}>"
+
+    def _fitted(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Executable:
+        given = in_order("input", self._inputs, inputs, named, required=True)
+        return self.at(self._native.sizes_of(given))
 
     def _complete(
         self,

@@ -145,6 +145,39 @@ Target CountingTarget() {
   return target;
 }
 
+// Tuned at an odd length, no kernel needs its rows to divide into vectors.
+TEST_F(DescribedControlTest, NamedSizesCompileNothingNearTheirExample) {
+  CompileOptions options = ByRule();
+  options.cache_directory = FreshDirectory();
+  const Graph graph = Parse(R"(
+    size length in [1,4096] example 301
+    input x: bf16[4,length,256]
+    input mask: bool[4,1,1,length]
+    weight gain: f32[256]
+    weight w: bf16[256,256]
+    h = gelu(matmul(layer_norm(x, gain, gain), w))
+    q = transpose(reshape(h, dims=[4,length,4,64]), order=[0,2,1,3])
+    output o = attention(q, q, q, mask=mask)
+    output count = div(reduce_sum(convert(mask, to=f32), axes=[3]), length))");
+  ASSERT_OK_AND_ASSIGN(const Executable sized, dnn_.Compile(graph, options));
+  EXPECT_GT(sized.kernels_compiled(), 0);
+  for (const int length : {97, 203, 333, 575, 1001}) {
+    ASSERT_OK_AND_ASSIGN(const Executable own, sized.At({{"length", length}}));
+    EXPECT_EQ(own.kernels_compiled(), 0) << length << "\n" << own.Explain();
+    EXPECT_THAT(own.pieces(), testing::Each(testing::Field(
+                                  &PieceReport::plan,
+                                  testing::Field(&Plan::engine,
+                                                 testing::Ne("cudnn")))));
+  }
+  // What a far size compiles, another process finds in the cache.
+  EXPECT_GT(sized.At({{"length", 1}})->kernels_compiled(), 0);
+  CudnnSupport other(FindKnownGpu("h200")->description);
+  ASSERT_OK(other.Init());
+  ASSERT_OK_AND_ASSIGN(const Executable again, other.Compile(graph, options));
+  EXPECT_EQ(again.kernels_compiled(), 0);
+  EXPECT_EQ(again.At({{"length", 1}})->kernels_compiled(), 0);
+}
+
 using SharedKernelsTest = testing::TestWithParam<std::string_view>;
 
 TEST_P(SharedKernelsTest, ServeOtherBatchesAndLengths) {

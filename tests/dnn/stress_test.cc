@@ -71,6 +71,23 @@ TEST_F(StressTest, RunningOutOfMemoryLeavesTheDeviceUsable) {
       dnn_->Compile(Example("attention"), ByRule()).value(), *stream_));
 }
 
+void ExpectLevelMemory(StreamExecutor& executor,
+                       absl::FunctionRef<void(int)> cycles) {
+  const auto free_bytes = [&] {
+    int64_t free = 0;
+    int64_t total = 0;
+    const bool on_gpu = executor.GetDeviceDescription().compute_capability > 0;
+    return on_gpu && executor.DeviceMemoryUsage(&free, &total) ? free : 0;
+  };
+  cycles(1000);
+  const int64_t heap = HeapBytes();
+  const int64_t free = free_bytes();
+  cycles(10'000);
+  // The smallest block of either allocator, lost in each cycle, would be more.
+  EXPECT_LT(HeapBytes() - heap, 256 << 10);
+  EXPECT_LT(free - free_bytes(), 4 << 20);
+}
+
 TEST_F(StressTest, MemoryStaysLevelOverTenThousandCycles) {
   const Graph graph = Parse(
       "input x: f32[2,32]\nweight w: f32[32]\noutput y = tanh(add(x, neg(w)))");
@@ -95,18 +112,31 @@ TEST_F(StressTest, MemoryStaysLevelOverTenThousandCycles) {
       ASSERT_OK(stream_->BlockHostUntilDone());
     }
   };
-  const auto free_bytes = [&] {
-    int64_t free = 0;
-    int64_t total = 0;
-    return OnGpu() && executor_->DeviceMemoryUsage(&free, &total) ? free : 0;
-  };
-  cycles(1000);
-  const int64_t heap = HeapBytes();
-  const int64_t free = free_bytes();
-  cycles(10'000);
-  // The smallest block of either allocator, lost in each cycle, would be more.
-  EXPECT_LT(HeapBytes() - heap, 256 << 10);
-  EXPECT_LT(free - free_bytes(), 4 << 20);
+  ExpectLevelMemory(*executor_, cycles);
+}
+
+TEST_F(StressTest, MemoryStaysLevelOverTenThousandNamedSizes) {
+  const Graph graph = Parse(R"(
+    size rows in [1,12000]
+    input x: f32[rows,4]
+    weight w: f32[4]
+    output y = add(x, neg(w)))");
+  const DeviceAddressBase x = Upload(std::vector<float>(12'000L * 4));
+  const DeviceAddressBase y = Allocate(static_cast<int64_t>(x.size()));
+  const DeviceAddressBase workspace = Allocate(1 << 20);
+  ASSERT_OK_AND_ASSIGN(const Executable sized,
+                       dnn_->Compile(graph, ByRule())
+                           ->Bind(*stream_, {Upload(std::vector<float>(4))}));
+  int64_t rows = 0;
+  ExpectLevelMemory(*executor_, [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      // It visits 11,000 sizes, in an order that soon reaches all magnitudes.
+      rows = (rows + 4999) % 11'001;
+      ASSERT_OK_AND_ASSIGN(const Executable own, sized.At({{"rows", rows}}));
+      ASSERT_OK(own.Run(*stream_, {x, y}, workspace));
+      ASSERT_OK(stream_->BlockHostUntilDone());
+    }
+  });
 }
 
 }  // namespace

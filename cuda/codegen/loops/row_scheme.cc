@@ -21,7 +21,10 @@ constexpr double kSecondChoice = 1.01;
 class BlockRowWriter final : RowWriter {
  public:
   BlockRowWriter(const Piece& piece, int lanes, int threads)
-      : RowWriter(piece, lanes), threads_(threads) {}
+      : RowWriter(piece, lanes),
+        threads_(threads),
+        takes_any_length_(piece.dynamic_shapes && !stores_elements &&
+                          std::ranges::max(passes) == 1) {}
 
   absl::StatusOr<KernelSource> Emit() {
     const int64_t length = Product(column_dims);
@@ -73,6 +76,26 @@ class BlockRowWriter final : RowWriter {
   }
 
   void ForEachColumn(Visit visit) override {
+    if (takes_any_length_) {
+      VisitInOneLoop(visit);
+    } else {
+      VisitInTurns(visit);
+    }
+    VisitEnds(visit);
+  }
+
+  void VisitInOneLoop(Visit visit) {
+    const std::string vector = e_.NewName("n");
+    e_.Line("#pragma unroll 4");
+    e_.Open(absl::StrFormat("for (Int %1$s = %2$s; %1$s < %3$s; %1$s += %4$d)",
+                            vector, e_.Text(thread_), e_.Argument(vectors_),
+                            threads_));
+    visit(IndexOf(head_ + e_.Existing(vector, vectors_) * e_.lanes() +
+                  e_.lane()));
+    e_.Close();
+  }
+
+  void VisitInTurns(Visit visit) {
     const int64_t full_turns = vectors_ / threads_;
     const auto take = [&](const Affine& turn, const Affine& thread) {
       visit(
@@ -92,7 +115,6 @@ class BlockRowWriter final : RowWriter {
       take(full_turns, e_.Declare(e_.Text(thread_), vectors_ % threads_));
       e_.Close();
     }
-    VisitEnds(visit);
   }
 
   std::string OverTeam(DType, std::string_view own,
@@ -102,6 +124,8 @@ class BlockRowWriter final : RowWriter {
   }
 
   int threads_;
+  // A single pass keeps nothing in registers, so one text can serve all rows.
+  bool takes_any_length_;
   Affine thread_;  // Within the row.
   Affine head_;    // The columns before the first vector.
   int64_t vectors_ = 0;

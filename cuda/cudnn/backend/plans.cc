@@ -74,6 +74,7 @@ absl::StatusOr<Plan> WithoutKnobs(const EngineDesc& engine,
   // Every f32 matmul engine uses TF32, and not all of them say so.
   plan.tf32 = dtype == kF32 &&
               (has("TENSOR_CORE") || head.op.As<MatmulOp>() != nullptr);
+  plan.compiles_per_shape = has("RUNTIME_COMPILATION");
   plan.slowdown =
       has("RUNTIME_COMPILATION") ? kGeneratedSlowdown : kPrecompiledSlowdown;
   return plan;

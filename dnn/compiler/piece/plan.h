@@ -26,6 +26,8 @@ struct Plan {
   // It is known to run near the roofline. With tuning off, the engines after
   // its own are then not asked about the piece, which saves compile time.
   bool settles = false;
+  // Building it compiles a kernel anew for each set of sizes.
+  bool compiles_per_shape = false;
 
   // What it does to numbers and how it behaves, such as "TENSOR_CORE" or
   // "RUNTIME_COMPILATION". Every engine uses the names of `dnn::PlanNotes`.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "dnn/compiler/outline.h"
 #include "dnn/compiler/target.h"
 
 namespace sednn {
@@ -72,6 +73,10 @@ struct Program {
   int64_t workspace_size = 0;
   int64_t bind_workspace_size = 0;
   int64_t folded_size = 0;
+
+  // Only of a graph with sizes.
+  Outline outline;
+  bool follows_precedent = false;
 
   int candidates_timed = 0;
   int cache_hits = 0;

@@ -8,6 +8,7 @@
 #include "dnn/compiler/piece/plan_proto.h"
 #include "dnn/compiler/program/branches.h"
 #include "dnn/compiler/program/program.h"
+#include "dnn/compiler/specializer.h"
 #include "dnn/io/graph_proto.h"
 #include "proto/executable.pb.h"
 #include "support/hash.h"
@@ -132,6 +133,7 @@ void Store(const CompileOptions& options, ExecutableProto::Options& proto) {
   proto.set_workspace_limit(options.workspace_limit);
   proto.set_sm_count(options.sm_count);
   proto.set_dynamic_shapes(options.dynamic_shapes);
+  proto.set_avoid_recompiling(options.avoid_recompiling);
   proto.mutable_engines()->Assign(options.engines.begin(),
                                   options.engines.end());
   for (const Heuristic list : options.heuristics)
@@ -154,6 +156,7 @@ absl::StatusOr<CompileOptions> OptionsOf(const ExecutableProto& executable) {
       .heuristics = {},
       .sm_count = proto.sm_count(),
       .dynamic_shapes = proto.dynamic_shapes(),
+      .avoid_recompiling = proto.avoid_recompiling(),
       .engines = {proto.engines().begin(), proto.engines().end()}};
   bool valid =
       !past(proto.tuning(), Tuning::kFull) && options.alignment > 0 &&
@@ -165,6 +168,28 @@ absl::StatusOr<CompileOptions> OptionsOf(const ExecutableProto& executable) {
   }
   if (!valid) return Invalid("the executable is malformed");
   return options;
+}
+
+void Store(const Outline& outline, ExecutableProto::Outline& proto) {
+  for (const auto& [structure, decomposed] : outline.rounds) {
+    ExecutableProto::Outline::Round& round = *proto.add_rounds();
+    round.set_structure(structure);
+    round.mutable_decomposed()->Assign(decomposed.begin(), decomposed.end());
+  }
+  for (const Region& region : outline.regions)
+    proto.add_regions()->mutable_nodes()->Assign(region.begin(), region.end());
+}
+
+Outline Load(const ExecutableProto::Outline& proto) {
+  Outline outline;
+  for (const ExecutableProto::Outline::Round& round : proto.rounds()) {
+    outline.rounds.push_back(
+        {round.structure(),
+         {round.decomposed().begin(), round.decomposed().end()}});
+  }
+  for (const ExecutableProto::Outline::Region& region : proto.regions())
+    outline.regions.emplace_back(region.nodes().begin(), region.nodes().end());
+  return outline;
 }
 
 absl::Status LoadSteps(const Target& target, const ExecutableProto& proto,
@@ -193,6 +218,8 @@ absl::Status LoadSteps(const Target& target, const ExecutableProto& proto,
                      Load(program, std::move(built), step));
     program.instructions.push_back(std::move(instruction));
   }
+  if (proto.outline().regions_size() == proto.steps_size())
+    program.outline = Load(proto.outline());
   FindBranches(program);
   return absl::OkStatus();
 }
@@ -242,6 +269,8 @@ std::string Executable::Serialize() const {
     step.set_kernel(kernel->second);
     Store(instruction, step);
   }
+  if (!program_->outline.rounds.empty())
+    Store(program_->outline, *proto.mutable_outline());
   return Seal(kMagic, proto.SerializeAsString());
 }
 
@@ -265,13 +294,17 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
   const auto active = target.Activate();
   Program program = StartProgram(target, graph, saved);
   absl::Status loaded = LoadSteps(target, proto, program);
-  if (loaded.ok())
-    return Executable(std::make_shared<Program>(std::move(program)));
+  saved.cache_directory = options.cache_directory;
+  const auto finish = [&] {
+    return Specializer::Attach(
+        target, Executable(std::make_shared<Program>(std::move(program))),
+        saved);
+  };
+  if (loaded.ok()) return finish();
   if (target.executor != nullptr) loaded = target.executor->BlameMemory(loaded);
   if (!absl::IsFailedPrecondition(loaded) && !IsDecline(loaded)) return loaded;
   if (options.strict) return absl::FailedPreconditionError(loaded.message());
 
-  saved.cache_directory = options.cache_directory;
   saved.cancelled = options.cancelled;
   absl::StatusOr<Executable> again =
       CompileWithin(proto.workspace_size(), target, graph, saved);
@@ -290,7 +323,7 @@ absl::StatusOr<Executable> LoadExecutable(const Target& target,
   // If it is saved again, it keeps the caller's limit and not the lowered one.
   program.options.workspace_limit = saved.workspace_limit;
   LOG(WARNING) << "Compiled again: " << program.why_recompiled;
-  return Executable(std::make_shared<Program>(std::move(program)));
+  return finish();
 }
 
 }  // namespace sednn

@@ -82,11 +82,14 @@ def scalar_tensor(t: Translator, value: float, *_: Any) -> Value:
 @translates(aten.arange.start_step)
 def arange(t: Translator, start: float, end: float, step: float, *_: Any) -> Value:
     if not is_float(t.dtype):
-        start, end, step = (int(n) if n == int(n) else n for n in (start, end, step))
-    whole = all(isinstance(number, int) for number in (start, end, step))
+        start, end, step = (
+            int(n) if isinstance(n, float) and n == int(n) else n
+            for n in (start, end, step)
+        )
+    whole = not any(isinstance(number, float) for number in (start, end, step))
     require(whole or is_float(t.dtype), "counts in integers between floats")
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
-    return t.iota(dims=[int(count)], type="i64" if whole else "f64") * step + start
+    return t.iota(dims=[count], type="i64" if whole else "f64") * step + start
 
 
 @translates(aten.arange.start)

@@ -66,7 +66,8 @@ def var_mean(
     mean = reduce(t, "reduce_mean", x, axes, True)
     count = math.prod(x.dims[axis] for axis in _axes(x, axes))
     squares = reduce(t, "reduce_sum", (x - mean) * (x - mean), axes, keep)
-    variance = squares / max(count - (1 if correction is None else correction), 0)
+    lost = 1 if correction is None else correction
+    variance = squares / max(count - (int(lost) if lost % 1 == 0 else lost), 0)
     return [variance, t.view(mean, variance.dims)]
 
 

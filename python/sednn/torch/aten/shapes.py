@@ -98,8 +98,12 @@ def transpose(t: Translator, x: Value, a: int = 0, b: int = -1) -> Value:
 
 
 def _bounds(size: int, start: int | None, end: int | None) -> tuple[int, int]:
-    start, end, _ = slice(start, end).indices(size)
-    return start, max(start, end)
+    """As `slice.indices`, which would fix a named size at its example."""
+    first, last = (
+        unset if n is None else max(n + size, 0) if n < 0 else min(n, size)
+        for n, unset in ((start, 0), (end, size))
+    )
+    return first, max(first, last)
 
 
 @translates(aten.slice.Tensor)
@@ -128,8 +132,8 @@ def split_with_sizes(t: Translator, x: Value, sizes: Dims, axis: int) -> list[Va
 
 @translates(aten.split.Tensor)
 def split(t: Translator, x: Value, size: int, axis: int) -> list[Value]:
-    starts = range(0, max(x.dims[axis], 1), max(size, 1))
-    return [cut(t, x, axis, start, start + size, 1) for start in starts]
+    parts = range(len(t.node.meta["val"]))  # PyTorch guards their number.
+    return [cut(t, x, axis, i * size, (i + 1) * size, 1) for i in parts]
 
 
 @translates(aten.cat.default)

@@ -25,7 +25,7 @@ def _window(
     after = list(padding)
     for i in range(rank) if ceil else ():
         extent = x.dims[2 + i] + padding[i]
-        last = math.ceil((extent + padding[i] - size[i]) / stride[i]) * stride[i]
+        last = -((size[i] - extent - padding[i]) // stride[i]) * stride[i]
         if last < extent:
             after[i] = max(last + size[i] - extent, padding[i])
     return {

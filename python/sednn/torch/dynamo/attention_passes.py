@@ -13,6 +13,7 @@ import torch
 from torch.fx import Node
 
 from sednn.builder import Value
+from sednn.size import Size
 from sednn.torch.dynamo.nodes import tensors_of
 from sednn.torch.dynamo.translator import Translator, accumulator, translates
 
@@ -59,6 +60,7 @@ class _Inside(Translator):
     """Builds the graph that the core is shown.
 
     It is for the CPU, because a GPU's translation of a softmax hides it behind selects.
+    The core matches it by numbers, so its named sizes are fixed at their examples.
     """
 
     def __init__(
@@ -68,7 +70,7 @@ class _Inside(Translator):
         #: What each input of the graph is outside it.
         self.outside: list[Value] = []
         for node, x in zip(own.inputs, arguments, strict=True):
-            self.values[node] = self._declare(x) if isinstance(x, Value) else x
+            self.values[node] = self._declare(x) if isinstance(x, Value) else _fixed(x)
         self._state = None if state is None else self._declare(state)
         for node in own.nodes:
             self.translate(node)
@@ -77,7 +79,11 @@ class _Inside(Translator):
 
     def _declare(self, x: Value) -> Value:
         self.outside.append(x)
-        return self.input(f"input{len(self.outside)}", x.dtype, x.dims)
+        return self.input(f"input{len(self.outside)}", x.dtype, list(map(int, x.dims)))
+
+
+def _fixed(number: Any) -> Any:
+    return int(number) if isinstance(number, Size) else number
 
 
 def add_pass(

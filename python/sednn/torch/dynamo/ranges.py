@@ -5,10 +5,12 @@ to fit needs no wrapping.
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sednn.builder import Value
+from sednn.size import Size, example_of
 
 
 class Range(NamedTuple):
@@ -29,9 +31,9 @@ LIMITS = {
 
 # Their results are extreme where their operands are.
 _MONOTONIC: dict[str, Callable[[int, int], int]] = {
-    "add": int.__add__,
-    "sub": int.__sub__,
-    "mul": int.__mul__,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
     "min": min,
     "max": max,
 }
@@ -50,7 +52,7 @@ class Ranges:
         """x is an integer or a bool."""
         if isinstance(x, Value):
             return self._known.get(x) or LIMITS[x.dtype]
-        return Range(int(x), int(x))
+        return Range(_whole(x), _whole(x))
 
     def assume(self, x: Value, least: int, most: int) -> Value:
         self._known[x] = Range(least, most)
@@ -75,15 +77,26 @@ class Ranges:
                 self._known[result] = found
 
 
+def _whole(x: Any) -> int:
+    return x if isinstance(x, Size) else int(x)  # type: ignore[return-value]
+
+
+def _might_overflow(operands: Sequence[Range]) -> bool:
+    """Arithmetic past 64 bits would fix a named size at its example."""
+    ends = list(itertools.chain(*operands))
+    is_huge = (abs(example_of(end)) > 2**31 for end in ends)
+    return any(isinstance(end, Size) for end in ends) and any(is_huge)
+
+
 def _extremes(
     op: str, operands: Sequence[Range], keywords: Mapping[str, Any], result: Value
 ) -> Sequence[int]:
     """Numbers that the result lies between. Empty if the range is unknown."""
     if op == "constant":
-        return [int(keywords["value"])]
+        return [_whole(keywords["value"])]
     if op == "iota":
-        return [0, max(*result.dims, 1) - 1]
-    if op in _MONOTONIC:
+        return [0, max(result.dims[keywords.get("axis") or 0], 1) - 1]
+    if op in _MONOTONIC and not _might_overflow(operands):
         return list(itertools.starmap(_MONOTONIC[op], itertools.product(*operands)))
     if op in _PICKING:
         return list(itertools.chain(*operands))

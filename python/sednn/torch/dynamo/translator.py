@@ -10,15 +10,18 @@ from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from sednn import dtypes
 from sednn.builder import Builder, Value
 from sednn.errors import InvalidArgumentError
+from sednn.size import Size, are_same
 from sednn.torch import layouts
 from sednn.torch.dynamo.checks import CHECKED, Checks
 from sednn.torch.dynamo.nodes import arguments_of, is_view, tensors_of
 from sednn.torch.dynamo.ranges import LIMITS, Range, Ranges
+from sednn.torch.dynamo.symbols import Symbols
 
 Operand = Value | float
 Dims = Sequence[int]
@@ -90,6 +93,8 @@ def accumulator(dtype: str) -> str:
 def number(value: float, dtype: str) -> float:
     """A Python number as an element of that type. An integer stays exact."""
     require(not isinstance(value, complex), "has a complex number")
+    if isinstance(value, Size) and dtype != "bool":
+        return value
     if is_float(dtype):
         return float(value)
     require(math.isfinite(value), f"needs {value} as an integer")
@@ -103,7 +108,8 @@ def require_fit(dtype: str, *values: Operand | None) -> None:
     own = getattr(torch, dtypes.FRAMEWORK_NAMES[dtype])
     limits = torch.finfo(own) if is_float(dtype) else torch.iinfo(own)
     for value in values:
-        if isinstance(value, int | float) and math.isfinite(value):
+        is_finite = isinstance(value, int | float) and math.isfinite(value)
+        if is_finite or isinstance(value, Size):
             require(limits.min <= value <= limits.max, f"needs {value} as {dtype}")
 
 
@@ -117,15 +123,19 @@ def _e4m3_overflows() -> bool:
 
 def wrapped(x: Any, limits: Range) -> Any:
     """Brings a number, or an i64 tensor, into a narrow type's limits."""
+    if isinstance(x, Size) and limits.least <= x <= limits.most:
+        return x
     count = limits.most - limits.least + 1
     return ((x - limits.least) % count + count) % count + limits.least
 
 
 class Translator(Builder):
-    """Builds the graph of some nodes, for one set of sizes and strides.
+    """Builds the graph of some nodes.
 
     `given` supplies what those nodes read from others: tensors, which may be fake,
-    and numbers. The `frozen` ones become weights.
+    and numbers. The `frozen` ones become weights. With `names_sizes`, a size that was
+    traced as a symbol is a `Size`, and the graph serves all values at which the rules
+    would decide as they did.
     """
 
     def __init__(
@@ -134,6 +144,7 @@ class Translator(Builder):
         given: Callable[[Node], Any],
         frozen: frozenset[Node] = frozenset(),
         number_type: str = "f32",
+        names_sizes: bool = False,
     ) -> None:
         super().__init__(number_type=number_type)
         self.device = device
@@ -149,6 +160,7 @@ class Translator(Builder):
         self.failed_by: dict[Node, Value | None] = {}
         #: For the result of each scatter, the tensor that it updates.
         self.updated: dict[Value, Value] = {}
+        self.symbols = Symbols(self) if names_sizes else None
         self._given = given
         self._state: Value | None = None
         self._viewed: dict[Value, Value] = {}
@@ -165,7 +177,7 @@ class Translator(Builder):
             result = RULES[node.target].function(self, *self.arguments(node))
             self.values[node] = self._like(result, node.meta["val"])
         else:  # `getitem`, or arithmetic on sizes.
-            self.values[node] = node.target(*self.arguments(node))
+            self.values[node] = _on_sizes(node.target, self.arguments(node))
         self.failed_by[node] = self.checks.failed
 
     def check(self, operand: Value, is_bad: Value) -> None:
@@ -190,6 +202,8 @@ class Translator(Builder):
         """A channels-last tensor of bits, which PyTorch holds as a row of bytes."""
         if node not in self.values:
             self.sources[node.name] = node
+            if self.symbols:
+                dims = self.symbols.known_dims(tensors_of(self.node)[0], dims)
             strides = layouts.channels_last_strides(dims)
             self.values[node] = self.input(node.name, "b1", dims, strides)
         bits: Value = self.values[node]
@@ -247,8 +261,9 @@ class Translator(Builder):
         while origin in self._viewed:
             origin = self._viewed[origin]
         result = self.reshape(origin, dims=dims)
-        if result.dims in (x.dims, origin.dims):
-            return x if result.dims == x.dims else origin
+        for same in (x, origin):
+            if are_same(result.dims, same.dims):
+                return same
         self._viewed[result] = x
         return result
 
@@ -256,12 +271,12 @@ class Translator(Builder):
         return self._viewed.get(x, x)
 
     def expand(self, x: Value, dims: Dims) -> Value:
-        return x if x.dims == tuple(dims) else self.broadcast(x, dims=dims)
+        return x if are_same(x.dims, dims) else self.broadcast(x, dims=dims)
 
     def narrow(self, x: Value, axis: int, start: int, end: int, step: int = 1) -> Value:
         starts, ends, steps = [0] * len(x.dims), list(x.dims), [1] * len(x.dims)
         starts[axis], ends[axis], steps[axis] = start, end, step
-        if (starts, ends, step) == ([0] * len(x.dims), list(x.dims), 1):
+        if are_same((start, end, step), (0, x.dims[axis], 1)):
             return x
         return self.slice(x, start=starts, end=ends, step=steps)
 
@@ -290,15 +305,20 @@ class Translator(Builder):
 
     def _admit(self, node: Node, given: Any) -> Any:
         if not isinstance(given, torch.Tensor):
-            return layouts.hint(given)
-        dtype, dims = type_name(given.dtype), layouts.hints(given.shape)
+            given = layouts.hint(given)
+            return self.symbols.number(node, given) if self.symbols else given
+        dtype = type_name(given.dtype)
+        dims, strides = layouts.hints(given.shape), layouts.hints(given.stride())
+        if self.symbols and node not in self.frozen:
+            dims = self.symbols.dims(node, dims)
+            strides = self.symbols.strides(node, given, dims)
         if 0 in dims:
             return self.full(dims, 0, dtype)
         self.sources[node.name] = node
         if given.device.type != self.device.type:
             return self.scalar(node.name, dtype)
         declare = self.weight if node in self.frozen else self.input
-        return declare(node.name, dtype, dims, layouts.hints(given.stride()))
+        return declare(node.name, dtype, dims, strides)
 
     def _like(self, result: Any, traced: Any) -> Any:
         if isinstance(traced, list | tuple):
@@ -306,6 +326,21 @@ class Translator(Builder):
         if isinstance(result, Value) and traced is not None and result.dtype != "b1":
             return self.cast(result, type_name(traced.dtype))
         return result
+
+
+def _on_sizes(function: Any, arguments: list[Any]) -> Any:
+    """Python's own functions take a `Size`, but PyTorch's do not."""
+    if function is torch.sym_sum:
+        return sum(pytree.tree_leaves(arguments))
+    sizes = [n for n in arguments if isinstance(n, Size)]
+    if not sizes or not function.__module__.startswith("torch"):
+        return function(*arguments)
+    other = arguments[-1] if arguments[0] is sizes[0] else arguments[0]
+    if function in (torch.sym_max, torch.sym_min) and not isinstance(other, float):
+        return (Size.at_least if function is torch.sym_max else Size.at_most)(
+            sizes[0], other
+        )
+    return function(*(int(n) if isinstance(n, Size) else n for n in arguments))
 
 
 def why_declined(node: Node) -> str | None:
