@@ -126,6 +126,10 @@ absl::StatusOr<std::unique_ptr<Offer>> Ask(const Target& target, Piece piece,
   return offer;
 }
 
+bool Holds(const std::vector<Region>& regions, const Region& region) {
+  return std::ranges::count(regions, region) > 0;
+}
+
 class Matcher {
  public:
   Matcher(const Target& target, const Layout& layout,
@@ -142,7 +146,10 @@ class Matcher {
   // Walks from the outputs back, and visits only nodes whose results some
   // region that was taken reads.
   absl::StatusOr<Matches> Run() && {
-    RETURN_IF_ERROR(FindFusions());
+    for (const Engine* engine : target_.AllowedEngines(options_)) {
+      RETURN_IF_ERROR(FindPatterns(*engine));
+      RETURN_IF_ERROR(GrowAroundAnchors(*engine));
+    }
     for (const Port& output : graph_.outputs()) Need(output.value);
     for (NodeId id = static_cast<int>(needed_.size()) - 1; id >= 0; --id) {
       const Node& node = graph_.nodes()[id];
@@ -157,10 +164,10 @@ class Matcher {
   }
 
   absl::StatusOr<Matches> Repeat(absl::Span<const RegionChoice> choices) && {
-    RETURN_IF_ERROR(FindFusions());
     for (const auto& [region, plan] : choices) {
-      if (!CouldBeTried(region))
-        return Decline("a region does not hold at these sizes");
+      if (region.empty() || !std::ranges::is_sorted(region) || region[0] < 0 ||
+          region.back() >= std::ssize(needed_))
+        return Decline("a region is not of this graph");
       ASSIGN_OR_RETURN(const Match match, Try(region, &plan));
       if (match.offer->candidates.empty())
         return Decline("%s has only a fallback at these sizes", plan.engine);
@@ -176,28 +183,36 @@ class Matcher {
     bool largest;  // Of those for this anchor and engine.
   };
 
-  absl::Status FindFusions() {
-    for (const Engine* engine : target_.AllowedEngines(options_)) {
-      RETURN_IF_ERROR(FindPatterns(*engine));
-      RETURN_IF_ERROR(GrowAroundAnchors(*engine));
+  bool IsFusionOf(const Engine& engine, const Region& region) const {
+    for (const NodeId id : region) {
+      if (Holds(RegionsAround(layout_, id, engine), region)) return true;
+      for (const Pattern& pattern : engine.patterns()) {
+        if (Holds(pattern.MatchAt(graph_, id), region)) return true;
+      }
     }
-    return absl::OkStatus();
+    return false;
   }
 
   // Engines rely on what these searches ensure, and a region may have passed
   // them only because two sizes happened to be equal.
-  bool CouldBeTried(const Region& region) {
-    const NodeId root = region.empty() ? kNone : region.back();
-    if (root < 0 || root >= std::ssize(needed_)) return false;
-    const auto holds = [&](const std::vector<Region>& found) {
-      return std::ranges::count(found, region) > 0;
-    };
-    return region.size() == 1 || fusions_[root].contains(region) ||
-           grown_[root].contains(region) ||
-           holds(ChainsEndingAt(layout_, root)) ||
-           holds(LoopsEndingAt(layout_, root)) ||
-           RowLoopEndingAt(layout_, root) == region ||
-           LoopAfter(layout_, root, ends_) == region;
+  bool CouldBeFound(const Region& region) const {
+    const NodeId root = region.back();
+    if (region.size() == 1 || Holds(ChainsEndingAt(layout_, root), region) ||
+        Holds(LoopsEndingAt(layout_, root), region) ||
+        RowLoopEndingAt(layout_, root) == region)
+      return true;
+    std::set<NodeId> ends;
+    for (const NodeId id : region) {
+      for (const ValueId operand : graph_.nodes()[id].operands) {
+        const NodeId producer = graph_.value(operand).producer;
+        if (!std::ranges::binary_search(region, producer)) ends.insert(producer);
+      }
+    }
+    return LoopAfter(layout_, root, ends) == region ||
+           std::ranges::any_of(target_.AllowedEngines(options_),
+                               [&](const Engine* engine) {
+                                 return IsFusionOf(*engine, region);
+                               });
   }
 
   absl::Status FindPatterns(const Engine& engine) {
@@ -246,6 +261,8 @@ class Matcher {
     cut.piece.strict_numerics = options_.strict_numerics;
     std::unique_ptr<Offer>& offer = matches_.offers[cut.piece.Key()];
     if (offer == nullptr) {
+      if (earlier != nullptr && !CouldBeFound(region))
+        return Decline("a region does not hold at these sizes");
       ASSIGN_OR_RETURN(
           offer, Ask(target_, std::move(cut.piece), options_, shortcuts_, earlier));
     }
@@ -303,8 +320,7 @@ class Matcher {
   absl::Status MatchRowLoop(NodeId root, const std::vector<Region>& loops) {
     if (in_row_loops_.contains(root)) return absl::OkStatus();
     const Region loop = RowLoopEndingAt(layout_, root);
-    if (loop.empty() || std::ranges::count(loops, loop) > 0)
-      return absl::OkStatus();
+    if (loop.empty() || Holds(loops, loop)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Match match, Try(loop));
     if (RunsWell(*match.offer)) in_row_loops_.insert(loop.begin(), loop.end());
     return absl::OkStatus();
@@ -327,7 +343,7 @@ class Matcher {
     // A grown region can be chosen only if some match reads its results.
     const Region rest = LoopAfter(layout_, root, ends_);
     if (rest.size() == 1) return false;
-    if (std::ranges::count(loops, rest) > 0) return fused;
+    if (Holds(loops, rest)) return fused;
     ASSIGN_OR_RETURN(const Match match, Try(rest));
     return fused && RunsWell(*match.offer);
   }

@@ -18,6 +18,11 @@ std::string StructureOf(const Layout& layout) {
   }
   for (const Port& output : graph.outputs())
     absl::StrAppend(&text, ",", output.value);
+  // These decide which steps may run before which.
+  for (const Placement& placement : layout.placements)
+    absl::StrAppend(&text, " ", placement.base);
+  for (const auto& [input, overwriter] : layout.overwriters)
+    absl::StrAppend(&text, ",", input, "=", overwriter);
   return StableHash(text);
 }
 

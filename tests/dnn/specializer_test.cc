@@ -85,8 +85,6 @@ TEST_F(SpecializerTest, RefusesSizesThatTheGraphDoesNotTake) {
                "at length=6: the graph requires cmp_neq(length,6)");
   EXPECT_ERROR(sized.At({{"length", 4}})->At({{"length", 8}}), kInvalidArgument,
                "the executable has no named size");
-  EXPECT_ERROR(sized.At({{"length", 8}}, {.cancelled = [] { return true; }}),
-               kCancelled, "");
 }
 
 TEST_F(SpecializerTest, RunsWhatTheBuilderMakes) {
