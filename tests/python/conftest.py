@@ -74,6 +74,14 @@ def private_tuning_cache(tmp_path_factory):
     os.environ["SEDNN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def traced_passes(tmp_path_factory, monkeypatch):
+    """The folder of PyTorch's caches. Tests patch the backend, so each has its own."""
+    folder = tmp_path_factory.mktemp("torch")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(folder))
+    return folder
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and len(devices()) < 2:
         pytest.skip("there is no GPU")

@@ -27,6 +27,11 @@ def order_of(x: torch.Tensor) -> list[int]:
     return strides.order_of(hints(x.shape), hints(x.stride()))
 
 
+def strides_in_use(x: torch.Tensor) -> tuple[int, ...]:
+    """With 0 on axes of size 1, where a kernel and its trace may choose differently."""
+    return tuple(0 if n == 1 else s for n, s in zip(x.shape, x.stride(), strict=True))
+
+
 def repeated_axes(x: torch.Tensor) -> tuple[int, ...]:
     return tuple(axis for axis, stride in enumerate(hints(x.stride())) if stride == 0)
 

@@ -8,7 +8,7 @@ import torch
 
 import sednn
 from sednn.torch.dynamo.compiler import Compiler
-from sednn.torch.dynamo.partition import Fallback, Stitched
+from sednn.torch.dynamo.partition import Fallback, Stitched, listed
 
 
 @dataclasses.dataclass
@@ -22,7 +22,7 @@ class Explanation:
     def __str__(self) -> str:
         counts = f"{len(self.forward)} forward and {len(self.backward)} backward"
         head = f"sednn's graphs: {counts}. Ops that stay with PyTorch: {len(self.fallbacks)}."
-        return "\n  ".join([head, *map(str, dict.fromkeys(self.fallbacks))])
+        return head + listed(self.fallbacks)
 
 
 def explain(model: Callable[..., Any], /, *inputs: Any, **named: Any) -> Explanation:

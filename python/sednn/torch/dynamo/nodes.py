@@ -27,6 +27,10 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [result for result in results if isinstance(result, torch.Tensor)]
 
 
+def is_tensor(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
 def example_of(node: Any) -> Any:
     """What Dynamo traced a node of its own graph with. None for any other argument."""
     return node.meta.get("example_value") if isinstance(node, Node) else None

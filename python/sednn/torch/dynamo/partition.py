@@ -22,6 +22,7 @@ from sednn.torch.dynamo.nodes import is_view, mutates, tensors_of, views_of
 from sednn.torch.dynamo.region import Region
 from sednn.torch.dynamo.saving import SAVED_ORDER
 from sednn.torch.dynamo.stages import STARTS_STAGE
+from sednn.torch.dynamo.subgraph import Subgraph
 from sednn.torch.dynamo.translator import RULES, why_declined
 from sednn.torch.dynamo.versions import view_with_version
 
@@ -47,6 +48,11 @@ class Fallback:
 
     def __str__(self) -> str:
         return f"{self.op}: {self.reason}" + (f" ({self.where})" if self.where else "")
+
+
+def listed(fallbacks: Iterable[Fallback]) -> str:
+    """Each on an indented line of its own, once."""
+    return "".join(f"\n  {x}" for x in dict.fromkeys(fallbacks))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,13 +154,11 @@ class _Partition:
                     raw[step] = graph.node_copy(step, show)
                 continue
             nodes, inputs = self._contents(step, exports[step])
-            switches = tuple(step.tf32_switches)
-            region = Region(
-                nodes, inputs, exports[step], step.device, frozen, options, switches
-            )
+            subgraph = Subgraph(nodes, inputs, exports[step], step.device)
+            region = Region(subgraph, frozen, options, tuple(step.tf32_switches))
             regions.append(region)
             call = graph.call_function(region.run, tuple(raw[node] for node in inputs))
-            for i, node in enumerate(region.results):
+            for i, node in enumerate(subgraph.results):
                 raw[node] = graph.call_function(operator.getitem, (call, i))
             raw.update({node: raw[node.args[0]] for node in filter(mutates, nodes)})
         fallbacks = [

@@ -49,6 +49,11 @@ class Program:
         self._scalars = [i for i, port in enumerate(ports) if port.role == "scalar"]
         self._is_random = None in sources.values()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The executable has the graph too.
+        translation = dataclasses.replace(self._translation, graph=None)
+        return _load, (translation, self._executable.serialize(), self._device)
+
     def run(self, arguments: Any) -> list[Any]:
         """Raises `InvalidArgumentError`, before any work, if their layouts do not match."""
         device, translation = self._device, self._translation
@@ -76,6 +81,12 @@ class Program:
         if verdict:
             verdict.enforce(operands[-1])
         return results + translation.numbers
+
+
+def _load(translation: Translation, data: bytes, device: torch.device) -> Program:
+    executable = sednn.Executable.deserialize(data, device)
+    translation.graph = executable.graph
+    return Program(translation, executable, device)
 
 
 @dataclasses.dataclass

@@ -4,70 +4,60 @@ Autograd would fill a whole tensor for each, such as a language model's logits. 
 to, it passes None, and the backward reads one expanded zero instead.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
+from sednn.torch.dynamo.nodes import example_of
+
 Function = Callable[..., Any]
+# The dims, type and device of tangents, by their positions among a backward's inputs.
+Tangents = dict[int, tuple[torch.Size, torch.dtype, torch.device]]
 
 
-def _tangents_of(module: GraphModule) -> dict[int, Any]:
-    """By their positions among the inputs."""
-    return {
-        i: node.meta["val"]
-        for i, node in enumerate(module.graph.find_nodes(op="placeholder"))
+def optional_tangents(backward: GraphModule) -> Tangents:
+    """Those that may be None: all if there are several and their sizes are static."""
+    found = {
+        i: ((x := node.meta["val"]).shape, x.dtype, x.device)
+        for i, node in enumerate(backward.graph.find_nodes(op="placeholder"))
         if node.name.startswith("tangents_")
     }
+    are_known = all(isinstance(n, int) for dims, *_ in found.values() for n in dims)
+    return found if len(found) > 1 and are_known else {}
 
 
-class UnusedResults:
-    """For one of Dynamo's graphs."""
+def fill_in(inputs: list[Any], tangents: Tangents) -> None:
+    for i, (dims, dtype, device) in tangents.items():
+        if inputs[i] is None:
+            inputs[i] = torch.zeros((), dtype=dtype, device=device).expand(dims)
 
-    def __init__(self) -> None:
-        self._applies = False
 
-    def notice(self, backward: GraphModule) -> None:
-        shapes = [x.shape for x in _tangents_of(backward).values()]
-        are_known = all(isinstance(n, int) for shape in shapes for n in shape)
-        self._applies = len(shapes) > 1 and are_known
+def without_zeros(module: GraphModule, call: Function) -> Function:
+    """`call` is what AOTAutograd made of `module`, which is Dynamo's graph."""
+    examples = map(example_of, module.graph.output_node().all_input_nodes)
+    if sum(getattr(x, "requires_grad", False) for x in examples) < 2:
+        return call
 
-    def around_call(self, call: Function) -> Function:
-        if not self._applies:
-            return call
-        # It tells this graph's autograd nodes from others. With tensor subclasses, whose
-        # tangents must be real, the nodes have another.
-        metadata = torch._guards.TracingContext.get().fw_metadata
+    def call_without_zeros(*inputs: Any) -> Any:
+        results = call(*inputs)
+        # Compiled autograd traces the backward itself, and needs every tangent.
+        if not torch._dynamo.config.compiled_autograd:
+            for result in results:
+                node = getattr(result, "grad_fn", None)
+                if node and _takes_none(getattr(node, "_forward_cls", None)):
+                    node.set_materialize_grads(False)
+                    break
+        return results
 
-        def call_without_zeros(*inputs: Any) -> Any:
-            results = call(*inputs)
-            # Compiled autograd traces the backward itself, and needs every tangent.
-            if not torch._dynamo.config.compiled_autograd:
-                for result in results:
-                    node = getattr(result, "grad_fn", None)
-                    function = getattr(node, "_forward_cls", None)
-                    if node and getattr(function, "metadata", None) is metadata:
-                        node.set_materialize_grads(False)
-                        break
-            return results
+    return call_without_zeros
 
-        return call_without_zeros
 
-    def around_backward(self, backward: GraphModule, call: Function) -> Function:
-        """`call` is boxed: it takes a list of the inputs."""
-        if not self._applies:
-            return call
-        forms = {
-            i: (x.shape, x.dtype, x.device) for i, x in _tangents_of(backward).items()
-        }
-
-        def call_with_zeros(inputs: list[Any]) -> Any:
-            for i, (shape, dtype, device) in forms.items():
-                if inputs[i] is None:
-                    zero = torch.zeros((), dtype=dtype, device=device)
-                    inputs[i] = zero.expand(shape)
-            return call(inputs)
-
-        call_with_zeros._boxed_call = True  # type: ignore[attr-defined]
-        return call_with_zeros
+def _takes_none(function: Any) -> bool:
+    """Whether an autograd function runs passes that fill in their own zeros."""
+    forward = inspect.unwrap(getattr(function, "compiled_fw", None))  # type: ignore[arg-type]
+    # The tangents of tensor subclasses must be real.
+    is_plain = getattr(function, "maybe_subclass_metadata", None) is None
+    return is_plain and getattr(forward, "backward_takes_none", False)
