@@ -5,6 +5,7 @@ import torch
 from sednn.torch import bnp, groupbn
 from sednn.torch.dynamo.compiler import backend
 from sednn.torch.dynamo.explanation import Explanation, explain
+from sednn.torch.dynamo.exporting import export
 from sednn.torch.dynamo.partition import Fallback
 from sednn.torch.functional import attention, layer_norm, rms_norm
 from sednn.torch.groupbn import BatchNorm2d_NHWC
@@ -17,6 +18,7 @@ __all__ = [
     "backend",
     "bnp",
     "explain",
+    "export",
     "groupbn",
     "layer_norm",
     "rms_norm",
