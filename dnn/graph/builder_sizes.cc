@@ -9,7 +9,7 @@ namespace sednn {
 namespace {
 
 // Enough for any model, and few enough to look through.
-constexpr size_t kMaxSizeNames = 1000;
+constexpr size_t kMaxNamedSizes = 1000;
 
 // The text form writes it bare, where these words have other meanings.
 absl::Status CheckSizeName(const std::string& name, const SizeValues& taken) {
@@ -25,8 +25,6 @@ absl::Status CheckSizeName(const std::string& name, const SizeValues& taken) {
         "type or number");
   }
   if (taken.contains(name)) return Invalid("is declared twice");
-  if (taken.size() == kMaxSizeNames)
-    return Invalid("the graph is past the limit of %d sizes", kMaxSizeNames);
   return absl::OkStatus();
 }
 
@@ -43,6 +41,10 @@ Size GraphBuilder::AddSize(NamedSize size) {
   if (size.least > example || example > size.most) {
     valid.Update(Invalid("the range [%d, %d] must hold its example, %d",
                          size.least, size.most, example));
+  }
+  if (sizing.named.size() == kMaxNamedSizes) {
+    valid.Update(Invalid("the graph is past the limit of %d named sizes",
+                         kMaxNamedSizes));
   }
   Fail(WithContext(Describe("size", size.name), valid));
   if (!status_.ok()) return 0;

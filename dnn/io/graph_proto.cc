@@ -304,7 +304,7 @@ absl::StatusOr<Graph> ReadGraph(std::string_view contents) {
   RETURN_IF_ERROR(CheckGraphSize(proto.inputs_size() +
                                  std::ranges::count_if(proto.nodes(), is_call) +
                                  proto.outputs_size() +
-                                 proto.conditions_size()));
+                                 proto.named_sizes_size() + proto.derived_sizes_size() + proto.conditions_size()));
   return FromProto(proto);
 }
 

@@ -420,6 +420,7 @@ class Parser {
   }
 
   absl::Status DeclareSize() {
+    RETURN_IF_ERROR(CountItem());
     ASSIGN_OR_RETURN(const std::string name, Name());
     ASSIGN_OR_RETURN(const Size size,
                      WithContext(Describe("size", name), SizeDefinition(name)));

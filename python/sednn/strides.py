@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sednn.size import Size
+
 Dims = tuple[int, ...]
 
 
@@ -16,7 +18,7 @@ def dense_strides(dims: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
     strides, stride = [0] * len(dims), 1
     for axis in reversed(order):
         strides[axis], size = stride, dims[axis]
-        stride = stride * (max(size, 1) if isinstance(size, int) else size)
+        stride = stride * (max(size, 1) if isinstance(size, int | Size) else size)
     return tuple(strides)
 
 

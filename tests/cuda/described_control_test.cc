@@ -145,7 +145,7 @@ Target CountingTarget() {
   return target;
 }
 
-// Tuned at an odd length, no kernel needs its rows to divide into vectors.
+// The example is odd, so its kernels take odd lengths.
 TEST_F(DescribedControlTest, NamedSizesCompileNothingNearTheirExample) {
   CompileOptions options = ByRule();
   options.cache_directory = FreshDirectory();
@@ -161,7 +161,7 @@ TEST_F(DescribedControlTest, NamedSizesCompileNothingNearTheirExample) {
     output count = div(reduce_sum(convert(mask, to=f32), axes=[3]), length))");
   ASSERT_OK_AND_ASSIGN(const Executable sized, dnn_.Compile(graph, options));
   EXPECT_GT(sized.kernels_compiled(), 0);
-  for (const int length : {97, 203, 333, 575, 1001}) {
+  for (const int length : {259, 333, 575, 1001, 2047}) {
     ASSERT_OK_AND_ASSIGN(const Executable own, sized.At({{"length", length}}));
     EXPECT_EQ(own.kernels_compiled(), 0) << length << "\n" << own.Explain();
     EXPECT_THAT(own.pieces(), testing::Each(testing::Field(

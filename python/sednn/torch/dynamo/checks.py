@@ -6,7 +6,7 @@ at fault is called eagerly with the bad value, so the error is eager's own.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from sednn import dtypes
 from sednn.builder import Builder, Value
 from sednn.torch.dynamo.nodes import tensors_of
 from sednn.torch.dynamo.ranges import LIMITS
+from sednn.torch.dynamo.symbols import Symbols, resolved
 
 #: Marks a node of a backward whose indices the forward has checked.
 CHECKED = "sednn_checked"
@@ -28,12 +29,13 @@ class _StandIn:
     dtype: str
     is_bad: bool
 
-    def tensor(self, bad: int) -> torch.Tensor:
+    def tensor(self, bad: int, sizes: Mapping[str, int]) -> torch.Tensor:
         dtype = getattr(torch, dtypes.FRAMEWORK_NAMES[self.dtype])
+        dims = resolved(self.dims, sizes)
         if dtype.is_floating_point:
-            return torch.empty(self.dims, dtype=dtype, device="cpu")
+            return torch.empty(dims, dtype=dtype, device="cpu")
         value = bad if self.is_bad else 0
-        return torch.full(self.dims, value, dtype=dtype, device="cpu")
+        return torch.full(dims, value, dtype=dtype, device="cpu")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +46,9 @@ class _Suspect:
     args: Sequence[Any]
     kwargs: dict[str, Any]
 
-    def blame(self, bad: int) -> None:
-        args, kwargs = tree_map_only(
-            _StandIn, lambda x: x.tensor(bad), (self.args, self.kwargs)
-        )
+    def blame(self, bad: int, sizes: Mapping[str, int]) -> None:
+        call = resolved((self.args, self.kwargs), sizes)
+        args, kwargs = tree_map_only(_StandIn, lambda x: x.tensor(bad, sizes), call)
         self.op(*args, **kwargs)
         raise IndexError(f"{self.op}: {bad} is out of range")
 
@@ -63,20 +64,21 @@ class Verdict:
         #: The output's dims and type.
         self.allocation = ((), torch.bool) if on_gpu else ((2,), torch.int64)
 
-    def enforce(self, found: torch.Tensor) -> None:
+    def enforce(self, found: torch.Tensor, sizes: Mapping[str, int]) -> None:
         if self._on_gpu:
             torch._assert_async(found, self._message)
             return
         first, bad = found.tolist()
         if first >= 0:
-            self._suspects[first].blame(bad)
+            self._suspects[first].blame(bad, sizes)
 
 
 class Checks:
     """The checks of one graph, in program order."""
 
-    def __init__(self, builder: Builder, device: torch.device) -> None:
+    def __init__(self, builder: Builder, symbols: Symbols, device: torch.device) -> None:
         self._b = builder
+        self._symbols = symbols
         self._on_gpu = device.type == "cuda"
         self._suspects: list[_Suspect] = []
         # On a GPU: which elements are bad, by their dims. One kernel looks through all.
@@ -89,9 +91,9 @@ class Checks:
 
     def add(self, node: Node, call: Any, operand: Value, is_bad: Value) -> None:
         """`call` has the node's args and kwargs. `is_bad` has the dims of `operand`."""
-        b = self._b
+        b, named = self._b, self._symbols.named
         args, kwargs = tree_map_only(
-            Value, lambda x: _StandIn(x.dims, x.dtype, x is operand), call
+            Value, lambda x: _StandIn(named(x.dims), x.dtype, x is operand), named(call)
         )
         self._suspects.append(_Suspect(node.target, args, kwargs))
         if self._on_gpu:

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 import sednn
-from sednn.torch import eager
+from sednn.torch import eager, layouts
 from sednn.torch.dynamo.checks import Verdict
 from sednn.torch.dynamo.frozen import Bindings
+from sednn.torch.dynamo.symbols import Origin, resolved
 
 
 @dataclasses.dataclass
@@ -19,6 +20,9 @@ class Translation:
     graph: sednn.Graph | None  # None if it would have no output.
     # The argument behind each of the graph's inputs, by name. None: a random state.
     sources: dict[str, int | None]
+    # The argument that holds each named size, and where.
+    origins: dict[str, tuple[int, Origin]]
+    # These, and `numbers`, may hold a `SizeName`.
     allocations: list[tuple[Sequence[int], Sequence[int], torch.dtype]]
     overwritten: list[int]
     numbers: list[Any]
@@ -26,7 +30,7 @@ class Translation:
 
 
 class Program:
-    """A region for one set of sizes and strides."""
+    """A region for one set of sizes and strides. With named sizes, `at` gives others."""
 
     def __init__(
         self,
@@ -37,6 +41,7 @@ class Program:
         self._translation = translation
         self._executable = executable
         self._device = device
+        self._allocator = eager.idle_allocator(device)
         sources = translation.sources
         inputs = executable.graph.inputs
         ports = [port for port in inputs if port.role != "weight"]
@@ -48,6 +53,41 @@ class Program:
         ]
         self._scalars = [i for i, port in enumerate(ports) if port.role == "scalar"]
         self._is_random = None in sources.values()
+        self._named: dict[str, int] = {}  # Empty at the sizes that it was made for.
+        self._resolve(executable.graph)
+
+    @property
+    def has_named_sizes(self) -> bool:
+        return bool(self._translation.origins)
+
+    def at(self, arguments: Sequence[Any]) -> Program | None:
+        """The program for their sizes, or None if its translation does not hold there."""
+        translation = self._translation
+        named = {
+            name: origin.read(arguments[i])
+            for name, (i, origin) in translation.origins.items()
+        }
+        try:
+            graph = self._executable.graph.at(**named)
+        except sednn.InvalidArgumentError:
+            return None
+        for port in graph.inputs:
+            i = translation.sources[port.name]
+            if i is not None and port.dtype != "b1":
+                given = arguments[i].shape, layouts.strides_in_use(arguments[i])
+                if given != (port.dims, port.strides):
+                    return None
+        eager.refuse_capture(self._device)
+        program = object.__new__(Program)  # `copy` would go through `__reduce__`.
+        vars(program).update(vars(self))
+        program._named = named
+        program._resolve(graph)
+        return program
+
+    def _resolve(self, graph: sednn.Graph) -> None:
+        self._sizes = graph.sizes
+        given = self._translation.allocations, self._translation.numbers
+        self._allocations, self._numbers = resolved(given, self._sizes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The executable has the graph too.
@@ -60,6 +100,8 @@ class Program:
         executable = (
             self._bindings.bound(arguments) if self._bindings else self._executable
         )
+        if self._named:
+            executable = executable.at(self._named, self._allocator)
         if self._is_random:
             arguments = (*arguments, eager.random_state(device))
         operands = list(map(arguments.__getitem__, self._picks))
@@ -70,7 +112,7 @@ class Program:
         workspace = eager.scratch(device, size) if size else None
         results = [
             torch.empty_strided(dims, strides, dtype=dtype, device=device)
-            for dims, strides, dtype in translation.allocations
+            for dims, strides, dtype in self._allocations
         ]
         operands += results
         operands += [arguments[i] for i in translation.overwritten]
@@ -79,8 +121,8 @@ class Program:
             operands.append(torch.empty(dims, dtype=dtype, device=device))
         executable.run_or_replay(operands, workspace)
         if verdict:
-            verdict.enforce(operands[-1])
-        return results + translation.numbers
+            verdict.enforce(operands[-1], self._sizes)
+        return results + self._numbers
 
 
 def _load(translation: Translation, data: bytes, device: torch.device) -> Program:

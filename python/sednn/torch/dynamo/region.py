@@ -1,4 +1,4 @@
-"""A region: a run of ATen nodes that becomes one sednn graph for each set of sizes."""
+"""A region: a run of ATen nodes that becomes one sednn graph."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ from sednn.torch.dynamo.subgraph import Subgraph
 
 _ALIGNMENT = 16
 _MOST_SIZES = 64
-# Only the first few sets of sizes are tuned. More suggest that sizes keep changing.
+# A translation with named sizes may hold for only some, such as those up to 512.
+_MOST_SIZED_PROGRAMS = 16
+# Only the first few translations are tuned. More suggest that they keep changing.
 _TUNED_SIZES = 4
 
 # A call's sizes, and whether PyTorch's switches ask for determinism and allow TF32.
@@ -53,6 +55,11 @@ class Region:
         self._tf32_switches = tf32_switches
         self._overwritten = subgraph.overwritten
         self._numbers = [i for i, node in enumerate(inputs) if not is_tensor(node)]
+        self._unnamed = [
+            i
+            for i in self._numbers
+            if not isinstance(inputs[i].meta.get("val"), torch.SymInt)
+        ]
         self._resizable = [
             i
             for i, node in enumerate(inputs)
@@ -61,10 +68,13 @@ class Region:
         ]
         self._programs = _native.ExecutableCache(_MOST_SIZES)  # `_Layouts` by `_Key`.
         self._prepared: dict[tuple[_Key, Any], Program | EmptyProgram] = {}
+        # Those with named sizes, the latest first, each with what else it was made for.
+        self._sized: list[tuple[Any, Program]] = []
         self._tuned: set[tuple[Any, ...]] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_programs": None}
+        prepared = [x for x in self._sized if x[1] in self._prepared.values()]
+        return vars(self) | {"_programs": None, "_sized": prepared}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _programs=_native.ExecutableCache(_MOST_SIZES))
@@ -119,6 +129,7 @@ class Region:
         program = (
             programs.all.get(layout)
             or self._prepared.get((key, layout))
+            or self._specialize(key, arguments, frozen)
             or self._compile(key, arguments, frozen)
         )
         programs.all[layout] = programs.latest = program
@@ -127,6 +138,19 @@ class Region:
             if arguments[i] is not given[i]:
                 given[i].data.copy_(arguments[i])
         return results
+
+    def _kind_of(
+        self, key: _Key, arguments: Sequence[Any], frozen: frozenset[int]
+    ) -> tuple[Any, ...]:
+        """All that decides a program, besides its named sizes and its layouts."""
+        return key[1:], frozen, *map(arguments.__getitem__, self._unnamed)
+
+    def _specialize(
+        self, key: _Key, arguments: Sequence[Any], frozen: frozenset[int]
+    ) -> Program | None:
+        wanted = self._kind_of(key, arguments, frozen)
+        fitted = (x.at(arguments) for kind, x in self._sized if kind == wanted)
+        return next(filter(None, fitted), None)
 
     def _compile(
         self, key: _Key, arguments: Sequence[Any], frozen: frozenset[int]
@@ -148,7 +172,11 @@ class Region:
         executable = eager.compile_for(
             self._device, translation.graph, **options | self._options
         )
-        return Program(translation, executable, self._device)
+        program = Program(translation, executable, self._device)
+        if program.has_named_sizes:
+            latest = self._kind_of(key, arguments, frozen), program
+            self._sized = [latest, *self._sized][:_MOST_SIZED_PROGRAMS]
+        return program
 
 
 def _layout_of(arguments: Sequence[Any], frozen: frozenset[int]) -> tuple[Any, ...]:

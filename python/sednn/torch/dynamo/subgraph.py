@@ -1,4 +1,4 @@
-"""The ATen nodes of a region, and their translation for one set of sizes."""
+"""The ATen nodes of a region, and their translation."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,10 +49,25 @@ class Subgraph:
     def translate(
         self, arguments: Sequence[Any], frozen: frozenset[int]
     ) -> Translation:
-        """For these sizes and strides. The arguments at `frozen` become weights."""
+        """For these sizes and strides, and for others if PyTorch traced them as symbols.
+
+        The arguments at `frozen` become weights.
+        """
+        try:
+            translation = self._translate(arguments, frozen, names_sizes=True)
+            # Only a graph can compute sizes.
+            if translation.graph is not None or not translation.origins:
+                return translation
+        except sednn.InvalidArgumentError:
+            pass  # The sizes may have passed one of their limits.
+        return self._translate(arguments, frozen, names_sizes=False)
+
+    def _translate(
+        self, arguments: Sequence[Any], frozen: frozenset[int], names_sizes: bool
+    ) -> Translation:
         positions = {node: i for i, node in enumerate(self.inputs)}
         weights = frozenset(self.inputs[i] for i in frozen)
-        t = Translator(self.device, lambda node: arguments[positions[node]], weights)
+        t = Translator(self.device, lambda node: arguments[positions[node]], weights, names_sizes=names_sizes)
         for node in self._nodes:
             try:
                 t.translate(node)
@@ -68,13 +83,20 @@ class Subgraph:
                 numbers.append(None if node.meta.get("val") is None else t.values[node])
         for node, i in zip(filter(mutates, self._nodes), self.overwritten, strict=True):
             if (target := node.args[0].name) in t.sources:  # Unless it is empty.
-                strides = layouts.hints(arguments[i].stride())
+                strides = t.strides[node.args[0]]
                 t.output(node.name, t.values[node], strides, aliases=target)
                 overwritten.append(i)
         sources = {name: positions.get(node) for name, node in t.sources.items()}
         verdict = t.checks.finish()
+        allocations, numbers = t.symbols.named((allocations, numbers))
+        origins = {
+            name: (positions[node], origin)
+            for name, (node, origin) in t.symbols.origins.items()
+        }
         graph = t.build() if allocations or overwritten or verdict else None
-        return Translation(graph, sources, allocations, overwritten, numbers, verdict)
+        return Translation(
+            graph, sources, origins, allocations, overwritten, numbers, verdict
+        )
 
     def _deliver(
         self, t: Translator, node: Node, value: Value

@@ -1,13 +1,17 @@
 """Gives PyTorch's symbolic sizes names in a sednn graph."""
 
-from collections.abc import Sequence
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_map_only
 
 from sednn import strides
 from sednn.builder import Builder
+from sednn.size import Size
 from sednn.torch import layouts
 
 _LEAST, _MOST = -(2**63), 2**63 - 1
@@ -26,17 +30,41 @@ class Origin(NamedTuple):
         return int(numbers[self.axis])
 
 
+@dataclasses.dataclass(frozen=True)
+class SizeName:
+    """Stands for a size of a built graph, whose `sizes` give its value."""
+
+    name: str
+
+
+def resolved(tree: Any, sizes: Mapping[str, int]) -> Any:
+    return tree_map_only(SizeName, lambda size: sizes[size.name], tree)
+
+
 class Symbols:
     """Each expression is a named size of its own, so that none needs translating.
 
     A call checks every operand's layout, so a wrong guess of one is only refused.
     """
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, are_named: bool) -> None:
+        """Unless they `are_named`, all sizes stay the numbers that they are given as."""
         self._builder = builder
+        self._are_named = are_named
         self._known: dict[str, int] = {}  # By the text of the expression.
         #: For each named size, the input that holds it.
         self.origins: dict[str, tuple[Node, Origin]] = {}
+        self._names = (SizeName(f"d{i}") for i in itertools.count())
+
+    def named(self, tree: Any) -> Any:
+        """With a `SizeName` for each `Size`, so that it can outlive the builder."""
+
+        def name(size: Any) -> SizeName:
+            own = next(self._names)
+            self._builder.name_size(own.name, size)
+            return own
+
+        return tree_map_only(Size, name, tree)
 
     def number(self, node: Node, given: Any) -> Any:
         return self._size(node.meta["val"], given, node, Origin())
@@ -47,7 +75,7 @@ class Symbols:
 
     def strides(self, node: Node, given: Any, dims: Sequence[int]) -> tuple[int, ...]:
         own = layouts.hints(given.stride())
-        if layouts.is_packed(given):
+        if layouts.is_packed(given) and any(isinstance(n, Size) for n in dims):
             return strides.dense_strides(dims, layouts.order_of(given))
         traced = node.meta["val"].stride()
         return tuple(
@@ -61,7 +89,7 @@ class Symbols:
         return [self._known[key] if key in self._known else int(n) for key, n in pairs]
 
     def _size(self, traced: Any, given: Any, node: Node, origin: Origin) -> Any:
-        if not isinstance(traced, torch.SymInt):
+        if not (self._are_named and isinstance(traced, torch.SymInt)):
             return given
         # Strides that PyTorch traced need not be those that it passes.
         key = f"{node.name}.{origin.axis}" if origin.field == "stride" else str(traced)

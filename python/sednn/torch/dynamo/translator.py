@@ -155,12 +155,14 @@ class Translator(Builder):
         self.sources: dict[str, Node | None] = {}
         self.values: dict[Node, Any] = {}
         self.ranges = Ranges()
-        self.checks = Checks(self, device)
+        self.symbols = Symbols(self, names_sizes)
+        self.checks = Checks(self, self.symbols, device)
         #: `checks.failed`, as it was after each node.
         self.failed_by: dict[Node, Value | None] = {}
         #: For the result of each scatter, the tensor that it updates.
         self.updated: dict[Value, Value] = {}
-        self.symbols = Symbols(self) if names_sizes else None
+        #: The strides that each input of the graph was declared with.
+        self.strides: dict[Node, Dims] = {}
         self._given = given
         self._state: Value | None = None
         self._viewed: dict[Value, Value] = {}
@@ -202,8 +204,7 @@ class Translator(Builder):
         """A channels-last tensor of bits, which PyTorch holds as a row of bytes."""
         if node not in self.values:
             self.sources[node.name] = node
-            if self.symbols:
-                dims = self.symbols.known_dims(tensors_of(self.node)[0], dims)
+            dims = self.symbols.known_dims(tensors_of(self.node)[0], dims)
             strides = layouts.channels_last_strides(dims)
             self.values[node] = self.input(node.name, "b1", dims, strides)
         bits: Value = self.values[node]
@@ -305,11 +306,10 @@ class Translator(Builder):
 
     def _admit(self, node: Node, given: Any) -> Any:
         if not isinstance(given, torch.Tensor):
-            given = layouts.hint(given)
-            return self.symbols.number(node, given) if self.symbols else given
+            return self.symbols.number(node, layouts.hint(given))
         dtype = type_name(given.dtype)
         dims, strides = layouts.hints(given.shape), layouts.hints(given.stride())
-        if self.symbols and node not in self.frozen:
+        if node not in self.frozen:
             dims = self.symbols.dims(node, dims)
             strides = self.symbols.strides(node, given, dims)
         if 0 in dims:
@@ -317,6 +317,7 @@ class Translator(Builder):
         self.sources[node.name] = node
         if given.device.type != self.device.type:
             return self.scalar(node.name, dtype)
+        self.strides[node] = strides
         declare = self.weight if node in self.frozen else self.input
         return declare(node.name, dtype, dims, strides)
 
