@@ -120,6 +120,22 @@ def test_bert_takes_a_hundred_lengths(device, compilations, freeze):
     assert len(compilations) == 1
 
 
+@torch.no_grad()
+def test_spelled_attention_is_fused_at_each_length(device, compilations):
+    def attend(q, bias):
+        return (q @ q.mT / 4 + bias).softmax(-1) @ q
+
+    call = compiled(attend, dynamic=True)
+    for length in (20, 33, 47):
+        q = torch.randn(3, 2, length, 16, device=device)
+        bias = torch.randn(2, length, length, device=device)
+        torch.testing.assert_close(call(q, bias), attend(q, bias))
+    (graph,) = compilations
+    sizes = {name: 50 if n == 20 else n for name, n in graph.sizes.items()}
+    at = graph.at(**{name: sizes[name] for name in graph.named_sizes})
+    assert "attention" in sednn.explain(at, device)
+
+
 def test_a_slice_of_a_cache_is_written_at_any_position(device, compilations):
     def write(cache, x, at):
         cache[:, at : at + 1] = x

@@ -114,6 +114,19 @@ def add_pass(
     return outputs, [o, lse], False
 
 
+def _spell_out(t: Translator, own: Pass, arguments: Sequence[Any]) -> Value:
+    """A forward alone, as `_Inside` writes it. The core then fuses it at any sizes."""
+    t.values.update(zip(own.inputs, arguments, strict=True))
+    device, t.device = t.device, torch.device("cpu")
+    try:
+        for node in own.nodes:
+            t.translate(node)
+    finally:
+        t.device = device
+    result: Value = t.values[own.outputs[0]]
+    return result
+
+
 @translates(attention_pass)
 def _translate(
     t: Translator,
@@ -124,7 +137,12 @@ def _translate(
     name: str,
 ) -> list[Value]:
     """A forward gives its result, o and lse. A backward gives the gradients."""
-    outputs, kept, _ = add_pass(t, t.node.meta[PASS], tensors + numbers, state, saved)
+    own, arguments = t.node.meta[PASS], tensors + numbers
+    saves = any(user.args[1] > 0 and user.users for user in t.node.users)
+    if t.symbols.origins and not (saved or saves) and state is None:
+        nothing = t.full([0], 0, "f32")
+        return [_spell_out(t, own, arguments), nothing, nothing]
+    outputs, kept, _ = add_pass(t, own, arguments, state, saved)
     return outputs[1:] if saved else outputs + kept
 
 
