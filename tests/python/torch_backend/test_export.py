@@ -9,7 +9,7 @@ from eager_comparison import Function, block
 from safetensors.torch import load_file, save_model
 from torch import nn
 
-from sednn import UnsupportedError, compile, explain
+from sednn import Error, InvalidArgumentError, UnsupportedError, compile, explain
 from sednn.torch import export
 
 F = nn.functional
@@ -192,3 +192,70 @@ def test_a_model_that_trains_is_refused_and_left_as_it_was():
 def test_a_cache_among_the_results_is_refused_with_the_way_out():
     with pytest.raises(UnsupportedError, match="pass use_cache=False"):
         export(MODELS["llama"]().eval(), torch.randint(64, (1, 4)), use_cache=True)
+
+
+BATCH, LENGTH = torch.export.Dim("batch"), torch.export.Dim("length", max=64)
+
+
+@pytest.mark.parametrize(
+    ("kind", "attention"),
+    [("BertModel", "sdpa"), ("LlamaModel", "sdpa"), ("LlamaModel", "eager")],
+)
+@torch.no_grad()
+def test_one_export_takes_other_batches_and_lengths(kind, attention):
+    config = getattr(tf, kind).config_class(
+        vocab_size=50,
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        max_position_embeddings=64,
+        use_cache=False,
+        attn_implementation=attention,
+    )
+    model = getattr(tf, kind)(config).eval()
+
+    def inputs(batch, length):
+        mask = torch.ones(batch, length, dtype=torch.int64)
+        mask[0, length // 2 :] = 0
+        return {"input_ids": torch.randint(50, mask.shape), "attention_mask": mask}
+
+    shapes = dict.fromkeys(inputs(3, 20), {0: BATCH, 1: LENGTH})
+    graph = export(model, **inputs(3, 20), dynamic_shapes=shapes)
+    assert graph.named_sizes["length"] == (2, 64)
+    call = compile(str(graph), "cpu").bind(model.state_dict())
+    for dims in [(2, 2), (16, 16), (32, 3), (5, 64), (2, 32)]:
+        given = inputs(*dims)
+        got = call(**given)
+        got = got[0] if isinstance(got, tuple) else got
+        torch.testing.assert_close(got, model(**given)[0])
+
+
+def test_a_branch_on_a_size_bounds_its_range():
+    model = Function(lambda x: x * 2 if len(x) < 10 else x * 3)
+
+    def exported(**ends):
+        shapes = {"inputs.0": {0: torch.export.Dim("rows", **ends)}}
+        return export(model, torch.ones(4), dynamic_shapes=shapes)
+
+    with pytest.raises(UnsupportedError, match="all of rows's range"):
+        exported(max=10)
+    call = compile(exported(), "cpu")
+    assert call(torch.ones(9)).tolist() == [2] * 9
+    with pytest.raises(InvalidArgumentError, match="the graph requires"):
+        call(torch.ones(10))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"x": {0: BATCH}}, "names x, but the inputs are input"),
+        ({"input": {2: BATCH}}, "needs an axis of input"),
+        ({"input": {0: torch.export.Dim.AUTO}}, "a named torch.export.Dim"),
+        ({"input": {0: BATCH}}, r"must lie in \[2, "),
+        ({"input": {1: BATCH}}, "fixes a size of dynamic_shapes"),
+    ],
+)
+def test_bad_dynamic_shapes_are_refused(shapes, message):
+    with pytest.raises(Error, match=message):
+        export(nn.Linear(4, 2), torch.ones(1, 4), dynamic_shapes=shapes)

@@ -139,7 +139,7 @@ def _translate(
     """A forward gives its result, o and lse. A backward gives the gradients."""
     own, arguments = t.node.meta[PASS], tensors + numbers
     saves = any(user.args[1] > 0 and user.users for user in t.node.users)
-    if t.symbols.origins and not (saved or saves) and state is None:
+    if t._has_sizes and not (saved or saves) and state is None:
         nothing = t.full([0], 0, "f32")
         return [_spell_out(t, own, arguments), nothing, nothing]
     outputs, kept, _ = add_pass(t, own, arguments, state, saved)

@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 from torch.utils._pytree import tree_map_only
 
 import sednn
 from sednn.builder import Value
 from sednn.torch.dynamo.compiler import edit_for_tracing
 from sednn.torch.dynamo.decompositions import DECOMPOSITIONS
+from sednn.torch.dynamo.exported_sizes import DynamicShapes, ExportedSizes
 from sednn.torch.dynamo.literals import literal
 from sednn.torch.dynamo.nodes import mutates
 from sednn.torch.dynamo.partition import listed, stitch
@@ -27,8 +29,16 @@ from sednn.torch.dynamo.translator import Translator, type_name
 _FIXED = (bool, int, float, str, torch.dtype, torch.device)
 
 
-def export(model: torch.nn.Module, /, *inputs: Any, **named: Any) -> sednn.Graph:
-    """The graph of this call of `model`, for these sizes and without gradients.
+def export(
+    model: torch.nn.Module,
+    /,
+    *inputs: Any,
+    dynamic_shapes: DynamicShapes | None = None,
+    **named: Any,
+) -> sednn.Graph:
+    """The graph of this call of `model`, without gradients.
+
+    `dynamic_shapes` gives axes named sizes, as `{"x": {0: torch.export.Dim("batch")}}`.
 
     Weights have their names in the `state_dict`, inputs those of the parameters of
     `forward`, and outputs their keys in the result. Any other tensor that the model
@@ -38,10 +48,13 @@ def export(model: torch.nn.Module, /, *inputs: Any, **named: Any) -> sednn.Graph
         raise TypeError(f"export takes a torch.nn.Module, got {type(model).__name__}")
     inputs, named = tree_map_only(Tensor, _fresh, (inputs, named))
     given = dict(_arguments(model, inputs, named))
+    sizes = ExportedSizes(dynamic_shapes or {}, given)
     trace = _Trace(model)
     result = trace.run(inputs, named)
-    t = _Exporter(trace, given, model.state_dict(keep_vars=True))
-    return t.export(dict(_tensors(result, "" if _has_keys(result) else "output")))
+    t = _Exporter(trace, given, model.state_dict(keep_vars=True), sizes)
+    graph = t.export(dict(_tensors(result, "" if _has_keys(result) else "output")))
+    sizes.check_ranges(graph)
+    return graph
 
 
 def _fresh(x: Tensor) -> Tensor:
@@ -96,7 +109,7 @@ class _Trace:
     def __init__(self, model: torch.nn.Module) -> None:
         self.model = model
         self.module: GraphModule = None
-        self.inputs: dict[Node, Tensor] = {}
+        self.inputs: dict[Node, Any] = {}  # A size is a number.
         self.outputs: dict[Tensor, Node] = {}
 
     def run(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -114,6 +127,10 @@ class _Trace:
         except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.UserError) as error:
             raise sednn.UnsupportedError(
                 f"export: the model does not trace as one graph: {error}"
+            ) from error
+        except ConstraintViolationError as error:
+            raise sednn.UnsupportedError(
+                f"export: the model fixes a size of dynamic_shapes: {error}"
             ) from error
         finally:
             torch._dynamo.eval_frame.remove_from_cache(call)
@@ -172,19 +189,26 @@ class _Trace:
 
 class _Exporter(Translator):
     def __init__(
-        self, trace: _Trace, given: Mapping[str, Tensor], state: Mapping[str, Any]
+        self,
+        trace: _Trace,
+        given: Mapping[str, Tensor],
+        state: Mapping[str, Any],
+        sizes: ExportedSizes,
     ) -> None:
         self._trace = trace
         # Of tied weights the first name counts, which is the one that checkpoints keep.
         entries = reversed(list(state.items()))
         self._weights = {x: name for name, x in entries if isinstance(x, Tensor)}
         self._arguments = {x: name for name, x in given.items()}
-        frozen = (node for node, x in trace.inputs.items() if x in self._weights)
-        on_gpu = (x.device for x in trace.inputs.values() if x.is_cuda)
+        tensors = {node: x for node, x in trace.inputs.items() if isinstance(x, Tensor)}
+        frozen = (node for node, x in tensors.items() if x in self._weights)
+        on_gpu = (x.device for x in tensors.values() if x.is_cuda)
         device = next(on_gpu, torch.device("cpu"))
         super().__init__(device, self._real, frozenset(frozen))
+        sizes.declare(self)
+        self._by_symbol = sizes.symbols(trace.inputs)
         self._known = {
-            x: self.input(name, type_name(x.dtype), x.shape)
+            x: self.input(name, type_name(x.dtype), sizes.dims_of(x))
             for name, x in given.items()
         }
 
@@ -214,6 +238,8 @@ class _Exporter(Translator):
         return self._trace.inputs[node]
 
     def _admit(self, node: Node, given: Any) -> Any:
+        if not isinstance(given, Tensor):
+            return self._by_symbol[str(node.meta["val"])]
         self.sources[node.name] = node
         return self._value(given)
 
