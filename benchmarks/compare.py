@@ -23,8 +23,8 @@ from benchmarks.harness.steps import NEW_SHAPE_CONTENDERS
 from benchmarks.harness.workload import Model, NewShapes
 from benchmarks.workloads.catalog import (
     FAMILY_OF,
-    LARGE,
     LARGE_BYTES,
+    SHARES,
     SHRINKABLE,
     WORKLOADS,
 )
@@ -99,7 +99,7 @@ class Batch:
             environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         worker = [*python, "benchmarks.harness.worker", output]
         command = [*worker, task.name, *task.contenders]
-        return pool.Job(task.label, command, environment, large=task.name in LARGE)
+        return pool.Job(task.label, command, environment, large=SHARES.get(task.name, 0))
 
     def _mark(self, task: Task, contenders: Sequence[str], why: str) -> None:
         for who in contenders:

@@ -11,7 +11,7 @@
 #   run benchmarks [ARG...] any or all workloads and costs; see `run benchmarks --help`
 #   run launch_cost, run python_launch, run first_result, run host
 #                           one cost, with flags of its own
-#   run tuning_effort [WORD...], run new_shapes, run compile_time [DEVICE...],
+#   run tuning_effort [WORD...], run new_shapes [--seed N], run compile_time [DEVICE...],
 #   run jax_attention, run strict_numerics
 #                           what tuning gains, the time to a new shape or for a large graph,
 #                           attention inside XLA, and what strict numerics cost

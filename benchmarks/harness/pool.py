@@ -28,7 +28,7 @@ class Job:
     name: str
     command: Sequence[str]
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    large: bool = False  # It takes so much memory that only a few such run at once.
+    large: int = 0  # As how many of `most_large` its memory counts.
 
 
 @contextlib.contextmanager
@@ -123,7 +123,7 @@ def run(
                     yield done.job, done.process.returncode
                 for job in list(waiting):
                     large = job.large + sum(x.job.large for x in running)
-                    if len(running) < width and large <= most_large:
+                    if len(running) < width and large <= max(most_large, job.large):
                         waiting.remove(job)
                         running.append(_Running(job, f"{sockets}/{len(waiting)}", logs))
                 for asker in select.select(running, [], [], 0.05)[0]:

@@ -20,6 +20,7 @@ from benchmarks.workloads import (
     random_attention,
     random_products,
     sequences,
+    served_models,
     serving,
     vision_models,
 )
@@ -30,6 +31,7 @@ FAMILIES: dict[str, list[Group]] = {
     "Training steps": [vision_models.TRAINING, language_models.TRAINING],
     "More architectures": [architectures.TRAINING],
     "Inference": [language_models.INFERENCE, vision_models.INFERENCE],
+    "More inference": [served_models.DECODING, served_models.INFERENCE],
     "Changing lengths": [language_models.NEW_SHAPES],
     "Networks in a CUDA graph": [
         networks.WORKLOADS,
@@ -62,6 +64,8 @@ LARGE = {
     *vision_models.TRAINING,
     *language_models.TRAINING,
     *architectures.TRAINING,
+    *served_models.DECODING,
+    *(name for name in served_models.INFERENCE if not name.endswith("_b1")),
     *gradients.WORKLOADS,
     *(name for name in compiled.WORKLOADS if name.endswith("_training")),
     "cross_entropy_50257",
@@ -69,6 +73,8 @@ LARGE = {
     "matmul_odd_sizes",
 }
 LARGE_BYTES = 17 << 30
+# These count as so many. An 8B model is built in f32, beside its copy in bf16.
+SHARES = dict.fromkeys(LARGE, 1) | dict.fromkeys(served_models.DECODING_8B, 3)
 
 # These also run on the CPU, shrunken.
 SHRINKABLE = [

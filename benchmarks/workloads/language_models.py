@@ -98,15 +98,15 @@ def inference(
     return functools.partial(build, kind, inputs, settings, False)
 
 
-def next_token(module: Any) -> Mapping[str, object]:
+def next_token(module: Any, batch: int = 1) -> Mapping[str, object]:
     """After a prompt of 512. Each call adds a key to the cache."""
     cache = transformers().StaticCache(config=module.config, max_cache_len=2048)
     prompt = size(512, 16)
-    module(indices(99, 1, prompt), past_key_values=cache)
+    module(indices(99, batch, prompt), past_key_values=cache)
     return {
-        "input_ids": indices(99, 1, 1),
+        "input_ids": indices(99, batch, 1),
         "past_key_values": cache,
-        "position_ids": torch.full((1, 1), prompt, device=device()),
+        "position_ids": torch.full((batch, 1), prompt, device=device()),
     }
 
 

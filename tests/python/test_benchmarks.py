@@ -95,8 +95,8 @@ def test_a_deadline_ends_running_and_waiting_jobs(tmp_path):
 def test_a_small_job_passes_a_large_one_that_has_to_wait(tmp_path):
     small = tmp_path / "small"
     jobs = [
-        shell("first", f"until [ -e {small} ]; do sleep 0.01; done", large=True),
-        shell("second", f"[ -e {small} ]", large=True),
+        shell("first", f"until [ -e {small} ]; do sleep 0.01; done", large=1),
+        shell("second", f"[ -e {small} ]", large=1),
         shell("small", f"sleep 0.2; touch {small}"),
     ]
     endings = pool.run(jobs, tmp_path, 3, deadline=time.monotonic() + 60)
