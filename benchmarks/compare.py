@@ -99,7 +99,9 @@ class Batch:
             environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         worker = [*python, "benchmarks.harness.worker", output]
         command = [*worker, task.name, *task.contenders]
-        return pool.Job(task.label, command, environment, large=SHARES.get(task.name, 0))
+        return pool.Job(
+            task.label, command, environment, large=SHARES.get(task.name, 0)
+        )
 
     def _mark(self, task: Task, contenders: Sequence[str], why: str) -> None:
         for who in contenders:

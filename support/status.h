@@ -3,32 +3,15 @@
 #pragma once
 
 #include <string_view>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "support/status_macros.h"
 
-#define RETURN_IF_ERROR(...)                                 \
-  do {                                                       \
-    if (absl::Status error_ = (__VA_ARGS__); !error_.ok()) { \
-      return error_;                                         \
-    }                                                        \
-  } while (false)
-
-#define SEDNN_PASTE_TOKENS(a, b) a##b
-#define SEDNN_PASTE(a, b) SEDNN_PASTE_TOKENS(a, b)
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define SEDNN_ASSIGN_OR_RETURN(result, target, ...)    \
-  auto result = (__VA_ARGS__);                         \
-  if (!result.ok()) return std::move(result).status(); \
-  target = *std::move(result)
-// NOLINTEND(bugprone-macro-parentheses)
-
-#define ASSIGN_OR_RETURN(target, ...) \
-  SEDNN_ASSIGN_OR_RETURN(SEDNN_PASTE(result_, __LINE__), target, __VA_ARGS__)
+#define RETURN_IF_ERROR SEDNN_RETURN_IF_ERROR
+#define ASSIGN_OR_RETURN SEDNN_ASSIGN_OR_RETURN
 
 namespace sednn {
 

@@ -1,1 +1,4 @@
-exports_files(["merge_sources.py"])
+exports_files([
+    "merge_sources.py",
+    "public_api.py",
+])

@@ -22,6 +22,6 @@ add_program bazel-bin/benchmarks/launch_cost bin/launch_cost
 python -m zipfile --extract "$2" "$out/site"
 cp -r --parents tests/saved examples/*.graph examples/*.py docs/*.md README.md \
   $(git ls-files tests/python 'benchmarks/*.py') \
-  tools/count_tests.py pyproject.toml "$out"
+  tools/count_tests.py tools/public_api.py pyproject.toml "$out"
 install -m755 tools/run_bundle.sh "$out/run"
 echo "dev: on a machine with a GPU, run $out/run"

@@ -51,7 +51,12 @@ def slowdown(sized: sednn.Executable, n: int, weights: Any) -> float:
     inputs = tensors_for(graph, "input")
     tuned = sednn.compile(graph, sized.device, cache_directory="").bind(weights)
     runs = {"named": sized.record(**inputs), "tuned": tuned.record(**inputs)}
-    torch.testing.assert_close(runs["named"](), runs["tuned"](), rtol=0.05, atol=0.05 * runs["tuned"]().abs().max().item())
+    torch.testing.assert_close(
+        runs["named"](),
+        runs["tuned"](),
+        rtol=0.05,
+        atol=0.05 * runs["tuned"]().abs().max().item(),
+    )
     times = {who: statistics.median(x) for who, x in time_interleaved(runs).items()}
     return times["named"] / times["tuned"]
 
@@ -74,7 +79,9 @@ def measure(text: str, device: sednn.Device, lengths: list[int], timed: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda", help="h200 needs no GPU, and runs nothing")
+    parser.add_argument(
+        "--device", default="cuda", help="h200 needs no GPU, and runs nothing"
+    )
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     device, dice = sednn.open_device(flags.device), random.Random(flags.seed)

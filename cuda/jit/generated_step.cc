@@ -105,7 +105,8 @@ KernelCall CallOf(const Piece& piece, const KernelSource& source,
 KernelBuilder NvrtcBuilder(const NvrtcApi& nvrtc, int compute_capability,
                            StreamExecutor* executor) {
   return [&nvrtc, compute_capability, executor,
-          known = std::make_shared<LruCache<std::shared_ptr<Cubin>>>(kRememberedCubins)](
+          known = std::make_shared<LruCache<std::shared_ptr<Cubin>>>(
+              kRememberedCubins)](
              const Piece& piece, const KernelSource& source,
              std::string_view binary) -> absl::StatusOr<std::unique_ptr<Step>> {
     const std::string hash = StableHash(

@@ -14,7 +14,9 @@ class KernelStep final : public Step {
       : kernel_(std::move(kernel)), call_(std::move(call)) {}
 
   int64_t workspace_size() const override { return call_.workspace_size; }
-  std::string binary() const override { return call_.binary ? *call_.binary : ""; }
+  std::string binary() const override {
+    return call_.binary ? *call_.binary : "";
+  }
   int kernels_compiled() const override { return call_.was_compiled ? 1 : 0; }
   int batch_capacity() const override { return call_.batch_capacity; }
   std::optional<int64_t> shared_memory_size() const override {

@@ -23,7 +23,8 @@ struct KernelCall {
   // launched when they have one address.
   int copies = kNone;
   std::optional<int64_t> static_shared_bytes = 0;
-  std::shared_ptr<const std::string> binary;  // The steps of all sizes share it.
+  std::shared_ptr<const std::string>
+      binary;  // The steps of all sizes share it.
   bool was_compiled = false;
   int batch_capacity = 1;  // As in `Step`.
   // If set, each so many operands are one run, which gets a row of blocks.

@@ -6,10 +6,10 @@
 
 #include "dnn/compiler/batches.h"
 #include "dnn/compiler/cover.h"
-#include "dnn/compiler/specializer.h"
 #include "dnn/compiler/rewrites/attention/recognize.h"
 #include "dnn/compiler/schedule.h"
 #include "dnn/compiler/simplify.h"
+#include "dnn/compiler/specializer.h"
 #include "dnn/compiler/tuner.h"
 #include "dnn/graph/rewriter.h"
 #include "support/cancellation.h"
@@ -142,8 +142,8 @@ absl::StatusOr<Matched> Follow(const Target& target, const Program& precedent,
       choices.push_back(
           {outline.regions[i], precedent.instructions[i].built->plan});
     }
-    ASSIGN_OR_RETURN(matched.matches,
-                     MatchChoices(target, *latest, options, shortcuts, choices));
+    ASSIGN_OR_RETURN(matched.matches, MatchChoices(target, *latest, options,
+                                                   shortcuts, choices));
     if (latest == &layout) matched.layout = layout;
     matched.notes.insert(precedent.notes.begin(), precedent.notes.end());
     return matched;
@@ -247,7 +247,8 @@ absl::StatusOr<Covered> Search(const Target& target, Layout layout,
     RETURN_IF_ERROR(MatchEveryNode(target, options, shortcuts, matched));
     RETURN_IF_ERROR(options.plan ? Impose(*options.plan, matched, tuner)
                                  : tuner.Rank(matched.layout, matched.matches));
-    absl::StatusOr<std::vector<const Match*>> cover = BuildCover(matched, tuner);
+    absl::StatusOr<std::vector<const Match*>> cover =
+        BuildCover(matched, tuner);
     if (cover.ok()) return Covered{std::move(matched), *std::move(cover)};
     const std::vector<Match> failed = FailedComposites(matched);
     if (!IsDecline(cover.status()) || failed.empty()) return cover.status();
@@ -264,9 +265,9 @@ absl::StatusOr<Covered> FollowOrSearch(const Target& target, Layout layout,
       precedence.programs.empty() ? "" : StructureOf(layout);
   for (const auto& precedent : precedence.programs) {
     const auto follow = [&]() -> absl::StatusOr<Covered> {
-      ASSIGN_OR_RETURN(Matched matched, Follow(target, *precedent, layout,
-                                               structure, options,
-                                               tuner.shortcuts()));
+      ASSIGN_OR_RETURN(Matched matched,
+                       Follow(target, *precedent, layout, structure, options,
+                              tuner.shortcuts()));
       ASSIGN_OR_RETURN(auto cover, BuildCover(matched, tuner));
       return Covered{std::move(matched), std::move(cover)};
     };

@@ -86,8 +86,8 @@ int Executable::kernels_compiled() const {
   return count;
 }
 
-absl::StatusOr<Executable> Executable::At(const SizeValues& sizes,
-                                          const SpecializeOptions& options) const {
+absl::StatusOr<Executable> Executable::At(
+    const SizeValues& sizes, const SpecializeOptions& options) const {
   if (specializer_ != nullptr) return specializer_->At(sizes, options);
   if (sizes.empty()) return *this;
   return Invalid("the executable has no named size \"%s\"",

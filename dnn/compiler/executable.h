@@ -131,7 +131,8 @@ class Executable {
   absl::StatusOr<Executable> Fold(Stream& stream, Bound bound,
                                   const Allocator& allocator) const;
   // With the weights of `other`, whose graph is this one at other sizes.
-  absl::StatusOr<Executable> BoundAs(const Executable& other, bool shares_folded,
+  absl::StatusOr<Executable> BoundAs(const Executable& other,
+                                     bool shares_folded,
                                      const Allocator& allocator) const;
   Executable With(Bound bound) const;
 
@@ -141,7 +142,7 @@ class Executable {
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<const Bound> bound_;  // Null until the weights are bound.
-  std::shared_ptr<Specializer> specializer_;    // Null without named sizes.
+  std::shared_ptr<Specializer> specializer_;  // Null without named sizes.
 };
 
 }  // namespace sednn

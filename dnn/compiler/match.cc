@@ -64,8 +64,8 @@ void DropPlansThatRecompile(Offer& offer) {
   std::erase_if(offer.candidates, recompiles);
 }
 
-// Only the engine of `earlier` is asked. If it no longer proposes that plan, its
-// best guess may take that one's place.
+// Only the engine of `earlier` is asked. If it no longer proposes that plan,
+// its best guess may take that one's place.
 absl::Status AskAgain(const Target& target, const Plan& earlier,
                       const CompileOptions& options, Offer& offer) {
   const Engine* const engine = target.FindEngine(earlier.engine);
@@ -205,7 +205,8 @@ class Matcher {
     for (const NodeId id : region) {
       for (const ValueId operand : graph_.nodes()[id].operands) {
         const NodeId producer = graph_.value(operand).producer;
-        if (!std::ranges::binary_search(region, producer)) ends.insert(producer);
+        if (!std::ranges::binary_search(region, producer))
+          ends.insert(producer);
       }
     }
     return LoopAfter(layout_, root, ends) == region ||
@@ -253,7 +254,8 @@ class Matcher {
   }
 
   // Records the region if an engine takes it.
-  absl::StatusOr<Match> Try(const Region& region, const Plan* earlier = nullptr) {
+  absl::StatusOr<Match> Try(const Region& region,
+                            const Plan* earlier = nullptr) {
     RETURN_IF_ERROR(CheckCancelled());
     ASSIGN_OR_RETURN(Cut cut, CutOut(layout_, region));
     cut.piece.sm_count = options_.sm_count;
@@ -263,8 +265,8 @@ class Matcher {
     if (offer == nullptr) {
       if (earlier != nullptr && !CouldBeFound(region))
         return Decline("a region does not hold at these sizes");
-      ASSIGN_OR_RETURN(
-          offer, Ask(target_, std::move(cut.piece), options_, shortcuts_, earlier));
+      ASSIGN_OR_RETURN(offer, Ask(target_, std::move(cut.piece), options_,
+                                  shortcuts_, earlier));
     }
     offer->runs_repeatedly |= !layout_.at_bind[region.back()];
     Match match{region, cut.inputs, cut.outputs, offer.get()};

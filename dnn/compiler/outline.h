@@ -22,8 +22,8 @@ struct Outline {
   std::vector<Region> regions;  // By instruction, in the last round's graph.
 };
 
-// Equal for layouts with the same ops, edges and aliasing, whatever their sizes. A set of
-// regions that covers one then covers the other.
+// Equal for layouts with the same ops, edges and aliasing, whatever their
+// sizes. A set of regions that covers one then covers the other.
 std::string StructureOf(const Layout& layout);
 
 }  // namespace sednn

@@ -107,7 +107,8 @@ class Specializer::Precedents {
   Programs programs_;
 };
 
-Specializer::Specializer(std::shared_ptr<Precedents> precedents, Executable example)
+Specializer::Specializer(std::shared_ptr<Precedents> precedents,
+                         Executable example)
     : precedents_(std::move(precedents)),
       example_(std::move(example)),
       by_sizes_(kKeptSizes),
@@ -116,7 +117,7 @@ Specializer::Specializer(std::shared_ptr<Precedents> precedents, Executable exam
 }
 
 Executable Specializer::Attach(const Target& target, Executable example,
-                           const CompileOptions& options) {
+                               const CompileOptions& options) {
   if (!example.graph().has_named_sizes()) return example;
   example.specializer_.reset(new Specializer(
       std::make_shared<Precedents>(target, example.program_, options),
@@ -130,7 +131,7 @@ Executable Specializer::AttachToBound(Executable example) const {
 }
 
 absl::StatusOr<Executable> Specializer::At(const SizeValues& sizes,
-                                       const SpecializeOptions& options) {
+                                           const SpecializeOptions& options) {
   const auto is_given = [&](const NamedSize& size) {
     const auto given = sizes.find(size.name);
     return given != sizes.end() && given->second == size.example;
@@ -141,7 +142,8 @@ absl::StatusOr<Executable> Specializer::At(const SizeValues& sizes,
   return by_sizes_.Get(ToString(sizes), [&]() -> absl::StatusOr<Executable> {
     ASSIGN_OR_RETURN(const Executable specialized,
                      precedents_->Compile(sizes, options));
-    if (specialized.bound_ != nullptr || example_.bound_ == nullptr) return specialized;
+    if (specialized.bound_ != nullptr || example_.bound_ == nullptr)
+      return specialized;
     return BindLikeExample(specialized, options.allocator);
   });
 }

@@ -13,7 +13,8 @@ namespace {
 std::string SizingKey(const Sizing& sizing,
                       const std::vector<ValueId>& number) {
   const auto text_of = [&](const Sizes& sizes) {
-    return ToString(sizes, [&](ValueId id) { return absl::StrCat(number[id]); });
+    return ToString(sizes,
+                    [&](ValueId id) { return absl::StrCat(number[id]); });
   };
   std::string key = text_of(sizing.conditions);
   for (const NamedSize& size : sizing.named)

@@ -219,8 +219,8 @@ std::set<int> WeightsOfSizedWork(const Graph& graph) {
     const Node& node = graph.nodes()[id];
     const bool is_sized =
         fixed[node.results[0]] && graph.sizing().calls.contains(id);
-    if (is_sized ||
-        std::ranges::any_of(node.results, [&](ValueId r) { return feeds[r]; })) {
+    if (is_sized || std::ranges::any_of(node.results,
+                                        [&](ValueId r) { return feeds[r]; })) {
       for (const ValueId operand : node.operands) feeds[operand] = true;
     }
   }

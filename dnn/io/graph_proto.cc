@@ -76,7 +76,8 @@ template <typename Proto>
 absl::StatusOr<std::optional<Sizes>> LoadStrides(const Proto& proto) {
   if (proto.has_sized_strides()) return FromProto(proto.sized_strides());
   if (!proto.has_strides()) return std::nullopt;
-  return Sizes(proto.strides().values().begin(), proto.strides().values().end());
+  return Sizes(proto.strides().values().begin(),
+               proto.strides().values().end());
 }
 
 template <typename Proto>
@@ -301,10 +302,10 @@ absl::StatusOr<Graph> ReadGraph(std::string_view contents) {
   const auto is_call = [](const GraphProto::Node& node) {
     return node.op() != "constant";
   };
-  RETURN_IF_ERROR(CheckGraphSize(proto.inputs_size() +
-                                 std::ranges::count_if(proto.nodes(), is_call) +
-                                 proto.outputs_size() +
-                                 proto.named_sizes_size() + proto.derived_sizes_size() + proto.conditions_size()));
+  RETURN_IF_ERROR(CheckGraphSize(
+      proto.inputs_size() + std::ranges::count_if(proto.nodes(), is_call) +
+      proto.outputs_size() + proto.named_sizes_size() +
+      proto.derived_sizes_size() + proto.conditions_size()));
   return FromProto(proto);
 }
 

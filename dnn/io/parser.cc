@@ -291,8 +291,8 @@ class Parser {
                        AttributeArgument(op, keyword, depth, arguments));
   }
 
-  absl::StatusOr<Arguments> ArgumentList(const Op& op,
-                                         std::string_view node, int depth) {
+  absl::StatusOr<Arguments> ArgumentList(const Op& op, std::string_view node,
+                                         int depth) {
     Arguments arguments;
     RETURN_IF_ERROR(Expect("("));
     while (!Accept(")")) {
@@ -304,8 +304,8 @@ class Parser {
       }
       if (!Accept(",") && !Sees(")")) return Expected("\",\" or \")\"");
     }
-    RETURN_IF_ERROR(
-        PlaceKeywordOperands(op.info(), arguments.by_keyword, arguments.operands));
+    RETURN_IF_ERROR(PlaceKeywordOperands(op.info(), arguments.by_keyword,
+                                         arguments.operands));
     return arguments;
   }
 
@@ -326,11 +326,12 @@ class Parser {
                  ? arguments.status()
                  : WithContext(where, arguments.status());
     }
-    const absl::StatusOr<Op> configured =
-        scope_->builder.Configure(op, std::move(arguments->attributes), arguments->sized);
+    const absl::StatusOr<Op> configured = scope_->builder.Configure(
+        op, std::move(arguments->attributes), arguments->sized);
     scope_->builder.Fail(WithContext(where, configured.status()));
     std::vector<Value> results = Apply(scope_->builder, configured.value_or(op),
-                                       std::move(arguments->operands), node, std::move(arguments->sized));
+                                       std::move(arguments->operands), node,
+                                       std::move(arguments->sized));
     error_has_node_ = !scope_->builder.status().ok();
     RETURN_IF_ERROR(scope_->builder.status());
     return results;
@@ -346,7 +347,8 @@ class Parser {
           "\"%s\" starts no statement%s; expected input, weight, scalar, "
           "size, require, output or NAME = op(...)",
           names[0],
-          DidYouMean(names[0], {"input", "weight", "scalar", "size", "require", "output"}));
+          DidYouMean(names[0], {"input", "weight", "scalar", "size", "require",
+                                "output"}));
     }
     ASSIGN_OR_RETURN(const std::vector<Value> results, Call(names[0], 0));
     if (names.size() > results.size()) {

@@ -60,7 +60,8 @@ std::vector<Attribute> GivenAttributes(const SizedCall& call) {
   const std::vector<Attribute> unset = FindOp(call.op.name())->attributes();
   std::vector<Attribute> given = call.FixedAttributes();
   std::erase_if(given, [&](const Attribute& attribute) {
-    const auto same = std::ranges::find(unset, attribute.name, &Attribute::name);
+    const auto same =
+        std::ranges::find(unset, attribute.name, &Attribute::name);
     const std::pair<std::string_view, std::string> required(attribute.name,
                                                             Field::kRequired);
     return same != unset.end() && std::ranges::count(defaults, required) == 0 &&
@@ -108,7 +109,8 @@ std::string ToText(const Graph& graph) {
   for (const NamedSize& size : sizing.named) {
     const int64_t example = sizing.values.at(size.name);
     absl::StrAppend(
-        &text, "size ", size.name, " in ", ToString(Dims{size.least, size.most}),
+        &text, "size ", size.name, " in ",
+        ToString(Dims{size.least, size.most}),
         example == size.most ? "" : absl::StrCat(" example ", example), "\n");
   }
   int64_t uid = 0;
@@ -138,7 +140,8 @@ std::string ToText(const Graph& graph) {
       absl::StrAppend(&text, " aliases ",
                       names[graph.inputs()[output.aliases].value]);
     }
-    absl::StrAppend(&text, PortOptions(output, sizing.OfOutput(i), names, ++uid), "\n");
+    absl::StrAppend(
+        &text, PortOptions(output, sizing.OfOutput(i), names, ++uid), "\n");
   }
   return text;
 }

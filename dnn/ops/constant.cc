@@ -162,10 +162,10 @@ std::vector<Value> Apply(GraphBuilder& builder, const Op& op,
     if (operand.number) {
       const ConstantOp literal{*operand.number,
                                LiteralType(SpecOf(info, slot), data)};
-      operand.value =
-          operand.size ? builder.AddNode(literal, {}, name,
-                                         {{"value", {*operand.size}}})[0]
-                       : builder.AddNode(literal, {}, name)[0];
+      operand.value = operand.size
+                          ? builder.AddNode(literal, {}, name,
+                                            {{"value", {*operand.size}}})[0]
+                          : builder.AddNode(literal, {}, name)[0];
     }
     values.push_back(operand.value);
     types.push_back(operand.value.type());

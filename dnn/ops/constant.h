@@ -45,8 +45,8 @@ Value Iota(GraphBuilder& builder, IotaOp op);
 // The number that `id` holds, as the nearest double, if it is a constant.
 std::optional<double> ConstantValue(const Graph& graph, ValueId id);
 
-// A value, a number, a size, or nothing: for a parameter its default, and for an
-// optional operand its absence.
+// A value, a number, a size, or nothing: for a parameter its default, and for
+// an optional operand its absence.
 struct Operand {
   Operand() = default;
   // These are implicit.

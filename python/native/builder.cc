@@ -108,12 +108,12 @@ class Builder {
                   std::string_view dtype, const PythonSizes& dims,
                   const std::optional<PythonSizes>& strides,
                   std::optional<int64_t> uid) {
-    return Keep(builder_.AddSizedInput(
-        role == "weight"   ? Role::kWeight
-        : role == "scalar" ? Role::kScalar
-                           : Role::kInput,
-        std::move(name), Unwrap(ParseDType(dtype)),
-        {ToSizes(dims), ToStrides(strides)}, uid));
+    return Keep(
+        builder_.AddSizedInput(role == "weight"   ? Role::kWeight
+                               : role == "scalar" ? Role::kScalar
+                                                  : Role::kInput,
+                               std::move(name), Unwrap(ParseDType(dtype)),
+                               {ToSizes(dims), ToStrides(strides)}, uid));
   }
 
   void AddOutput(std::string name, Handle value,
@@ -136,9 +136,9 @@ class Builder {
     SizedAttributes sized;
     for (const auto& [key, sizes] : given_sizes)
       sized.push_back({key, ToSizes(sizes)});
-    const Op op = Unwrap(WithContext(
-        name,
-        builder_.Configure(Unwrap(FindOp(name)), std::move(attributes), sized)));
+    const Op op = Unwrap(
+        WithContext(name, builder_.Configure(Unwrap(FindOp(name)),
+                                             std::move(attributes), sized)));
 
     std::vector<Operand> operands;
     operands.reserve(by_position.size());
@@ -148,7 +148,8 @@ class Builder {
     for (const auto& [key, operand] : by_keyword)
       named[key] = ToOperand(operand);
     Unwrap(WithContext(name, PlaceKeywordOperands(op.info(), named, operands)));
-    return KeepAll(Apply(builder_, op, std::move(operands), "", std::move(sized)));
+    return KeepAll(
+        Apply(builder_, op, std::move(operands), "", std::move(sized)));
   }
 
   // Functions of dnn/ops that add several nodes, for `sednn.frontend`. They
@@ -174,8 +175,8 @@ class Builder {
   std::pair<std::vector<Handle>, std::vector<Handle>> AddPassOfAttention(
       const Graph& graph, const std::vector<Handle>& inputs,
       const std::vector<Handle>& saved, bool on_gpu) {
-    const auto pass = AddAttentionPass(graph, AllPinned(inputs), AllPinned(saved),
-                                       {.on_gpu = on_gpu});
+    const auto pass = AddAttentionPass(graph, AllPinned(inputs),
+                                       AllPinned(saved), {.on_gpu = on_gpu});
     Check();
     Unwrap(pass.status());
     return {KeepAll(pass->outputs), KeepAll(pass->saved)};

@@ -103,9 +103,7 @@ class Builder(Ops):
         self._native = _native.Builder(name, dtypes.name_of(number_type))
         self._has_sizes = False
 
-    def size(
-        self, name: str, least: int, most: int, example: int | None = None
-    ) -> int:
+    def size(self, name: str, least: int, most: int, example: int | None = None) -> int:
         """A named size, as a `Size`, which serves wherever an integer does.
 
         The graph is checked and tuned at `example`, which is by default the most.

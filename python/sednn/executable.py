@@ -77,7 +77,9 @@ class Executable:
     @functools.cached_property
     def _aliases(self) -> list[int | None]:
         places = {port.name: i for i, port in enumerate(self._inputs)}
-        return [places[port.aliases] if port.aliases else None for port in self._outputs]
+        return [
+            places[port.aliases] if port.aliases else None for port in self._outputs
+        ]
 
     def __call__(
         self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any

@@ -164,10 +164,10 @@ TEST_F(DescribedControlTest, NamedSizesCompileNothingNearTheirExample) {
   for (const int length : {259, 333, 575, 1001, 2047}) {
     ASSERT_OK_AND_ASSIGN(const Executable own, sized.At({{"length", length}}));
     EXPECT_EQ(own.kernels_compiled(), 0) << length << "\n" << own.Explain();
-    EXPECT_THAT(own.pieces(), testing::Each(testing::Field(
-                                  &PieceReport::plan,
-                                  testing::Field(&Plan::engine,
-                                                 testing::Ne("cudnn")))));
+    EXPECT_THAT(own.pieces(),
+                testing::Each(testing::Field(
+                    &PieceReport::plan,
+                    testing::Field(&Plan::engine, testing::Ne("cudnn")))));
   }
   // What a far size compiles, another process finds in the cache.
   EXPECT_GT(sized.At({{"length", 1}})->kernels_compiled(), 0);

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from tools.public_api import reached_from
+
 ROOT = pathlib.Path(__file__).parents[2]
 PUBLIC = [
     *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("dnn/*.h"))),
@@ -21,20 +23,11 @@ PUBLIC_OF_COMPILER = {
 INTERNAL = ("dnn/compiler/", "dnn/calls/", "dnn/host/", "cuda/", "proto/")
 
 
-def reached_from(header):
-    reached, pending = set(), [header]
-    while pending:
-        name = pending.pop()
-        if name not in reached and (ROOT / name).exists():
-            text = (ROOT / name).read_text()
-            pending += re.findall(r'^#include "(.*)"', text, re.MULTILINE)
-        reached.add(name)
-    return reached
-
-
 @pytest.mark.parametrize("header", PUBLIC)
 def test_a_public_header_includes_no_pass_or_engine(header):
-    internal = {name for name in reached_from(header) if name.startswith(INTERNAL)}
+    internal = {
+        name for name in reached_from(ROOT, [header]) if name.startswith(INTERNAL)
+    }
     assert internal <= PUBLIC_OF_COMPILER
 
 

@@ -42,6 +42,10 @@ def _absl_packages():
 def _forward(*rules):
     return "".join(["def %s(**kwargs):\n    native.%s(**kwargs)\n\n" % (r, r) for r in rules])
 
+def _export(name):
+    # A file that binds the name cannot also read the builtin, so another reads it.
+    return 'load("//cc:builtins.bzl", "builtins")\n\n%s = builtins.%s\n' % (name, name)
+
 def sednn_offline_shims():
     """Stands in for the three rule sets that Bazel 7 itself would download.
 
@@ -52,6 +56,10 @@ def sednn_offline_shims():
         name = "rules_cc",
         files = {
             "cc/BUILD": "",
+            "cc/builtins.bzl": "builtins = struct(CcInfo = CcInfo, cc_common = cc_common)\n",
+            "cc/common/BUILD": "",
+            "cc/common/cc_common.bzl": _export("cc_common"),
+            "cc/common/cc_info.bzl": _export("CcInfo"),
             "cc/defs.bzl": _forward("cc_binary", "cc_import", "cc_library", "cc_test", "cc_toolchain", "cc_toolchain_suite"),
         },
     )
@@ -86,10 +94,9 @@ def sednn_deps():
         prefix_repository,
         name = "com_google_protobuf",
         build_file = Label("//third_party:protobuf.BUILD"),
-        files = {
-            "bazel/BUILD": "",
-            "bazel/cc_proto_library.bzl": _forward("cc_proto_library"),
-            "bazel/proto_library.bzl": _forward("proto_library"),
+        files = {"bazel/BUILD": ""},
+        copies = {
+            Label("//third_party:proto_rules.bzl"): "bazel/cc_proto_library.bzl bazel/proto_library.bzl",
         },
         library_prefixes = ["libprotobuf.a", "libutf8_validity.a"],
         links = {
@@ -151,3 +158,8 @@ def sednn_deps():
         variable = "OLDEST_PYTHON_PATH",
     )
     maybe(cuda_repository, name = "local_cuda")
+
+libraries = module_extension(
+    implementation = lambda _: sednn_deps(),
+    doc = "`sednn_deps`, for MODULE.bazel.",
+)

@@ -4,6 +4,7 @@ With `--define=merge=none`, each source compiles alone.
 """
 
 load("@rules_cc//cc:defs.bzl", _cc_binary = "cc_binary", _cc_library = "cc_library", _cc_test = "cc_test")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 
 def _merged_sources_impl(ctx):
     # Only the script knows how many it needs, so spare ones may stay empty. A tree artifact

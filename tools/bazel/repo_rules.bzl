@@ -10,24 +10,30 @@ generated_repository = repository_rule(
 )
 
 def _prefix_repository_impl(ctx):
+    # Bzlmod puts the module and the extension before it.
+    name = ctx.name.replace("~", "+").split("+")[-1]
     prefix = ctx.getenv(ctx.attr.variable)
     if not prefix:
-        fail("@%s needs $%s: use ./dev, or activate environment.yml." % (ctx.name, ctx.attr.variable))
+        fail("@%s needs $%s: use ./dev, or activate environment.yml." % (name, ctx.attr.variable))
     for link, target in ctx.attr.links.items():
         path = ctx.path(prefix).get_child(target)
         if not path.exists:
-            fail("@%s: %s is missing. Is this the environment in environment.yml?" % (ctx.name, path))
+            fail("@%s: %s is missing. Is this the environment in environment.yml?" % (name, path))
         ctx.symlink(path, link)
     for library in ctx.path(prefix).get_child("lib").readdir(watch = "yes"):
         if any([library.basename.startswith(p) for p in ctx.attr.library_prefixes]):
             ctx.symlink(library, "lib/" + library.basename)
-    ctx.template("BUILD", ctx.attr.build_file, {"%{name}": ctx.name, "%{prefix}": prefix}, executable = False)
+    ctx.template("BUILD", ctx.attr.build_file, {"%{name}": name, "%{prefix}": prefix}, executable = False)
+    for source, paths in ctx.attr.copies.items():
+        for path in paths.split(" "):
+            ctx.template(path, source, executable = False)
     _generated_repository_impl(ctx)
 
 prefix_repository = repository_rule(
     implementation = _prefix_repository_impl,
     attrs = {
         "build_file": attr.label(mandatory = True, doc = "%{name} and %{prefix} are substituted."),
+        "copies": attr.label_keyed_string_dict(doc = "File -> repository paths, apart by spaces."),
         "files": attr.string_dict(doc = "Repository path -> content."),
         "library_prefixes": attr.string_list(doc = "Links $CONDA_PREFIX/lib/<prefix>* into lib/."),
         "links": attr.string_dict(doc = "Repository path -> path under the prefix."),

@@ -48,7 +48,8 @@ std::string EnginesOf(const Target& target) {
 
 std::string ConstraintsOf(const CompileOptions& options) {
   return absl::StrFormat(
-      "deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s|lists=%s%s",
+      "deterministic=%v|tf32=%v|strict=%v,%v|workspace=%d|engines=%s|lists=%s%"
+      "s",
       options.deterministic, options.allow_tf32, options.strict,
       options.strict_numerics, std::max<int64_t>(options.workspace_limit, -1),
       absl::StrJoin(std::set(options.engines.begin(), options.engines.end()),

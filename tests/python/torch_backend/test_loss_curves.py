@@ -21,7 +21,9 @@ def gpt():
 def mixture():
     experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
     config = tf.Qwen3MoeConfig(**SIZES, **experts, num_key_value_heads=1)
-    return tf.Qwen3MoeForCausalLM(config).bfloat16()  # `_grouped_mm` traces no other type.
+    return tf.Qwen3MoeForCausalLM(
+        config
+    ).bfloat16()  # `_grouped_mm` traces no other type.
 
 
 def curve(model, call, device):

@@ -76,7 +76,9 @@ class Verdict:
 class Checks:
     """The checks of one graph, in program order."""
 
-    def __init__(self, builder: Builder, symbols: Symbols, device: torch.device) -> None:
+    def __init__(
+        self, builder: Builder, symbols: Symbols, device: torch.device
+    ) -> None:
         self._b = builder
         self._symbols = symbols
         self._on_gpu = device.type == "cuda"

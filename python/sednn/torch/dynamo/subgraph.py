@@ -67,7 +67,12 @@ class Subgraph:
     ) -> Translation:
         positions = {node: i for i, node in enumerate(self.inputs)}
         weights = frozenset(self.inputs[i] for i in frozen)
-        t = Translator(self.device, lambda node: arguments[positions[node]], weights, names_sizes=names_sizes)
+        t = Translator(
+            self.device,
+            lambda node: arguments[positions[node]],
+            weights,
+            names_sizes=names_sizes,
+        )
         for node in self._nodes:
             try:
                 t.translate(node)
