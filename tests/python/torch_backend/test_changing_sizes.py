@@ -161,6 +161,6 @@ def test_views_with_gaps_and_other_layouts_are_read_where_they_lie(device):
 def test_an_error_names_the_sizes_of_its_call(compilations):
     call = compiled(lambda x, at: x[at], dynamic=True)
     call(torch.ones(9, 2), torch.tensor([7, 0, 1]))
-    with pytest.raises(IndexError, match="index 7 is out of bounds .* with size 5"):
+    with pytest.raises(IndexError, match=r"index 7 is out of bounds .* with size 5"):
         call(torch.ones(5, 2), torch.tensor([1, 7, 2, 3]))
     assert len(compilations) == 1

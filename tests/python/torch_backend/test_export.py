@@ -220,7 +220,7 @@ def test_one_export_takes_other_batches_and_lengths(kind, attention):
         mask[0, length // 2 :] = 0
         return {"input_ids": torch.randint(50, mask.shape), "attention_mask": mask}
 
-    shapes = dict.fromkeys(inputs(3, 20), {0: BATCH, 1: LENGTH})
+    shapes = {name: {0: BATCH, 1: LENGTH} for name in inputs(3, 20)}
     graph = export(model, **inputs(3, 20), dynamic_shapes=shapes)
     assert graph.named_sizes["length"] == (2, 64)
     call = compile(str(graph), "cpu").bind(model.state_dict())
