@@ -13,6 +13,7 @@ def extension(name, nanobind):
         deps = [
             "native/exports.lds",
             "//cli:commands",
+            "//hlo",
             "@dlpack",
             "@xla_ffi",
             nanobind,

@@ -87,5 +87,6 @@ void DefinePlans(nb::module_& module);
 void DefineDevices(nb::module_& module);
 void DefineGroups(nb::module_& module);
 void DefineXlaFfi(nb::module_& module);
+void DefineHloPass(nb::module_& module);
 
 }  // namespace sednn::python

@@ -72,6 +72,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro takes it by value.
   DefineExecutableCache(module);
   DefineGroups(module);
   DefineXlaFfi(module);
+  DefineHloPass(module);
   module.def("read_file", Read);
   module.def("write_file", [](const std::string& path, const nb::bytes& data) {
     Unwrap(sednn::WriteFile(path, ViewOf(data)));

@@ -10,6 +10,7 @@ _LAYERS = [
     "cuda/kernels",
     "cuda/runtime",
     "cuda/device",
+    "hlo",
     "dnn",
     "dnn/host",
     "dnn/compiler",

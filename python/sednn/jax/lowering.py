@@ -62,7 +62,8 @@ def lower(
     """The values of the graph's outputs. `operands` are in the order of its inputs."""
     keywords = dict(options)
     gpu = keywords.pop("device", None)
-    device = "cpu" if platform == "cpu" else gpu or _first_gpu(context)
+    assigned = getattr(context.module_context.axis_context, "device_assignment", None)
+    device = "cpu" if platform == "cpu" else gpu or first_gpu(assigned or ())
     executable, workspace_size = _compile(
         platform, graph.to_bytes(), device, tuple(keywords.items())
     )
@@ -82,7 +83,7 @@ def lower(
     return rule(context, *operands, executable=executable)[:-1]
 
 
-def _first_gpu(context: Any) -> str:
+def first_gpu(assigned: Sequence[Any] = ()) -> str:
     """One of this process's, and of the program's if JAX knows those yet."""
     try:
         local = jax.local_devices(backend="cuda")
@@ -90,8 +91,7 @@ def _first_gpu(context: Any) -> str:
         raise sednn.UnsupportedError(
             'JAX has no GPU to tune on; name one, as in options={"device": "h200"}'
         ) from error
-    assigned = getattr(context.module_context.axis_context, "device_assignment", None)
-    first = next((d for d in assigned or () if d in local), local[0])
+    first = next((d for d in assigned if d in local), local[0])
     return f"cuda:{first.local_hardware_id}"
 
 

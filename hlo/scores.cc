@@ -1,0 +1,80 @@
+#include "hlo/scores.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+namespace sednn::hlo {
+namespace {
+
+using InstructionSet = std::set<const Instruction*, ByPosition>;
+
+// The product, and what follows it before any anchor and either has its size or
+// leads back to that size, as a row's maximum does.
+InstructionSet FollowersOf(const Dataflow& flow, const Instruction* product) {
+  InstructionSet reached = {product};
+  // Users come later, so the loop meets what it inserts.
+  for (const Instruction* x : reached) {
+    for (const Instruction* user : flow.users(x)) {
+      if (flow.translation(user) && !flow.translation(user)->is_anchor())
+        reached.insert(user);
+    }
+  }
+  InstructionSet kept;
+  for (const Instruction* x : reached | std::views::reverse) {
+    if (x->type.elements() == product->type.elements() ||
+        std::ranges::any_of(flow.users(x),
+                            [&](auto* user) { return kept.contains(user); })) {
+      kept.insert(x);
+    }
+  }
+  return kept;
+}
+
+bool HasSoftmax(const InstructionSet& set) {
+  const auto is_maximum = [](const Instruction* x) {
+    return x->Is("reduce") && CombinerOf(*x->called[0]) == "maximum";
+  };
+  const auto is_exp = [](const Instruction* x) { return x->Is("exponential"); };
+  return std::ranges::any_of(set, is_maximum) &&
+         std::ranges::any_of(set, is_exp);
+}
+
+}  // namespace
+
+std::vector<Scores> FindScores(const Dataflow& flow) {
+  std::vector<InstructionSet> softmaxes;
+  std::vector<InstructionSet> others;
+  for (const Instruction* x : flow.live()) {
+    if (!flow.Does(x, Work::kProduct) ||
+        x->proto->dot_dimension_numbers().lhs_batch_dimensions().empty()) {
+      continue;
+    }
+    InstructionSet followers = FollowersOf(flow, x);
+    (HasSoftmax(followers) ? softmaxes : others)
+        .push_back(std::move(followers));
+  }
+  std::vector<Scores> found;
+  for (const InstructionSet& own : softmaxes) {
+    Scores scores = {{own.begin(), own.end()}};
+    const int64_t count = scores.members[0]->type.elements();
+    const auto is_own = [&](const Instruction* x) { return own.contains(x); };
+    // The product that gives the probabilities' gradient joins them later.
+    for (const InstructionSet& other : others) {
+      if ((*other.begin())->type.elements() == count &&
+          std::ranges::any_of(other, is_own)) {
+        std::ranges::remove_copy_if(other, std::back_inserter(scores.members),
+                                    is_own);
+      }
+    }
+    for (const Instruction* x : scores.members) {
+      scores.escapes |= x == flow.computation().root;
+      for (const Instruction* user : flow.users(x))
+        scores.escapes |= flow.translation(user) == nullptr;
+    }
+    found.push_back(std::move(scores));
+  }
+  return found;
+}
+
+}  // namespace sednn::hlo

@@ -1,0 +1,45 @@
+// How one instruction becomes ops of a graph.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "dnn/graph/builder.h"
+#include "hlo/module.h"
+
+namespace sednn::hlo {
+
+enum class Work : uint8_t {
+  kView,       // The same elements in another shape or order.
+  kPointwise,  // Also constants and slices.
+  kCopy,       // Padding and joining.
+  kReduction,
+  // The rest are anchors, which need a kernel of their own.
+  kPooling,
+  kProduct,
+  kConvolution,
+  kAttention,
+};
+
+struct Translation {
+  using In = const std::vector<Value>&;
+
+  bool is_anchor() const { return work >= Work::kPooling; }
+
+  Work work = Work::kPointwise;
+  // What `emit` reads. They are not the instruction's own where it stands for
+  // several, as a convolution does for the reversal of its filter.
+  Instructions operands;
+  // The result may have size 1 on the axes along which it repeats, or be a
+  // scalar. If `broadcasts`, so may the operands.
+  std::function<Value(GraphBuilder&, In)> emit;
+  bool broadcasts = false;
+  bool bars_tf32 = false;
+};
+
+// An error's message says why the instruction stays with XLA.
+absl::StatusOr<Translation> Translate(const Instruction& instruction);
+
+}  // namespace sednn::hlo
