@@ -1,7 +1,6 @@
 #include "hlo/dataflow.h"
 
-#include <algorithm>
-#include <ranges>
+#include "hlo/post_order.h"
 
 namespace sednn::hlo {
 
@@ -11,29 +10,56 @@ Dataflow::Dataflow(const Computation& computation) : computation_(computation) {
   Connect();
 }
 
+void Dataflow::Take(const Shortcuts& shortcuts) {
+  auto before = translations_;
+  for (const auto& [x, translation] : shortcuts) {
+    if (!TryOut(*x, translation).ok()) continue;
+    translations_[x->index] = translation;
+  }
+  if (Connect()) return;
+  translations_ = std::move(before);
+  Connect();
+}
+
 void Dataflow::Leave(const Instructions& instructions,
                      std::string_view reason) {
   for (const Instruction* x : instructions)
     translations_[x->index] = absl::UnimplementedError(reason);
+  if (Connect()) return;
+  // With its own operands again, one of them is part of a cycle.
+  for (const Instruction& x : computation_.instructions) {
+    if (translation(&x) != nullptr) translations_[x.index] = Translate(x);
+  }
   Connect();
 }
 
-void Dataflow::Connect() {
-  live_.clear();
+bool Dataflow::Connect() {
   sources_.assign(size(), {});
-  users_.assign(size(), {});
-  for (const Instruction& x : computation_.instructions | std::views::reverse) {
-    // One that never had a user may have a side effect.
-    if (users(&x).empty() && !x.users.empty() && &x != computation_.root)
-      continue;
-    live_.push_back(&x);
+  std::vector<std::vector<int>> edges(size());
+  std::vector<int> ends;
+  for (const Instruction& x : computation_.instructions) {
     Instructions& own = sources_[x.index];
     own = translation(&x) ? translation(&x)->operands : x.operands;
     own.insert(own.end(), x.control_predecessors.begin(),
                x.control_predecessors.end());
-    for (const Instruction* source : own) users_[source->index].push_back(&x);
+    for (const Instruction* source : own)
+      edges[x.index].push_back(source->index);
+    // One without a user may have a side effect.
+    if (x.users.empty() || &x == computation_.root) ends.push_back(x.index);
   }
-  std::ranges::reverse(live_);
+  const std::optional<std::vector<int>> order = PostOrder(edges, ends);
+  if (!order) return false;
+  live_.clear();
+  users_.assign(size(), {});
+  positions_.assign(size(), kNone);
+  for (const int index : *order) {
+    const Instruction* x = &computation_.instructions[index];
+    positions_[index] = static_cast<int>(live_.size());
+    live_.push_back(x);
+    for (const Instruction* source : sources(x))
+      users_[source->index].push_back(x);
+  }
+  return true;
 }
 
 }  // namespace sednn::hlo

@@ -8,10 +8,20 @@
 
 namespace sednn::hlo {
 
+// Another translation for an instruction.
+struct Shortcut {
+  const Instruction* instruction;
+  Translation translation;
+};
+using Shortcuts = std::vector<Shortcut>;
+
 class Dataflow {
  public:
   // The computation must outlive this.
   explicit Dataflow(const Computation& computation);
+
+  // Skips those that are invalid, and all if they would make a cycle.
+  void Take(const Shortcuts& shortcuts);
 
   // Keeps an instruction out of all graphs.
   void Leave(const Instructions& instructions, std::string_view reason);
@@ -19,8 +29,9 @@ class Dataflow {
   const Computation& computation() const { return computation_; }
   size_t size() const { return translations_.size(); }
 
-  // In order, and without those that only serve another's translation.
+  // Each after its sources, and without those that nothing needs any more.
   const Instructions& live() const { return live_; }
+  int position(const Instruction* x) const { return positions_[x->index]; }
 
   // Null if it stays with XLA.
   const Translation* translation(const Instruction* x) const {
@@ -42,17 +53,19 @@ class Dataflow {
   }
 
  private:
-  void Connect();
+  // False if there is a cycle.
+  bool Connect();
 
   const Computation& computation_;
   std::vector<absl::StatusOr<Translation>> translations_;
   Instructions live_;
+  std::vector<int> positions_;
   std::vector<Instructions> sources_;
   std::vector<Instructions> users_;
 };
 
 // Orders sets and maps as the computation does, whatever the addresses are.
-struct ByPosition {
+struct ByIndex {
   bool operator()(const Instruction* a, const Instruction* b) const {
     return a->index < b->index;
   }

@@ -1,6 +1,7 @@
 #include "hlo/partition.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <ranges>
 #include <set>
@@ -56,6 +57,7 @@ class Partitioner {
     FindFirstTurns();
     FindRepeated();
     ChooseTurns();
+    ChooseSteps();
     std::map<Turn, Instructions> members;
     for (const Instruction* x : flow_.live()) {
       if (!of(x).repeated && IsRegion(of(x).turn))
@@ -76,6 +78,7 @@ class Partitioner {
     Turn first = 0;
     Turn turn = 0;
     Turn last_use = 0;
+    int step = 0;  // Orders a region's body.
     bool stored = false;  // It is in memory, whoever computes it.
     bool repeated = false;
     Instructions leaves;  // If it is repeated: the values that that takes.
@@ -151,7 +154,7 @@ class Partitioner {
 
   // Its sources, or for those that are repeated theirs.
   Instructions LeavesOf(const Instruction* x) {
-    std::set<const Instruction*, ByPosition> leaves;
+    std::set<const Instruction*, ByIndex> leaves;
     for (const Instruction* source : flow_.sources(x)) {
       if (of(source).repeated) {
         leaves.insert(of(source).leaves.begin(), of(source).leaves.end());
@@ -207,10 +210,28 @@ class Partitioner {
     }
   }
 
+  // XLA's order leaves a filter's gradient to the end, and so would keep every
+  // layer's dy. Here each anchor runs as soon as it can, with what must follow
+  // it at once, and all else just before its first user.
+  void ChooseSteps() {
+    for (const Instruction* x : flow_.live() | std::views::reverse) {
+      Facts& own = of(x);
+      own.step = IsAnchor(x) ? 2 * own.depth : 2 * own.depth + 1;
+      int first_use = INT_MAX;
+      for (const Instruction* user : flow_.users(x))
+        first_use = std::min(first_use, of(user).step);
+      const bool is_early =
+          IsAnchor(x) || flow_.translation(x) == nullptr ||
+          (!own.repeated && own.depth > 0 &&
+           (own.stored || flow_.Does(x, Work::kReduction)));
+      own.step = is_early ? std::min(own.step, first_use) : first_use;
+    }
+  }
+
   Region RegionOf(Turn turn, const Instructions& members) {
     Region region;
-    std::set<const Instruction*, ByPosition> body;
-    std::set<const Instruction*, ByPosition> inputs;
+    std::set<const Instruction*, ByIndex> body;
+    std::set<const Instruction*, ByIndex> inputs;
     for (const Instruction* x : members) {
       if (of(x).last_use > turn) region.outputs.push_back(x);
     }
@@ -225,6 +246,9 @@ class Partitioner {
       }
     }
     region.body.assign(body.begin(), body.end());
+    std::ranges::sort(region.body, {}, [&](const Instruction* x) {
+      return std::pair(of(x).step, flow_.position(x));
+    });
     region.inputs.assign(inputs.begin(), inputs.end());
     return region;
   }

@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 
+#include "hlo/patterns/patterns.h"
 #include "hlo/planner.h"
 #include "support/status.h"
 
@@ -72,6 +73,8 @@ absl::StatusOr<PassResult> RunPass(const dnn::DnnSupport& dnn,
   for (const auto& [index, updates_in_place] : StepsOf(proto, read)) {
     const Computation& computation = read.computations[index];
     Dataflow flow(computation);
+    for (const auto find : {SplitJoinedProducts, FindNorms, FindActivations})
+      flow.Take(find(flow));
     ASSIGN_OR_RETURN(const std::vector<Call> calls,
                      planner.Plan(flow, updates_in_place, result.regions));
     ReportLeft(flow, result.left);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "dnn/ops/shape.h"
+#include "hlo/channels_first.h"
 #include "support/status.h"
 
 namespace sednn::hlo {
@@ -32,7 +33,9 @@ absl::StatusOr<Graph> GraphOf(const Dataflow& flow, const Region& region) {
   }
   for (const Instruction* x : region.outputs)
     builder.Output(x->proto->name(), whole(x));
-  return std::move(builder).Build();
+  ASSIGN_OR_RETURN(Graph graph, std::move(builder).Build());
+  ASSIGN_OR_RETURN(graph, SinkTransposes(graph));
+  return PackReluMasks(graph);
 }
 
 }  // namespace sednn::hlo

@@ -1,27 +1,29 @@
 #include "hlo/scores.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
 namespace sednn::hlo {
 namespace {
 
-using InstructionSet = std::set<const Instruction*, ByPosition>;
+using InstructionSet = std::set<const Instruction*, ByIndex>;
 
 // The product, and what follows it before any anchor and either has its size or
 // leads back to that size, as a row's maximum does.
 InstructionSet FollowersOf(const Dataflow& flow, const Instruction* product) {
-  InstructionSet reached = {product};
+  std::map<int, const Instruction*> reached = {
+      {flow.position(product), product}};
   // Users come later, so the loop meets what it inserts.
-  for (const Instruction* x : reached) {
+  for (const auto& [position, x] : reached) {
     for (const Instruction* user : flow.users(x)) {
       if (flow.translation(user) && !flow.translation(user)->is_anchor())
-        reached.insert(user);
+        reached.emplace(flow.position(user), user);
     }
   }
   InstructionSet kept;
-  for (const Instruction* x : reached | std::views::reverse) {
+  for (const auto& [position, x] : reached | std::views::reverse) {
     if (x->type.elements() == product->type.elements() ||
         std::ranges::any_of(flow.users(x),
                             [&](auto* user) { return kept.contains(user); })) {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "hlo/pass.h"
-#include "support/status.h"
+#include "hlo/post_order.h"
 
 namespace sednn::hlo {
 namespace {
@@ -23,54 +23,20 @@ InstructionProto ElementOf(const InstructionProto& call, int index,
   return element;
 }
 
-// Appends instructions to a computation, each after all that it waits for.
-class Sorter {
- public:
-  explicit Sorter(ComputationProto& result) : result_(result) {}
-
-  // A later one with the same id replaces it.
-  void Define(const InstructionProto& instruction) {
-    entries_[instruction.id()] = {&instruction};
+std::vector<std::vector<int>> EdgesOf(
+    const std::vector<const InstructionProto*>& instructions) {
+  std::unordered_map<int64_t, int> indices;
+  for (const InstructionProto* x : instructions)
+    indices.emplace(x->id(), indices.size());
+  std::vector<std::vector<int>> edges;
+  for (const InstructionProto* x : instructions) {
+    std::vector<int>& own = edges.emplace_back();
+    for (const int64_t id : x->operand_ids()) own.push_back(indices.at(id));
+    for (const int64_t id : x->control_predecessor_ids())
+      own.push_back(indices.at(id));
   }
-
-  // Keeps its own stack, since a chain may be too long for the thread's.
-  absl::Status Append(int64_t id) {
-    std::vector<std::pair<Entry*, int>> path;
-    const auto enter = [&](Entry& entry) {
-      if (entry.state == kNew) path.emplace_back(&entry, 0);
-      if (entry.state == kOnPath) return false;
-      if (entry.state == kNew) entry.state = kOnPath;
-      return true;
-    };
-    enter(entries_.at(id));
-    while (!path.empty()) {
-      Entry& entry = *path.back().first;
-      const InstructionProto& own = *entry.instruction;
-      const int next = path.back().second++;
-      const int control = next - own.operand_ids_size();
-      if (control == own.control_predecessor_ids_size()) {
-        *result_.add_instructions() = own;
-        entry.state = kAppended;
-        path.pop_back();
-      } else if (!enter(entries_.at(control < 0
-                                        ? own.operand_ids(next)
-                                        : own.control_predecessor_ids(control)))) {
-        return absl::InternalError("a call would wait for itself");
-      }
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  enum State : uint8_t { kNew, kOnPath, kAppended };
-  struct Entry {
-    const InstructionProto* instruction;
-    State state = kNew;
-  };
-
-  ComputationProto& result_;
-  std::unordered_map<int64_t, Entry> entries_;
-};
+  return edges;
+}
 
 }  // namespace
 
@@ -113,29 +79,34 @@ InstructionProto Splicer::CallFor(const Call& call, int64_t least_id) {
 
 absl::StatusOr<ComputationProto> Splicer::Splice(
     const Computation& computation, const std::vector<Call>& calls) {
-  ComputationProto result = *computation.proto;
-  result.clear_instructions();
-  Sorter sorter(result);
+  // The computation's own keep their indices, and the calls follow them.
+  std::vector<const InstructionProto*> all;
+  std::vector<int> ends;
   // XLA may keep the computation's id in the high bits of an instruction's.
   int64_t last_id = 0;
   for (const Instruction& x : computation.instructions) {
-    sorter.Define(*x.proto);
+    all.push_back(x.proto);
     last_id = std::max(last_id, x.proto->id());
+    if (x.users.empty() || x.Is("parameter") || x.has_control_edge ||
+        &x == computation.root) {
+      ends.push_back(x.index);
+    }
   }
   std::deque<InstructionProto> added;
   for (const Call& call : calls) {
     const InstructionProto& own = added.emplace_back(CallFor(call, last_id));
-    sorter.Define(own);
+    all.push_back(&own);
     int index = 0;
-    for (const Instruction* output : call.region.outputs)
-      sorter.Define(added.emplace_back(ElementOf(own, index++, *output->proto)));
-  }
-  for (const Instruction& x : computation.instructions) {
-    if (x.users.empty() || x.Is("parameter") || x.has_control_edge ||
-        &x == computation.root) {
-      RETURN_IF_ERROR(sorter.Append(x.proto->id()));
+    for (const Instruction* output : call.region.outputs) {
+      all[output->index] =
+          &added.emplace_back(ElementOf(own, index++, *output->proto));
     }
   }
+  const auto order = PostOrder(EdgesOf(all), ends);
+  if (!order) return absl::InternalError("a call would wait for itself");
+  ComputationProto result = *computation.proto;
+  result.clear_instructions();
+  for (const int index : *order) *result.add_instructions() = *all[index];
   return result;
 }
 

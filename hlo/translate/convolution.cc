@@ -244,7 +244,9 @@ ConvolutionForm ChooseForm(const Instruction& instruction,
   if (!form && (c.Spreads() || c.reversed || FollowsItsForward(instruction, c)))
     form = AsDataGradient(c);
   // As a forward, a filter's gradient would have a window as large as an image.
-  return form || sums_batch ? form : AsForward(c);
+  const bool is_slow =
+      sums_batch && Product(Spatial(c.rhs)) > Product(Spatial(c.result));
+  return form || is_slow ? form : AsForward(c);
 }
 
 }  // namespace

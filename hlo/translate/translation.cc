@@ -39,23 +39,6 @@ Family FamilyOf(std::string_view opcode) {
                                  : found->second;
 }
 
-// Checks that its ops are valid, and give the instruction's type.
-absl::Status TryOut(const Instruction& instruction,
-                    const Translation& translation) {
-  GraphBuilder builder;
-  std::vector<Value> inputs;
-  for (const Instruction* operand : translation.operands) {
-    if (!operand->is_tensor) return Leave("sednn lacks an operand's type");
-    inputs.push_back(builder.Input(absl::StrCat("in", inputs.size()),
-                                   operand->type.dtype, operand->dims()));
-  }
-  const Value result =
-      Broadcast(translation.emit(builder, inputs), instruction.dims());
-  RETURN_IF_ERROR(builder.status());
-  if (result.type() == instruction.type) return absl::OkStatus();
-  return Invalid("its ops give %v, not %v", result.type(), instruction.type);
-}
-
 }  // namespace
 
 bool IsPermutation(const Dims& order) {
@@ -78,6 +61,22 @@ absl::Status CheckWindow(const WindowProto& window, int axes) {
       return Invalid("a number of its window is out of range");
   }
   return absl::OkStatus();
+}
+
+absl::Status TryOut(const Instruction& instruction,
+                    const Translation& translation) {
+  GraphBuilder builder;
+  std::vector<Value> inputs;
+  for (const Instruction* operand : translation.operands) {
+    if (!operand->is_tensor) return Leave("sednn lacks an operand's type");
+    inputs.push_back(builder.Input(absl::StrCat("in", inputs.size()),
+                                   operand->type.dtype, operand->dims()));
+  }
+  const Value result =
+      Broadcast(translation.emit(builder, inputs), instruction.dims());
+  RETURN_IF_ERROR(builder.status());
+  if (result.type() == instruction.type) return absl::OkStatus();
+  return Invalid("its ops give %v, not %v", result.type(), instruction.type);
 }
 
 absl::StatusOr<Translation> Translate(const Instruction& instruction) {

@@ -39,6 +39,10 @@ struct Translation {
   bool bars_tf32 = false;
 };
 
+// Checks that its ops are valid, and give the instruction's type.
+absl::Status TryOut(const Instruction& instruction,
+                    const Translation& translation);
+
 // An error's message says why the instruction stays with XLA.
 absl::StatusOr<Translation> Translate(const Instruction& instruction);
 

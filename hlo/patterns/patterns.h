@@ -1,0 +1,26 @@
+// Finds the ops that a computation spells out in many instructions.
+//
+// Each finder gives some instructions a better translation, which reads earlier
+// values directly. The instructions in between then lose their users. Since
+// every result is still an instruction, a forward and its gradient need not be
+// in one region, and either may stay with XLA.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "hlo/dataflow.h"
+
+namespace sednn::hlo {
+
+// Layer, RMS and batch norms, with their statistics and gradients.
+Shortcuts FindNorms(const Dataflow& flow);
+
+// GELU and swish with their gradients, and the masks of ReLU's gradient.
+Shortcuts FindActivations(const Dataflow& flow);
+
+// XLA joins products that share an operand, and slices the result. Apart, they
+// need no copy of their other operands, and each can have its own epilogue.
+Shortcuts SplitJoinedProducts(const Dataflow& flow);
+
+}  // namespace sednn::hlo
