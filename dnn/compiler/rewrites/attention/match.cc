@@ -149,6 +149,25 @@ bool ChooseFrame(AttentionMatch& match) {
   return least->first <= 2 * given;
 }
 
+std::optional<AttentionMatch> MatchInOrder(const Graph& graph, const Node& node,
+                                           AxisOrder order) {
+  std::optional<Scores> scores = ReadScores(graph, node, order);
+  if (!scores || scores->head_size > kMostHeadSize) return std::nullopt;
+  std::optional<Uses> uses = ReadUses(graph, *scores);
+  if (!uses || uses->value_size > kMostHeadSize) return std::nullopt;
+  AttentionMatch match = {*std::move(scores), *std::move(uses)};
+  if (!UnifyTypes(graph, match) || !IsInOrder(graph, match) ||
+      !ChooseFrame(match)) {
+    return std::nullopt;
+  }
+  return match;
+}
+
+bool RepeatsKeys(const AttentionMatch& match) {
+  return Product(match.OperandExtents("k").value_or(Dims())) >
+         Product(match.scores.k.place.dims);
+}
+
 }  // namespace
 
 Dims AttentionMatch::FrameOf(int64_t width) const {
@@ -198,16 +217,14 @@ std::optional<Dims> ScoreExtents(const Dims& frame, const Place& place) {
 
 std::optional<AttentionMatch> MatchAttention(const Graph& graph,
                                              const Node& node) {
-  std::optional<Scores> scores = ReadScores(graph, node);
-  if (!scores || scores->head_size > kMostHeadSize) return std::nullopt;
-  std::optional<Uses> uses = ReadUses(graph, *scores);
-  if (!uses || uses->value_size > kMostHeadSize) return std::nullopt;
-  AttentionMatch match = {*std::move(scores), *std::move(uses)};
-  if (!UnifyTypes(graph, match) || !IsInOrder(graph, match) ||
-      !ChooseFrame(match)) {
-    return std::nullopt;
-  }
-  return match;
+  std::optional<AttentionMatch> match =
+      MatchInOrder(graph, node, AxisOrder::kAsWritten);
+  if (match && !RepeatsKeys(*match)) return match;
+  std::optional<AttentionMatch> grouped =
+      MatchInOrder(graph, node, AxisOrder::kSharedKeysLast);
+  const bool is_better =
+      grouped && (!match || CopiedElements(*grouped) < CopiedElements(*match));
+  return is_better ? grouped : match;
 }
 
 }  // namespace sednn::spelled

@@ -118,6 +118,27 @@ class ChainReader {
   int steps_ = 0;
 };
 
+// The axis of x along which `maximum` reduces it. The two may read different
+// views of one tensor.
+std::optional<int64_t> AxisReduced(const Graph& graph, const Source& x,
+                                   const Source& maximum) {
+  const Node& node = *graph.producer(maximum.id);
+  const ReduceOp& op = *node.op.As<ReduceOp>();
+  const auto own = x.place.Axes();
+  auto reduced = maximum.place.Axes();
+  if (op.axes.size() != 1 || !own || !reduced) return std::nullopt;
+  if (!op.keep_dims) reduced->emplace(reduced->begin() + op.axes[0]);
+  for (int64_t axis = 0; axis < std::ssize(*own); ++axis) {
+    (*reduced)[op.axes[0]] = (*own)[axis];
+    const Source operand = {node.operands[0], Place::OfAxes(*reduced)};
+    if (operand.place.dims == graph.type(operand.id).dims &&
+        AreSame(graph, Trace(graph, operand), Trace(graph, x))) {
+      return axis;
+    }
+  }
+  return std::nullopt;
+}
+
 // The axis along which `difference` is x - max(x).
 std::optional<int64_t> AxisOfMaximum(const Graph& graph,
                                      const Node& difference) {
@@ -129,14 +150,8 @@ std::optional<int64_t> AxisOfMaximum(const Graph& graph,
   while (shift) {
     const Node* node = graph.producer(shift->id);
     if (node == nullptr) break;
-    if (node->op.name() == "reduce_max") {
-      const Dims& axes = node->op.As<ReduceOp>()->axes;
-      if (node->operands[0] != x || axes.size() != 1 ||
-          whole.place.OfResult(graph, *node) != shift->place) {
-        break;
-      }
-      return axes[0];
-    }
+    if (node->op.name() == "reduce_max")
+      return AxisReduced(graph, {x, whole.place}, *shift);
     // JAX starts its maximum from -inf.
     const auto is_start = [&](int position) {
       return node->op.name() == "max" &&
@@ -148,13 +163,10 @@ std::optional<int64_t> AxisOfMaximum(const Graph& graph,
   return std::nullopt;
 }
 
-// The scores x, if all along `query_axis` meet the same keys.
-std::optional<Scores> ReadAlong(const Graph& graph, ValueId x,
-                                int64_t query_axis, int64_t key_axis) {
-  Dims order = RowMajorOrder(graph.type(x).rank());
-  std::erase(order, query_axis);
-  std::erase(order, key_axis);
-  order.insert(order.end(), {query_axis, key_axis});
+// The scores x with their axes in `order`, if all along the last but one meet
+// the same keys.
+std::optional<Scores> ReadInOrder(const Graph& graph, ValueId x,
+                                  const Dims& order) {
   const Dims dims = Permute(graph.type(x).dims, order);
   const auto place =
       Place::RowMajor(dims).Transposed(InversePermutation(order));
@@ -167,6 +179,27 @@ std::optional<Scores> ReadAlong(const Graph& graph, ValueId x,
   scores->dims = dims;
   scores->exponentials.place = *place;
   return scores;
+}
+
+std::optional<Scores> ReadAlong(const Graph& graph, ValueId x,
+                                int64_t query_axis, int64_t key_axis,
+                                AxisOrder axis_order) {
+  Dims order = RowMajorOrder(graph.type(x).rank());
+  std::erase(order, query_axis);
+  std::erase(order, key_axis);
+  order.insert(order.end(), {query_axis, key_axis});
+  std::optional<Scores> scores = ReadInOrder(graph, x, order);
+  if (!scores || axis_order == AxisOrder::kAsWritten) return scores;
+  Dims own_keys;
+  Dims shared_keys;
+  int64_t end = scores->count() * scores->head_size;
+  for (size_t i = 0; i + 2 < order.size(); end /= scores->dims[i++]) {
+    const bool varies = scores->k.place.Varies(end / scores->dims[i], end);
+    (varies ? own_keys : shared_keys).push_back(order[i]);
+  }
+  std::ranges::copy(shared_keys,
+                    std::ranges::copy(own_keys, order.begin()).out);
+  return ReadInOrder(graph, x, order);
 }
 
 }  // namespace
@@ -194,7 +227,8 @@ ScoreTerm ReadBias(const Graph& graph, const Source& bias) {
   return {traced};
 }
 
-std::optional<Scores> ReadScores(const Graph& graph, const Node& node) {
+std::optional<Scores> ReadScores(const Graph& graph, const Node& node,
+                                 AxisOrder order) {
   const auto* softmax = node.op.As<SoftmaxOp>();
   if (softmax == nullptr && node.op.name() != "exp") return std::nullopt;
   const Node* first = softmax != nullptr
@@ -207,7 +241,7 @@ std::optional<Scores> ReadScores(const Graph& graph, const Node& node) {
   if (!key_axis || type.dims[*key_axis] == 1) return std::nullopt;
   for (int64_t axis = type.rank() - 1; axis >= 0; --axis) {
     if (axis == *key_axis) continue;
-    auto scores = ReadAlong(graph, first->operands[0], axis, *key_axis);
+    auto scores = ReadAlong(graph, first->operands[0], axis, *key_axis, order);
     // Each term may need an aux operand.
     if (!scores || scores->terms.size() > std::size(kAuxOperands)) continue;
     scores->exponentials.id = node.results[0];

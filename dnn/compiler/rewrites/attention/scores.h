@@ -46,8 +46,17 @@ struct Scores {
   Dims dims;
 };
 
+// How the softmax's axes before the queries are ordered in `Scores::dims`.
+enum class AxisOrder : uint8_t {
+  kAsWritten,
+  // Those along which the keys repeat come last, as heads that share keys do.
+  // JAX puts the heads of a group on the first axis.
+  kSharedKeysLast,
+};
+
 // `node` is a softmax, or the `exp` of one that is decomposed.
-std::optional<Scores> ReadScores(const Graph& graph, const Node& node);
+std::optional<Scores> ReadScores(const Graph& graph, const Node& node,
+                                 AxisOrder order);
 
 // The mask and the fill of a bias that is select(visible, 0, fill).
 ScoreTerm ReadBias(const Graph& graph, const Source& bias);

@@ -163,6 +163,26 @@ TEST(RecognizeAttentionTest, GroupsHeadsThatAreFoldedIntoTheQueries) {
   EXPECT_THAT(text, Not(HasSubstr("broadcast")));
 }
 
+// As XLA leaves JAX's attention: the maximum also comes before the transpose.
+TEST(RecognizeAttentionTest, GroupsHeadsThatAreOnTheFirstAxis) {
+  const std::string text = Fused(Program(R"(
+    folded = matmul(reshape(q, dims=[2,2,14,3]), transpose(k2, order=[0,1,3,2]))
+    s = reshape(folded, dims=[2,2,2,7,9])
+    top = reduce_max(s, axes=[-1], keep_dims=true)
+    e = exp(sub(transpose(s, order=[2,0,1,3,4]), transpose(top, order=[2,0,1,3,4])))
+    p = div(e, reduce_sum(e, axes=[-1], keep_dims=true))
+    output o = matmul(reshape(transpose(p, order=[1,2,0,3,4]), dims=[2,2,14,9]), v2))"));
+  EXPECT_THAT(text, Not(HasSubstr("broadcast")));
+}
+
+TEST(RecognizeAttentionTest, LeavesTheMaximumOfOtherRows) {
+  EXPECT_TRUE(IsLeftAlone(Program(R"(
+    s = matmul(k, kt)
+    top = reduce_max(transpose(s, order=[1,0,2,3]), axes=[-1], keep_dims=true)
+    e = exp(sub(s, reshape(top, dims=[2,4,9,1])))
+    output o = matmul(div(e, reduce_sum(e, axes=[-1], keep_dims=true)), v))")));
+}
+
 TEST(RecognizeAttentionTest, RepeatsHeadsWhoseGradientsAreWantedApart) {
   Fused(Program(R"(
     shared = slice(v, end=[2,1,9,5])
