@@ -9,8 +9,9 @@ import jax.numpy as jnp
 
 import sednn
 from sednn import dtypes
-from sednn.jax.kernel import Arrays, Kernel, Values, stacked
+from sednn.jax.kernel import Arrays, Kernel, Shapes, Values, stacked
 from sednn.jax.lowering import freeze
+from sednn.jax.sharding import Axes
 from sednn.strides import channels_last_order, inverse
 
 
@@ -125,6 +126,10 @@ class Convolution(Kernel):
             dims = [y.dims[1], x.dims[1] // self.groups, *self.spatial]
             value = b.conv_wgrad(x, y, filter=dims, **common)
         return {self.result: b.transpose(value, order=order)}
+
+    def axes(self, shapes: Shapes) -> Mapping[str, Axes]:
+        rest = (None,) * (len(self.stride) + 1)
+        return {name: (None if name == "w" else "batch", *rest) for name in shapes}
 
     def forward(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
         return self(**inputs), inputs

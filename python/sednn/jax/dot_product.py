@@ -10,8 +10,9 @@ import jax.numpy as jnp
 
 import sednn
 from sednn.builder import trace
-from sednn.jax.kernel import Arrays, Kernel, Values, stacked, state_of
+from sednn.jax.kernel import Arrays, Kernel, Shapes, Values, stacked, state_of
 from sednn.jax.lowering import freeze
+from sednn.jax.sharding import Axes
 
 # Between JAX's [batch, length, heads, size] and sednn's order, in both directions.
 _SWAP = (0, 2, 1, 3)
@@ -42,13 +43,33 @@ def attention(
     mask_mod: Callable[..., Any] | None = None,
     aux: Sequence[Any] = (),
     options: Mapping[str, Any] | None = None,
+    # Flax passes these to its `attention_fn`.
+    dropout_rng: Any = None,
+    deterministic: bool | None = None,
+    broadcast_dropout: bool = False,
+    dtype: Any = None,
+    precision: Any = None,
+    module: None = None,
 ) -> Any:
     """`jax.nn.dot_product_attention`, with dropout of the weights.
 
     The head size of `value` may be its own. `score_mod` and `mask_mod` are functions as
     `sednn.Builder` takes them, whose parameters aux0 to aux3 stand for the arrays of
     `aux`. Those that need a gradient come before any that hold integers or bools.
+
+    It serves as the `attention_fn` of Flax's layers. Their `deterministic` turns dropout
+    off, and has nothing to do with the option of that name.
     """
+    if module is not None:
+        raise sednn.UnsupportedError("attention: it stores no weights for Flax to sow")
+    if deterministic:
+        dropout_rate = 0.0
+    if dropout_key is None:
+        dropout_key = dropout_rng
+    if dtype is not None:
+        query, key, value = (jnp.asarray(x, dtype) for x in (query, key, value))
+    if mask is not None and deterministic is not None:
+        mask = jnp.asarray(mask, bool)  # Flax's masks are floats; JAX refuses those.
     if implementation is not None:
         raise sednn.InvalidArgumentError(
             f"attention: sednn chooses the implementation, so it cannot be "
@@ -72,8 +93,14 @@ def attention(
     attributes = _band(is_causal, local_window_size)
     if scale is not None:
         attributes["scale"] = float(scale)
+    state = keep = None
     if dropout_rate:
-        attributes |= {"dropout": dropout_rate, "generator": dropout_generator}
+        attributes["dropout"] = dropout_rate
+        if broadcast_dropout:  # As Flax draws it.
+            shape = (1, 1, q.shape[1], k.shape[1])
+            keep = jax.random.bernoulli(dropout_key, 1 - dropout_rate, shape)
+        else:
+            attributes["generator"], state = dropout_generator, state_of(dropout_key)
     for name, function in zip(_FUNCTIONS, (score_mod, mask_mod), strict=True):
         if function is not None:
             attributes[name] = str(trace(function))
@@ -97,7 +124,7 @@ def attention(
         kv_lengths = jnp.where(kv_lengths <= 0, keys, kv_lengths)
 
     kernel = Attention(
-        options=freeze(options),
+        options=freeze(options, precision),
         attributes=tuple(attributes.items()),
         with_lse=return_residual or may_see_none,
     )
@@ -109,7 +136,8 @@ def attention(
         mask=mask,
         q_lengths=q_lengths,
         kv_lengths=kv_lengths,
-        state=state_of(dropout_key) if dropout_rate else None,
+        state=state,
+        keep=keep,
         **{name: jnp.asarray(x) for name, x in zip(_AUX, aux, strict=False)},
     )
     o = results["o"]
@@ -148,7 +176,13 @@ def _averaged(o: Any, v: Any, rows: Any, q_lengths: Any) -> Any:
         rows &= jnp.arange(o.shape[1])[:, None] < q_lengths[:, None, None]
     # The gradient sums over the rows, so it is the wide mean that is broadcast.
     mean = v.mean(1, jnp.promote_types(v.dtype, jnp.float32), keepdims=True)
-    mean = jnp.broadcast_to(mean.repeat(o.shape[2] // v.shape[2], 2), o.shape)
+    if v.shape[2] > 1:  # `repeat` refuses an axis that is explicitly sharded.
+        grouped = (*mean.shape[:3], o.shape[2] // v.shape[2], mean.shape[3])
+        mean = jax.lax.collapse(jnp.broadcast_to(mean[:, :, :, None], grouped), 2, 4)
+    sharding = jax.typeof(o).sharding
+    mean = jnp.broadcast_to(
+        mean, o.shape, out_sharding=sharding if any(sharding.spec) else None
+    )
     return jnp.where(rows[..., None], mean.astype(o.dtype), o)
 
 
@@ -187,11 +221,29 @@ class _Pass(Kernel):
     def shares_bias(self) -> bool:
         return True
 
+    def reads_places(self) -> bool:
+        """Drawn dropout and the functions depend on a sample's and a head's place."""
+        return bool(dict(self.attributes).keys() & {"generator", *_FUNCTIONS})
+
+    def axes(self, shapes: Shapes) -> Mapping[str, Axes] | None:
+        if self.reads_places() or shapes.keys() & set(_AUX):
+            return None
+
+        def of(name: str, shape: Sequence[int]) -> Axes:
+            by_token = name.removeprefix("d") in ("q", "k", "v", "o")
+            names = ("batch", None, "heads") if by_token else ("batch", "heads", None)
+            # An axis of size 1 is shared by all.
+            return tuple(
+                own if size > 1 else None
+                for own, size in zip((*names, None), shape, strict=False)
+            )
+
+        return {name: of(name, shape) for name, shape in shapes.items()}
+
     def vmap(self, size: int, arrays: Arrays, mapped: Collection[str]) -> Arrays:
-        # Dropout and the functions depend on the sample's place in the batch.
-        if "state" in arrays or dict(self.attributes).keys() & _FUNCTIONS:
+        if self.reads_places():
             return super().vmap(size, arrays, mapped)
-        may_share = ("mask", "bias") if self.shares_bias() else ("mask",)
+        may_share = ("mask", "keep", *["bias"] * self.shares_bias())
         shared = {
             name: x
             for name, x in arrays.items()

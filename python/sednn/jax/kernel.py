@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
@@ -16,9 +17,11 @@ from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 import sednn
 from sednn import dtypes
 from sednn.jax import lowering
+from sednn.jax.sharding import Axes, Division
 
 Arrays = dict[str, Any]
 Values = dict[str, sednn.Value]
+Shapes = Mapping[str, Sequence[int]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,9 +39,12 @@ class Kernel:
     def run(self, arrays: Arrays) -> Arrays:
         """Runs it, without a gradient."""
         arrays = _placed_alike(arrays)
-        graph = _graph(self, tuple((n, x.dtype, x.shape) for n, x in arrays.items()))
+        graph = _graph_for(self, tuple(arrays), arrays.values())
         names = tuple(port.name for port in graph.inputs)
-        results = _call.bind(*(arrays[n] for n in names), kernel=self, names=names)
+        meshes = [jax.typeof(x).sharding.mesh for x in arrays.values()]
+        is_divided = any(m.shape[axis] > 1 for m in meshes for axis in m.auto_axes)
+        call = _divided_call if is_divided else _call
+        results = call.bind(*(arrays[n] for n in names), kernel=self, names=names)
         return {p.name: x for p, x in zip(graph.outputs, results, strict=True)}
 
     def graph(self, inputs: Sequence[tuple[str, Any, tuple[int, ...]]]) -> sednn.Graph:
@@ -56,6 +62,10 @@ class Kernel:
 
     def build(self, b: sednn.Builder, inputs: Values) -> Values:
         raise NotImplementedError
+
+    def axes(self, shapes: Shapes) -> Mapping[str, Axes] | None:
+        """Names the axes along which the work divides, in each input and output."""
+        return None
 
     def forward(self, inputs: Arrays) -> tuple[Arrays, Arrays]:
         """The results, and what `backward` needs."""
@@ -120,6 +130,16 @@ def _graph_for(kernel: Kernel, names: Sequence[str], types: Any) -> sednn.Graph:
     return _graph(kernel, tuple((name, t.dtype, t.shape) for name, t in pairs))
 
 
+def _division(kernel: Kernel, graph: sednn.Graph) -> Division | None:
+    axes = kernel.axes({p.name: p.dims for p in (*graph.inputs, *graph.outputs)})
+    if axes is None or any(0 in port.dims for port in graph.inputs):
+        return None
+    return Division(
+        [(axes[p.name], p.dims) for p in graph.inputs],
+        [(axes[p.name], p.dims) for p in graph.outputs],
+    )
+
+
 def _varying(types: Any) -> frozenset[Any]:
     """The axes of `shard_map` along which any of them differs."""
     return frozenset().union(*(t.manual_axis_type.varying for t in types))
@@ -180,21 +200,36 @@ _differentiable.defvjp(_forward, _backward, symbolic_zeros=True)
 # Besides being faster, jit keeps from custom_vjp the NumPy arrays that vmap passes on.
 @functools.partial(jax.jit, static_argnums=0)
 def _apply(kernel: Kernel, inputs: Arrays) -> Any:
+    if any(any(jax.typeof(x).sharding.spec) for x in inputs.values()):
+        graph = _graph_for(kernel, tuple(inputs), inputs.values())
+        if division := _division(kernel, graph):
+            names, outputs = (
+                [p.name for p in s] for s in (graph.inputs, graph.outputs)
+            )
+
+            def on_shard(*operands: Any) -> list[Any]:
+                results = _apply(kernel, dict(zip(names, operands, strict=True)))
+                return [results[name] for name in outputs]
+
+            results = division.on_explicit_mesh(on_shard, *map(inputs.get, names))
+            return dict(zip(outputs, results, strict=True))
     return _differentiable(kernel, _placed_alike(inputs))
 
 
 _call = Primitive(lowering.TARGET)
-_call.multiple_results = True
+# The same, on a mesh whose shardings XLA chooses. Its lowering depends on the devices.
+_divided_call = Primitive(f"{lowering.TARGET}_divided")
+prim_requires_devices_during_lowering.add(_divided_call)
 
 
-@functools.partial(jax.jit, static_argnames=("kernel", "names"))
-def _jitted(*operands: Any, **parameters: Any) -> Any:
-    return _call.bind(*operands, **parameters)
+@functools.partial(jax.jit, static_argnums=0, static_argnames=("kernel", "names"))
+def _jitted(primitive: Primitive, *operands: Any, **parameters: Any) -> Any:
+    return primitive.bind(*operands, **parameters)
 
 
-def _evaluate(*operands: Any, **parameters: Any) -> Any:
+def _evaluate(primitive: Primitive, *operands: Any, **parameters: Any) -> Any:
     with jax.disable_jit(False):
-        return _jitted(*operands, **parameters)
+        return _jitted(primitive, *operands, **parameters)
 
 
 def _infer(*types: Any, kernel: Kernel, names: Sequence[str]) -> list[Any]:
@@ -239,15 +274,35 @@ def _lower(
     return lowering.lower(platform, context, operands, graph, kernel.options)
 
 
+def _lower_divided(
+    context: Any, *operands: Any, kernel: Kernel, names: Sequence[str]
+) -> Any:
+    call: Any = functools.partial(_call.bind, kernel=kernel, names=names)
+    division = _division(kernel, _graph_for(kernel, names, context.avals_in))
+    devices = context.module_context.axis_context
+    # An export has no devices, and nor has the inside of `shard_map`.
+    if (
+        division
+        and getattr(devices, "device_assignment", None)
+        and devices.abstract_mesh is not None
+        and jax.config.jax_use_shardy_partitioner
+    ):
+        call = division.on_automatic_mesh(call)
+    return mlir.lower_fun(call)(context, *operands)
+
+
 def _refuse_derivative(*_: Any, kernel: Kernel, names: Sequence[str]) -> None:
     raise sednn.UnsupportedError(
         f"{kernel} has only first derivatives, in reverse mode"
     )
 
 
-_call.def_impl(_evaluate)
-_call.def_abstract_eval(_infer)
-batching.primitive_batchers[_call] = _batch
-ad.primitive_jvps[_call] = _refuse_derivative
+for _primitive in (_call, _divided_call):
+    _primitive.multiple_results = True
+    _primitive.def_impl(functools.partial(_evaluate, _primitive))
+    _primitive.def_abstract_eval(_infer)
+    batching.primitive_batchers[_primitive] = _batch
+    ad.primitive_jvps[_primitive] = _refuse_derivative
+mlir.register_lowering(_divided_call, _lower_divided)
 for _platform in ("cpu", "cuda"):
     mlir.register_lowering(_call, functools.partial(_lower, _platform), _platform)

@@ -7,8 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 
 import sednn
-from sednn.jax.kernel import Arrays, Kernel, Values, stacked
+from sednn.jax.kernel import Arrays, Kernel, Shapes, Values, stacked
 from sednn.jax.lowering import freeze
+from sednn.jax.sharding import Axes
 
 
 def layer_norm(
@@ -53,8 +54,20 @@ def _statistics(op: str) -> tuple[str, ...]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Norm(Kernel):
+class _Pass(Kernel):
     op: str
+
+    def axes(self, shapes: Shapes) -> Mapping[str, Axes]:
+        whole = (None,) * len(shapes["scale"])
+        rows = tuple(f"rows{i}" for i in range(len(shapes["x"]) - len(whole)))
+        return {
+            name: whole if name.endswith(("scale", "bias")) else rows + whole
+            for name in shapes
+        }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Norm(_Pass):
     epsilon: float
     with_statistics: bool = False
 
@@ -80,8 +93,7 @@ class Norm(Kernel):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NormBackward(Kernel):
-    op: str
+class NormBackward(_Pass):
     wanted: tuple[str, ...]
 
     def build(self, b: sednn.Builder, inputs: Values) -> Values:

@@ -229,3 +229,28 @@ def test_vmap_keeps_the_batch_that_a_function_sees():
         for f in (with_functions, with_dense_forms)
     )
     assert_close(got, want)
+
+
+def test_it_takes_the_keywords_that_flax_gives_its_attention_fn(on_device):
+    q, k, v = normal(*[(2, 6, 4, 8)] * 3)
+    mask, key = np.tri(6, dtype=np.float32)[None, None], jax.random.key(1)
+    attend = partial(
+        sednn.jax.attention,
+        mask=mask,
+        dropout_rng=key,
+        dropout_rate=0.25,
+        broadcast_dropout=True,
+        dtype=None,
+        precision=None,
+        module=None,
+    )
+    plain = partial(jax.nn.dot_product_attention, mask=mask > 0)
+    assert_same_with_gradients(partial(attend, deterministic=True), plain, q, k, v)
+
+    def dropped(q, k, v):
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) / np.sqrt(8)
+        weights = jax.nn.softmax(jnp.where(mask, scores, -jnp.inf))
+        keep = jax.random.bernoulli(key, 0.75, (1, 1, 6, 6))
+        return jnp.einsum("bhqk,bkhd->bqhd", weights * keep / 0.75, v)
+
+    assert_same_with_gradients(partial(attend, deterministic=False), dropped, q, k, v)

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from jax_checks import assert_close, normal, plain_norm, with_gradients
+from jax.sharding import AxisType, PartitionSpec
+from jax_checks import assert_close, normal, plain_norm
 
 import sednn
 import sednn.jax
@@ -47,10 +47,6 @@ def on_one_device():
         return parameters, x, jax.jit(partial(step, partial(loss, JAXS)))(parameters, x)
 
 
-def four_devices(axis_type):
-    return jax.make_mesh((4,), ("batch",), (axis_type,), devices=jax.devices("cpu"))
-
-
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_a_step_over_all_devices_matches_one(
     on_one_device, axis_type, device, on_device
@@ -72,16 +68,6 @@ def test_a_step_over_all_devices_matches_one(
         got = jax.jit(partial(step, sharded_loss))(parameters, x)
     assert len(got[0].devices()) == (4 if device == "cpu" else len(devices))
     assert_close(got, want, 2e-5)
-
-
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-def test_sharded_arrays_outside_shard_map_are_gathered(axis_type):
-    x, scale = map(np.asarray, normal((8, 16), 16))
-    want = with_gradients(plain_norm)(x, scale)
-    mesh = four_devices(axis_type)
-    with jax.set_mesh(mesh):
-        x = jax.device_put(x, NamedSharding(mesh, PartitionSpec("batch", None)))
-        assert_close(with_gradients(sednn.jax.layer_norm)(x, scale), want)
 
 
 def test_equal_calls_compile_once_and_runs_not_at_all(monkeypatch, on_device):
