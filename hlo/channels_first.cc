@@ -13,10 +13,9 @@ namespace sednn::hlo {
 namespace {
 
 bool GivesImage(const Node* node) {
-  return node != nullptr &&
-         (node->op.As<ConvOp>() || node->op.As<PoolOp>() ||
-          node->op.As<PoolBackwardOp>() ||
-          node->op.name().starts_with("batch_norm"));
+  return node != nullptr && (node->op.As<ConvOp>() || node->op.As<PoolOp>() ||
+                             node->op.As<PoolBackwardOp>() ||
+                             node->op.name().starts_with("batch_norm"));
 }
 
 // Whether it is a batch norm's result, or a sum with one.

@@ -5,6 +5,7 @@
 #include "dnn/ops/attention/attention.h"
 #include "dnn/ops/conv.h"
 #include "dnn/ops/matmul.h"
+#include "dnn/ops/norm/norm.h"
 #include "dnn/ops/pointwise.h"
 
 namespace sednn::hlo {
@@ -38,6 +39,7 @@ std::string WhyNoGain(const Graph& graph) {
   double bytes = 0;
   bool fuses = false;
   for (const Node& node : graph.nodes()) {
+    fuses |= node.op.As<NormBackwardOp>() != nullptr;
     if (node.op.kind() != OpKind::kAnchor) continue;
     const Types operands = graph.types(node.operands);
     flops += node.op.Flops(operands, graph.types(node.results));
@@ -46,8 +48,7 @@ std::string WhyNoGain(const Graph& graph) {
              (node.op.As<MatmulOp>() && HasEpilogue(graph, node.results[0]));
   }
   if (!fuses) {
-    return "it has no convolution, attention or product with an epilogue, so "
-           "XLA is as fast";
+    return "it has nothing to fuse with its products, so XLA is as fast";
   }
   if (flops < kLeastFlops && bytes < kLeastBytes)
     return "it is too small to gain from tuning";

@@ -10,9 +10,11 @@ namespace sednn::hlo {
 namespace {
 
 constexpr std::pair<ShapeProto::ElementType, DType> kElementTypes[] = {
-    {ShapeProto::PRED, kBool}, {ShapeProto::S8, kI8},   {ShapeProto::U8, kU8},
-    {ShapeProto::S32, kI32},   {ShapeProto::S64, kI64}, {ShapeProto::F16, kF16},
-    {ShapeProto::BF16, kBF16}, {ShapeProto::F32, kF32}, {ShapeProto::F64, kF64}};
+    {ShapeProto::PRED, kBool}, {ShapeProto::S8, kI8},
+    {ShapeProto::U8, kU8},     {ShapeProto::S32, kI32},
+    {ShapeProto::S64, kI64},   {ShapeProto::F16, kF16},
+    {ShapeProto::BF16, kBF16}, {ShapeProto::F32, kF32},
+    {ShapeProto::F64, kF64}};
 
 // So that a size times a stride or a dilation cannot overflow.
 constexpr int64_t kLongestAxis = int64_t{1} << 31;
@@ -40,6 +42,8 @@ absl::Status ReadInstructions(const ById<Computation>& callable,
       own.is_tensor = true;
       own.type = *std::move(type);
     }
+    for (const auto& entry : proto.frontend_attributes().entries())
+      own.has_attributes |= entry.key() != "is_spmd_generated";
     for (const int64_t id : proto.operand_ids()) {
       ASSIGN_OR_RETURN(Instruction* const operand, Earlier(known, id, proto));
       own.operands.push_back(operand);
@@ -51,16 +55,16 @@ absl::Status ReadInstructions(const ById<Computation>& callable,
       own.has_control_edge = before->has_control_edge = true;
     }
     for (const int64_t id : proto.called_computation_ids()) {
-      ASSIGN_OR_RETURN(const Computation* called, Earlier(callable, id, proto));
+      ASSIGN_OR_RETURN(Computation* const called, Earlier(callable, id, proto));
       own.called.push_back(called);
+      called->callers.push_back(&own);
     }
     // Half of the range is kept for the instructions that the pass adds.
     if (proto.id() > INT64_MAX / 2 || !known.emplace(proto.id(), &own).second)
       return Invalid("id %d is taken or too large", proto.id());
   }
   const auto root = known.find(computation.proto->root_id());
-  if (root == known.end())
-    return Invalid("no instruction has the root's id");
+  if (root == known.end()) return Invalid("no instruction has the root's id");
   computation.root = root->second;
   return absl::OkStatus();
 }

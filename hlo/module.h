@@ -33,6 +33,8 @@ struct Instruction {
   Instructions users;
   Instructions control_predecessors;
   bool has_control_edge = false;  // In either direction.
+  // Frontend attributes choose a stream, the host or a scheduling group.
+  bool has_attributes = false;
   std::vector<const Computation*> called;
 };
 
@@ -41,6 +43,7 @@ struct Computation {
   int index = 0;                         // In its module.
   std::deque<Instruction> instructions;  // Each after all that it waits for.
   const Instruction* root = nullptr;
+  Instructions callers;
 };
 
 // Points into itself and into its proto, which must outlive it unchanged.

@@ -78,7 +78,7 @@ class Partitioner {
     Turn first = 0;
     Turn turn = 0;
     Turn last_use = 0;
-    int step = 0;  // Orders a region's body.
+    int step = 0;         // Orders a region's body.
     bool stored = false;  // It is in memory, whoever computes it.
     bool repeated = false;
     Instructions leaves;  // If it is repeated: the values that that takes.
@@ -130,8 +130,8 @@ class Partitioner {
       Turn first = IsAnchor(x) ? round_starts_[of(x).depth] : 0;
       for (const Instruction* source : flow_.sources(x))
         first = std::max(first, of(source).first);
-      const bool is_taken = options_.greedy && !flow_.sources(x).empty() &&
-                            !x->Is("broadcast");
+      const bool is_taken =
+          options_.greedy && !flow_.sources(x).empty() && !x->Is("broadcast");
       if (flow_.translation(x) == nullptr) {
         first += IsRegion(first);
       } else if (IsAnchor(x) || is_taken) {
@@ -220,10 +220,9 @@ class Partitioner {
       int first_use = INT_MAX;
       for (const Instruction* user : flow_.users(x))
         first_use = std::min(first_use, of(user).step);
-      const bool is_early =
-          IsAnchor(x) || flow_.translation(x) == nullptr ||
-          (!own.repeated && own.depth > 0 &&
-           (own.stored || flow_.Does(x, Work::kReduction)));
+      const bool is_early = IsAnchor(x) || flow_.translation(x) == nullptr ||
+                            (!own.repeated && own.depth > 0 &&
+                             (own.stored || flow_.Does(x, Work::kReduction)));
       own.step = is_early ? std::min(own.step, first_use) : first_use;
     }
   }

@@ -1,6 +1,5 @@
 #include "hlo/pass.h"
 
-#include <algorithm>
 #include <map>
 #include <ranges>
 
@@ -21,8 +20,7 @@ std::map<int, bool> StepsOf(const ModuleProto& proto, const Module& module) {
   for (const Computation& each : module.computations | std::views::reverse) {
     if (!steps.contains(each.index)) continue;
     for (const Instruction& x : each.instructions) {
-      if (x.called.empty() || !x.proto->frontend_attributes().entries().empty())
-        continue;
+      if (x.called.empty() || x.has_attributes) continue;
       if (x.Is("while")) steps[x.called[0]->index] = true;
       if (!x.Is("conditional") && !x.Is("call")) continue;
       for (const Computation* called : x.called)
@@ -32,7 +30,7 @@ std::map<int, bool> StepsOf(const ModuleProto& proto, const Module& module) {
   return steps;
 }
 
-void ReportLeft(const Dataflow& flow, std::vector<LeftInstructions>& left) {
+void ReportLeft(const Dataflow& flow, std::vector<LeftInstruction>& left) {
   for (const Instruction* x : flow.live()) {
     // These compute nothing.
     if (flow.translation(x) != nullptr || x->Is("parameter") ||
@@ -40,15 +38,10 @@ void ReportLeft(const Dataflow& flow, std::vector<LeftInstructions>& left) {
         x->Is("conditional") || x->Is("call")) {
       continue;
     }
-    const Instruction* call = x->OperandThatIs(0, "custom-call");
-    if (x->Is("get-tuple-element") && call == nullptr) continue;
-    const std::string_view reason = flow.why_left(x);
-    auto same = std::ranges::find_if(left, [&](const LeftInstructions& group) {
-      return x->Is(group.opcode) && group.reason == reason;
-    });
-    if (same == left.end())
-      same = left.insert(same, {x->proto->opcode(), std::string(reason)});
-    same->names.push_back(x->proto->name());
+    if (x->Is("get-tuple-element") && !x->OperandThatIs(0, "custom-call"))
+      continue;
+    left.push_back(
+        {x->proto->name(), x->proto->opcode(), std::string(flow.why_left(x))});
   }
 }
 
@@ -73,6 +66,9 @@ absl::StatusOr<PassResult> RunPass(const dnn::DnnSupport& dnn,
   for (const auto& [index, updates_in_place] : StepsOf(proto, read)) {
     const Computation& computation = read.computations[index];
     Dataflow flow(computation);
+    const Instructions& callers = computation.callers;
+    if (callers.size() == 1 && callers[0]->Is("while"))
+      flow.Take(FindLoopConstants(flow, *callers[0]));
     for (const auto find : {SplitJoinedProducts, FindNorms, FindActivations})
       flow.Take(find(flow));
     ASSIGN_OR_RETURN(const std::vector<Call> calls,

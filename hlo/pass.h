@@ -32,11 +32,11 @@ struct RegionReport {
   std::optional<Executable> executable;  // If it was taken.
 };
 
-// Instructions of one opcode that no region could hold, for one reason.
-struct LeftInstructions {
+// An instruction that no region could hold.
+struct LeftInstruction {
+  std::string name;
   std::string opcode;
   std::string reason;
-  std::vector<std::string> names;
 };
 
 struct PassResult {
@@ -45,7 +45,7 @@ struct PassResult {
 
   std::optional<std::string> module;  // Unset if nothing was taken.
   std::vector<RegionReport> regions;
-  std::vector<LeftInstructions> left;
+  std::vector<LeftInstruction> left;
 };
 
 // Takes a serialized HloModuleProto that is partitioned, but not yet fused,

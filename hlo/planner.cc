@@ -39,7 +39,9 @@ bool Planner::Propose(Dataflow& flow, bool updates_in_place,
     if (scores.escapes) refuse(scores);
   }
   if (!refused.empty()) {
-    flow.Leave(refused, "XLA reads this attention's scores, so they are stored");
+    flow.Leave(refused,
+               "the program keeps this attention's scores, as a scan without "
+               "remat does");
     return false;
   }
 

@@ -8,21 +8,28 @@
 namespace sednn::hlo {
 namespace {
 
+using Counts = std::map<std::string, int>;
+
 // As "3 conv, 1 matmul".
-std::string AnchorsIn(const Executable& executable) {
-  std::map<std::string, int> counts;
-  for (const PieceReport& piece : executable.pieces()) {
+std::string Listed(const Counts& counts) {
+  return absl::StrJoin(counts, ", ", [](std::string* text, const auto& count) {
+    absl::StrAppend(text, count.second, " ", count.first);
+  });
+}
+
+// The ops that decide a program's speed.
+Counts MainOpsOf(const std::vector<PieceReport>& pieces) {
+  Counts counts;
+  for (const PieceReport& piece : pieces) {
     for (const std::string& op : piece.ops) {
-      if (op == "matmul" || op.starts_with("attention") ||
-          (op.starts_with("conv") && op != "convert")) {
+      if (op == "matmul" || op == "conv" || op.starts_with("conv_") ||
+          op.starts_with("attention") || op.ends_with("_norm") ||
+          op.ends_with("_norm_backward")) {
         ++counts[op];
       }
     }
   }
-  std::string text;
-  for (const auto& [op, count] : counts)
-    absl::StrAppend(&text, text.empty() ? ", with " : ", ", count, " ", op);
-  return text;
+  return counts;
 }
 
 }  // namespace
@@ -37,23 +44,22 @@ std::string PassResult::Explain(bool plans) const {
       absl::StrAppend(&text, ": ", region.why_left, ".\n");
       continue;
     }
-    absl::StrAppendFormat(&text, " as %d steps%s.\n",
-                          region.executable->pieces().size(),
-                          AnchorsIn(*region.executable));
+    const std::vector<PieceReport> pieces = region.executable->pieces();
+    const Counts ops = MainOpsOf(pieces);
+    absl::StrAppend(&text, " as ", pieces.size(), " steps",
+                    ops.empty() ? "" : ", with ", Listed(ops), ".\n");
     if (!plans) continue;
     for (const std::string_view line :
-         absl::StrSplit(FormatPieces(region.executable->pieces(), false), '\n',
-                        absl::SkipEmpty())) {
+         absl::StrSplit(FormatPieces(pieces, false), '\n', absl::SkipEmpty())) {
       absl::StrAppend(&text, "    ", line, "\n");
     }
   }
   if (regions.empty())
     text = "Found no convolution, product or attention to take.\n";
-  for (const auto& [opcode, reason, names] : left) {
-    absl::StrAppendFormat(&text, "Left %d %s (%s%s): %s.\n", names.size(),
-                          opcode, names[0], names.size() > 1 ? ", ..." : "",
-                          reason);
-  }
+  std::map<std::string, Counts> by_reason;
+  for (const LeftInstruction& x : left) ++by_reason[x.reason][x.opcode];
+  for (const auto& [reason, opcodes] : by_reason)
+    absl::StrAppend(&text, "Left ", Listed(opcodes), ": ", reason, ".\n");
   return text;
 }
 

@@ -42,6 +42,20 @@ bool HasSoftmax(const InstructionSet& set) {
          std::ranges::any_of(set, is_exp);
 }
 
+// Whether a product that is larger than its operands is reduced, and the result
+// applied to it again. So it is in a softmax's gradient
+// whose forward, in another computation, has saved the probabilities.
+bool ReadsStoredScores(const Dataflow& flow, const InstructionSet& followers) {
+  const Instruction* product = *followers.begin();
+  int64_t operands = 0;
+  for (const Instruction* x : flow.sources(product))
+    operands += x->type.elements();
+  return product->type.elements() > operands &&
+         std::ranges::any_of(followers, [&](const Instruction* x) {
+           return flow.Does(x, Work::kReduction);
+         });
+}
+
 }  // namespace
 
 std::vector<Scores> FindScores(const Dataflow& flow) {
@@ -62,19 +76,25 @@ std::vector<Scores> FindScores(const Dataflow& flow) {
     const int64_t count = scores.members[0]->type.elements();
     const auto is_own = [&](const Instruction* x) { return own.contains(x); };
     // The product that gives the probabilities' gradient joins them later.
-    for (const InstructionSet& other : others) {
-      if ((*other.begin())->type.elements() == count &&
-          std::ranges::any_of(other, is_own)) {
-        std::ranges::remove_copy_if(other, std::back_inserter(scores.members),
-                                    is_own);
+    std::erase_if(others, [&](const InstructionSet& other) {
+      if ((*other.begin())->type.elements() != count ||
+          std::ranges::none_of(other, is_own)) {
+        return false;
       }
-    }
+      std::ranges::remove_copy_if(other, std::back_inserter(scores.members),
+                                  is_own);
+      return true;
+    });
     for (const Instruction* x : scores.members) {
       scores.escapes |= x == flow.computation().root;
       for (const Instruction* user : flow.users(x))
         scores.escapes |= flow.translation(user) == nullptr;
     }
     found.push_back(std::move(scores));
+  }
+  for (const InstructionSet& other : others) {
+    if (ReadsStoredScores(flow, other))
+      found.push_back({{other.begin(), other.end()}, /*escapes=*/true});
   }
   return found;
 }

@@ -12,7 +12,7 @@ namespace sednn::hlo {
 // the ops for attention would not store. The first member is that product.
 struct Scores {
   Instructions members;
-  bool escapes = false;  // Whether XLA reads one of them.
+  bool escapes = false;  // Whether XLA reads or gives one of them.
 };
 
 std::vector<Scores> FindScores(const Dataflow& flow);

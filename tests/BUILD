@@ -58,6 +58,7 @@ cc_library(
     hdrs = ["fuzz/parsers.h"],
     deps = [
         ":planted_dnn",
+        "//hlo",
         "//proto",
     ],
 )
@@ -135,6 +136,7 @@ cc_test(
         [
             "dnn/*/**/*.h",
             "dnn/*/**/*_test.cc",
+            "hlo/*_test.cc",
         ],
         exclude = ["dnn/calls/**"],
     ),
@@ -146,6 +148,8 @@ cc_test(
         ":harness",
         ":planted_dnn",
         "//:host",
+        "//hlo",
+        "//hlo:proto",
     ],
 )
 

@@ -87,7 +87,8 @@ bool ReadActivation(const Dataflow& flow, std::string_view mode,
     trial.Seed(dy, Extent::kWhole, slopes);
     for (const Instruction* dx :
          trial.Holding(Extent::kWhole, Evaluate(backward, slopes, at))) {
-      shortcuts.push_back(ShortcutFor(FinalFormOf(flow, dx), backward, {dy, x}));
+      shortcuts.push_back(
+          ShortcutFor(FinalFormOf(flow, dx), backward, {dy, x}));
     }
   }
   return true;

@@ -11,7 +11,8 @@ Instructions SlicesOf(const Dataflow& flow, const Instruction* x) {
   Instructions slices;
   for (const Instruction* user : x->users) {
     const bool reshapes = user->Is("reshape") && flow.translation(user);
-    for (const Instruction* slice : reshapes ? user->users : Instructions{user}) {
+    for (const Instruction* slice :
+         reshapes ? user->users : Instructions{user}) {
       if (!slice->Is("slice") || !flow.translation(slice)) return {};
       slices.push_back(slice);
     }

@@ -27,11 +27,12 @@ class NormWriter {
   // In the type of x if all else has that, so that no wide copy is made.
   Normalized Forward(GraphBuilder& builder, const Operands& in) const {
     const DType dtype = TypeFor({n_.y});
-    Normalized results = Normalize(
-        n_.norm, Arranged(in.at(n_.x), dtype), Parameter(builder, in, n_.scale, 1),
-        n_.norm == Norm::kRms && !n_.bias ? Value()
-                                          : Parameter(builder, in, n_.bias, 0),
-        {n_.epsilon});
+    Normalized results = Normalize(n_.norm, Arranged(in.at(n_.x), dtype),
+                                   Parameter(builder, in, n_.scale, 1),
+                                   n_.norm == Norm::kRms && !n_.bias
+                                       ? Value()
+                                       : Parameter(builder, in, n_.bias, 0),
+                                   {n_.epsilon});
     results.y = Transpose(results.y, InversePermutation(order_));
     return results;
   }

@@ -6,9 +6,6 @@
 // in one region, and either may stay with XLA.
 #pragma once
 
-#include <utility>
-#include <vector>
-
 #include "hlo/dataflow.h"
 
 namespace sednn::hlo {
@@ -22,5 +19,10 @@ Shortcuts FindActivations(const Dataflow& flow);
 // XLA joins products that share an operand, and slices the result. Apart, they
 // need no copy of their other operands, and each can have its own epilogue.
 Shortcuts SplitJoinedProducts(const Dataflow& flow);
+
+// JAX moves what does not change out of a scan, such as a causal mask that is
+// broadcast to all scores. This computes such values in the body again. No
+// other instruction than `loop` may call the body.
+Shortcuts FindLoopConstants(const Dataflow& body, const Instruction& loop);
 
 }  // namespace sednn::hlo

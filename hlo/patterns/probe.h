@@ -57,7 +57,8 @@ class Probe {
 
   const Known* Find(const Instruction* x) const;
   bool AreEqual(const Samples& got, const Samples& want) const;
-  // Those that compute it, and do not only reshape or convert another that does.
+  // Those that compute it, and do not only reshape or convert another that
+  // does.
   Instructions Holding(Extent extent, const Samples& samples) const;
   const std::map<const Instruction*, Known, ByIndex>& known() const {
     return known_;

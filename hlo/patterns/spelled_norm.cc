@@ -29,17 +29,16 @@ const Instruction* FindSumOfSquares(const Dataflow& flow, const Instruction* x,
   return nullptr;
 }
 
-// The users of x through which it is only added to other values, from x on.
-Instructions PathOfSums(const Dataflow& flow, const Instruction* x) {
-  Instructions path = {x};
-  while (x->users.size() == 1 && x != flow.computation().root) {
-    x = x->users[0];
-    if (!flow.translation(x) || !IsFloat(x->type.dtype) ||
-        x->type.elements() != path[0]->type.elements() ||
-        !(x->Is("add") || x->Is("reshape") || x->Is("convert"))) {
-      break;
-    }
-    path.push_back(x);
+// The term, and from `user` on the instructions that only add it to others.
+Instructions PathOfSums(const Dataflow& flow, const Instruction* term,
+                        const Instruction* user) {
+  Instructions path = {term};
+  while (flow.translation(user) && IsFloat(user->type.dtype) &&
+         user->type.elements() == term->type.elements() &&
+         (user->Is("add") || user->Is("reshape") || user->Is("convert"))) {
+    path.push_back(user);
+    if (user->users.size() != 1) break;
+    user = user->users[0];
   }
   return path;
 }
@@ -104,7 +103,8 @@ class NormReader {
     return true;
   }
 
-  // Seeds the first parameter that meets one of `with`, if it leads to `result`.
+  // Seeds the first parameter that meets one of `with`, if it leads to
+  // `result`.
   const Instruction* TakeParameter(std::string_view opcode,
                                    const std::vector<Samples>& with,
                                    const Samples& samples,
@@ -174,20 +174,22 @@ class NormReader {
     std::vector<Instructions> paths;
     Samples total(dx.size());
     for (const auto& [x, own] : probe.known()) {
-      Instructions path = PathOfSums(flow_, x);
-      if (own.extent != Extent::kWhole || (own.seeds & needed) != needed ||
-          path.size() == 1 || probe.Find(path[1]) != nullptr) {
+      if (own.extent != Extent::kWhole || (own.seeds & needed) != needed)
         continue;
+      for (const Instruction* user : x->users) {
+        Instructions path = PathOfSums(flow_, x, user);
+        if (path.size() == 1 || probe.Find(user) != nullptr) continue;
+        total += own.samples;
+        paths.push_back(std::move(path));
       }
-      total += own.samples;
-      paths.push_back(std::move(path));
     }
     if (paths.empty() || !probe.AreEqual(total, dx)) return false;
-    const auto joint = std::ranges::find_if(paths[0], [&](auto* x) {
-      return std::ranges::all_of(paths, [&](const Instructions& path) {
-        return std::ranges::count(path, x) > 0;
-      });
-    });
+    const auto joint =
+        std::find_if(paths[0].begin() + 1, paths[0].end(), [&](auto* x) {
+          return std::ranges::all_of(paths, [&](const Instructions& path) {
+            return std::ranges::count(path, x) > 0;
+          });
+        });
     if (joint == paths[0].end()) return false;
     found.dx = *joint;
     std::set<const Instruction*, ByIndex> passed;

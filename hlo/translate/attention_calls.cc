@@ -77,8 +77,7 @@ Translated TranslateTupleElement(const Instruction& element) {
     return user->Is("get-tuple-element") && user->proto->tuple_index() >= 0 &&
            user->proto->tuple_index() < results;
   };
-  if (call.has_control_edge ||
-      !call.proto->frontend_attributes().entries().empty() ||
+  if (call.has_control_edge || call.has_attributes ||
       !std::ranges::all_of(call.users, reads_result)) {
     return Leave("XLA needs its attention call for more than the results");
   }

@@ -54,10 +54,12 @@ struct GeneralConvolution {
   int64_t batch_groups = 1;
   const Instruction* filter = nullptr;  // rhs, before any reversal.
   bool reversed = false;
+  // lhs before a reversal of its spatial axes, if it is one and `reversed`.
+  const Instruction* mirror = nullptr;
 };
 
-// Whether the instruction reverses exactly the filter's spatial axes.
-bool ReversesTaps(const Instruction& reverse, const Dims& order) {
+// Whether the instruction reverses exactly the spatial axes.
+bool ReversesSpace(const Instruction& reverse, const Dims& order) {
   if (!reverse.Is("reverse") || reverse.operands.size() != 1 ||
       reverse.operands[0]->type != reverse.type) {
     return false;
@@ -107,10 +109,12 @@ absl::StatusOr<GeneralConvolution> GeneralConvolution::Of(
     return Leave("it reverses only some axes of its window");
   }
   c.filter = instruction.operands[1];
-  if (ReversesTaps(*c.filter, c.rhs_order)) {
+  if (ReversesSpace(*c.filter, c.rhs_order)) {
     c.filter = c.filter->operands[0];
     c.reversed = !c.reversed;
   }
+  if (c.reversed && ReversesSpace(*instruction.operands[0], c.lhs_order))
+    c.mirror = instruction.operands[0]->operands[0];
   return c;
 }
 
@@ -123,12 +127,9 @@ bool FitPadding(ConvOptions& options, const Dims& x, const Dims& w,
                 const Dims& y) {
   for (size_t i = 0; i < options.padding.size(); ++i) {
     const int64_t before = options.padding[i];
-    const int64_t least = (y[i + 2] - 1) * options.stride[i] +
-                          (w[i + 2] - 1) * options.dilation[i] + 1 - x[i + 2] -
-                          before;
-    // Vendors have more kernels for equal padding on both sides.
-    const int64_t after =
-        std::clamp(before, least, least + options.stride[i] - 1);
+    const int64_t after = PaddingAfter(x[i + 2], y[i + 2], before,
+                                       (w[i + 2] - 1) * options.dilation[i] + 1,
+                                       options.stride[i]);
     if (before < 0 || after < 0) return false;
     options.padding_after.push_back(after);
   }
@@ -191,24 +192,30 @@ ConvolutionForm AsDataGradient(const GeneralConvolution& c) {
 
 // The sum runs over lhs's features, which are the forward's batch.
 ConvolutionForm AsFilterGradient(const GeneralConvolution& c) {
-  if (c.groups > 1 || c.reversed) return nullptr;
+  if (c.groups > 1 || (c.reversed && c.mirror == nullptr)) return nullptr;
   // If lhs is spread, the forward is a transposed convolution: the data
-  // gradient of one that takes rhs to lhs.
+  // gradient of one that takes rhs to lhs. XLA may swap the two, and reverse
+  // both. Either way the filter comes out flipped.
   const bool transposed = c.Spreads();
-  if (transposed && (c.batch_groups > 1 || c.Any([](const auto& axis) {
-                       return axis.window_dilation() > 1;
-                     }))) {
+  if (transposed &&
+      (c.batch_groups > 1 || c.reversed ||
+       c.Any([](const auto& axis) { return axis.window_dilation() > 1; }))) {
     return nullptr;
   }
-  ConvOptions options = {.groups = c.batch_groups, .flip = transposed};
+  ConvOptions options = {.groups = c.batch_groups,
+                         .flip = transposed || c.reversed};
   for (int i = 0; i < std::ssize(c.window); ++i) {
     const WindowProto::Axis& axis = c.window[i];
     const int64_t reach = (c.result[i + 2] - 1) * axis.stride();
     options.stride.push_back(transposed ? axis.base_dilation()
                                         : axis.window_dilation());
     options.dilation.push_back(axis.stride());
+    const int64_t padded =
+        reach + (c.rhs[i + 2] - 1) * axis.window_dilation() + 1;
     options.padding.push_back(transposed ? reach - axis.padding_low()
-                                         : axis.padding_low());
+                              : c.reversed
+                                  ? padded - c.lhs[i + 2] - axis.padding_low()
+                                  : axis.padding_low());
   }
   if (!FitPadding(options, transposed ? c.rhs : c.lhs, c.result,
                   transposed ? c.lhs : c.rhs)) {
@@ -236,17 +243,21 @@ bool FollowsItsForward(const Instruction& instruction,
   });
 }
 
-ConvolutionForm ChooseForm(const Instruction& instruction,
-                           const GeneralConvolution& c) {
+// With the instruction that it takes as lhs.
+std::pair<ConvolutionForm, const Instruction*> ChooseForm(
+    const Instruction& instruction, const GeneralConvolution& c) {
+  const Instruction* lhs = instruction.operands[0];
   // Images keep their batch before their channels, in any usual layout.
-  const bool sums_batch = c.lhs_order[1] < c.lhs_order[0] || c.batch_groups > 1;
-  ConvolutionForm form = sums_batch ? AsFilterGradient(c) : nullptr;
-  if (!form && (c.Spreads() || c.reversed || FollowsItsForward(instruction, c)))
+  if (c.lhs_order[1] < c.lhs_order[0] || c.batch_groups > 1) {
+    const ConvolutionForm form = AsFilterGradient(c);
+    // Another op would have a window as large as an image.
+    if (form || Product(Spatial(c.rhs)) > Product(Spatial(c.result)))
+      return {form, c.mirror ? c.mirror : lhs};
+  }
+  ConvolutionForm form;
+  if (c.Spreads() || c.reversed || FollowsItsForward(instruction, c))
     form = AsDataGradient(c);
-  // As a forward, a filter's gradient would have a window as large as an image.
-  const bool is_slow =
-      sums_batch && Product(Spatial(c.rhs)) > Product(Spatial(c.result));
-  return form || is_slow ? form : AsForward(c);
+  return {form ? form : AsForward(c), lhs};
 }
 
 }  // namespace
@@ -255,14 +266,14 @@ Translated TranslateConvolution(const Instruction& convolution) {
   ASSIGN_OR_RETURN(const Multiplication types, Multiplication::Of(convolution));
   ASSIGN_OR_RETURN(const GeneralConvolution c,
                    GeneralConvolution::Of(convolution));
-  const ConvolutionForm form = ChooseForm(convolution, c);
+  const auto [form, input] = ChooseForm(convolution, c);
   if (!form) return Leave("it is no convolution or gradient that sednn has");
   return Translation{
       .work = Work::kConvolution,
-      .operands = {convolution.operands[0], c.filter},
+      .operands = {input, c.filter},
       .emit =
-          [=, dtype = convolution.type.dtype](GraphBuilder&,
-                                              Translation::In in) {
+          [=, form = form, dtype = convolution.type.dtype](GraphBuilder&,
+                                                           Translation::In in) {
             const Value lhs =
                 Transpose(Convert(in[0], types.operands), c.lhs_order);
             const Value rhs =

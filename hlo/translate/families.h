@@ -19,6 +19,12 @@ bool IsPermutation(const Dims& order);
 // Checks that there are `axes` entries, with numbers of a sensible size.
 absl::Status CheckWindow(const WindowProto& window, int axes);
 
+// The padding after an axis of size x with which a window that spans `reach`
+// takes y steps. Of several, the nearest to `before`, since vendors have more
+// kernels for equal padding. It is negative if x would have to be cropped.
+int64_t PaddingAfter(int64_t x, int64_t y, int64_t before, int64_t reach,
+                     int64_t stride);
+
 // The type in which a dot or a convolution multiplies, and its precision.
 struct Multiplication {
   static absl::StatusOr<Multiplication> Of(const Instruction& instruction);

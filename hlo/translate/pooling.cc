@@ -1,4 +1,4 @@
-// Reductions over windows, and the gradient of max pooling.
+// Reductions over windows, and their gradients.
 #include <algorithm>
 #include <cmath>
 
@@ -20,7 +20,8 @@ struct WindowedAxes {
     Dims spatial;
     for (int i = 0; i < rank; ++i) {
       const WindowProto::Axis& axis = window.dimensions(i);
-      const auto [low, high] = std::pair(axis.padding_low(), axis.padding_high());
+      const auto [low, high] =
+          std::pair(axis.padding_low(), axis.padding_high());
       if (axis.base_dilation() > 1 || axis.window_dilation() > 1)
         return Leave("its window or its operand is dilated");
       // A running sum comes as such a window, and would take quadratic time.
@@ -142,6 +143,25 @@ const Instruction* FoldPadding(const Instruction& padded, WindowProto& window,
   return padded.operands[0];
 }
 
+// The gradient of a strided sum is a sum over dy with holes. This gives the
+// forward's window, if the instruction is such a sum.
+std::optional<WindowProto> ForwardWindowOf(const Instruction& sum) {
+  WindowProto window = sum.proto->window();
+  bool has_holes = false;
+  for (int i = 0; i < window.dimensions_size(); ++i) {
+    WindowProto::Axis& axis = *window.mutable_dimensions(i);
+    if (axis.stride() > 1) return std::nullopt;
+    has_holes |= axis.base_dilation() > 1;
+    axis.set_stride(axis.base_dilation());
+    axis.set_base_dilation(1);
+    axis.set_padding_low(axis.size() - 1 - axis.padding_low());
+    axis.set_padding_high(
+        PaddingAfter(sum.dims()[i], sum.operands[0]->dims()[i],
+                     axis.padding_low(), axis.size(), axis.stride()));
+  }
+  return has_holes ? std::optional(window) : std::nullopt;
+}
+
 }  // namespace
 
 Translated TranslateReduceWindow(const Instruction& reduce) {
@@ -156,18 +176,25 @@ Translated TranslateReduceWindow(const Instruction& reduce) {
   const Dims from = reduce.operands[0]->dims();
   if (from.size() != reduce.dims().size())
     return Invalid("it changes the rank");
-  ASSIGN_OR_RETURN(WindowedAxes axes, WindowedAxes::Of(reduce.proto->window(),
-                                                       reduce.type.rank()));
+  RETURN_IF_ERROR(CheckWindow(reduce.proto->window(), reduce.type.rank()));
+  const std::optional<WindowProto> forward =
+      sums ? ForwardWindowOf(reduce) : std::nullopt;
+  ASSIGN_OR_RETURN(WindowedAxes axes,
+                   WindowedAxes::Of(forward.value_or(reduce.proto->window()),
+                                    reduce.type.rank()));
   axes.options.include_padding = sums;
   return Translation{
       Work::kPooling,
       {reduce.operands[0]},
-      [=, to = reduce.dims()](GraphBuilder&, Translation::In in) {
+      [=, to = reduce.dims(), backward = forward.has_value()](
+          GraphBuilder&, Translation::In in) {
         const Value x = axes.ToImage(in[0], from);
         if (!sums) return axes.FromImage(MaxPool(x, axes.options), to);
         double taps = 1;
         for (const int64_t size : axes.options.window) taps *= size;
-        const Value mean = AvgPool(x, axes.options);
+        const Value mean =
+            backward ? AvgPoolBackward(x, axes.ImageDims(to), axes.options)
+                     : AvgPool(x, axes.options);
         return axes.FromImage(Convert(Widen(mean) * taps, x.dtype()), to);
       }};
 }

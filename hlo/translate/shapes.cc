@@ -24,13 +24,12 @@ Translation ByOp(Work work, const Instruction& instruction, Op op) {
 Translated TranslateConstant(const Instruction& constant) {
   const std::optional<Number> number = NumberIn(constant);
   if (!number) return Leave("it is an array, which a call takes as an operand");
-  return Translation{
-      Work::kPointwise,
-      {},
-      [number = *number, dtype = constant.type.dtype](GraphBuilder& builder,
-                                                      Translation::In) {
-        return Constant(builder, number, dtype);
-      }};
+  return Translation{Work::kPointwise,
+                     {},
+                     [number = *number, dtype = constant.type.dtype](
+                         GraphBuilder& builder, Translation::In) {
+                       return Constant(builder, number, dtype);
+                     }};
 }
 
 Translated TranslateIota(const Instruction& iota) {

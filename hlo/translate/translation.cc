@@ -41,6 +41,17 @@ Family FamilyOf(std::string_view opcode) {
 
 }  // namespace
 
+Value Translation::Emit(GraphBuilder& builder,
+                        std::vector<Value> values) const {
+  for (size_t i = 0; i < values.size() && !broadcasts; ++i)
+    values[i] = Whole(values[i], *operands[i]);
+  return builder.status().ok() ? emit(builder, values) : Constant(builder, 0);
+}
+
+Value Whole(Value x, const Instruction& instruction) {
+  return x.dims() == instruction.dims() ? x : Broadcast(x, instruction.dims());
+}
+
 bool IsPermutation(const Dims& order) {
   return order.size() <= kMaxRank &&
          std::ranges::is_permutation(
@@ -63,6 +74,12 @@ absl::Status CheckWindow(const WindowProto& window, int axes) {
   return absl::OkStatus();
 }
 
+int64_t PaddingAfter(int64_t x, int64_t y, int64_t before, int64_t reach,
+                     int64_t stride) {
+  const int64_t least = (y - 1) * stride + reach - x - before;
+  return std::clamp(before, least, least + stride - 1);
+}
+
 absl::Status TryOut(const Instruction& instruction,
                     const Translation& translation) {
   GraphBuilder builder;
@@ -72,8 +89,7 @@ absl::Status TryOut(const Instruction& instruction,
     inputs.push_back(builder.Input(absl::StrCat("in", inputs.size()),
                                    operand->type.dtype, operand->dims()));
   }
-  const Value result =
-      Broadcast(translation.emit(builder, inputs), instruction.dims());
+  const Value result = Whole(translation.Emit(builder, inputs), instruction);
   RETURN_IF_ERROR(builder.status());
   if (result.type() == instruction.type) return absl::OkStatus();
   return Invalid("its ops give %v, not %v", result.type(), instruction.type);
@@ -82,9 +98,7 @@ absl::Status TryOut(const Instruction& instruction,
 absl::StatusOr<Translation> Translate(const Instruction& instruction) {
   const InstructionProto& proto = *instruction.proto;
   if (instruction.has_control_edge) return Leave("it has a control dependency");
-  // They choose a stream, the host or a scheduling group.
-  if (!proto.frontend_attributes().entries().empty())
-    return Leave("it has frontend attributes");
+  if (instruction.has_attributes) return Leave("it has frontend attributes");
   const auto [operands, translate] = FamilyOf(proto.opcode());
   if (!instruction.is_tensor && translate != TranslateElementwise)
     return Leave("sednn lacks its type");

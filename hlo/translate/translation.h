@@ -27,6 +27,8 @@ struct Translation {
   using In = const std::vector<Value>&;
 
   bool is_anchor() const { return work >= Work::kPooling; }
+  // Calls `emit` on what other translations gave for the operands.
+  Value Emit(GraphBuilder& builder, std::vector<Value> values) const;
 
   Work work = Work::kPointwise;
   // What `emit` reads. They are not the instruction's own where it stands for
@@ -38,6 +40,9 @@ struct Translation {
   bool broadcasts = false;
   bool bars_tf32 = false;
 };
+
+// x with all the dims of its instruction.
+Value Whole(Value x, const Instruction& instruction);
 
 // Checks that its ops are valid, and give the instruction's type.
 absl::Status TryOut(const Instruction& instruction,

@@ -12,6 +12,7 @@
 #include "dnn/io/graph_proto.h"
 #include "dnn/io/safetensors.h"
 #include "dnn/io/text.h"
+#include "hlo/pass.h"
 #include "proto/tuning.pb.h"
 #include "stream_executor/host/host_platform.h"
 #include "support/file.h"
@@ -81,6 +82,18 @@ absl::Status ReadGraphConvolution(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+// The pass must be able to read what it writes.
+absl::Status TransformAnyModule(std::string_view bytes) {
+  static const PlantedDnn& dnn = *new PlantedDnn({});
+  const hlo::PassOptions options = {
+      {.tuning = Tuning::kOff, .cache_directory = ""}, /*take_all=*/true};
+  ASSIGN_OR_RETURN(const hlo::PassResult result,
+                   hlo::RunPass(dnn, bytes, options));
+  CHECK(!result.Explain(/*plans=*/true).empty());
+  if (result.module) CHECK_OK(hlo::RunPass(dnn, *result.module, options));
+  return absl::OkStatus();
+}
+
 // These two take what lies behind the checksum, which no mutation would pass.
 
 absl::Status LoadAnyExecutable(std::string_view bytes) {
@@ -136,7 +149,8 @@ FuzzedParsers() {
           {"safetensors", ReadSafetensors},
           {"executable", LoadAnyExecutable},
           {"cache", ReadAnyCache},
-          {"convolution", ReadGraphConvolution}};
+          {"convolution", ReadGraphConvolution},
+          {"module", TransformAnyModule}};
   return parsers;
 }
 

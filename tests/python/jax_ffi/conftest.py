@@ -3,8 +3,10 @@ import os
 import jax
 import pytest
 
-# JAX reads both when it first runs something, which is after pytest has collected.
+# JAX reads these when it first runs something, which is after pytest has collected.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The CUDA plugin compiles without a GPU, and without the libraries that it checks for.
+os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
 jax.config.update("jax_num_cpu_devices", 4)
 
 
