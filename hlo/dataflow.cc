@@ -1,5 +1,7 @@
 #include "hlo/dataflow.h"
 
+#include <algorithm>
+
 #include "hlo/post_order.h"
 
 namespace sednn::hlo {
@@ -31,6 +33,19 @@ void Dataflow::Leave(const Instructions& instructions,
     if (translation(&x) != nullptr) translations_[x.index] = Translate(x);
   }
   Connect();
+}
+
+std::vector<int> Dataflow::Depths(
+    const std::set<const Instruction*>& skipped) const {
+  std::vector<int> depths(size());
+  for (const Instruction* x : live_) {
+    int& own = depths[x->index];
+    for (const Instruction* source : sources(x))
+      own = std::max(own, depths[source->index]);
+    own +=
+        translation(x) && translation(x)->is_anchor() && !skipped.contains(x);
+  }
+  return depths;
 }
 
 bool Dataflow::Connect() {

@@ -2,6 +2,7 @@
 // what each then reads.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "hlo/translate/translation.h"
@@ -43,6 +44,9 @@ class Dataflow {
   bool Does(const Instruction* x, Work work) const {
     return translation(x) != nullptr && translation(x)->work == work;
   }
+
+  // By index: the most anchors on a path to it, with itself, but for `skipped`.
+  std::vector<int> Depths(const std::set<const Instruction*>& skipped) const;
 
   // All that it waits for, and all that wait for it.
   const Instructions& sources(const Instruction* x) const {

@@ -24,7 +24,7 @@ bool HasEpilogue(const Graph& graph, ValueId id) {
     pending.pop_back();
     for (const NodeId user : value.users) {
       const Node& node = graph.nodes()[user];
-      if (node.op.As<PointwiseOp>()) return true;
+      if (node.op.As<PointwiseOp>() || node.op.As<NormOp>()) return true;
       if (node.op.kind() == OpKind::kView || node.op.As<ConvertOp>())
         pending.push_back(node.results[0]);
     }
@@ -44,11 +44,15 @@ std::string WhyNoGain(const Graph& graph) {
     const Types operands = graph.types(node.operands);
     flops += node.op.Flops(operands, graph.types(node.results));
     for (const TensorType& type : operands) bytes += type.bytes();
-    fuses |= node.op.As<AttentionOp>() || node.op.As<ConvOp>() ||
-             (node.op.As<MatmulOp>() && HasEpilogue(graph, node.results[0]));
+    // XLA gives a bare product or convolution to the same libraries. For
+    // convolutions in groups, sednn has kernels of its own.
+    const ConvOp* conv = node.op.As<ConvOp>();
+    fuses |= node.op.As<AttentionOp>() || (conv && conv->groups > 1) ||
+             ((conv || node.op.As<MatmulOp>()) &&
+              HasEpilogue(graph, node.results[0]));
   }
   if (!fuses) {
-    return "it has nothing to fuse with its products, so XLA is as fast";
+    return "it has nothing to fuse, so XLA is as fast";
   }
   if (flops < kLeastFlops && bytes < kLeastBytes)
     return "it is too small to gain from tuning";

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "dnn/graph/elements.h"
+#include "dnn/graph/strides.h"
 #include "support/status.h"
 
 namespace sednn::hlo {
@@ -124,17 +125,18 @@ std::optional<TensorType> TypeOf(const ShapeProto& shape) {
   return std::nullopt;
 }
 
-ShapeProto RowMajorShape(const TensorType& type) {
+ShapeProto ShapeOf(const TensorType& type, const Dims& strides) {
   ShapeProto shape;
   for (const auto& [element_type, dtype] : kElementTypes) {
     if (dtype == type.dtype) shape.set_element_type(element_type);
   }
   ShapeProto::Layout& layout = *shape.mutable_layout();
   layout.set_tail_padding_alignment_in_elements(1);
+  const Dims order = OrderOf(type.dims, strides);
   for (int axis = 0; axis < type.rank(); ++axis) {
     shape.add_dimensions(type.dims[axis]);
     shape.add_is_dynamic_dimension(false);
-    layout.add_minor_to_major(type.rank() - 1 - axis);
+    layout.add_minor_to_major(order[type.rank() - 1 - axis]);
   }
   return shape;
 }

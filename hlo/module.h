@@ -60,7 +60,8 @@ absl::StatusOr<Module> ReadModule(const ModuleProto& proto);
 // Nothing for a tuple, a type that sednn lacks or rounds differently, an array
 // that is empty or dynamic, and one that is not in the device's memory.
 std::optional<TensorType> TypeOf(const ShapeProto& shape);
-ShapeProto RowMajorShape(const TensorType& type);
+// The strides must be dense.
+ShapeProto ShapeOf(const TensorType& type, const Dims& strides);
 
 // The number in a scalar constant, or in a broadcast of one.
 std::optional<Number> NumberIn(const Instruction& instruction);

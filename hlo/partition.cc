@@ -47,9 +47,10 @@ class Partitioner {
   Partitioner(const Dataflow& flow, const std::vector<Scores>& scores,
               const PartitionOptions& options)
       : flow_(flow), options_(options), facts_(flow.size()) {
-    for (const Scores& each : scores) {
-      for (const Instruction* x : each.members) of(x).is_score = true;
-    }
+    const std::set<const Instruction*> members = MembersOf(scores);
+    const std::vector<int> depths = flow.Depths(members);
+    for (const Instruction* x : flow.live())
+      of(x) = {members.contains(x), depths[x->index]};
   }
 
   std::vector<Region> Run() && {
@@ -91,16 +92,15 @@ class Partitioner {
     return own != nullptr && own->is_anchor() && !of(x).is_score;
   }
 
+  bool Reduces(const Instruction* x) const {
+    return flow_.translation(x) != nullptr && flow_.translation(x)->reduces();
+  }
+
   // A round ends after the anchors that feed collectives, and before those that
   // wait for some.
   void FindRounds() {
     int deepest = 0;
-    for (const Instruction* x : flow_.live()) {
-      for (const Instruction* source : flow_.sources(x))
-        of(x).depth = std::max(of(x).depth, of(source).depth);
-      of(x).depth += IsAnchor(x);
-      deepest = std::max(deepest, of(x).depth);
-    }
+    for (const Facts& facts : facts_) deepest = std::max(deepest, facts.depth);
     std::vector<double> held(deepest + 2);
     std::vector<int> next_anchor(flow_.size(), deepest + 1);
     for (const Instruction* x : flow_.live() | std::views::reverse) {
@@ -199,7 +199,7 @@ class Partitioner {
       }
       bool is_early = flow_.translation(x) == nullptr || IsAnchor(x);
       if (IsRegion(own.first)) {
-        is_early |= own.stored || flow_.Does(x, Work::kReduction);
+        is_early |= own.stored || Reduces(x);
       } else {
         // XLA's own values do not take a detour through a region.
         is_early |= std::ranges::any_of(flow_.users(x), [&](auto* user) {
@@ -220,9 +220,9 @@ class Partitioner {
       int first_use = INT_MAX;
       for (const Instruction* user : flow_.users(x))
         first_use = std::min(first_use, of(user).step);
-      const bool is_early = IsAnchor(x) || flow_.translation(x) == nullptr ||
-                            (!own.repeated && own.depth > 0 &&
-                             (own.stored || flow_.Does(x, Work::kReduction)));
+      const bool is_early =
+          IsAnchor(x) || flow_.translation(x) == nullptr ||
+          (!own.repeated && own.depth > 0 && (own.stored || Reduces(x)));
       own.step = is_early ? std::min(own.step, first_use) : first_use;
     }
   }

@@ -6,6 +6,7 @@
 #include "dnn/compiler/program/program.h"
 #include "dnn/compiler/rewrites/attention/recognize.h"
 #include "hlo/gain.h"
+#include "hlo/plain_norms.h"
 #include "hlo/region_graph.h"
 #include "support/status.h"
 
@@ -45,12 +46,20 @@ bool Planner::Propose(Dataflow& flow, bool updates_in_place,
     return false;
   }
 
+  if (!options_.take_all) refused = FindPlainNorms(flow, all_scores);
+  if (!refused.empty()) {
+    flow.Leave(refused,
+               "it is part of a norm or a softmax that XLA fuses better");
+    return false;
+  }
+
   candidates.clear();
+  const PortStrides strides = ChooseImageLayouts(flow);
   for (Region& region :
        Partition(flow, all_scores, {updates_in_place, options_.take_all})) {
     RegionReport report = {flow.computation().proto->name(),
                            static_cast<int>(region.body.size())};
-    absl::StatusOr<Graph> graph = GraphOf(flow, region);
+    absl::StatusOr<Graph> graph = GraphOf(flow, region, strides);
     if (graph.ok()) {
       report.graph = *graph;
       graph = RecognizeAttention(report.graph, {});
@@ -73,6 +82,9 @@ bool Planner::Propose(Dataflow& flow, bool updates_in_place,
 absl::StatusOr<Executable> Planner::Compile(const Dataflow& flow,
                                             const Candidate& candidate) {
   CompileOptions options = options_.compile;
+  // Many compilations may each end before they ask.
+  if (options.cancelled && options.cancelled())
+    return absl::CancelledError("the pass was cancelled");
   for (const Instruction* x : candidate.region.body)
     options.allow_tf32 &= !flow.translation(x)->bars_tf32;
   const Graph& graph = candidate.report.graph;
@@ -123,7 +135,7 @@ absl::StatusOr<std::vector<Call>> Planner::Plan(
     Dataflow& flow, bool updates_in_place, std::vector<RegionReport>& reports) {
   std::vector<Candidate> candidates;
   for (int retries = 0;; ++retries) {
-    // Each round leaves at least one more attention to XLA, so this ends.
+    // Each round leaves at least one more instruction to XLA, so this ends.
     while (!Propose(flow, updates_in_place, candidates)) continue;
     ASSIGN_OR_RETURN(const bool settled,
                      CompileAll(flow, retries < kMostRetries, candidates));
@@ -134,7 +146,7 @@ absl::StatusOr<std::vector<Call>> Planner::Plan(
     if (const auto& executable = report.executable) {
       // XLA may align the buffer less than a workspace must be.
       const int64_t size = executable->workspace_size();
-      calls.push_back({std::move(region), executable->Serialize(),
+      calls.push_back({std::move(region), report.graph, executable->Serialize(),
                        size == 0 ? 0 : size + kWorkspaceAlignment});
     }
     reports.push_back(std::move(report));

@@ -10,6 +10,8 @@ namespace {
 
 using Counts = std::map<std::string, int>;
 
+std::string_view Plural(int64_t count) { return count == 1 ? "" : "s"; }
+
 // As "3 conv, 1 matmul".
 std::string Listed(const Counts& counts) {
   return absl::StrJoin(counts, ", ", [](std::string* text, const auto& count) {
@@ -37,17 +39,18 @@ Counts MainOpsOf(const std::vector<PieceReport>& pieces) {
 std::string PassResult::Explain(bool plans) const {
   std::string text;
   for (const RegionReport& region : regions) {
-    absl::StrAppendFormat(&text, "%s %d instructions of %s",
-                          region.executable ? "Took" : "Left",
-                          region.instructions, region.computation);
+    absl::StrAppendFormat(
+        &text, "%s %d instruction%s of %s", region.executable ? "Took" : "Left",
+        region.instructions, Plural(region.instructions), region.computation);
     if (!region.executable) {
       absl::StrAppend(&text, ": ", region.why_left, ".\n");
       continue;
     }
     const std::vector<PieceReport> pieces = region.executable->pieces();
     const Counts ops = MainOpsOf(pieces);
-    absl::StrAppend(&text, " as ", pieces.size(), " steps",
-                    ops.empty() ? "" : ", with ", Listed(ops), ".\n");
+    absl::StrAppend(&text, " as ", pieces.size(), " step",
+                    Plural(pieces.size()), ops.empty() ? "" : ", with ",
+                    Listed(ops), ".\n");
     if (!plans) continue;
     for (const std::string_view line :
          absl::StrSplit(FormatPieces(pieces, false), '\n', absl::SkipEmpty())) {

@@ -99,4 +99,11 @@ std::vector<Scores> FindScores(const Dataflow& flow) {
   return found;
 }
 
+std::set<const Instruction*> MembersOf(const std::vector<Scores>& scores) {
+  std::set<const Instruction*> members;
+  for (const Scores& each : scores)
+    members.insert(each.members.begin(), each.members.end());
+  return members;
+}
+
 }  // namespace sednn::hlo

@@ -2,6 +2,7 @@
 // middle of one. Whether it is the op `attention` is for the compiler to say.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "hlo/dataflow.h"
@@ -16,5 +17,7 @@ struct Scores {
 };
 
 std::vector<Scores> FindScores(const Dataflow& flow);
+
+std::set<const Instruction*> MembersOf(const std::vector<Scores>& scores);
 
 }  // namespace sednn::hlo

@@ -65,15 +65,15 @@ InstructionProto Splicer::CallFor(const Call& call, int64_t least_id) {
   own.set_feature_group_count(1);
   own.set_batch_group_count(1);
   own.set_constrain_layout(true);
-  for (const Instruction* input : call.region.inputs) {
+  for (const Instruction* input : call.region.inputs)
     own.add_operand_ids(input->proto->id());
-    *own.add_operand_shapes_with_layout() = RowMajorShape(input->type);
-  }
+  for (const Port& port : call.graph.inputs())
+    *own.add_operand_shapes_with_layout() = ShapeOf(port.type, port.strides);
   ShapeProto& results = *own.mutable_shape();
   results.set_element_type(ShapeProto::TUPLE);
-  for (const Instruction* output : call.region.outputs)
-    *results.add_tuple_shapes() = RowMajorShape(output->type);
-  *results.add_tuple_shapes() = RowMajorShape({kU8, {call.workspace_size}});
+  for (const Port& port : call.graph.outputs())
+    *results.add_tuple_shapes() = ShapeOf(port.type, port.strides);
+  *results.add_tuple_shapes() = ShapeOf({kU8, {call.workspace_size}}, {1});
   return own;
 }
 

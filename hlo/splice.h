@@ -12,6 +12,7 @@ namespace sednn::hlo {
 
 struct Call {
   Region region;
+  Graph graph;
   std::string executable;  // Serialized.
   int64_t workspace_size = 0;
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "dnn/ops/pointwise.h"
@@ -65,7 +66,8 @@ bool ReadActivation(const Dataflow& flow, std::string_view mode,
                     const Instruction* core, const Instruction* x,
                     Shortcuts& shortcuts) {
   // The formula's constants are rounded to its type.
-  const double tolerance = core->type.dtype == kF32 ? 1e-5 : 2e-3;
+  const double tolerance = std::max(
+      std::ldexp(0.25, -FormatOf(core->type.dtype).mantissa_bits), 1e-5);
   Probe probe(flow, {.columns = x->type.elements()}, /*transcendental=*/true,
               tolerance);
   const Samples at = Probe::Draw(Extent::kWhole, 1, 2, 16);
@@ -124,7 +126,9 @@ Shortcuts FindActivations(const Dataflow& flow) {
     if (core->Is("maximum") && TakesZero(flow, core))
       ReadReluMask(flow, core, shortcuts);
     const std::string_view mode = ActivationAround(*core);
-    if (mode.empty() || !flow.translation(core) || core->type.dtype == kF64)
+    const DType dtype = core->type.dtype;
+    if (mode.empty() || !flow.translation(core) || !IsFloat(dtype) ||
+        dtype == kF64)
       continue;
     std::set<const Instruction*, ByIndex> arguments;
     CollectArguments(flow, core->operands[0], kMostDepth, arguments);

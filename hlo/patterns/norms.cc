@@ -152,7 +152,7 @@ Shortcut ShortcutFor(const Instruction* x, Instructions operands, Emit emit) {
     for (size_t i = 0; i < in.size(); ++i) values[operands[i]] = in[i];
     return As(x, emit(builder, values));
   };
-  return {x, {Work::kReduction, operands, by_instruction}};
+  return {x, {Work::kNorm, operands, by_instruction}};
 }
 
 void AddForward(const std::shared_ptr<const NormWriter>& writer,

@@ -127,7 +127,7 @@ Translated TranslateConvert(const Instruction& convert) {
 Translated TranslateElementwise(const Instruction& instruction) {
   const Instructions& operands = instruction.operands;
   const Modes* modes = ModesOf(instruction.proto->opcode());
-  if (modes == nullptr) return Leave("sednn has no such op");
+  if (modes == nullptr) return Leave("the pass does not translate this op");
   if (!instruction.is_tensor) return Leave("sednn lacks its type");
   if (operands.size() != modes->operands)
     return Invalid("it needs %d operands", modes->operands);

@@ -209,7 +209,7 @@ Translated TranslateScatter(const Instruction& scatter) {
       NumberIn(*scatter.operands[0]) != Number(0) ||
       numbers.index_vector_dim() != indices.type.rank() - 1 ||
       ToDims(numbers.scatter_dims_to_operand_dims()) != RowMajorOrder(rank)) {
-    return Leave("it is not the gradient of max pooling");
+    return Leave("the pass takes no scatter but the gradient of max pooling");
   }
   WindowProto window = search->proto->window();
   RETURN_IF_ERROR(CheckWindow(window, rank));

@@ -16,6 +16,7 @@ enum class Work : uint8_t {
   kPointwise,  // Also constants and slices.
   kCopy,       // Padding and joining.
   kReduction,
+  kNorm,  // One of its results, or of its gradient's.
   // The rest are anchors, which need a kernel of their own.
   kPooling,
   kProduct,
@@ -27,6 +28,9 @@ struct Translation {
   using In = const std::vector<Value>&;
 
   bool is_anchor() const { return work >= Work::kPooling; }
+  bool reduces() const {
+    return work == Work::kReduction || work == Work::kNorm;
+  }
   // Calls `emit` on what other translations gave for the operands.
   Value Emit(GraphBuilder& builder, std::vector<Value> values) const;
 

@@ -17,5 +17,7 @@ dependencies:
       - accelerate==1.16.0
       - expecttest==0.3.0
       - jax==0.11.2
+      - jax-cuda13-pjrt==0.11.2
+      - jax-cuda13-plugin==0.11.2
       - jaxlib==0.11.2
       - peft==0.22.0

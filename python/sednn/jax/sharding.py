@@ -71,7 +71,7 @@ class Division:
                 tuple(NamedSharding(mesh, spec) for spec in in_specs),
             )
 
-        divided: Any = custom_partitioning(lambda *xs: tuple(function(*xs)))  # type: ignore[no-untyped-call]
+        divided: Any = custom_partitioning(lambda *xs: tuple(function(*xs)))
         divided.def_partition(partition, sharding_rule=self._rule())
         return lambda *operands: divided(*operands)
 
@@ -99,7 +99,7 @@ class Division:
             return tuple(results)
 
         in_specs, out_specs = (
-            tuple(PartitionSpec(*map(split.get, axes)) for axes, _ in arrays)  # type: ignore[no-untyped-call]
+            tuple(PartitionSpec(*map(split.get, axes)) for axes, _ in arrays)
             for arrays in (self._operands, self._results)
         )
         return on_shard, in_specs, out_specs

@@ -1,5 +1,6 @@
 """Registers the pass that makes unchanged programs run on sednn."""
 
+import contextlib
 import dataclasses
 import os
 import threading
@@ -83,7 +84,7 @@ def enable(options: Mapping[str, Any] | None = None, *, take_all: bool = False) 
     with _lock:
         if _register():
             _enabled = settings
-            jax.clear_caches()  # type: ignore[no-untyped-call]
+            jax.clear_caches()
 
 
 def disable() -> None:
@@ -92,7 +93,7 @@ def disable() -> None:
     with _lock:
         if _enabled is not None:
             _enabled = None
-            jax.clear_caches()  # type: ignore[no-untyped-call]
+            jax.clear_caches()
 
 
 def explain(
@@ -139,9 +140,8 @@ def _transform(module: bytes) -> bytes | None:
     try:
         return settings.run(module).module
     except Exception as error:
-        with warnings.catch_warnings():
-            # As an error, it would fail the compilation.
-            warnings.simplefilter("always")
+        # A filter may make it an error, which would fail the compilation.
+        with contextlib.suppress(Warning):
             warnings.warn(f"sednn left a program to XLA: {error}", stacklevel=1)
         return None
 

@@ -81,16 +81,22 @@ def compiled_ops(result, device="cpu"):
     )
 
 
-def run_on_cpu(module, *arguments):
+def run_on_cpu(module, *arguments, devices=1):
+    """The first device's results. A partitioned module's arguments must be placed."""
     backend = jax.extend.backend.get_backend("cpu")
-    device = backend.devices()[0]
+    # As replicas, since XLA would partition it again.
     executable = backend.compile_and_load(
         _jax.mlir.hlo_to_stablehlo(module),
-        [device],
-        jax.extend.backend.get_compile_options(1, 1),
+        backend.devices()[:devices],
+        jax.extend.backend.get_compile_options(devices, 1, np.arange(devices)[:, None]),
     )
-    operands = [jax.device_put(x, device) for x in jax.tree.leaves(arguments)]
-    return [np.asarray(y) for y in executable.execute(operands)]
+    operands = jax.tree.leaves(arguments)
+    if devices == 1:
+        operands = jax.device_put(operands, backend.devices()[0])
+    results = executable.execute_sharded(
+        operands
+    ).disassemble_into_single_device_arrays()
+    return [np.asarray(shards[0]) for shards in results]
 
 
 def xla_on_cpu(function, *arguments):

@@ -3,6 +3,12 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax_checks import normal
+
+
+def parameters(shapes, size=0.25):
+    arrays = normal(*shapes.values())
+    return {name: size * x for name, x in zip(shapes, arrays, strict=True)}
 
 
 def norm(x, scale, bias, axes=(-1,), epsilon=1e-5):

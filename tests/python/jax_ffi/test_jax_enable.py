@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import plain_models as models
 import pytest
-from cuda_stage import gpus, on_gpu, opcodes, run_pass, text_of, xla_on_cpu
+from cuda_stage import gpus, on_gpu, opcodes, run_on_cpu, run_pass, text_of, xla_on_cpu
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax_checks import assert_close, normal
 from random_programs import random_program
@@ -64,8 +64,9 @@ def test_a_donated_parameter_is_updated_in_place(h200):
 def test_a_fault_in_the_pass_leaves_the_program_to_xla():
     sednn.jax.enable({"device": "no such GPU"})
     with pytest.warns(UserWarning, match="left a program to XLA: the device"):
-        warnings.simplefilter("error")
         assert CALL not in compiled_text(jax.jit(layer), X, X)
+    with warnings.catch_warnings(action="error"):
+        assert CALL not in compiled_text(jax.jit(lambda x: layer(x, x)), X)
 
 
 def test_a_region_that_does_not_compile_stays_with_xla(h200):
@@ -122,19 +123,17 @@ def test_the_persistent_cache_keeps_the_two_kinds_of_program_apart(tmp_path):
     assert printed.splitlines() == ["False 1", "True 2", "False 2", "True 2", "True 3"]
 
 
-def sharded_module(function, shapes, x, spec):
-    """For four GPUs, which split the batch and, by `spec`, the matrices."""
-    mesh = Mesh(np.array(gpus(4)), ("devices",))
+def shardings(devices, shapes, spec):
+    """Four devices split the batch and, by `spec`, the matrices."""
+    placed = partial(NamedSharding, Mesh(np.array(devices), ("devices",)))
+    p = {n: placed(spec if len(s) == 2 else PartitionSpec()) for n, s in shapes.items()}
+    return p, placed(PartitionSpec("devices"))
 
-    def placed(shape, dtype, spec):
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
 
-    p = {
-        name: placed(shape, jnp.float32, spec if len(shape) == 2 else PartitionSpec())
-        for name, shape in shapes.items()
-    }
-    x = placed(x, jnp.bfloat16, PartitionSpec("devices"))
-    return xla_pass.module_of(jax.jit(function).lower(p, x))
+def sharded_module(function, shapes, x, spec, **options):
+    p = {name: jax.ShapeDtypeStruct(s, jnp.float32) for name, s in shapes.items()}
+    jitted = jax.jit(function, in_shardings=shardings(gpus(4), shapes, spec), **options)
+    return xla_pass.module_of(jitted.lower(p, jax.ShapeDtypeStruct(x.shape, x.dtype)))
 
 
 def collectives(module):
@@ -145,9 +144,8 @@ def collectives(module):
 @pytest.mark.parametrize("spec", [PartitionSpec(), PartitionSpec("devices")])
 def test_a_sharded_step_gains_no_collective_and_holds_none_back(spec):
     step = models.gradient(partial(models.transformer, head_size=64))
-    module = sharded_module(
-        step, models.transformer_shapes(1024), (32, 256, 1024), spec
-    )
+    x = jax.ShapeDtypeStruct((32, 256, 1024), jnp.bfloat16)
+    module = sharded_module(step, models.transformer_shapes(1024), x, spec)
     result = run_pass(module, take_all=False)
     assert collectives(module) and collectives(result.module) == collectives(module)
 
@@ -161,6 +159,19 @@ def test_a_sharded_step_gains_no_collective_and_holds_none_back(spec):
         for ports in (graph.outputs for graph in graphs)
     ]
     assert [count for count in matrices if count] == [1, 1]
+
+
+@pytest.mark.parametrize("spec", [PartitionSpec(), PartitionSpec("devices")])
+def test_a_sharded_step_has_the_gradients_of_one_device(spec):
+    step, shapes = models.gradient(models.transformer), models.transformer_shapes(16)
+    arguments = models.parameters(shapes), *normal((8, 12, 16))
+    whole = NamedSharding(Mesh(np.array(gpus(4)), ("devices",)), PartitionSpec())
+    module = sharded_module(step, shapes, arguments[1], spec, out_shardings=whole)
+    result = run_pass(module)
+    assert not opcodes(result.module)["dot"]
+    placed = jax.device_put(arguments, shardings(jax.devices("cpu"), shapes, spec))
+    got = run_on_cpu(result.module, *placed, devices=4)
+    assert_close(got, xla_on_cpu(step, *arguments), 2e-5)
 
 
 @pytest.mark.gpu
@@ -188,8 +199,7 @@ def test_on_a_gpu_a_random_program_matches_xla(seed):
     ],
 )
 def test_on_a_gpu_a_models_gradient_is_as_close_to_f32_as_xlas(model, shapes, x):
-    arrays = normal(*shapes.values())
-    p = {name: w / 16 for name, w in zip(shapes, arrays, strict=True)}
+    p = models.parameters(shapes, 1 / 16)
     (x,) = normal(x, dtype=jnp.bfloat16)
     step = jax.jit(models.gradient(model))
     with jax.default_matmul_precision("highest"):

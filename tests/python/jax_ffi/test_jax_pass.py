@@ -48,11 +48,6 @@ def check_with_gradients(function, *arguments, like=None, **keywords):
     return check(with_gradients(function), DY, *arguments, like=like, **keywords)
 
 
-def parameters(shapes):
-    arrays = normal(*shapes.values())
-    return {name: x / 4 for name, x in zip(shapes, arrays, strict=True)}
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_program(seed):
     function, arguments = random_program(seed)
@@ -255,9 +250,22 @@ def test_a_spelled_out_activation_becomes_the_op(op, function):
     ],
 )
 def test_the_gradient_of_a_model_is_one_call(model, shapes, x):
-    _, left = check(models.gradient(model), parameters(shapes), *normal(x))
+    _, left = check(models.gradient(model), models.parameters(shapes), *normal(x))
     assert left["custom-call"] == 1
     assert not left.keys() & {"dot", "convolution", "reduce", "multiply", "scatter"}
+
+
+def test_an_image_keeps_its_channels_last_between_two_regions():
+    def loss(w, x):
+        for _ in range(2):
+            x = jax.nn.relu(lax.conv(x, w, (1, 1), "SAME"))
+        return jnp.sin(jnp.sort(x.sum((2, 3)) / 64)).sum()
+
+    arguments = normal((4, 4, 3, 3), (2, 4, 5, 6))
+    check(jax.grad(loss), *arguments)
+    graphs = run_pass(module_of(jax.grad(loss), *arguments)).graphs
+    images = [p for g in graphs for p in g.outputs if tuple(p.dims) == (2, 4, 5, 6)]
+    assert {tuple(port.strides) for port in images} == {(120, 1, 24, 4)}
 
 
 def test_loops_and_branches_are_entered():
@@ -278,7 +286,9 @@ def test_attention_is_fused_in_a_scan_with_remat():
         return lax.scan(layer, x, p)[0]
 
     shapes = {name: (2, *s) for name, s in models.transformer_shapes(16).items()}
-    ops, left = check(models.gradient(model), parameters(shapes), *normal((2, 12, 16)))
+    ops, left = check(
+        models.gradient(model), models.parameters(shapes), *normal((2, 12, 16))
+    )
     assert (ops["attention"], ops["attention_backward"]) == (2, 1)
     assert left["while"] == 2 and not left["dot"] and not left["exponential"]
 
@@ -324,9 +334,15 @@ def test_on_an_h200_a_resnets_norms_are_fused_with_their_relus(h200):
     ]
 
 
+def conv_and_group_norm(x):
+    y = models.conv(x, x[:3, :3]).reshape(64, 64, 64, 8, 8)
+    return jax.nn.silu(models.norm(y, 2, 1, (1, 2, 4)))
+
+
 @pytest.mark.parametrize(
     ("function", "shape", "dtype", "reason"),
     [
+        (conv_and_group_norm, (64, 64, 64, 64), bf16, "that XLA fuses better"),
         (lambda x: jnp.tanh(x) + 1, (4096, 4096), bf16, "Found no convolution"),
         (lambda x: x @ x, (4096, 4096), bf16, "XLA is as fast"),
         (lambda x: jnp.tanh(x @ x), (64, 64), bf16, "too small"),
