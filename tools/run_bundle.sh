@@ -12,9 +12,9 @@
 #   run launch_cost, run python_launch, run first_result, run host
 #                           one cost, with flags of its own
 #   run tuning_effort [WORD...], run new_shapes [--seed N], run compile_time [DEVICE...],
-#   run jax_attention, run strict_numerics
+#   run jax_attention, run jax_programs, run strict_numerics
 #                           what tuning gains, the time to a new shape or for a large graph,
-#                           attention inside XLA, and what strict numerics cost
+#                           attention inside XLA, unchanged Flax models, and what strict numerics cost
 #
 # Logs go to $SEDNN_REPORTS, or else to reports/ here.
 set -uo pipefail
@@ -129,7 +129,7 @@ benchmarks() {
 
 case ${1:-} in
   tests | layers | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | new_shapes | launch_cost | python_launch | jax_attention | strict_numerics | host)
+  compile_time | tuning_effort | first_result | new_shapes | launch_cost | python_launch | jax_attention | jax_programs | strict_numerics | host)
     benchmark "costs.$1" "${@:2}"
     ;;
   '') tests && layers && benchmarks ;;

@@ -74,8 +74,10 @@ def expected(workload: Workload, *arrays: Any) -> list[Any]:
     return [join(x) for x in results]
 
 
-def time_interleaved(runs: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]]:
-    """Microseconds per call, by the wall clock."""
+def time_interleaved(
+    runs: Mapping[str, Callable[[], Any]], calls: int = CALLS
+) -> dict[str, list[float]]:
+    """Microseconds per call, by the wall clock. Each run makes `calls` of them."""
     names = list(runs)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(ROUNDS):
@@ -86,7 +88,7 @@ def time_interleaved(runs: Mapping[str, Callable[[], Any]]) -> dict[str, list[fl
                 results = runs[name]()
             jax.block_until_ready(results)
             seconds = time.perf_counter() - began
-            samples[name].append(seconds * 1e6 / (PROGRAMS * CALLS))
+            samples[name].append(seconds * 1e6 / (PROGRAMS * calls))
     return samples
 
 
