@@ -49,7 +49,7 @@ struct Computation {
 // Points into itself and into its proto, which must outlive it unchanged.
 struct Module {
   Module() = default;
-  Module(Module&&) = default;
+  Module(Module&&) noexcept = default;
 
   std::deque<Computation> computations;  // Each after those that it calls.
   const Computation* entry = nullptr;

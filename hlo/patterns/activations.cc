@@ -44,7 +44,7 @@ Samples Evaluate(std::string_view mode, const Samples& a, const Samples& b) {
   return y;
 }
 
-Shortcut ShortcutFor(const Instruction* y, std::string mode,
+Shortcut ShortcutFor(const Instruction* y, const std::string& mode,
                      Instructions operands) {
   const Instruction* x = operands.back();
   DType dtype = y->type.dtype;

@@ -145,7 +145,8 @@ class NormWriter {
 
 using Emit = std::function<Value(GraphBuilder&, const Operands&)>;
 
-Shortcut ShortcutFor(const Instruction* x, Instructions operands, Emit emit) {
+Shortcut ShortcutFor(const Instruction* x, Instructions operands,
+                     const Emit& emit) {
   std::erase(operands, nullptr);
   const auto by_instruction = [=](GraphBuilder& builder, Translation::In in) {
     Operands values;
@@ -158,7 +159,7 @@ Shortcut ShortcutFor(const Instruction* x, Instructions operands, Emit emit) {
 void AddForward(const std::shared_ptr<const NormWriter>& writer,
                 Shortcuts& shortcuts) {
   const SpelledNorm& n = writer->spelled();
-  const auto add = [&](const Instruction* x, auto choose) {
+  const auto add = [&](const Instruction* x, const auto& choose) {
     shortcuts.push_back(
         ShortcutFor(x, writer->ForwardOperands(),
                     [=](GraphBuilder& builder, const Operands& in) {

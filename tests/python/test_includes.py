@@ -12,6 +12,7 @@ PUBLIC = [
     *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("dnn/*.h"))),
     "dnn/compiler/executable.h",
     "dnn/compiler/options.h",
+    "hlo/pass.h",
 ]
 # Those of the compiler, and the plain structs in their signatures.
 PUBLIC_OF_COMPILER = {

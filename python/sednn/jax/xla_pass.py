@@ -30,7 +30,9 @@ class Settings:
 
     @staticmethod
     def of(options: Mapping[str, Any] | None, take_all: bool) -> "Settings":
-        settings = Settings(dict(options or {}), take_all)
+        # All processes must compile the same program, and timings would differ.
+        defaults = {"deterministic": True} if jax.process_count() > 1 else {}
+        settings = Settings({**defaults, **(options or {})}, take_all)
         # A misspelt option fails here, and not in every compilation.
         to_native(settings.keywords(), sednn.open_device("cpu"))
         return settings
@@ -106,7 +108,7 @@ def explain(
     """
     jitted = function if hasattr(function, "lower") else jax.jit(function)
     module = module_of(cast(Any, jitted).lower(*arguments, **named))
-    return (_enabled or Settings({}, False)).run(module).explain(plans)
+    return (_enabled or Settings.of(None, False)).run(module).explain(plans)
 
 
 def module_of(lowered: jax.stages.Lowered) -> bytes:

@@ -80,6 +80,14 @@ def test_a_misspelt_option_fails_at_once():
         sednn.jax.enable({"tunning": "off"})
 
 
+def test_several_processes_choose_their_plans_by_rule(monkeypatch):
+    assert xla_pass.Settings.of(None, False).keywords() == {}
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    assert xla_pass.Settings.of(None, False).keywords() == {"deterministic": True}
+    chosen = {"deterministic": False}
+    assert xla_pass.Settings.of(chosen, False).keywords() == chosen
+
+
 def test_explain_refuses_a_program_for_the_cpu():
     x = jax.device_put(np.ones((2, 2), np.float32), jax.devices("cpu")[0])
     with pytest.raises(sednn.UnsupportedError, match="only programs for CUDA"):

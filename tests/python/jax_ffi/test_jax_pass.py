@@ -334,6 +334,18 @@ def test_on_an_h200_a_resnets_norms_are_fused_with_their_relus(h200):
     ]
 
 
+def test_an_op_with_only_a_fallback_is_left_and_the_rest_is_taken(h200):
+    def program(x):  # A described GPU lacks cuBLAS, which takes products in full f32.
+        h = jax.nn.relu(x @ x).astype("f")
+        return jnp.matmul(h, h, precision="highest")
+
+    module = module_of(program, jax.ShapeDtypeStruct((1024, 1024), bf16))
+    result = run_pass(module, h200, take_all=False)
+    assert "Left 1 dot: sednn has only a slow kernel" in result.explain()
+    left = opcodes(result.module)
+    assert (left["dot"], left["custom-call"]) == (1, 1)
+
+
 def conv_and_group_norm(x):
     y = models.conv(x, x[:3, :3]).reshape(64, 64, 64, 8, 8)
     return jax.nn.silu(models.norm(y, 2, 1, (1, 2, 4)))
