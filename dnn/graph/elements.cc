@@ -1,5 +1,6 @@
 #include "dnn/graph/elements.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -7,6 +8,7 @@
 
 #include "Eigen/Core"
 #include "dnn/graph/small_types.h"
+#include "support/vectorized.h"
 
 namespace sednn {
 namespace {
@@ -73,10 +75,36 @@ To Cast(From value) {
 // Gives a stride of 1 its own loop, which vectorizes.
 template <typename Function>
 void ForEachElement(int64_t stride, int64_t count, Function function) {
-  if (stride == 1) {
-    for (int64_t i = 0; i < count; ++i) function(i, i);
+  if (stride == 1 && count >= kLongRow) {
+    Vectorized([=] {
+      for (int64_t i = 0; i < count; ++i) function(i, i);
+    });
   } else {
     for (int64_t i = 0; i < count; ++i) function(i, i * stride);
+  }
+}
+
+// Of a row of b1 that starts at a byte, the elements that fill whole ones.
+int64_t BitsInWholeBytes(DType dtype, int64_t offset, int64_t stride,
+                         int64_t count) {
+  return dtype == kB1 && stride == 1 && offset % 8 == 0 ? count - count % 8 : 0;
+}
+
+template <typename T>
+void UnpackBits(const uint8_t* bytes, int64_t count, T* __restrict values) {
+  for (int64_t i = 0; i < count / 8; ++i) {
+    for (int bit = 0; bit < 8; ++bit)
+      values[8 * i + bit] = (bytes[i] & 1 << bit) != 0;
+  }
+}
+
+template <typename T>
+void PackBits(const T* values, int64_t count, uint8_t* __restrict bytes) {
+  for (int64_t i = 0; i < count / 8; ++i) {
+    unsigned byte = 0;
+    for (int bit = 0; bit < 8; ++bit)
+      byte |= unsigned{values[8 * i + bit] != 0} << bit;
+    bytes[i] = byte;
   }
 }
 
@@ -86,7 +114,11 @@ template <typename T>
 void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
              int64_t count, T* values) {
   if (IsSmall(dtype)) {
-    for (int64_t i = 0; i < count; ++i) {
+    const int64_t whole = BitsInWholeBytes(dtype, offset, stride, count);
+    const auto* bytes = static_cast<const uint8_t*>(data);
+    if (whole > 0)
+      Vectorized([=] { UnpackBits(bytes + offset / 8, whole, values); });
+    for (int64_t i = whole; i < count; ++i) {
       values[i] =
           Cast<T>(Decode(dtype, ReadCode(dtype, data, offset + i * stride)));
     }
@@ -98,12 +130,18 @@ void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
       std::memcpy(values, row, count * sizeof(T));
       return;
     }
-    ForEachElement(stride, count, [=](int64_t i, int64_t at) {
+    const auto read = [=](int64_t at) {
       Stored element;
       std::memcpy(static_cast<void*>(&element), row + at * sizeof(Stored),
                   sizeof(Stored));
-      values[i] = Cast<T>(element);
-    });
+      return Cast<T>(element);
+    };
+    if (stride == 0 && count >= kLongRow) {
+      return Vectorized(
+          [=, value = read(0)] { std::fill_n(values, count, value); });
+    }
+    ForEachElement(stride, count,
+                   [=](int64_t i, int64_t at) { values[i] = read(at); });
   });
 }
 
@@ -111,7 +149,11 @@ template <typename T>
 void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
               int64_t count, const T* values) {
   if (IsSmall(dtype)) {
-    for (int64_t i = 0; i < count; ++i) {
+    const int64_t whole = BitsInWholeBytes(dtype, offset, stride, count);
+    auto* bytes = static_cast<uint8_t*>(data);
+    if (whole > 0)
+      Vectorized([=] { PackBits(values, whole, bytes + offset / 8); });
+    for (int64_t i = whole; i < count; ++i) {
       WriteCode(dtype, data, offset + i * stride,
                 Encode(dtype, Cast<double>(values[i])));
     }

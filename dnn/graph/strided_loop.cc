@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
 #include "dnn/graph/elements.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
@@ -29,36 +30,47 @@ StridedLoop::StridedLoop(const Dims& dims, const std::vector<Dims>& strides)
     dims_ = {1};
     strides_.assign(strides.size(), {0});
   }
+  if (const int64_t elements = Product(dims_); elements > 0) {
+    rows_ = elements / dims_.back() * CeilDiv(dims_.back(), kMaxRow);
+  }
 }
 
-void StridedLoop::Run(Visitor visit, const ThreadPool* pool) const {
-  if (Product(dims_) == 0) return;
-  const int64_t length = dims_.back();
-  const int64_t cuts = CeilDiv(length, kMaxRow);
-  const int64_t rows = Product(dims_) / length * cuts;
-
-  const auto visit_rows = [&](int64_t first, int64_t last) {
-    Dims offsets(strides_.size());
-    for (int64_t row = first; row < last; ++row) {
-      const int64_t start = row % cuts * kMaxRow;
-      for (size_t t = 0; t < offsets.size(); ++t) {
-        offsets[t] = start * strides_[t].back();
-      }
-      int64_t rest = row / cuts;
-      for (int axis = static_cast<int>(dims_.size()) - 2; axis >= 0; --axis) {
-        for (size_t t = 0; t < offsets.size(); ++t) {
-          offsets[t] += rest % dims_[axis] * strides_[t][axis];
-        }
-        rest /= dims_[axis];
-      }
-      visit(offsets, std::min(kMaxRow, length - start));
-    }
+void StridedLoop::RunRows(int64_t first, int64_t end, Visitor visit) const {
+  if (first == end) return;
+  const int last = static_cast<int>(dims_.size()) - 1;
+  // Of the row's first element.
+  absl::InlinedVector<int64_t, 8> index(dims_.size());
+  absl::InlinedVector<int64_t, 8> offsets(strides_.size());
+  const auto move = [&](int axis, int64_t steps) {
+    index[axis] += steps;
+    for (size_t t = 0; t < offsets.size(); ++t)
+      offsets[t] += steps * strides_[t][axis];
   };
-  if (pool == nullptr) return visit_rows(0, rows);
-  constexpr int64_t kElementsPerTask = 1 << 15;
-  const int64_t share = kElementsPerTask / std::min(length, kMaxRow);
-  pool->ParallelFor(CeilDiv(rows, share), [&](int64_t task) {
-    visit_rows(task * share, std::min(rows, (task + 1) * share));
+  if (first > 0) {
+    const int64_t cuts = CeilDiv(dims_[last], kMaxRow);
+    move(last, first % cuts * kMaxRow);
+    int64_t rest = first / cuts;
+    for (int axis = last - 1; axis >= 0; --axis) {
+      move(axis, rest % dims_[axis]);
+      rest /= dims_[axis];
+    }
+  }
+  for (int64_t row = first; row < end; ++row) {
+    int64_t steps = std::min(kMaxRow, dims_[last] - index[last]);
+    visit(offsets, steps);
+    int axis = last;
+    for (; axis > 0 && index[axis] + steps == dims_[axis]; --axis, steps = 1)
+      move(axis, -index[axis]);
+    move(axis, steps);
+  }
+}
+
+void StridedLoop::Run(Visitor visit, const ThreadPool* pool,
+                      int64_t cost) const {
+  if (pool == nullptr || rows_ == 0) return RunRows(0, rows_, visit);
+  const int64_t share = CeilDiv(kElementsPerTask / row_length(), cost);
+  pool->ParallelFor(CeilDiv(rows_, share), [&](int64_t task) {
+    RunRows(task * share, std::min(rows_, (task + 1) * share), visit);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -16,6 +17,7 @@ class StridedLoop {
  public:
   // Rows are cut to this length, so that callers can keep one on the stack.
   static constexpr int64_t kMaxRow = 512;
+  static constexpr int64_t kElementsPerTask = 1 << 15;
 
   // Gets each tensor's offset at the start of a row, and the row's length.
   using Visitor =
@@ -26,12 +28,20 @@ class StridedLoop {
   // The step from one element of a row to the next.
   int64_t row_stride(int tensor) const { return strides_[tensor].back(); }
 
-  // Without a pool, visits rows in order.
-  void Run(Visitor visit, const ThreadPool* pool = nullptr) const;
+  // Of the longest row.
+  int64_t row_length() const { return std::min(dims_.back(), kMaxRow); }
+  int64_t rows() const { return rows_; }
+
+  // Without a pool, visits rows in order. `cost` says how many elements' work
+  // each one is.
+  void Run(Visitor visit, const ThreadPool* pool = nullptr,
+           int64_t cost = 1) const;
+  void RunRows(int64_t first, int64_t end, Visitor visit) const;
 
  private:
   Dims dims_;  // Sorted, with contiguous axes merged. Never empty.
   std::vector<Dims> strides_;
+  int64_t rows_ = 0;
 };
 
 // Elements in host memory that it does not own.

@@ -51,6 +51,11 @@ cc_library(
         exclude = ["gemm_eigen.cc"],
     ),
     hdrs = glob(["*.h"]),
+    # For the loops over channels, also those that choose.
+    copts = [
+        "-ftree-vectorize",
+        "-fno-trapping-math",
+    ],
     visibility = layers_above(),
     deps = ["//dnn/compiler"] + [":gemm_" + name for name in INSTRUCTION_SETS],
 )

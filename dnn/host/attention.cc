@@ -1,12 +1,16 @@
 // Attention in tiles, so that memory does not grow with the length. Each task
 // owns what it writes, which makes the sums the same from run to run.
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "dnn/graph/strides.h"
 #include "dnn/host/attention_tiles.h"
+#include "dnn/ops/vector_math.h"
 #include "support/cancellation.h"
+#include "support/vectorized.h"
 
 namespace sednn::host {
 namespace {
@@ -80,7 +84,7 @@ class Attention {
     Dense p;
     Dense ds;
     Dense g;
-    std::vector<bool> visible;
+    std::vector<uint8_t> visible;
   };
 
   bool Needs(std::string_view gradient) const {
@@ -128,26 +132,52 @@ class Attention {
              std::vector<T>(rows.size, std::exp(sink - Shift(sink)))}};
   }
 
+  // `start` may be combined more than once.
+  template <typename Combine>
+  static T Fold(const T* row, int64_t count, T start, Combine combine) {
+    constexpr int kLanes = 16;
+    const int64_t whole = count - count % kLanes;
+    T total = start;
+    Vectorized([=, &total] {
+      T lanes[kLanes];
+      std::fill_n(lanes, kLanes, start);
+      for (int64_t j = 0; j < whole; j += kLanes) {
+        for (int k = 0; k < kLanes; ++k)
+          lanes[k] = combine(lanes[k], row[j + k]);
+      }
+      total = std::accumulate(lanes, lanes + kLanes, start, combine);
+    });
+    return std::accumulate(row + whole, row + count, total, combine);
+  }
+
+  static void Exponentiate(T* row, int64_t count, T shift) {
+    Vectorized([=] {
+      for (int64_t j = 0; j < count; ++j)
+        row[j] = vector_math::exp(row[j] - shift);
+    });
+  }
+
   // Turns the scores into weights, and brings `o` to the new maximum.
   static void Absorb(Softmax& softmax, Dense& scores, Dense& o) {
     for (int64_t i = 0; i < scores.rows; ++i) {
       T& max = softmax.max(i, 0);
       const T previous = max;
-      for (int64_t j = 0; j < scores.columns; ++j)
-        max = Tiles::Max(max, scores(i, j));
+      T* const row = &scores(i, 0);
+      const int64_t count = scores.columns;
+      max = Fold(row, count, max, [](T a, T b) { return Tiles::Max(a, b); });
       const T factor = std::exp(previous - Shift(max));
-      T sum = 0;
-      for (int64_t j = 0; j < scores.columns; ++j)
-        sum += scores(i, j) = std::exp(scores(i, j) - Shift(max));
+      Exponentiate(row, count, Shift(max));
+      const T sum = Fold(row, count, 0, std::plus<T>());
       softmax.sum(i, 0) = softmax.sum(i, 0) * factor + sum;
       for (int64_t j = 0; j < o.columns; ++j) o(i, j) *= factor;
     }
   }
 
   static void Normalize(const Softmax& softmax, Dense& x) {
-    for (size_t i = 0; i < x.values.size(); ++i) {
-      if (const T sum = softmax.sum.values[i / x.columns]; sum != 0)
-        x.values[i] /= sum;
+    for (int64_t i = 0; i < x.rows; ++i) {
+      const T sum = softmax.sum.values[i];
+      if (sum == 0) continue;
+      for (int64_t j = 0; j < x.columns; ++j) x(i, j) /= sum;
     }
   }
 
@@ -179,10 +209,8 @@ class Attention {
     for_each_tile([&](Span keys, Tiles::Scores& tile) {
       Dense& weights = tile.score;
       if (op_.is_fp8()) {
-        for (size_t i = 0; i < weights.values.size(); ++i) {
-          weights.values[i] = std::exp(
-              weights.values[i] - Shift(softmax.max.values[i / keys.size]));
-        }
+        for (int64_t i = 0; i < rows.size; ++i)
+          Exponentiate(&weights(i, 0), keys.size, Shift(softmax.max(i, 0)));
         Normalize(softmax, weights);
       } else {
         Absorb(softmax, weights, o);
@@ -244,19 +272,23 @@ class Attention {
         std::move(tile.slope), tile.visible};
     const T scale = tiles_.Number("scale");
     const T descale_v = tiles_.Number("descale_v");
-    for (size_t i = 0; i < out.p.values.size(); ++i) {
-      const size_t row = i / keys.size;
-      const T keep = tile.dropout.values[i];
-      const T p =
-          tile.visible[i]
-              ? std::exp(out.p.values[i] - Shift(queries.lse.values[row]))
-              : 0;
-      out.p.values[i] = p * keep;
-      out.ds.values[i] =
-          tile.visible[i]
-              ? p * (out.ds.values[i] * descale_v * keep - queries.delta[row])
-              : 0;
-      out.g.values[i] *= out.ds.values[i] * scale;
+    for (int64_t i = 0; i < queries.rows.size; ++i) {
+      T* const p = &out.p(i, 0);
+      T* const ds = &out.ds(i, 0);
+      T* const g = &out.g(i, 0);
+      const T* const keep = &tile.dropout(i, 0);
+      const uint8_t* const visible = &tile.visible[i * keys.size];
+      Exponentiate(p, keys.size, Shift(queries.lse.values[i]));
+      Vectorized([=, delta = queries.delta[i]] {
+        for (int64_t j = 0; j < keys.size; ++j) {
+          const T weight = p[j],
+                  term = weight * (ds[j] * descale_v * keep[j] - delta);
+          p[j] = visible[j] ? weight : 0;
+          ds[j] = visible[j] ? term : 0;
+        }
+        for (int64_t j = 0; j < keys.size; ++j) p[j] *= keep[j];
+        for (int64_t j = 0; j < keys.size; ++j) g[j] *= ds[j] * scale;
+      });
     }
     return out;
   }

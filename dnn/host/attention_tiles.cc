@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "dnn/graph/strides.h"
+#include "support/vectorized.h"
 
 namespace sednn::host {
 namespace {
@@ -161,7 +162,7 @@ template <typename T>
 T AttentionTiles<T>::Finish(std::string_view result, T descale,
                             const Head& head, Span rows, Dense values) const {
   for (T& x : values.values) x *= descale;
-  const T amax = Amax(values);
+  const T amax = op_.is_fp8() ? Amax(values) : 0;
   const T scale = Number(absl::StrCat("scale_", result));
   for (T& x : values.values) x *= scale;
   Store(result, head, rows, values);
@@ -275,10 +276,11 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
                                  const Dense& q, const Dense& k) const
     -> Scores {
   const auto [first, last] = Band(head);
-  Scores s = {std::vector<bool>(queries.size * keys.size),
+  Scores s = {std::vector<uint8_t>(queries.size * keys.size),
               ScaledProduct(q, k),
               {queries.size, keys.size},
               {queries.size, keys.size}};
+  const bool has_blocks = op_.has("block_mask");
   const auto boost = static_cast<T>(1 / (1 - op_.dropout));
   for (int64_t i = 0; i < queries.size; ++i) {
     const int64_t query = queries.start + i;
@@ -289,21 +291,28 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
     std::fill_n(keep, keys.size, 1);
     if (op_.has("keep")) std::ranges::copy(Row("keep", row), keep);
     if (op_.has("state")) Draw(row, keep);
-    bool in_block = true;
-    for (int64_t j = 0; j < keys.size; ++j) {
-      const int64_t key = keys.start + j;
-      if (key % kMaskBlock == 0)
-        in_block =
-            Number("block_mask", {head.batch, head.head, query / kMaskBlock,
-                                  key / kMaskBlock}) != 0;
-      const bool visible = in_block && allowed[j] != 0 &&
-                           key >= query + first && key <= query + last;
-      s.visible[i * keys.size + j] = visible;
-      keep[j] = visible ? keep[j] * boost : 0;
-      if (visible) continue;
-      s.score(i, j) = -INFINITY;
-      s.slope(i, j) = 0;
+    uint8_t* const visible = &s.visible[i * keys.size];
+    const int64_t end = std::min(query + last + 1 - keys.start, keys.size);
+    for (int64_t j = std::max<int64_t>(query + first - keys.start, 0); j < end;
+         ++j)
+      visible[j] = 1;
+    for (int64_t j = 0; has_blocks && j < keys.size; j += kMaskBlock) {
+      if (Number("block_mask", {head.batch, head.head, query / kMaskBlock,
+                                (keys.start + j) / kMaskBlock}) == 0)
+        std::fill_n(visible + j, std::min<int64_t>(kMaskBlock, keys.size - j),
+                    0);
     }
+    Vectorized([=, allows = allowed.data(), scores = &s.score(i, 0),
+                slopes = &s.slope(i, 0)] {
+      for (int64_t j = 0; j < keys.size; ++j) visible[j] &= allows[j] != 0;
+      for (int64_t j = 0; j < keys.size; ++j) {
+        const T factor = keep[j] * boost, score = scores[j], slope = slopes[j];
+        const bool seen = visible[j] != 0;
+        keep[j] = seen ? factor : 0;
+        scores[j] = seen ? score : -INFINITY;
+        slopes[j] = seen ? slope : 0;
+      }
+    });
   }
   return s;
 }
@@ -311,7 +320,7 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
 template <typename T>
 auto AttentionTiles<T>::AuxTermsOf(const Head& head, Span queries, Span keys,
                                    const Dense& q, const Dense& k,
-                                   const std::vector<bool>& visible,
+                                   const std::vector<uint8_t>& visible,
                                    const Dense& ds) const
     -> std::vector<AuxTerms> {
   std::vector<AuxTerms> reads;

@@ -35,7 +35,7 @@ class AttentionTiles {
   };
   // Where a key is not `visible` the other three are -inf, 0 and 0.
   struct Scores {
-    std::vector<bool> visible;
+    std::vector<uint8_t> visible;
     Dense score;
     Dense slope;    // Of score_mod.
     Dense dropout;  // The factor for a probability.
@@ -71,8 +71,8 @@ class AttentionTiles {
   // Writes the rows of a result that belong to this head, if it is wanted.
   void Store(std::string_view result, const Head& head, Span rows,
              const Dense& values) const;
-  // Scales and stores o or a gradient. Returns its largest magnitude before
-  // that.
+  // Scales and stores o or a gradient. For FP8, returns its largest magnitude
+  // before that.
   T Finish(std::string_view result, T descale, const Head& head, Span rows,
            Dense values) const;
   void StoreAmax(std::string_view result,
@@ -85,7 +85,7 @@ class AttentionTiles {
   // `ds` is the gradient of the scores after their modification.
   std::vector<AuxTerms> AuxTermsOf(const Head& head, Span queries, Span keys,
                                    const Dense& q, const Dense& k,
-                                   const std::vector<bool>& visible,
+                                   const std::vector<uint8_t>& visible,
                                    const Dense& ds) const;
   // Dropout's choices from `state`, as 1 or 0.
   void Draw(const ScoreRow& row, T* keep) const;

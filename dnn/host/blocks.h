@@ -13,9 +13,24 @@ namespace sednn::host {
 inline constexpr int64_t kTile = 256;
 
 struct Span {
+  int64_t end() const { return start + size; }
+  Span After(int64_t offset) const { return {start + offset, size}; }
+  Span Times(int64_t factor) const { return {start * factor, size * factor}; }
+
   int64_t start;
   int64_t size;
 };
+
+// One of `count` nearly equal parts.
+inline Span Share(int64_t index, int64_t count, int64_t total) {
+  const int64_t size = total / count, longer = total % count;
+  return {index * size + std::min(index, longer), size + (index < longer)};
+}
+
+template <typename T, typename Sum>
+void AddRow(const T* terms, int64_t count, Sum* __restrict sums) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
+}
 
 inline Span TileAt(int64_t tile, int64_t total) {
   return {tile * kTile, std::min(kTile, total - tile * kTile)};

@@ -18,29 +18,36 @@ struct Matrix {
   }
 };
 
-// Each computes the dense, row-major c = a b on one thread, for float or
+// Each computes the row-major c = a b on one thread, for float or
 // double.
 namespace sse2 {
 template <typename T>
-void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c);
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c, int64_t row_stride);
 }
 namespace avx2 {
 template <typename T>
-void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c);
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c, int64_t row_stride);
 }
 namespace avx512 {
 template <typename T>
-void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c);
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c, int64_t row_stride);
 }
 
 // Uses the widest of them that this CPU runs.
 template <typename T>
-void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c) {
-  if (__builtin_cpu_supports("avx512dq")) return avx512::Gemm(a, b, c);
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c, int64_t row_stride) {
+  if (__builtin_cpu_supports("avx512dq"))
+    return avx512::Gemm(a, b, c, row_stride);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return avx2::Gemm(a, b, c);
+    return avx2::Gemm(a, b, c, row_stride);
   }
-  sse2::Gemm(a, b, c);
+  sse2::Gemm(a, b, c, row_stride);
+}
+
+// For a dense c.
+template <typename T>
+void Gemm(const Matrix<T>& a, const Matrix<T>& b, T* c) {
+  Gemm(a, b, c, b.columns);
 }
 
 // Eigen's first blocked product reads the sizes of the CPU's caches under a

@@ -6,26 +6,35 @@
 #include "dnn/graph/strides.h"
 #include "dnn/host/gemm.h"
 #include "dnn/host/kernels.h"
+#include "dnn/host/loop.h"
 #include "support/status.h"
 
 namespace sednn::host {
 namespace {
 
-using Kernel = std::function<void(const Call&)>;
+struct Kernel {
+  std::function<void(const Call&)> run;
+  // The values of a call.
+  std::vector<ValueId> in;
+  std::vector<ValueId> out;
+};
 
 template <typename... Ops>
-Kernel KernelAmong(const Op& op) {
-  Kernel kernel;
+Kernel KernelAmong(const Node& node) {
+  Kernel kernel = {nullptr, node.operands, node.results};
   const auto bind = [&](const auto* known) {
-    if (known) kernel = [op = *known](const Call& call) { Run(op, call); };
+    if (known) kernel.run = [op = *known](const Call& call) { Run(op, call); };
   };
-  (bind(op.As<Ops>()), ...);
+  (bind(node.op.As<Ops>()), ...);
   return kernel;
 }
 
 absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
   const std::vector<const Node*> work = piece.Work();
-  if (work.size() != 1) return Decline("runs one op at a time");
+  if (work.size() > 1 || Loop::Holds(work[0]->op)) {
+    ASSIGN_OR_RETURN(const Loop loop, Loop::Of(piece));
+    return Kernel{loop, loop.inputs(), loop.outputs()};
+  }
   const Op& op = work[0]->op;
   if (const auto* conv = op.As<ConvOp>()) {
     const std::vector<ValueId>& in = work[0]->operands;
@@ -39,12 +48,11 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
       attention && !attention->WhyNotTiled().empty()) {
     return Decline("%s", attention->WhyNotTiled());
   }
-  Kernel kernel =
-      KernelAmong<PointwiseOp, ConvertOp, IotaOp, ConcatenateOp, PadOp,
-                  GatherOp, ScatterOp, DynamicUpdateSliceOp, ReduceOp, SortOp,
-                  CumsumOp, PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
-                  ConvOp, AttentionOp, GroupSumOp>(op);
-  if (kernel == nullptr) return Decline("has no kernel for %s", op.name());
+  Kernel kernel = KernelAmong<ConcatenateOp, PadOp, GatherOp, ScatterOp,
+                              DynamicUpdateSliceOp, ReduceOp, SortOp, CumsumOp,
+                              PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
+                              ConvOp, AttentionOp, GroupSumOp>(*work[0]);
+  if (kernel.run == nullptr) return Decline("has no kernel for %s", op.name());
   return kernel;
 }
 
@@ -52,18 +60,17 @@ class HostStep final : public Step {
  public:
   HostStep(Piece piece, Kernel kernel, std::shared_ptr<const ThreadPool> pool)
       : piece_(std::move(piece)),
-        node_(*piece_.Work()[0]),
-        kernel_(std::move(kernel)),
+        kernel_(std::make_shared<Kernel>(std::move(kernel))),
         pool_(std::move(pool)) {}
 
   absl::Status Enqueue(Stream& stream, absl::Span<void* const> operands,
                        void*) const override {
     // The task owns copies of constants and scalars, a slot per operand.
     const auto numbers =
-        std::make_shared<std::vector<int64_t>>(node_.operands.size());
+        std::make_shared<std::vector<int64_t>>(kernel_->in.size());
     Call call = {.pool = *pool_};
-    for (size_t i = 0; i < node_.operands.size(); ++i) {
-      const ValueId id = node_.operands[i];
+    for (size_t i = 0; i < kernel_->in.size(); ++i) {
+      const ValueId id = kernel_->in[i];
       TensorView& view = call.in.emplace_back(ViewOf(id, operands));
       void* const slot = &(*numbers)[i];
       if (const Node* constant = piece_.graph.producer(id)) {
@@ -73,11 +80,12 @@ class HostStep final : public Step {
         view.data = std::memcpy(slot, view.data, view.type.bytes());
       }
     }
-    for (const ValueId id : node_.results) {
+    for (const ValueId id : kernel_->out) {
       call.out.push_back(ViewOf(id, operands));
     }
     return stream.DoHostCallback([kernel = kernel_, call = std::move(call),
-                                  numbers, pool = pool_] { kernel(call); });
+                                  numbers,
+                                  pool = pool_] { kernel->run(call); });
   }
 
  private:
@@ -89,8 +97,7 @@ class HostStep final : public Step {
   }
 
   Piece piece_;
-  const Node& node_;
-  Kernel kernel_;
+  std::shared_ptr<const Kernel> kernel_;
   std::shared_ptr<const ThreadPool> pool_;
 };
 

@@ -4,8 +4,8 @@
 
 namespace sednn::host {
 
-// The CPU, with an engine that runs one op at a time on the target's pool. It
-// leaves norms and softmax to their decompositions.
+// The CPU, with an engine that runs single ops and pointwise loops on the
+// target's pool. It leaves norms and softmax to their decompositions.
 Target MakeHostTarget(StreamExecutor& executor);
 
 }  // namespace sednn::host

@@ -1,6 +1,8 @@
-// A kernel per op. Each computes in the accumulator type and rounds once.
+// A kernel for each op that no loop holds. Each computes in the accumulator
+// type and rounds once.
 #pragma once
 
+#include <type_traits>
 #include <vector>
 
 #include "dnn/graph/strided_loop.h"
@@ -15,13 +17,9 @@ struct Call {
   const ThreadPool& pool;
 };
 
-// elementwise.cc
-void Run(const PointwiseOp& op, const Call& call);
-void Run(const ConvertOp& op, const Call& call);
-void Run(const IotaOp& op, const Call& call);
+// copies.cc
 void Run(const ConcatenateOp& op, const Call& call);
 void Run(const PadOp& op, const Call& call);
-void Run(const ReduceOp& op, const Call& call);
 
 // indexing.cc
 void Run(const GatherOp& op, const Call& call);
@@ -33,6 +31,7 @@ void Run(const SortOp& op, const Call& call);
 void Run(const CumsumOp& op, const Call& call);
 
 // In the file of each op's name.
+void Run(const ReduceOp& op, const Call& call);
 void Run(const MatmulOp& op, const Call& call);
 void Run(const GroupedMatmulOp& op, const Call& call);
 void Run(const ConvOp& op, const Call& call);
@@ -40,6 +39,12 @@ void Run(const PoolOp& op, const Call& call);
 void Run(const PoolBackwardOp& op, const Call& call);
 void Run(const AttentionOp& op, const Call& call);
 void Run(const GroupSumOp& op, const Call& call);
+
+// For float, double and int64_t.
+template <typename T>
+inline constexpr DType kDTypeOf = std::is_integral_v<T>      ? kI64
+                                  : std::is_same_v<T, float> ? kF32
+                                                             : kF64;
 
 // The index of the element at a row-major position.
 inline Dims IndexAt(int64_t position, const Dims& dims) {

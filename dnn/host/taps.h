@@ -1,79 +1,97 @@
 #pragma once
 
-#include "dnn/graph/elements.h"
-#include "dnn/host/kernels.h"
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "dnn/host/blocks.h"
+#include "dnn/ops/window.h"
 
 namespace sednn::host {
 
-// Which pixels of two images [N, C, spatial...] a window joins. It walks the
-// positions of `own`, which is y, or x if `backward`.
+// Which pixels of x a window reads at each position of y. Both are images
+// [N, C, spatial...], and both numbers count through the batch.
 class Taps {
  public:
-  Taps(const Window& window, const TensorView& own, const TensorView& other,
-       bool backward)
-      : window_(window),
-        other_(other),
-        backward_(backward),
-        positions_(own.type.dims) {
-    positions_[1] = 1;
-    const int64_t count = Product(window.taps);
-    for (int64_t i = 0; i < count; ++i) {
-      taps_.push_back(IndexAt(window.flip ? count - 1 - i : i, window.taps));
+  // Pixels of x, and all the positions that read them.
+  struct Band {
+    Span pixels;
+    Span positions;
+
+    bool Holds(int64_t pixel) const {
+      return pixel >= pixels.start && pixel < pixels.end();
     }
-  }
+  };
 
-  // Over the whole batch.
-  int64_t positions() const { return Product(positions_); }
-  int64_t count() const { return std::ssize(taps_); }
+  Taps(const Window& window, const Dims& x, const Dims& y);
 
-  // Calls `visit(tap, index in the other image)` for each tap that reaches it.
-  // Returns the position's index in `own`. Both have channel 0.
+  int64_t positions() const { return positions_; }
+  int64_t count() const { return count_; }
+  // Whether each position reads the pixel of its number, and no other.
+  bool IsIdentity() const;
+
+  // Divides x among tasks that add to it. Each has about `positions`, and more
+  // where neighbours would share too many.
+  std::vector<Band> Bands(int64_t positions) const;
+
+  // Calls `visit(tap, pixel)` for each tap that lies inside x.
   template <typename Visitor>
-  Dims Visit(int64_t position, Visitor visit) const {
-    Dims index = IndexAt(position, positions_);
-    Dims there = index;
-    for (int64_t tap = 0; tap < count(); ++tap) {
-      bool inside = true;
-      for (size_t i = 0; inside && i < window_.taps.size(); ++i) {
-        const int64_t shift =
-            taps_[tap][i] * window_.dilation[i] - window_.padding[i];
-        const int64_t stride = window_.stride[i];
-        int64_t& at = there[i + 2];
-        at = backward_ ? (index[i + 2] - shift) / stride
-                       : index[i + 2] * stride + shift;
-        inside = at >= 0 && at < other_.type.dims[i + 2] &&
-                 (!backward_ || at * stride + shift == index[i + 2]);
+  void Visit(int64_t position, Visitor visit) const {
+    const auto& [a, b, c] = axes_;
+    const Reach third = c.Split(position);
+    const Reach second = b.Split(position);
+    const Reach first = a.Split(position);
+    for (int64_t i = first.begin; i < first.end; ++i) {
+      const int64_t plane = position * a.pixels + first.origin + i * a.dilation;
+      for (int64_t j = second.begin; j < second.end; ++j) {
+        const int64_t line = plane * b.pixels + second.origin + j * b.dilation;
+        for (int64_t k = third.begin; k < third.end; ++k) {
+          const int64_t tap = (i * b.taps + j) * c.taps + k;
+          visit(flip_ ? count_ - 1 - tap : tap,
+                line * c.pixels + third.origin + k * c.dilation);
+        }
       }
-      if (inside) visit(tap, there);
     }
-    return index;
   }
+
+  // How many of them there are.
+  int64_t CountInside(int64_t position) const;
 
  private:
-  Window window_;
+  // The taps [begin, end) are inside, and tap 0 is at `origin`.
+  struct Reach {
+    int64_t origin;
+    int64_t begin;
+    int64_t end;
+  };
 
-  const TensorView& other_;
-  bool backward_;
-  Dims positions_;
-  std::vector<Dims> taps_;
+  struct Axis {
+    // Takes its own index off the end of `position`.
+    Reach Split(int64_t& position) const {
+      const int64_t origin = position % positions * stride - padding;
+      position /= positions;
+      const auto taps_before = [&](int64_t pixel) {
+        if (pixel <= origin) return int64_t{0};
+        return pixel >= origin + extent() ? taps
+                                          : CeilDiv(pixel - origin, dilation);
+      };
+      return {origin, taps_before(0), taps_before(pixels)};
+    }
+    int64_t extent() const { return (taps - 1) * dilation + 1; }
+
+    int64_t pixels = 1;
+    int64_t positions = 1;
+    int64_t taps = 1;
+    int64_t stride = 1;
+    int64_t dilation = 1;
+    int64_t padding = 0;
+  };
+
+  std::array<Axis, 3> axes_;  // Those that an image lacks come last.
+  int64_t images_;
+  int64_t positions_;
+  int64_t count_;
+  bool flip_;
 };
-
-// These move `count` channels of a pixel, from the channel `first` on.
-template <typename T>
-void ReadPixel(const TensorView& image, const Dims& index, int64_t first,
-               int64_t count, T* values) {
-  ReadRow(image.type.dtype, image.data,
-          OffsetOf(index, image.strides) + first * image.strides[1],
-          image.strides[1], count, values);
-}
-
-template <typename T>
-void WritePixel(const TensorView& image, const Dims& index, int64_t first,
-                int64_t count, const T* values) {
-  if (image.data == nullptr) return;
-  WriteRow(image.type.dtype, image.data,
-           OffsetOf(index, image.strides) + first * image.strides[1],
-           image.strides[1], count, values);
-}
 
 }  // namespace sednn::host

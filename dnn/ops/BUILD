@@ -12,8 +12,10 @@ cc_library(
     name = "ops",
     srcs = glob(["**/*.cc"]),
     hdrs = glob(["**/*.h"]),
-    # For the formulas' loops, also those that choose. No result changes.
+    # For the formulas' loops, also those that choose. Every CPU gives the same results.
     copts = [
+        "-ffp-contract=off",
+        "-fno-math-errno",
         "-ftree-vectorize",
         "-fno-trapping-math",
     ],

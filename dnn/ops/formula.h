@@ -7,6 +7,9 @@
 #include <string_view>
 #include <tuple>
 
+#include "dnn/ops/vector_math.h"
+#include "support/vectorized.h"
+
 namespace sednn {
 
 // An expression in up to three operands `a`, `b` and `c` and three parameters
@@ -53,9 +56,13 @@ class Formula {
     std::array<T, 3> p = {};  // Integer formulas have none.
     if constexpr (std::is_floating_point_v<T>)
       std::ranges::copy(parameters, p.begin());
-    for (int64_t i = 0; i < count; ++i) {
-      result[i] = Lambda()(a[i], b[i], c[i], p[0], p[1], p[2]);
-    }
+    const auto loop = [=] {
+      for (int64_t i = 0; i < count; ++i) {
+        result[i] = Lambda()(a[i], b[i], c[i], p[0], p[1], p[2]);
+      }
+    };
+    if (count < 8) return loop();
+    Vectorized(loop);
   }
 
   std::string_view text_;
@@ -71,15 +78,15 @@ T Inverse(T x) {
 }
 template <typename T>
 T Sigmoid(T x) {
-  return 1 / (1 + std::exp(-x));
+  return 1 / (1 + vector_math::exp(-x));
 }
 template <typename T>
 T NormalCdf(T x) {
-  return (1 + std::erf(x * T(0.7071067811865476))) / 2;
+  return (1 + vector_math::erf(x * T(0.7071067811865476))) / 2;
 }
 template <typename T>
 T NormalPdf(T x) {
-  return std::exp(-x * x / 2) * T(0.3989422804014327);
+  return vector_math::exp(-x * x / 2) * T(0.3989422804014327);
 }
 
 // The counter is `position` and then `offset`, each with its low half first.
@@ -104,6 +111,9 @@ std::array<uint32_t, 4> Philox(uint64_t key, uint64_t offset,
   Formula::Of<__VA_ARGS__>(#expression,                                   \
                            []<typename T>(T a, T b, T c, T p, T q, T r) { \
                              using namespace std;                         \
+                             using vector_math::erf;                      \
+                             using vector_math::exp;                      \
+                             using vector_math::tanh;                     \
                              using U [[maybe_unused]] = uint64_t;         \
                              return T(expression);                        \
                            })

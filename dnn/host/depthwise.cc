@@ -1,0 +1,100 @@
+// A depthwise convolution is no product, so its vectors run along the channels.
+#include "dnn/host/conv.h"
+#include "support/vectorized.h"
+
+namespace sednn::host {
+namespace {
+
+template <typename T>
+void AddProducts(const T* a, const T* b, int64_t count, T* __restrict sum) {
+  for (int64_t i = 0; i < count; ++i) sum[i] += a[i] * b[i];
+}
+
+template <typename T>
+std::vector<T> Transposed(const T* matrix, int64_t rows, int64_t columns) {
+  std::vector<T> result(rows * columns);
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j)
+      result[j * rows + i] = matrix[i * columns + j];
+  }
+  return result;
+}
+
+template <typename T>
+void DepthwiseForward(const ConvImages<T>& conv) {
+  const int64_t channels = conv.groups;
+  const std::vector<T> w = Transposed(conv.w[0], channels, conv.taps.count());
+  const int64_t tiles = CeilDiv(conv.taps.positions(), kTile);
+  conv.pool.ParallelFor(tiles, [&](int64_t task) {
+    const Span tile = Share(task, tiles, conv.taps.positions());
+    std::fill_n(conv.y[tile.start], tile.size * channels, 0);
+    Vectorized([&] {
+      for (int64_t at = tile.start; at < tile.end(); ++at) {
+        conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
+          AddProducts(conv.x[pixel], &w[tap * channels], channels, conv.y[at]);
+        });
+      }
+    });
+  });
+}
+
+template <typename T>
+void DepthwiseDataGradient(const ConvImages<T>& conv) {
+  const int64_t channels = conv.groups;
+  const std::vector<T> w = Transposed(conv.w[0], channels, conv.taps.count());
+  const std::vector<Taps::Band> bands = conv.taps.Bands(kTile);
+  conv.pool.ParallelFor(std::ssize(bands), [&](int64_t task) {
+    const Taps::Band band = bands[task];
+    std::fill_n(conv.x[band.pixels.start], band.pixels.size * channels, 0);
+    Vectorized([&] {
+      for (int64_t at = band.positions.start; at < band.positions.end(); ++at) {
+        conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
+          if (!band.Holds(pixel)) return;
+          AddProducts(conv.y[at], &w[tap * channels], channels, conv.x[pixel]);
+        });
+      }
+    });
+  });
+}
+
+template <typename T>
+void DepthwiseFilterGradient(const ConvImages<T>& conv) {
+  constexpr int64_t kMostParts = 16;
+  const int64_t channels = conv.groups, size = conv.taps.count() * channels;
+  const auto add = [&](Span positions, T* sum) {
+    // A tile's terms are summed apart, which rounds less.
+    std::vector<T> terms;
+    for (int64_t start = positions.start; start < positions.end();
+         start += kTile) {
+      const int64_t end = std::min(start + kTile, positions.end());
+      terms.assign(size, 0);
+      Vectorized([&] {
+        for (int64_t at = start; at < end; ++at) {
+          conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
+            AddProducts(conv.y[at], conv.x[pixel], channels,
+                        &terms[tap * channels]);
+          });
+        }
+        AddRow(terms.data(), size, sum);
+      });
+    }
+  };
+  std::vector<T> dw(size);
+  SumOverPositions(conv, kMostParts, size, dw.data(), add);
+  std::ranges::copy(Transposed(dw.data(), conv.taps.count(), channels),
+                    conv.w[0]);
+}
+
+}  // namespace
+
+template <typename T>
+void RunDepthwise(ConvOp::Pass pass, const ConvImages<T>& conv) {
+  if (pass == ConvOp::kDgrad) return DepthwiseDataGradient(conv);
+  if (pass == ConvOp::kWgrad) return DepthwiseFilterGradient(conv);
+  DepthwiseForward(conv);
+}
+
+template void RunDepthwise(ConvOp::Pass, const ConvImages<float>&);
+template void RunDepthwise(ConvOp::Pass, const ConvImages<double>&);
+
+}  // namespace sednn::host
