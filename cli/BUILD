@@ -7,19 +7,31 @@ cc_binary(
     deps = [":commands"],
 )
 
-# The Python package has the command too, and opens devices by the same names.
+# The Python package has the command too.
 cc_library(
     name = "commands",
     srcs = glob(
         ["*.cc"],
-        exclude = ["main.cc"],
+        exclude = [
+            "device.cc",
+            "main.cc",
+        ],
     ),
     hdrs = glob(["*.h"]),
     visibility = ["//python:__pkg__"],
     deps = [
-        "//:sednn",
+        ":device",
         "@cli11",
         "@com_google_absl//absl/log:initialize",
         "@nlohmann_json",
     ],
+)
+
+# Python and the frontend open devices by the command's names.
+cc_library(
+    name = "device",
+    srcs = ["device.cc"],
+    hdrs = ["device.h"],
+    visibility = ["//frontend:__pkg__"],
+    deps = ["//:sednn"],
 )

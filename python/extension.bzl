@@ -13,6 +13,8 @@ def extension(name, nanobind):
         deps = [
             "native/exports.lds",
             "//cli:commands",
+            "//frontend:core",
+            "//frontend:cudnn_frontend",
             "//hlo",
             "@dlpack",
             "@xla_ffi",

@@ -153,6 +153,17 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "frontend_test",
+    srcs = glob(["frontend/*"]),
+    data = glob(["saved/1/frontend*"]),
+    deps = [
+        "//frontend:cudnn_frontend",
+        "@com_google_googletest//:gtest_main",
+        "@nlohmann_json",
+    ],
+)
+
 cuda_library(
     name = "late_copy",
     srcs = ["harness/late_copy.cu"],

@@ -83,6 +83,7 @@ void DefineExecutables(nb::module_& module);
 void DefineLifetimes(nb::module_& module);
 void DefineExecutableCache(nb::module_& module);
 void DefineRepeats(nb::module_& module);
+void DefineFrontend(nb::module_& module);
 void DefinePlans(nb::module_& module);
 void DefineDevices(nb::module_& module);
 void DefineGroups(nb::module_& module);

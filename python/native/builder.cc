@@ -5,9 +5,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "dnn/compiler/rewrites/attention/recognize.h"
-#include "dnn/ops/attention/packing.h"
 #include "dnn/ops/ops.h"
-#include "dnn/ops/scale_tiles.h"
 #include "python/native/bindings.h"
 #include "support/status.h"
 
@@ -59,12 +57,6 @@ std::vector<std::string_view> KeywordOperands(std::string_view op) {
     if (spec.by_keyword()) names.push_back(spec.name);
   }
   return names;
-}
-
-absl::Status CheckTileable(const Dims& scales, int axis) {
-  if (scales.size() >= 2 && (axis == -1 || axis == -2)) return absl::OkStatus();
-  return Invalid("scales %s cannot be tiled along axis %d", ToString(scales),
-                 axis);
 }
 
 class Builder {
@@ -152,25 +144,6 @@ class Builder {
         Apply(builder_, op, std::move(operands), "", std::move(sized)));
   }
 
-  // Functions of dnn/ops that add several nodes, for `sednn.frontend`. They
-  // read their operands' dims as numbers.
-
-  Handle AddUnpackRows(Handle packed, Handle offsets,
-                       std::optional<Handle> lengths, int64_t longest) {
-    return Keep(UnpackRows(
-        Pinned(packed), Pinned(offsets),
-        lengths ? std::optional(Pinned(*lengths)) : std::nullopt, longest));
-  }
-
-  Handle AddPackRows(Handle padded, Handle offsets, int64_t tokens) {
-    return Keep(PackRows(Pinned(padded), Pinned(offsets), tokens));
-  }
-
-  Handle AddScaleTiles(Handle scales, int axis) {
-    Unwrap(CheckTileable(values_.at(scales).dims(), axis));
-    return Keep(ToScaleTiles(Pinned(scales), axis));
-  }
-
   // The outputs, and what was saved. For `sednn.torch`.
   std::pair<std::vector<Handle>, std::vector<Handle>> AddPassOfAttention(
       const Graph& graph, const std::vector<Handle>& inputs,
@@ -255,20 +228,12 @@ void DefineBuilder(nb::module_& module) {
       .def("add_output", &Builder::AddOutput, "name"_a, "value"_a,
            "strides"_a.none(), "uid"_a.none(), "aliases"_a)
       .def("add_node", &Builder::AddNode)
-      .def("unpack_rows", &Builder::AddUnpackRows, "packed"_a, "offsets"_a,
-           "lengths"_a.none(), "longest"_a)
-      .def("pack_rows", &Builder::AddPackRows)
-      .def("scale_tiles", &Builder::AddScaleTiles)
       .def("attention_pass", &Builder::AddPassOfAttention, "graph"_a,
            "inputs"_a, "saved"_a, "on_gpu"_a)
       .def("set_name", &Builder::SetName)
       .def("type_of", &Builder::TypeOf)
       .def("build", &Builder::Build);
   module.def("keyword_operands", KeywordOperands);
-  module.def("scale_tile_dims", [](const Dims& scales, int axis) {
-    Unwrap(CheckTileable(scales, axis));
-    return ScaleTileDims(scales, axis);
-  });
 }
 
 }  // namespace sednn::python

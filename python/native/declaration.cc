@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
+#include "frontend/core/nodes/ragged.h"
 #include "support/status.h"
 
 namespace sednn::python {
@@ -84,7 +85,54 @@ bool AgreesInLayout(const Array& array, const Declaration& declared) {
   });
 }
 
+bool HasRows(const Array& array, const frontend::Shape& shape) {
+  const Dims& strides = shape.stride;
+  const int64_t token = frontend::TokenStride(shape);
+  const absl::Span<const int64_t> dims = array.dims();
+  const int first = std::ssize(dims) - 3;
+  const auto ends_in = [&](const Dims& wanted) {
+    for (int i = 0; i < 3; ++i) {
+      if (dims[first + i] > 1 && array.stride(first + i) != wanted[i])
+        return false;
+    }
+    return true;
+  };
+  if (dims == shape.dim) return ends_in({strides[1], token, strides[3]});
+  // It ends in [tokens, heads, size], or in [heads, tokens, size].
+  if (first >= 0 && dims.back() == shape.dim[3] &&
+      (dims[first] != 1 || dims[first + 1] != 1)) {
+    const bool by_token = dims[first + 1] == shape.dim[1];
+    const bool by_head = dims[first] == shape.dim[1];
+    if (by_token || by_head) {
+      return (by_token && ends_in({token, strides[1], strides[3]})) ||
+             (by_head && ends_in({strides[1], token, strides[3]}));
+    }
+  }
+  // Of another shape: plain memory, or a view with some of the declared
+  // strides.
+  const Axes axes = AxesOf(array);
+  return IsRowMajor(axes) || std::ranges::all_of(axes, [&](const Axis& axis) {
+           return std::ranges::count(strides, axis.stride) > 0;
+         });
+}
+
 }  // namespace
+
+absl::StatusOr<int64_t> RoomForTokens(const Array& array,
+                                      const frontend::Shape& shape) {
+  ASSIGN_OR_RETURN(const DType dtype, frontend::ToDType(shape.data_type));
+  ASSIGN_OR_RETURN(const DType given, array.dtype());
+  if (given == dtype && !HasRows(array, shape)) {
+    return Invalid(
+        "is declared with the dims %s and strides %s, but the array has %s and "
+        "%s",
+        ToString(shape.dim), ToString(shape.stride),
+        ToString(Dims(array.dims().begin(), array.dims().end())),
+        ToString(array.strides()));
+  }
+  ASSIGN_OR_RETURN(const DeviceAddressBase memory, array.memory());
+  return frontend::TokensIn(shape, memory.size() / ByteWidth(dtype));
+}
 
 absl::Status Declaration::Check(const Array& array) const {
   ASSIGN_OR_RETURN(const DType given, array.dtype());

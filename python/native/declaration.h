@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cudnn_frontend/tensor.h"
 #include "python/native/arrays.h"
 
 namespace sednn::python {
@@ -19,5 +20,10 @@ struct Declaration {
   Dims dims;
   Dims strides;
 };
+
+// The tokens that fit in the array of a ragged tensor. Refuses one whose rows
+// lie otherwise.
+absl::StatusOr<int64_t> RoomForTokens(const Array& array,
+                                      const frontend::Shape& shape);
 
 }  // namespace sednn::python

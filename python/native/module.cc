@@ -4,12 +4,6 @@
 #include "python/native/bindings.h"
 #include "support/file.h"
 
-#ifdef SEDNN_HAS_CUDA
-#include <cudnn_version.h>
-#else
-#define CUDNN_VERSION 91400  // The least that sednn supports.
-#endif
-
 namespace sednn::python {
 namespace {
 
@@ -59,7 +53,6 @@ NB_MODULE(_native, module) {  // NOLINT: the macro takes it by value.
   using namespace sednn::python;
   // Frameworks hold executables until after the interpreter has ended.
   nb::set_leak_warnings(false);
-  module.attr("CUDNN_HEADER_VERSION") = CUDNN_VERSION;
   DefineArrays(module);
   DefineGraphs(module);
   DefineBuilder(module);
@@ -70,6 +63,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro takes it by value.
   DefineDevices(module);
   DefineLifetimes(module);
   DefineExecutableCache(module);
+  DefineFrontend(module);
   DefineGroups(module);
   DefineXlaFfi(module);
   DefineHloPass(module);

@@ -420,6 +420,40 @@ TEST_F(RunnersTest, AGraphConvolutionFollowsItsText) {
       "x w a b y z", {});
 }
 
+TEST_F(RunnersTest, FusedAndGraphConvolutionsComeBackFromTheirAlgorithms) {
+  const auto expect = [&](const OpRunnerBase& runner, std::string_view type,
+                          std::string_view rest, std::string_view order) {
+    const DeviceAddressBase scratch = Allocate(runner.GetWorkspaceSize());
+    EXPECT_OK(Check(Layer(type, rest), [&](Ports& p) {
+      p.addresses["-"] = {};
+      return runner.Launch(stream_.get(), nullptr, scratch, p.List(order));
+    }));
+  };
+  constexpr auto kForward = ConvolutionKind::FORWARD;
+  RunnerList<FusedConvRunner> fused;
+  ASSERT_OK(dnn_->GetFusedConvolveRunners(
+      kForward, kDouble, kDouble, kDouble, 2, 0, 0, stream_.get(), x_, w_,
+      bias_, y_, plain_, false, ActivationMode::kRelu, {}, &fused));
+  ASSERT_FALSE(fused.empty());
+  ASSERT_OK_AND_ASSIGN(const auto fused_again,
+                       dnn_->FusedConvolveRunnerFromDesc(
+                           stream_.get(), *fused[0]->ToAlgorithmDesc(),
+                           kForward, kDouble, kDouble, kDouble, 2, 0, 0, x_, w_,
+                           bias_, y_, plain_, ActivationMode::kRelu));
+  expect(*fused_again, "f64",
+         "input b: $T[16,1,1]; output y = relu(add(mul(conv(x, w), 2), b)) $Y",
+         "x w - b y");
+
+  const std::string text = "1:[f32]conv();2:[f32]relu(1);";
+  ASSERT_OK_AND_ASSIGN(const auto listed, FirstOf(text));
+  ASSERT_OK_AND_ASSIGN(const auto again,
+                       dnn_->GraphConvolveRunnerFromDesc(
+                           stream_.get(), *listed->ToAlgorithmDesc(),
+                           ConvolutionKind::FORWARD_GRAPH, kFloat, kFloat, x_,
+                           w_, y_, plain_, text));
+  expect(*again, "f32", "output y = relu(conv(x, w)) $Y", "x w y");
+}
+
 TEST_F(RunnersTest, AGraphConvolutionsErrorsNameTheStatement) {
   const std::pair<const char*, const char*> cases[] = {
       {"", "is empty"},

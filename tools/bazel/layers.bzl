@@ -1,6 +1,7 @@
 """The order of the library's packages. Includes point down this list only."""
 
 _LAYERS = [
+    "frontend",
     "",
     "cuda",
     "cuda/cudnn",

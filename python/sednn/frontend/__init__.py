@@ -1,10 +1,11 @@
 """cudnn-frontend's Python API on sednn: `import sednn.frontend as cudnn`.
 
-A `pygraph` only records its nodes. Building it translates them into sednn's ops, and
-compiles those for the handle's device, which is the host where there is no GPU.
+This package only spells the API in Python. The rules of its nodes, shapes and plans are
+in C++, where <cudnn_frontend.h> shares them.
 """
 
-from sednn.frontend.enums import (
+from sednn._native import Tensor as tensor
+from sednn._native import (
     attention_implementation,
     behavior_note,
     build_plan_policy,
@@ -12,6 +13,7 @@ from sednn.frontend.enums import (
     data_type,
     diagonal_alignment,
     heur_mode,
+    knob,
     knob_type,
     moe_grouped_matmul_mode,
     norm_forward_phase,
@@ -27,16 +29,14 @@ from sednn.frontend.handles import (
     backend_version_string,
     create_device_properties,
     create_handle,
+    create_kernel_cache,
     destroy_handle,
     get_last_error_string,
     get_stream,
     set_stream,
 )
 from sednn.frontend.helpers import graph, graph_cache, jit
-from sednn.frontend.kernel_cache import create_kernel_cache
-from sednn.frontend.planning import knob
 from sednn.frontend.stages import pygraph
-from sednn.frontend.tensors import Tensor as tensor
 from sednn.frontend.wrapper import Graph
 
 #: The release of cudnn-frontend whose API this is.

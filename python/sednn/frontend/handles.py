@@ -1,16 +1,13 @@
 """Handles, their streams and devices, and the library's version."""
 
 import collections
-import contextlib
-import ctypes
 import dataclasses
-import functools
 import itertools
 import operator
 
 from sednn import _native
 from sednn._native import Device
-from sednn.device import DeviceLike, devices, open_device
+from sednn.device import DeviceLike, open_device, prefer_pip_libraries
 from sednn.frontend.errors import UsageError
 
 # A handle is a plain int, as scripts expect, so its state has to lie here.
@@ -20,19 +17,10 @@ _devices: dict[int, Device] = {}
 _streams: dict[str, dict[int | None, int]] = collections.defaultdict(lambda: {None: 0})
 
 
-@functools.cache
-def _has_gpu() -> bool:
-    return len(devices()) > 1
-
-
 def current_device() -> Device:
     """The GPU of this thread's CUDA context, else the first, else the host."""
-    if not _has_gpu():
-        return open_device("auto")  # It raises if a driver is there, but too old.
-    ordinal = ctypes.c_int(0)  # Without a context, the call leaves it so.
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libcuda.so.1").cuCtxGetDevice(ctypes.byref(ordinal))
-    return open_device(f"cuda:{ordinal.value}")
+    prefer_pip_libraries()
+    return open_device(_native.current_device_name())
 
 
 def device_of(handle: int) -> Device:
@@ -71,21 +59,24 @@ def get_stream(handle: int) -> int:
     return streams_on(device_of(handle))[handle]
 
 
-@functools.cache
 def backend_version() -> int:
     """As 91900: of the loaded cuDNN, or without a GPU, of its headers."""
-    return current_device().dnn_version or int(_native.CUDNN_HEADER_VERSION)
+    prefer_pip_libraries()
+    return _native.backend_version()
 
 
 def backend_version_string() -> str:
     """As "9.19.0"."""
-    version = backend_version()
-    return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
+    return _native.version_string(backend_version())
 
 
 def get_last_error_string() -> str:
     """Always empty: an exception carries cuDNN's message with it."""
     return ""
+
+
+def create_kernel_cache() -> _native.KernelCache:
+    return _native.KernelCache()
 
 
 @dataclasses.dataclass(frozen=True)

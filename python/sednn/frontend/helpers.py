@@ -5,10 +5,9 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from sednn.frontend.datatypes import DataTypeLike
-from sednn.frontend.enums import data_type, heur_mode
+from sednn._native import Tensor, data_type, heur_mode
+from sednn.frontend.recorder import DataTypeLike
 from sednn.frontend.stages import pygraph
-from sednn.frontend.tensors import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,7 +43,7 @@ def jit(
         @functools.wraps(make)
         def built(*args: P.args, **keywords: P.kwargs) -> tuple[pygraph, list[int]]:
             made, tensors = make(*args, **keywords)
-            if made._current is None:  # Otherwise a cache has given it before.
+            if not made._staged.has_current_plan():  # Else a cache gave it before.
                 made.build(modes)
             return made, [tensor.get_uid() for tensor in tensors]
 

@@ -1,27 +1,26 @@
-"""The part of a `pygraph` that makes tensors and records nodes."""
+"""The part of a `pygraph` that makes tensors and hands nodes to the library."""
 
-from __future__ import annotations
-
-import dataclasses
+import enum
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import operator
+import weakref
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sednn import _native
-from sednn._native import Device
-from sednn.frontend import enums, layouts
-from sednn.frontend.datatypes import DataTypeLike, to_data_type
-from sednn.frontend.description import Description, Node, Spec
-from sednn.frontend.tensors import Tensor, spec_of
+from sednn._native import Device, Tensor
 
-NOT_SET = enums.data_type.NOT_SET
+# A `data_type`, or a type of PyTorch or NumPy.
+DataTypeLike = Any
+# None stands for a result that the node does not give.
+Results = list[Any]
+
+NOT_SET = _native.data_type.NOT_SET
 
 
 class Recorder:
-    _description: Description
+    _staged: _native.StagedGraph
     _device: Device
-    # Calls of score modifications, which wait until the graph is first examined.
-    _callbacks: list[Callable[[], None]]
 
     def tensor(
         self,
@@ -31,7 +30,7 @@ class Recorder:
         is_virtual: bool = False,
         is_pass_by_value: bool = False,
         ragged_offset: Tensor | None = None,
-        reordering_type: enums.tensor_reordering = enums.tensor_reordering.NONE,
+        reordering_type: _native.tensor_reordering = _native.tensor_reordering.NONE,
         name: str = "",
         uid: int = -1,
     ) -> Tensor:
@@ -44,58 +43,40 @@ class Recorder:
     def tensor_like(self, input: Any, name: str = "") -> Tensor:
         """Like another tensor, or an array. For a GPU, a CPU array is passed by value."""
         if isinstance(input, Tensor):
-            like = Tensor(dataclasses.replace(input._spec, name=name, uid=None))
-            like.set_dim(input.get_dim()).set_stride(input.get_stride())
-            return like.set_data_type(input.get_data_type())
-        array = _native.describe(input)
-        dim, stride = array.dims or (1,), array.strides or (1,)
-        if array.dtype == "f4e2m1":
-            dim, stride = layouts.unpack_pairs(dim, stride)
-        spec = Spec(name, to_data_type(array.dtype), dim, stride)
-        spec.is_pass_by_value = self._device.is_gpu and array.device == "cpu"
-        spec.is_bytewise = array.dtype == "bool"
-        return Tensor(spec)
+            return Tensor.like(input, name)
+        return Tensor.like_array(input, name, self._device.is_gpu)
 
-    def tensor_scalar(self, value: float, scalar_type: enums.scalar_type) -> Tensor:
+    def tensor_scalar(self, value: float, scalar_type: _native.scalar_type) -> Tensor:
         """A FLOAT, or for an int an INT32 or INT64, that needs no buffer."""
-        kind, number = enums.data_type.FLOAT, float(value)
         if isinstance(value, numbers.Integral):
-            number = int(value)
-            kind = kind.INT32 if -(2**31) <= number < 2**31 else kind.INT64
-        spec = Spec("", kind, (1,), (1,), is_pass_by_value=True, value=number)
-        spec.is_constant = enums.scalar_type(scalar_type).name == "COMPILE_TIME_CONST"
-        return Tensor(spec)
+            return Tensor.of_integer(int(value), scalar_type)
+        return Tensor.of_float(float(value), scalar_type)
 
-    def _add(
-        self,
-        kind: str,
-        name: str,
-        compute_data_type: DataTypeLike,
-        inputs: Mapping[str, Tensor],
-        outputs: Sequence[str],
-        optional: Mapping[str, Tensor | None] | None = None,
-        **attributes: Any,
-    ) -> list[Tensor]:
-        """Records a node, and returns its outputs, which start virtual."""
-        nodes = self._description.nodes
-        name = name or str(len(nodes))
-        given = {
-            **inputs,
-            **{k: v for k, v in (optional or {}).items() if v is not None},
-        }
-        node = Node(
-            kind,
-            name,
-            to_data_type(compute_data_type),
-            {role: spec_of(t, f"{kind}'s {role}") for role, t in given.items()},
-            {role: Spec(f"{name}::{role}", is_virtual=True) for role in outputs},
-            attributes,
-        )
-        nodes.append(node)
-        return [Tensor(spec) for spec in node.outputs.values()]
+    def _add(self, kind: str, arguments: Mapping[str, Any], **more: Any) -> Results:
+        """Takes a method's `locals()`: the library knows arguments by these names."""
+        given = {**arguments, "self": None, **more}
+        compute = given.get("compute_data_type", NOT_SET)
+        given["compute_data_type"] = _native.to_data_type(compute)
+        plain = {k: self._plain(k, v) for k, v in given.items() if v is not None}
+        return self._staged.add_node(kind, plain)
 
-    def _described(self) -> Description:
-        while self._callbacks:
-            self._callbacks[0]()
-            del self._callbacks[0]
-        return self._description
+    def _one(self, kind: str, arguments: Mapping[str, Any], **more: Any) -> Tensor:
+        result: Tensor = self._add(kind, arguments, **more)[0]
+        return result
+
+    def _plain(self, name: str, value: Any) -> Any:
+        if isinstance(value, bool | str | Tensor):
+            return value
+        if isinstance(value, enum.Enum):
+            return value.value
+        if callable(value):  # The library holds it, so it must not hold the graph.
+            graph = weakref.ref(self)
+            return lambda score: value(graph(), score)
+        if getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        try:
+            return [x if isinstance(x, Tensor) else operator.index(x) for x in value]
+        except TypeError:
+            raise TypeError(f"{name} cannot be a {type(value).__name__}") from None

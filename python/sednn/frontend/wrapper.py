@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from sednn import dtypes
-from sednn.frontend import datatypes, handles
-from sednn.frontend.enums import heur_mode
+from sednn._native import Tensor, dtype_of, heur_mode
+from sednn.frontend import handles
 from sednn.frontend.errors import UsageError
+from sednn.frontend.launcher import uid_of
 from sednn.frontend.recorder import Recorder
 from sednn.frontend.stages import pygraph
-from sednn.frontend.tensors import Tensor
 
 # A tensor, its name, its uid, the array that it was made from, or "node::argument".
 TensorKey = Any
@@ -175,7 +175,7 @@ class Graph:
         return self._known(value, label) if isinstance(value, Tensor) else value
 
     def _keys(self, tensor: Tensor) -> list[TensorKey]:
-        name, uid = tensor.get_name(), tensor._spec.uid
+        name, uid = tensor.get_name(), uid_of(tensor)
         return [
             *self._labels[tensor],
             tensor,
@@ -196,11 +196,8 @@ class Graph:
         raise UsageError(f"the graph has no tensor for {key!r}")
 
     def _needed(self) -> list[Tensor]:
-        translated = self._graph._planned().translated
-        uids = {
-            s.uid for s in (*translated.inputs, *translated.outputs) if s.value is None
-        }
-        return [tensor for tensor in self._labels if tensor._spec.uid in uids]
+        uids = {e.uid for e in self._graph._built(None).entries if e.value is None}
+        return [tensor for tensor in self._labels if uid_of(tensor) in uids]
 
     def _complete(self, given: dict[TensorKey, Any]) -> dict[Tensor, Any]:
         pack = {}
@@ -215,7 +212,7 @@ class Graph:
         return pack
 
     def _allocate(self, tensor: Tensor) -> Any:
-        dtype = datatypes.name_of(tensor.get_data_type())
+        dtype = dtype_of(tensor.get_data_type())
         if dtype not in dtypes.FRAMEWORK_NAMES:
             raise UsageError(
                 f"PyTorch has no {dtype}; give {self._label(tensor)} in a dict"

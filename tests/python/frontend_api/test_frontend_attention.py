@@ -1,7 +1,6 @@
 """The attention nodes, against PyTorch's plain mathematics."""
 
 import functools
-import unittest.mock
 
 import pytest
 import torch
@@ -375,14 +374,17 @@ def test_ragged_tensors(device, ragged):
         s.execute()
 
 
-def ragged_keys(device, key_offsets, value_offsets):
+def ragged_keys(device, key_offsets, value_offsets, computed=False):
     """A built script whose values lie at the tokens 0 and 12 of 20, as its keys do."""
     s, (q, k, v) = Script(device), operands()
     tensors = [s.input(q)]
     for x, offsets in ((k, key_offsets), (v, value_offsets)):
         shape = {"dim": x.shape, "stride": [SKV * TOKEN, D, TOKEN, 1]}
         rows = packed(x, [0, 12], KV_LENGTHS, 20)
-        tensors.append(s.input(rows, ragged_offset=s.input(ints(offsets)), **shape))
+        starts = s.input(ints(offsets))
+        if computed:
+            starts = s.g.identity(starts).set_data_type(cudnn.data_type.INT32)
+        tensors.append(s.input(rows, ragged_offset=starts, **shape))
     o = s.g.sdpa(*tensors, generate_stats=False, **padding(s))[0].set_output(True)
     s.pack[o] = torch.zeros(q.shape, device=device)
     s.g.build([cudnn.heur_mode.A])
@@ -407,11 +409,9 @@ def test_offsets_that_misplace_a_sample_raise_or_on_a_gpu_give_nan(device, messa
         with pytest.raises(ValueError, match=message):
             s.execute()
         assert not s.pack[o].any()
-        # Without the host's look at the offsets, as on a GPU.
-        with unittest.mock.patch("sednn.frontend.buffers.check_offsets"):
-            s.execute()
-    else:
-        s.execute()
+        # As on a GPU, the host does not look at offsets that a node computes.
+        s, _, o = ragged_keys(device, *MISPLACED[message], computed=True)
+    s.execute()
     assert s.pack[o].isnan().all()
 
 

@@ -1,2 +1,1 @@
-"""A file for each family: the methods that record its nodes, and the rules that
-translate them."""
+"""A file for each family, with the keywords of its nodes."""

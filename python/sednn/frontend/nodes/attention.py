@@ -1,27 +1,21 @@
 """The attention nodes."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+import numbers
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sednn.frontend import enums
-from sednn.frontend.datatypes import DataTypeLike
-from sednn.frontend.nodes.attention_arguments import record
-from sednn.frontend.recorder import NOT_SET, Recorder
-from sednn.frontend.tensors import Tensor
+from sednn import _native
+from sednn._native import Tensor
+from sednn.frontend.errors import UsageError
+from sednn.frontend.recorder import NOT_SET, DataTypeLike, Recorder, Results
 
 # Takes a graph and the scores, adds nodes to that graph, and returns the new scores.
 ScoreMod = Callable[[Any, Tensor], Tensor]
 # A probability, a seed and an offset; or a mask, a scale, and for a backward its inverse.
 Dropout = Sequence[float | Tensor]
-# The statistics are None unless they are asked for.
-Results = list[Any]
 
-_TOP_LEFT = enums.diagonal_alignment.TOP_LEFT
-_AUTO = enums.attention_implementation.AUTO
-_GRADIENTS = ["dq", "dk", "dv"]
-_AMAXES = ["amax_dq", "amax_dk", "amax_dv"]
+_TOP_LEFT = _native.diagonal_alignment.TOP_LEFT
+_AUTO = _native.attention_implementation.AUTO
 
 
 class AttentionNodes(Recorder):
@@ -41,7 +35,7 @@ class AttentionNodes(Recorder):
         use_causal_mask: bool = False,
         use_causal_mask_bottom_right: bool = False,
         sliding_window_length: int | None = None,
-        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_alignment: _native.diagonal_alignment = _TOP_LEFT,
         diagonal_band_left_bound: int | None = None,
         diagonal_band_right_bound: int | None = None,
         dropout: Dropout | None = None,
@@ -53,14 +47,14 @@ class AttentionNodes(Recorder):
         name: str = "",
         score_mod: ScoreMod | None = None,
         generate_stats: bool | None = None,
-        implementation: enums.attention_implementation = _AUTO,
+        implementation: _native.attention_implementation = _AUTO,
         score_max: Tensor | None = None,
         score_sum_exp: Tensor | None = None,
         sink_token: Tensor | None = None,
         unfuse_fma: bool = False,
     ) -> Results:
         """Gives o and stats. `attn_scale` is 1 unless it is given."""
-        return record("sdpa", locals(), ["o", "lse"])
+        return self._attention("sdpa", locals())
 
     def sdpa_backward(
         self,
@@ -82,7 +76,7 @@ class AttentionNodes(Recorder):
         use_causal_mask: bool = False,
         use_causal_mask_bottom_right: bool = False,
         sliding_window_length: int | None = None,
-        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_alignment: _native.diagonal_alignment = _TOP_LEFT,
         diagonal_band_left_bound: int | None = None,
         diagonal_band_right_bound: int | None = None,
         dropout: Dropout | None = None,
@@ -96,7 +90,7 @@ class AttentionNodes(Recorder):
         dSink_token: Tensor | None = None,
     ) -> Results:
         """Gives dq, dk and dv. Without `score_mod_bprop`, `score_mod` is differentiated."""
-        return record("sdpa_backward", locals(), _GRADIENTS)
+        return self._attention("sdpa_backward", locals())
 
     def sdpa_fp8(
         self,
@@ -119,7 +113,7 @@ class AttentionNodes(Recorder):
         use_causal_mask: bool = False,
         use_causal_mask_bottom_right: bool = False,
         sliding_window: int | None = None,
-        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_alignment: _native.diagonal_alignment = _TOP_LEFT,
         left_bound: int | None = None,
         right_bound: int | None = None,
         dropout: Dropout | None = None,
@@ -136,7 +130,7 @@ class AttentionNodes(Recorder):
         sink_token: Tensor | None = None,
     ) -> Results:
         """Gives o, stats, amax_s and amax_o. `fn` modifies the scores."""
-        return record("sdpa_fp8", locals(), ["o", "lse", "amax_s", "amax_o"])
+        return self._attention("sdpa_fp8", locals())
 
     def sdpa_fp8_backward(
         self,
@@ -164,7 +158,7 @@ class AttentionNodes(Recorder):
         seq_len_kv: Tensor | None = None,
         use_causal_mask: bool = False,
         use_causal_mask_bottom_right: bool = False,
-        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_alignment: _native.diagonal_alignment = _TOP_LEFT,
         left_bound: int | None = None,
         right_bound: int | None = None,
         use_deterministic_algorithm: bool = False,
@@ -175,7 +169,7 @@ class AttentionNodes(Recorder):
         dSink_token: Tensor | None = None,
     ) -> Results:
         """Gives dq, dk, dv, their amaxes, and amax_dp."""
-        return record("sdpa_fp8_backward", locals(), [*_GRADIENTS, *_AMAXES, "amax_dp"])
+        return self._attention("sdpa_fp8_backward", locals())
 
     def sdpa_mxfp8(
         self,
@@ -188,7 +182,7 @@ class AttentionNodes(Recorder):
         attn_scale: float | Tensor | None = None,
         use_causal_mask: bool = False,
         use_causal_mask_bottom_right: bool = False,
-        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_alignment: _native.diagonal_alignment = _TOP_LEFT,
         diagonal_band_left_bound: int | None = None,
         diagonal_band_right_bound: int | None = None,
         compute_data_type: DataTypeLike = NOT_SET,
@@ -198,7 +192,7 @@ class AttentionNodes(Recorder):
         unfuse_fma: bool = False,
     ) -> Results:
         """Gives o, stats and amax_o. Blocks of 32 lie along v's keys, else along heads."""
-        return record("sdpa_mxfp8", locals(), ["o", "lse", "amax_o"])
+        return self._attention("sdpa_mxfp8", locals())
 
     def sdpa_mxfp8_backward(
         self,
@@ -225,7 +219,7 @@ class AttentionNodes(Recorder):
         seq_len_kv: Tensor | None = None,
         use_causal_mask: bool = False,
         use_causal_mask_bottom_right: bool = False,
-        diagonal_alignment: enums.diagonal_alignment = _TOP_LEFT,
+        diagonal_alignment: _native.diagonal_alignment = _TOP_LEFT,
         left_bound: int | None = None,
         right_bound: int | None = None,
         use_deterministic_algorithm: bool = False,
@@ -236,7 +230,21 @@ class AttentionNodes(Recorder):
         dSink_token: Tensor | None = None,
     ) -> Results:
         """Gives dq, dk, dv and their amaxes, from q, k, v, `o_f16` and `dO_f16`."""
-        return record("sdpa_mxfp8_backward", locals(), [*_GRADIENTS, *_AMAXES])
+        return self._attention("sdpa_mxfp8_backward", locals())
 
     scaled_dot_product_flash_attention = sdpa
     scaled_dot_product_flash_attention_backward = sdpa_backward
+
+    def _attention(self, kind: str, arguments: Mapping[str, Any]) -> Results:
+        match arguments.get("dropout"):
+            case None:
+                parts = {}
+            case [numbers.Real() as p, seed, offset]:
+                parts = {"dropout_probability": p, "seed": seed, "offset": offset}
+            case [Tensor() as mask, scale] | [Tensor() as mask, scale, _]:
+                parts = {"dropout_mask": mask, "dropout_scale": scale}
+            case _:
+                raise UsageError(
+                    "dropout must be (probability, seed, offset) or (mask, scale)"
+                )
+        return self._add(kind, arguments, dropout=None, **parts)

@@ -1,0 +1,222 @@
+// The C++ spelling of the nodes. tests/python/frontend_api covers their rules.
+#include <cmath>
+
+#include "tests/frontend/script.h"
+
+namespace sednn::frontend_test {
+namespace {
+
+using enum fe::PointwiseMode_t;
+using enum fe::error_code_t;
+using namespace fe::graph;
+
+TEST(NodesTest, EveryPointwiseModeIsAnOp) {
+  for (int mode = 1; mode <= static_cast<int>(RECIPROCAL); ++mode) {
+    int forms = 0;
+    for (int operands = 1; operands <= 3; ++operands) {
+      Script s;
+      const auto x = s.Input({1}, {1});
+      const auto op = Mode(static_cast<fe::PointwiseMode_t>(mode)).set_axis(0);
+      const auto y = operands == 1   ? s.pointwise(x, op)
+                     : operands == 2 ? s.pointwise(x, x, op)
+                                     : s.pointwise(x, x, x, op);
+      y->set_output(true);
+      forms += s.validate().is_good();
+    }
+    EXPECT_EQ(forms, 1) << "mode " << mode;
+  }
+}
+
+TEST(NodesTest, PointwiseNodesTakeTheirOptionsAndOperandsInOrder) {
+  Script s;
+  const auto x = s.Input({3}, {-2, 1, 9});
+  const auto dy = s.Input({3}, {5, 6, 7});
+  const auto relu = s.pointwise(
+      x, Mode(RELU_FWD).set_relu_lower_clip_slope(0.5).set_relu_upper_clip(6));
+  const auto elu = s.pointwise(x, Mode(ELU_FWD).set_elu_alpha(2));
+  const auto dx = s.pointwise(dy, x, Mode(RELU_BWD));
+  const auto mask = s.pointwise(x, s.tensor(0.0f), Mode(CMP_GT));
+  const auto chosen = s.pointwise(x, dy, mask, Mode(BINARY_SELECT));
+  ASSERT_GOOD(s.Run({relu, elu, dx, chosen}));
+  EXPECT_THAT(s.buffers[relu], Near({-1, 1, 6}));
+  EXPECT_THAT(s.buffers[elu], Near({2 * std::expm1(-2.0f), 1, 9}));
+  EXPECT_THAT(s.buffers[dx], Near({0, 6, 7}));
+  EXPECT_THAT(s.buffers[chosen], Near({5, 1, 9}));
+}
+
+TEST(NodesTest, AConvolutionAndItsGradients) {
+  Script s;
+  const auto x = s.Input({1, 1, 1, 3}, {1, 2, 3});
+  const auto w = s.Input({1, 1, 1, 2}, {1, 10});
+  const auto dy = s.Input({1, 1, 1, 2}, {1, 2});
+  const auto y = s.conv_fprop(
+      x, w, Conv_fprop_attributes().set_padding({0, 1}).set_stride({1, 2}));
+  const auto dx = s.conv_dgrad(dy, w, {});
+  const auto dw = s.conv_wgrad(dy, x, {});
+  dx->set_dim(x->get_dim());
+  dw->set_dim(w->get_dim());
+  ASSERT_GOOD(s.Run({y, dx, dw}));
+  EXPECT_THAT(s.buffers[y], Near({10, 32}));
+  EXPECT_THAT(s.buffers[dx], Near({1, 12, 20}));
+  EXPECT_THAT(s.buffers[dw], Near({5, 8}));
+}
+
+TEST(NodesTest, ViewsAndReductions) {
+  Script s;
+  const auto x = s.Input({2, 3}, {1, 2, 3, 4, 5, 6});
+  const auto part = s.slice(
+      x, Slice_attributes().set_slices({{0, 2}, {0, 3}}).set_strides({1, 2}));
+  const auto turned =
+      s.transpose(part, Transpose_attributes().set_permutation({1, 0}));
+  const auto flat =
+      s.reshape(turned, Reshape_attributes().set_dim({1, 4}).set_reshape_mode(
+                            fe::ReshapeMode_t::LOGICAL));
+  const auto sum =
+      s.reduction(x, Reduction_attributes().set_mode(fe::ReductionMode_t::ADD));
+  sum->set_dim({1, 3});
+  const auto y =
+      s.concatenate({flat, sum}, Concatenate_attributes().set_axis(1));
+  ASSERT_GOOD(s.Run({y}));
+  EXPECT_THAT(s.buffers[y], Near({1, 4, 3, 6, 5, 7, 9}));
+}
+
+TEST(NodesTest, ResamplingPools) {
+  using enum fe::ResampleMode_t;
+  const auto window = [](fe::ResampleMode_t mode) {
+    return Resample_attributes()
+        .set_resampling_mode(mode)
+        .set_window({1, 2})
+        .set_stride({1, 2})
+        .set_pre_padding({0, 1})
+        .set_post_padding({0, 0});
+  };
+  Script s;
+  const auto x = s.Input({1, 1, 1, 3}, {-4, 8, 2});
+  const auto [most, index] =
+      s.resample(x, window(MAXPOOL).set_generate_index(true));
+  const auto [with, none] = s.resample(x, window(AVGPOOL_INCLUDE_PADDING));
+  const auto without = s.resample(x, window(AVGPOOL_EXCLUDE_PADDING))[0];
+  std::vector<int8_t> indices(2, -1);
+  s.pack[index] = indices.data();
+  ASSERT_GOOD(s.Run({most, index, with, without}));
+  EXPECT_THAT(s.buffers[most], Near({-4, 8}));
+  EXPECT_THAT(indices, testing::ElementsAre(1, 0));
+  EXPECT_THAT(s.buffers[with], Near({-2, 5}));
+  EXPECT_THAT(s.buffers[without], Near({-4, 5}));
+  EXPECT_EQ(none, nullptr);
+  s.resample(x, window(MAXPOOL).set_padding_mode(fe::PaddingMode_t::ZERO_PAD));
+  EXPECT_THAT(s.validate(), Fails(GRAPH_NOT_SUPPORTED, "only NEG_INF_PAD"));
+}
+
+TEST(NodesTest, ALayerNormAndItsGradients) {
+  Script s;
+  const auto x = s.Input({1, 2}, {1, 5});
+  const auto scale = s.Input({1, 2}, {2, 3});
+  const auto [y, mean, inv_std] =
+      s.layernorm(x, scale, s.Input({1, 2}, {10, 20}),
+                  Layernorm_attributes()
+                      .set_forward_phase(fe::NormFwdPhase_t::TRAINING)
+                      .set_epsilon(12.0f));
+  const auto [dx, dscale, dbias] = s.layernorm_backward(
+      s.Input({1, 2}, {1, 0}), x, scale,
+      Layernorm_backward_attributes().set_saved_mean_and_inv_variance(mean,
+                                                                      inv_std));
+  ASSERT_GOOD(s.Run({y, inv_std, dx, dscale, dbias}));
+  EXPECT_THAT(s.buffers[y], Near({9, 21.5}));
+  EXPECT_THAT(s.buffers[inv_std], Near({0.25}));
+  EXPECT_THAT(s.buffers[dx], Near({0.1875, -0.1875}));
+  EXPECT_THAT(s.buffers[dscale], Near({-0.5, 0}));
+  EXPECT_THAT(s.buffers[dbias], Near({1, 0}));
+}
+
+// x has the mean 3 and the variance 4, which with epsilon gives 1 / std = 1
+// / 4.
+TEST(NodesTest, ABatchNormInParts) {
+  Script s;
+  const auto channel = [&](float value) {
+    return s.Input({1, 1, 1, 1}, {value});
+  };
+  const auto x = s.Input({2, 1, 1, 1}, {1, 5});
+  const auto scale = channel(2);
+  const auto [sum, squares] = s.genstats(x, {});
+  const auto forward = s.bn_finalize(
+      sum, squares, scale, channel(10), s.tensor(12.0f), s.tensor(int64_t{2}),
+      BN_finalize_attributes().set_previous_running_stats(
+          channel(1), channel(2), s.tensor(0.5f)));
+  const auto backward = s.dbn_weight(s.Input({2, 1, 1, 1}, {1, 0}), x,
+                                     forward[2], forward[3], scale, {});
+  std::vector outputs(forward.begin(), forward.end());
+  outputs.insert(outputs.end(), backward.begin(), backward.end());
+  ASSERT_GOOD(s.Run(outputs));
+  Floats got;
+  for (const auto& output : outputs) got.push_back(s.buffers[output].at(0));
+  EXPECT_THAT(got,
+              Near({0.5, 8.5, 3, 0.25, 2, 5, -0.5, 1, 0.5, 0.03125, -0.34375}));
+}
+
+// With q = 0, the probabilities are the softmax of what is added to the scores.
+TEST(NodesTest, AttentionTakesMasksAndAScoreModification) {
+  const auto attend = [](SDPA_attributes options) {
+    Script s;
+    const auto k = s.Input({1, 1, 3, 1}, {3, 6, 12});
+    const auto o = s.sdpa(s.Input({1, 1, 2, 1}, {0, 0}), k, k,
+                          options.set_generate_stats(false))[0];
+    EXPECT_GOOD(s.Run({o}));
+    return s.buffers[o];
+  };
+  EXPECT_THAT(attend(SDPA_attributes().set_causal_mask(false)), Near({7, 7}));
+  EXPECT_THAT(attend(SDPA_attributes().set_causal_mask(true)), Near({3, 4.5}));
+  EXPECT_THAT(attend(SDPA_attributes()
+                         .set_causal_mask_bottom_right(true)
+                         .set_sliding_window_length(2)),
+              Near({4.5, 9}));
+  const auto by_key = [](const std::shared_ptr<Graph>& g, Graph::In score) {
+    const auto key = g->pointwise(score, Mode(GEN_INDEX).set_axis(3));
+    const auto bias = g->pointwise(key, g->tensor(std::log(2.0f)), Mode(MUL));
+    return g->pointwise(score, bias, Mode(ADD));
+  };
+  EXPECT_THAT(attend(SDPA_attributes().set_score_mod(by_key)), Near({9, 9}));
+}
+
+// q, k and v interleave in one buffer, and so do their gradients. The
+// probabilities are 1 / 2, so the scores' gradients are -1 and 1.
+TEST(NodesTest, AttentionsGradientsShareABuffer) {
+  Script s;
+  const Integers dims = {1, 1, 2, 1};
+  const Integers strides = {6, 1, 3, 1};
+  Floats qkv = {0, 1, 2, 0, 4, 6};
+  Floats gradients(6, NAN);
+  const auto part = [&](int i) {
+    const auto tensor = s.Input(dims, {}, strides);
+    s.pack[tensor] = &qkv[i];
+    return tensor;
+  };
+  const auto scale = s.Input({1, 1, 1, 1}, {0.5});
+  scale->set_is_pass_by_value(true);
+  const auto results = s.sdpa_backward(
+      part(0), part(1), part(2), s.Input(dims, {4, 4}), s.Input(dims, {1, 1}),
+      s.Input(dims, Floats(2, std::log(2.0f))),
+      SDPA_backward_attributes().set_attn_scale(scale));
+  for (int i = 0; i < 3; ++i) {
+    results[i]->set_dim(dims).set_stride(strides);
+    s.pack[results[i]] = &gradients[i];
+  }
+  ASSERT_GOOD(s.Run({results.begin(), results.end()}));
+  EXPECT_THAT(gradients, Near({1.5, 0, 1, 1.5, 0, 1}));
+}
+
+TEST(NodesTest, AFaultInTheArgumentsWaitsForTheNextStage) {
+  Script s;
+  const auto y = s.matmul(s.Input({1, 1}, {1}), nullptr,
+                          Matmul_attributes().set_name("mm"));
+  EXPECT_THAT(s.Run({y}), Fails(INVALID_VALUE, "matmul \"mm\": needs B"));
+  EXPECT_THAT(s.print(), testing::HasSubstr("needs B"));
+
+  Script other;
+  const auto x = other.Input({1, 1}, {1});
+  other.matmul(x, x, Matmul_attributes().set_m_override(x));
+  EXPECT_THAT(other.validate(), Fails(GRAPH_NOT_SUPPORTED, "m_override"));
+}
+
+}  // namespace
+}  // namespace sednn::frontend_test
