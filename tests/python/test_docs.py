@@ -31,3 +31,10 @@ def test_the_architectures_graph_gets_the_pieces_that_it_shows(sednn):
     facts = re.compile(r"^\w+  +\S+ +\w+|\d+ more run once|\S+ MiB", re.MULTILINE)
     assert len(facts.findall(shown)) == 6
     assert facts.findall(real) == facts.findall(shown)
+
+
+def test_the_frontends_page_starts_with_the_cpp_example():
+    shown = re.search(
+        r"```(\w*)\n(.*?)```", (ROOT / "docs/frontend.md").read_text(), re.DOTALL
+    )
+    assert shown.groups() == ("cpp", (ROOT / "examples/frontend.cc").read_text())

@@ -37,3 +37,13 @@ def test_the_compiler_names_no_vendors_library():
     assert sources
     vendor = re.compile("cudnn|cublas|nvrtc|nccl|eigen", re.IGNORECASE)
     assert [path for path in sources if vendor.search(path.read_text())] == []
+
+
+def test_the_frontends_headers_need_no_other_header_of_the_project():
+    headers = list(ROOT.glob("frontend/include/**/*.h"))
+    assert headers
+    for header in headers:
+        for quote, name in re.findall(
+            r'^#include (["<])(.*).$', header.read_text(), re.MULTILINE
+        ):
+            assert (header.parent / name).exists() if quote == '"' else "/" not in name

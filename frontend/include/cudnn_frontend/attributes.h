@@ -337,6 +337,7 @@ class Block_scale_dequantize_attributes
     sizes[position] = to;
     return Set("block_size", sizes);
   }
+  bool get_is_negative_scale() const { return Get<bool>("is_negative_scale"); }
   Block_scale_dequantize_attributes& set_is_negative_scale(bool to) {
     return Set("is_negative_scale", to);
   }
