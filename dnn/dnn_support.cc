@@ -6,6 +6,7 @@
 #include "dnn/compiler/compiler.h"
 #include "dnn/compiler/program/serialization.h"
 #include "dnn/dnn_graph.h"
+#include "dnn/frontend_bytes.h"
 #include "support/status.h"
 
 namespace sednn::dnn {
@@ -30,6 +31,8 @@ absl::StatusOr<Executable> DnnSupport::Load(std::string_view serialized,
 absl::StatusOr<std::unique_ptr<DnnGraph>> DnnSupport::DeserializeGraph(
     Stream& stream, std::string_view serialized_data) const {
   RETURN_IF_ERROR(CheckStream(target(), &stream));
+  if (const auto parts = FrontendBytes::Split(serialized_data))
+    serialized_data = parts->executable;
   ASSIGN_OR_RETURN(const Executable executable, Load(serialized_data));
   if (std::ranges::count(executable.graph().inputs(), Role::kWeight,
                          &Port::role) > 0) {
@@ -41,6 +44,21 @@ absl::StatusOr<std::unique_ptr<DnnGraph>> DnnSupport::DeserializeGraph(
   graph->executor_ = target().executor;
   graph->unlisted_ = executable;
   return graph;
+}
+
+absl::StatusOr<std::unique_ptr<DnnGraph>> DnnSupport::DeserializeGraph(
+    Stream& stream, std::string_view serialized_data,
+    const DeviceDescription& device) const {
+  RETURN_IF_ERROR(CheckDescription(device));
+  return DeserializeGraph(stream, serialized_data);
+}
+
+absl::Status DnnSupport::CheckDescription(
+    const DeviceDescription& device) const {
+  if (device.compute_capability == target().device.compute_capability)
+    return absl::OkStatus();
+  return Invalid("the description is of %s, but the plugin is for %s",
+                 device.name, target().device.name);
 }
 
 void DnnSupport::NotifyStreamDestroyed(Stream* stream) {

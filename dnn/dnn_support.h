@@ -57,9 +57,16 @@ class DnnSupport {
   absl::StatusOr<Executable> Load(std::string_view serialized,
                                   const LoadOptions& options = {}) const;
 
-  // Takes what a `DnnGraph`'s executable serialized, and is ready to execute.
+  // Takes what a `DnnGraph`'s executable serialized, or a graph of
+  // cudnn-frontend's API, and is ready to execute.
   absl::StatusOr<std::unique_ptr<DnnGraph>> DeserializeGraph(
       Stream& stream, std::string_view serialized_data) const;
+  absl::StatusOr<std::unique_ptr<DnnGraph>> DeserializeGraph(
+      Stream& stream, std::string_view serialized_data,
+      const DeviceDescription& device) const;
+
+  // Refuses a description with another compute capability than this device's.
+  absl::Status CheckDescription(const DeviceDescription& device) const;
 
   // Fills a caller's empty `cudaGraph_t` with `work`, or updates one that it
   // has filled. The graph keeps a copy of `work`.

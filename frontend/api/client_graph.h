@@ -14,6 +14,12 @@ struct ClientGraph : StagedGraph {
     return static_cast<ClientGraph&>(*staged);
   }
 
+  // Traces its score modifications, and gives any fault.
+  absl::Status Ready() {
+    const absl::Status traced = fault.ok() ? Trace() : fault;
+    return fault.ok() ? traced : fault;  // One of them may have added it.
+  }
+
   // The first of a call that has no error to return.
   absl::Status fault;
   // Copies share it, as they share their lists of plans. A score modification

@@ -16,10 +16,7 @@ template <typename Work>
 auto Examine(const State& state, Work work) -> decltype(work(*state)) {
   ClientGraph& graph = ClientGraph::Of(state);
   const std::scoped_lock lock(*graph.mutex);
-  RETURN_IF_ERROR(graph.fault);
-  const absl::Status traced = graph.Trace();
-  RETURN_IF_ERROR(graph.fault);  // A score modification may have added one.
-  RETURN_IF_ERROR(traced);
+  RETURN_IF_ERROR(graph.Ready());
   return work(graph);
 }
 

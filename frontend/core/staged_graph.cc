@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_split.h"
 #include "dnn/compiler/piece/decline.h"
 #include "dnn/compiler/program/program.h"
+#include "dnn/frontend_bytes.h"
 #include "dnn/graph/strides.h"
 #include "frontend/core/description_json.h"
 #include "frontend/core/log.h"
@@ -15,7 +15,6 @@ namespace sednn::frontend {
 namespace {
 
 constexpr int kOldestGpu = 80;
-constexpr std::string_view kSavedMagic = "sednn.frontend";
 constexpr std::string_view kNoSavedGraph = "this is no graph of sednn.frontend";
 
 // Whether the executable can stand for the graph.
@@ -105,7 +104,7 @@ absl::Status StagedGraph::BuildOperationGraph() {
   RETURN_IF_ERROR(LogGraph(description_));
   if (settings_.kernel_cache)
     RETURN_IF_ERROR(settings_.kernel_cache->Load(settings_.device));
-  CompileOptions options;
+  CompileOptions options = ToCompileOptions(settings_.engine_options);
   options.sm_count = std::max(settings_.sm_count, 0);
   options.dynamic_shapes = HasDynamicShapes();
   options.cancelled = settings_.cancelled;
@@ -269,6 +268,11 @@ int64_t StagedGraph::LargestWorkspace() const {
   return size;
 }
 
+absl::StatusOr<dnn::DnnGraph> StagedGraph::CurrentPlans() {
+  RETURN_IF_ERROR(ListPlans());
+  return candidates_[current_.value_or(0)].plans();
+}
+
 absl::StatusOr<int64_t> StagedGraph::Resolve(std::optional<int64_t> index) {
   if (!index) {
     if (current_) return *current_;
@@ -335,7 +339,6 @@ absl::Status StagedGraph::Parse(std::string_view text) {
   return absl::OkStatus();
 }
 
-// Three lines: the magic, a header in JSON, and the executable.
 absl::StatusOr<std::string> StagedGraph::Serialize() {
   ASSIGN_OR_RETURN(const int64_t index, Resolve(std::nullopt));
   Json header;
@@ -345,18 +348,17 @@ absl::StatusOr<std::string> StagedGraph::Serialize() {
   if (HasDynamicShapes()) options["dynamic_shapes"] = true;
   const std::optional<Plan>& plan = candidates_[index].plan();
   header["plan"] = plan ? Json(ToJson(*plan)) : Json();
-  return absl::StrCat(kSavedMagic, "\n", Dump(header), "\n",
-                      launchers_.at(index)->built()->executable.Serialize());
+  const Executable& executable = launchers_.at(index)->built()->executable;
+  return dnn::FrontendBytes{Dump(header), executable.Serialize()}.Join();
 }
 
 absl::Status StagedGraph::Deserialize(std::string_view data) {
   if (is_tracing_) return Trace();
-  const std::vector<std::string_view> parts =
-      absl::StrSplit(data, absl::MaxSplits('\n', 2));
-  if (parts.size() != 3 || parts[0] != kSavedMagic)
+  const auto parts = dnn::FrontendBytes::Split(data);
+  if (!parts)
     return Invalid("these bytes are not from sednn.frontend's serialize");
   ASSIGN_OR_RETURN(const Json header,
-                   WithContext(kNoSavedGraph, ParseObject(parts[1])));
+                   WithContext(kNoSavedGraph, ParseObject(parts->header)));
   StagedGraph loaded;
   ASSIGN_OR_RETURN(
       loaded.description_,
@@ -374,8 +376,9 @@ absl::Status StagedGraph::Deserialize(std::string_view data) {
                    ExecutorFor(*settings_.device));
   ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream,
                    executor->CreateStream());
-  ASSIGN_OR_RETURN(std::shared_ptr<dnn::DnnGraph> plans,
-                   settings_.device->DeserializeGraph(*stream, parts[2]));
+  ASSIGN_OR_RETURN(
+      std::shared_ptr<dnn::DnnGraph> plans,
+      settings_.device->DeserializeGraph(*stream, parts->executable));
   RETURN_IF_ERROR(loaded.BuildOperationGraph());
   loaded.candidates_.emplace_back(std::move(plans), std::move(plan));
   RETURN_IF_ERROR(loaded.BuildPlan(0));

@@ -18,6 +18,7 @@ struct GraphSettings {
   bool dynamic_shapes = false;
   bool override_shapes = false;
   std::shared_ptr<SharedKernels> kernel_cache;
+  EngineOptions engine_options;
   std::function<bool()> cancelled;  // As in `CompileOptions`.
 };
 
@@ -69,6 +70,9 @@ class StagedGraph {
   int64_t plan_count() const { return std::ssize(candidates_); }
   bool has_current_plan() const { return current_.has_value(); }
   int64_t LargestWorkspace() const;
+  // A copy of the list that has the current plan, or else the first. Its ports
+  // have the uids of their tensors.
+  absl::StatusOr<dnn::DnnGraph> CurrentPlans();
 
   // Without an index, these take the current plan.
   absl::StatusOr<std::string> PlanName(std::optional<int64_t> index);

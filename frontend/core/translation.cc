@@ -76,6 +76,7 @@ absl::StatusOr<Translated> Translation::Finish() && {
     builder_.Output(
         PortName(*output.spec), Reshaped(output.value, output.storage.dims),
         {.strides = output.storage.strides,
+         .uid = FreeUid(*output.spec),
          .aliases = read == inputs_.end() ? "" : PortName(*read->spec)});
     result_.operands.push_back(output.spec);
   }
@@ -169,10 +170,11 @@ Value Translation::Read(const Spec& spec, const Storage& storage) {
     if (input.storage == storage) return input.value;
     name += '\'';
   }
-  const Value value = spec.is_pass_by_value
-                          ? builder_.Scalar(name, storage.dtype)
-                          : builder_.Input(name, storage.dtype, storage.dims,
-                                           {.strides = storage.strides});
+  const Value value =
+      spec.is_pass_by_value
+          ? builder_.Scalar(name, storage.dtype, {.uid = FreeUid(spec)})
+          : builder_.Input(name, storage.dtype, storage.dims,
+                           {storage.strides, FreeUid(spec)});
   inputs_.push_back({&spec, storage, value});
   return value;
 }
@@ -248,6 +250,12 @@ Value Translation::AddInput(const Spec& spec) {
   }
   if (spec.is_pass_by_value) return Read(spec, {dtype});
   return Read(spec, {dtype, spec.dim, spec.stride});
+}
+
+std::optional<int64_t> Translation::FreeUid(const Spec& spec) const {
+  if (std::ranges::count(inputs_, &spec, &Access::spec) > 0)
+    return std::nullopt;
+  return uids_.at(&spec);
 }
 
 std::string Translation::PortName(const Spec& spec) const {

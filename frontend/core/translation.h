@@ -30,7 +30,7 @@ struct Placement {
 
 // It points to the tensors of its description.
 struct Translated {
-  Graph graph;
+  Graph graph;  // The first port of each tensor has its uid.
   // The tensor behind each of the graph's inputs, and then its outputs.
   std::vector<const Spec*> operands;
   std::map<const Spec*, Shape> shapes;
@@ -120,6 +120,8 @@ class Translation {
   const Unshaped& Lookup(const Spec& spec);
   Value AddInput(const Spec& spec);
   bool IsOutput(const Spec& spec) const;
+  // Unset if a port of that tensor has it already.
+  std::optional<int64_t> FreeUid(const Spec& spec) const;
   std::string PortName(const Spec& spec) const;
   void CheckDense(const Spec& spec);
   void CheckUnordered(const Spec& spec);

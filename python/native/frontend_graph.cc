@@ -12,14 +12,15 @@ namespace {
 
 using frontend::SharedKernels;
 using frontend::StagedGraph;
+using ScoreCallback = nb::typed<nb::callable, nb::any(nb::any)>;
 using PlainArgument =
     std::variant<bool, int64_t, double, std::string, Dims, frontend::TensorPtr,
-                 std::vector<frontend::TensorPtr>, nb::callable>;
+                 std::vector<frontend::TensorPtr>, ScoreCallback>;
 
 frontend::Argument ToArgument(const PlainArgument& given) {
   return std::visit(
       []<typename T>(const T& value) -> frontend::Argument {
-        if constexpr (std::is_same_v<T, nb::callable>) {
+        if constexpr (std::is_same_v<T, ScoreCallback>) {
           // `Trace` runs with the GIL, but the function may be dropped without.
           return frontend::ScoreMod(
               [function = nb::handle(value), held = Hold(value)](

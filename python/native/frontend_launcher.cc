@@ -13,6 +13,7 @@ namespace {
 
 using frontend::Translated;
 using frontend::Variant;
+using OperandList = nb::typed<nb::sequence, nb::any>;
 using Launching = const LauncherHandle&;
 
 // Longer work hides its own launch.
@@ -99,9 +100,8 @@ struct Choice {
   nb::object workspace;
 };
 
-Choice Choose(Launching self, const nb::sequence& operands,
-              nb::handle workspace, uintptr_t stream,
-              const frontend::Overrides& overrides) {
+Choice Choose(Launching self, const OperandList& operands, nb::handle workspace,
+              uintptr_t stream, const frontend::Overrides& overrides) {
   frontend::Launcher& launcher = *self.launcher;
   const Translated& translated = launcher.built()->translated();
   const CallStream on(*self.device, stream, {});
@@ -129,7 +129,7 @@ Choice Choose(Launching self, const nb::sequence& operands,
   return choice;
 }
 
-nb::object LaunchPlan(Launching self, const nb::sequence& operands,
+nb::object LaunchPlan(Launching self, const OperandList& operands,
                       nb::handle workspace, uintptr_t stream, Dims uids,
                       std::vector<Dims> shapes, std::vector<Dims> strides) {
   return WithUsageErrors([&]() -> nb::object {
@@ -149,7 +149,7 @@ nb::object LaunchPlan(Launching self, const nb::sequence& operands,
   });
 }
 
-void RecordPlan(Launching self, const nb::sequence& operands,
+void RecordPlan(Launching self, const OperandList& operands,
                 nb::handle workspace, uintptr_t stream, uintptr_t cuda_graph,
                 bool update) {
   WithUsageErrors([&] {

@@ -9,7 +9,7 @@ namespace {
 namespace fe = ::cudnn_frontend;
 using frontend::DataType;
 using frontend::Spec;
-using frontend::TensorPtr;
+using Iterable = nb::typed<nb::iterable, nb::any>;
 
 // `int` takes a member, but a member equals no int. Some have no NOT_SET in
 // Python, and start at `first`.
@@ -50,7 +50,7 @@ DataType DataTypeFrom(nb::handle type) {
   return frontend::ToDataType(Unwrap(ParseDType(nb::cast<std::string>(name))));
 }
 
-Dims IntegersFrom(const nb::iterable& items) {
+Dims IntegersFrom(const Iterable& items) {
   Dims integers;
   for (const nb::handle item : items) {
     integers.push_back(PyNumber_AsSsize_t(item.ptr(), PyExc_OverflowError));
@@ -86,7 +86,7 @@ std::string SpecRepr(const Spec& spec) {
 void DefineTensor(nb::module_& module) {
   constexpr auto kSelf = nb::rv_policy::reference;
   const auto list = [](auto set) {
-    return [set](Spec& s, const nb::iterable& to) -> Spec& {
+    return [set](Spec& s, const Iterable& to) -> Spec& {
       return (s.*set)(IntegersFrom(to));
     };
   };
