@@ -53,10 +53,13 @@ class CudnnGraph : public dnn::DnnGraph {
   // numbers are compiled in, and none may be ragged.
   explicit CudnnGraph(cudnn_frontend::graph::Graph&& graph);
   // An empty one, unless this was made from such a graph.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): XLA's name.
   const cudnn_frontend::graph::Graph& Graph() const;
 
-  absl::Status Prepare(dnn::DnnSupport& dnn, const EngineOptions& options);
-  absl::Status Build(dnn::DnnSupport& dnn, std::optional<int64_t> plan_id);
+  absl::Status Prepare(dnn::DnnSupport& dnn,
+                       const EngineOptions& options) override;
+  absl::Status Build(dnn::DnnSupport& dnn,
+                     std::optional<int64_t> plan_id) override;
   // With a null plugin, they work for the described GPU, which need not be
   // present.
   absl::Status Prepare(dnn::DnnSupport* dnn, const DeviceDescription& device,

@@ -40,7 +40,7 @@ class DnnGraph : public Recordable {
 
   // Both list the plans that the options allow, best guess first, and drop all
   // earlier plans and filters.
-  absl::Status Prepare(DnnSupport& dnn, const EngineOptions& options);
+  virtual absl::Status Prepare(DnnSupport& dnn, const EngineOptions& options);
   absl::Status PrepareWith(DnnSupport& dnn, CompileOptions options);
   std::vector<Plan> plans() const;
   // The piece's ops and the plan's name, as "conv_add_eng15_k5=1".
@@ -60,7 +60,7 @@ class DnnGraph : public Recordable {
 
   // Builds that plan or, without an id, the first that builds. It becomes the
   // current one.
-  absl::Status Build(DnnSupport& dnn, std::optional<int64_t> plan_id);
+  virtual absl::Status Build(DnnSupport& dnn, std::optional<int64_t> plan_id);
   // In parallel. Unless there is a current plan, the first that builds becomes
   // it.
   absl::Status BuildAll(DnnSupport& dnn);

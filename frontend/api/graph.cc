@@ -39,8 +39,9 @@ auto Stage(const State& state, Method method, const Args&... args) {
 
 template <typename T, typename Out>
 fe::error_t Deliver(absl::StatusOr<T> result, Out& out) {
-  if (result.ok()) out = *std::move(result);
-  return ToError(result.status());
+  if (!result.ok()) return ToError(result.status());
+  out = *std::move(result);
+  return {};
 }
 
 void KeepFault(const State& state, const absl::Status& status) {

@@ -69,14 +69,17 @@ absl::StatusOr<TensorPtr> Description::Find(int64_t uid) const {
 absl::StatusOr<Description> Description::Clone() const {
   ASSIGN_OR_RETURN(const Uids uids, AssignUids());
   std::unordered_map<const Spec*, TensorPtr> copies;
-  for (const auto& [spec, uid] : uids) {
-    copies[spec] = std::make_shared<Spec>(*spec);
-    copies[spec]->set_uid(uid).inferred = {};
+  const std::vector<TensorPtr> tensors = Tensors();
+  for (const TensorPtr& tensor : tensors) {
+    const TensorPtr& copy = copies[tensor.get()] =
+        std::make_shared<Spec>(*tensor);
+    copy->set_uid(uids.at(tensor.get())).inferred = {};
   }
   const auto replace = [&](TensorPtr& tensor) {
     if (tensor) tensor = copies.at(tensor.get());
   };
-  for (const auto& [spec, copy] : copies) replace(copy->ragged_offset);
+  for (const TensorPtr& tensor : tensors)
+    replace(copies[tensor.get()]->ragged_offset);
   Description clone = *this;
   VisitTensors(clone.nodes, replace);
   return clone;

@@ -110,7 +110,7 @@ absl::StatusOr<int64_t> FirstThatBuilds(
   constexpr size_t kMostReasons = 3;
   std::vector<std::string> reasons;
   for (int64_t i = 0; i < std::ssize(candidates); ++i) {
-    const absl::Status status = candidates[i].Build(device).status();
+    absl::Status status = candidates[i].Build(device).status();
     if (status.ok()) return i;
     if (!IsDecline(status)) return status;
     if (reasons.size() < kMostReasons)

@@ -18,6 +18,7 @@
 #include <unordered_set>
 
 #include "cudnn_frontend/graph.h"
+#include "cudnn_frontend/score_modifiers.h"
 
 #define CUDNN_FRONTEND_MAJOR_VERSION 1
 #define CUDNN_FRONTEND_MINOR_VERSION 23

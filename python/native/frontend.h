@@ -6,7 +6,7 @@
 
 namespace sednn::python {
 
-// Raises `error` again: an `InvalidArgumentError` as the frontend's
+// Raises again what is being caught: an `InvalidArgumentError` as the frontend's
 // `UsageError`.
 [[noreturn]] void RaiseAsUsage(const nb::python_error& error);
 

@@ -163,7 +163,7 @@ void DefineStages(nb::module_& module) {
 
 void RaiseAsUsage(const nb::python_error& error) {
   const nb::module_ errors = nb::module_::import_("sednn.frontend.errors");
-  if (!error.type().is(errors.attr("InvalidArgumentError"))) throw error;
+  if (!error.type().is(errors.attr("InvalidArgumentError"))) throw;
   PyErr_SetObject(errors.attr("UsageError").ptr(),
                   nb::str(error.value()).ptr());
   throw nb::python_error();

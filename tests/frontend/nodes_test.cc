@@ -205,6 +205,33 @@ TEST(NodesTest, AttentionsGradientsShareABuffer) {
   EXPECT_THAT(gradients, Near({1.5, 0, 1, 1.5, 0, 1}));
 }
 
+// The scores are 0 and the bias is 2 for both keys, so the scores' gradients
+// are again -1 and 1, times the slope of the cap.
+TEST(NodesTest, ASoftCapScalesTheGradients) {
+  Script s;
+  const auto rows = [&](const Floats& data) {
+    return s.Input({1, 1, std::ssize(data), 1}, data);
+  };
+  const auto cap = s.tensor(4.0f);
+  attn::score_modifiers::Softcap soft;
+  const auto options =
+      SDPA_backward_attributes()
+          .set_score_mod([&](const std::shared_ptr<Graph>& g, Graph::In score) {
+            return soft.forward(
+                g, attn::score_modifiers::bias(g, score, g->tensor(2.0f)), cap);
+          })
+          .set_score_mod_bprop(
+              [&](const std::shared_ptr<Graph>& g, Graph::In dy) {
+                return soft.backward(g, dy, cap);
+              });
+  const float tanh = std::tanh(0.5f);
+  const auto dq =
+      s.sdpa_backward(rows({0}), rows({1, 4}), rows({2, 6}), rows({4}),
+                      rows({1}), rows({4 * tanh + std::log(2.0f)}), options)[0];
+  ASSERT_GOOD(s.Run({dq}));
+  EXPECT_THAT(s.buffers[dq], Near({3 * (1 - tanh * tanh)}));
+}
+
 TEST(NodesTest, AFaultInTheArgumentsWaitsForTheNextStage) {
   Script s;
   const auto y = s.matmul(s.Input({1, 1}, {1}), nullptr,
