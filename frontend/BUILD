@@ -6,6 +6,7 @@ cc_library(
     srcs = glob(["api/*.cc"]),
     hdrs = glob(["api/*.h"]),
     copts = ["-O1"],
+    linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [
         ":core",

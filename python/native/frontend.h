@@ -6,8 +6,8 @@
 
 namespace sednn::python {
 
-// Raises again what is being caught: an `InvalidArgumentError` as the frontend's
-// `UsageError`.
+// Raises again what is being caught: an `InvalidArgumentError` as the
+// frontend's `UsageError`.
 [[noreturn]] void RaiseAsUsage(const nb::python_error& error);
 
 template <typename Function>
