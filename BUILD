@@ -17,7 +17,10 @@ cc_library(
     deps = ["//dnn:host_dnn"],
 )
 
-INSTALLED = [":sednn"]
+INSTALLED = [
+    ":sednn",
+    "//frontend:cudnn_frontend",
+]
 
 public_names(
     name = "exports",
@@ -31,6 +34,7 @@ cc_binary(
     linkopts = [
         # Otherwise an object that only clients use would be left out.
         "-Wl,--undefined-glob=_ZN*sednn*",
+        "-Wl,--undefined-glob=_ZN*cudnn_frontend*",
         "-Wl,--version-script=$(location :exports)",
         "-Wl,--gc-sections",
         "-Wl,--no-undefined",

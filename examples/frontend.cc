@@ -9,8 +9,7 @@ namespace fe = cudnn_frontend;
 int main() {
   fe::graph::Graph graph;
   graph.set_io_data_type(fe::DataType_t::FLOAT);
-  graph.set_device(
-      "cpu");  // Without this line, the current GPU if there is one.
+  graph.set_device("cpu");  // Otherwise the current GPU, if there is one.
 
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return graph.tensor(fe::graph::Tensor_attributes()
@@ -26,8 +25,7 @@ int main() {
   const auto y = graph.pointwise(sum, op(fe::PointwiseMode_t::RELU_FWD));
   y->set_output(true);
 
-  cudnnHandle_t handle =
-      nullptr;  // On a GPU, yours: the work joins its stream.
+  cudnnHandle_t handle = nullptr;  // On a GPU, the work joins its stream.
   std::vector<float> a_data = {1, 2, 3, 4, 5, 6}, b_data = {1, 0, 0, 1, 1, 1};
   std::vector<float> bias_data = {1, -6}, y_data(4);
   fe::error_t error = graph.build(handle, {fe::HeurMode_t::A});

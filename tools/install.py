@@ -42,6 +42,7 @@ def stage_headers(folder: pathlib.Path, with_cuda: bool) -> None:
             )
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
+    shutil.copytree(public_api.FRONTEND, folder / "frontend")
     shutil.copytree(CONDA / "include/absl", folder / "third_party/absl")
 
 

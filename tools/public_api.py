@@ -25,6 +25,8 @@ _ROOTS = (
     "stream_executor/host/host_platform.h",
     "support/status_macros.h",
 )
+# These include only each other.
+FRONTEND = "frontend/include"
 INCLUDE = re.compile(r'^#include "(.*)"', re.MULTILINE)
 
 _NOT_CODE = re.compile(r'"[^"\n]*"|//.*')
@@ -75,9 +77,9 @@ def _mangled(name: str) -> str:
 
 
 def version_script(root: pathlib.Path) -> str:
-    names = {
-        x for name in headers(root) for x in declared_in((root / name).read_text())
-    }
+    paths = [*(root / name for name in headers(root)), *(root / FRONTEND).rglob("*.h")]
+    names = {x for path in paths for x in declared_in(path.read_text())}
+    names.add(("cudnn_frontend",))
     patterns = (
         f"    {prefix}{''.join(map(_mangled, name))}*;\n"
         for name in sorted(names)

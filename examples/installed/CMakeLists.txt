@@ -5,3 +5,6 @@ find_package(sednn 0.1 REQUIRED)
 
 add_executable(client client.cc)
 target_link_libraries(client sednn::sednn)
+
+add_executable(frontend ../frontend.cc)
+target_link_libraries(frontend sednn::cudnn_frontend)

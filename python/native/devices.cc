@@ -51,15 +51,6 @@ PlansHandle DeserializePlans(Self self, const nb::bytes& data) {
           std::make_shared<Callbacks>(self, Options())};
 }
 
-struct Memory {
-  std::shared_ptr<Device> device;
-  DeviceBuffer buffer;
-};
-
-Memory Allocate(Self self, uint64_t bytes) {
-  return {self, Unwrap(ExecutorAllocator(ExecutorOf(*self))(bytes))};
-}
-
 void Synchronize(Self self) {
   StreamExecutor& executor = ExecutorOf(*self);
   if (!WithoutGil([&] { return executor.SynchronizeAllActivity(); }))
@@ -75,14 +66,6 @@ StreamExecutor& ExecutorOf(const Device& device) {
 }
 
 void DefineDevices(nb::module_& module) {
-  nb::class_<Memory>(module, "Memory", "Bytes that belong to no stream.")
-      .def_prop_ro(
-          "address",
-          [](const Memory& s) {
-            return reinterpret_cast<uintptr_t>(s.buffer.address().opaque());
-          })
-      .def_prop_ro("size",
-                   [](const Memory& s) { return s.buffer.address().size(); });
   nb::class_<Device>(module, "Device", "The host, a GPU, or a described GPU.")
       .def_ro("name", &Device::name, R"(As "cpu" or "cuda:0".)")
       .def_ro("label", &Device::label, R"x(As "cuda:0 (NVIDIA H200)".)x")
@@ -106,7 +89,6 @@ void DefineDevices(nb::module_& module) {
           "to_json", [](Self s) { return Unwrap(cli::DescriptionFile(*s)); },
           "A GPU's description.")
       .def("synchronize", Synchronize, "Waits for all work on the device.")
-      .def("allocate", Allocate)
       .def("compile", Compile)
       .def("load", Load)
       .def("prepare", Prepare)

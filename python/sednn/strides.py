@@ -35,13 +35,6 @@ def is_packed(dims: Sequence[int], strides: Sequence[int]) -> bool:
     return 0 in dims or all(size == 1 or given == dense for size, given, dense in axes)
 
 
-def span(dims: Sequence[int], strides: Sequence[int]) -> int:
-    """The elements from the first to the last."""
-    if 0 in dims:
-        return 0
-    return 1 + sum((n - 1) * s for n, s in zip(dims, strides, strict=True))
-
-
 def permute(items: Sequence[int], order: Sequence[int]) -> Dims:
     return tuple(items[axis] for axis in order)
 

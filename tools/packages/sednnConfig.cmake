@@ -1,4 +1,5 @@
-# Defines sednn::sednn, the C++20 interface, with the Abseil that its headers use.
+# Defines sednn::sednn, the C++20 interface, with the Abseil that its headers use,
+# and sednn::cudnn_frontend, for <cudnn_frontend.h>.
 if(TARGET sednn::sednn)
   return()
 endif()
@@ -7,9 +8,14 @@ set(_sednn_abseil "@abseil")
 list(TRANSFORM _sednn_abseil PREPEND "${_sednn_prefix}/lib/sednn/")
 
 add_library(sednn::sednn SHARED IMPORTED)
-set_target_properties(sednn::sednn PROPERTIES
+add_library(sednn::cudnn_frontend SHARED IMPORTED)
+set_target_properties(sednn::sednn sednn::cudnn_frontend PROPERTIES
   IMPORTED_LOCATION "${_sednn_prefix}/lib/libsednn.so.@version"
-  IMPORTED_SONAME "libsednn.so.@series"
+  IMPORTED_SONAME "libsednn.so.@series")
+set_target_properties(sednn::cudnn_frontend PROPERTIES
+  INTERFACE_COMPILE_FEATURES cxx_std_17
+  INTERFACE_INCLUDE_DIRECTORIES "${_sednn_prefix}/include/sednn/frontend")
+set_target_properties(sednn::sednn PROPERTIES
   INTERFACE_COMPILE_DEFINITIONS "@definitions"
   INTERFACE_COMPILE_FEATURES cxx_std_20
   INTERFACE_INCLUDE_DIRECTORIES "${_sednn_prefix}/include;${_sednn_prefix}/include/sednn/third_party"

@@ -38,18 +38,38 @@ def client(tmp_path, monkeypatch):
         if re.search("FLAGS|^CMAKE_|^PKG_CONFIG|^LD_", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", f"{os.environ['SEDNN_CLIENT_TOOLS']}/bin", prepend=":")
+    shutil.copy(ROOT / "examples/frontend.cc", tmp_path)
     return shutil.copytree(ROOT / "examples/installed", tmp_path / "client")
 
 
-def flags_of(prefix, *kinds):
+def flags_of(prefix, package="sednn"):
     environment = {**os.environ, "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}
-    return run("pkg-config", *kinds, "sednn", env=environment).split()
+    flags = run("pkg-config", "--cflags", "--libs", package, env=environment)
+    return [*flags.split(), f"-Wl,-rpath,{prefix}/lib"]
 
 
 def test_a_cmake_project_builds_and_runs(prefix, client):
     run("cmake", "-S", client, "-B", client / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", client / "build")
     assert run(client / "build/client") == "14\n"
+    run(client / "build/frontend")  # It checks its own result.
+
+
+def test_a_frontend_client_needs_one_include_path_and_one_library(prefix, client):
+    flags = flags_of(prefix, "sednn-frontend")
+    assert [x[:2] for x in flags[:-1]] == ["-I", "-L", "-l"]
+    source = client / "../frontend.cc"
+    run(os.environ["CXX"], "-std=c++17", source, "-o", client / "frontend", *flags)
+    run(client / "frontend")
+
+
+def test_all_that_the_frontend_declares_is_exported(prefix, client):
+    """`-fkeep-inline-functions` makes the headers' own code call the library."""
+    (client / "all.cc").write_text("#include <cudnn_frontend.h>\nint main() {}\n")
+    flags = ["-fkeep-inline-functions", *flags_of(prefix, "sednn-frontend")]
+    run(
+        os.environ["CXX"], "-std=c++17", client / "all.cc", "-o", client / "all", *flags
+    )
 
 
 def test_pkg_config_builds_a_client_that_includes_every_header(prefix, client):
@@ -58,7 +78,7 @@ def test_pkg_config_builds_a_client_that_includes_every_header(prefix, client):
     includes = (f'#include "{x}"\n' for x in names if (folder / x).exists())
     source = client / "client.cc"
     source.write_text("".join(includes) + source.read_text())
-    flags = [*flags_of(prefix, "--cflags", "--libs"), f"-Wl,-rpath,{prefix}/lib"]
+    flags = flags_of(prefix)
     run(os.environ["CXX"], "-std=c++20", source, "-o", client / "client", *flags)
     assert run(client / "client") == "14\n"
 
@@ -77,14 +97,15 @@ def test_only_public_names_are_exported(prefix):
 
 def test_public_macros_have_the_prefix(prefix):
     own = set((prefix / "include/sednn").rglob("*.h"))
-    own -= set((prefix / "include/sednn/third_party").rglob("*.h"))
+    for others in ("third_party", "frontend"):  # The second has NVIDIA's names.
+        own -= set((prefix / "include/sednn" / others).rglob("*.h"))
     macros = {x for h in own for x in re.findall(r"#define (\w+)", h.read_text())}
     assert "SEDNN_RETURN_IF_ERROR" in macros
     assert [x for x in macros if not x.startswith("SEDNN_")] == []
 
 
 def test_it_runs_beside_the_abseil_and_protobuf_of_pytorch_and_jax(prefix, client):
-    flags = [*flags_of(prefix, "--cflags", "--libs"), f"-Wl,-rpath,{prefix}/lib"]
+    flags = flags_of(prefix)
     plugin = client / "client.so"
     run(
         os.environ["CXX"],

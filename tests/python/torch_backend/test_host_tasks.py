@@ -68,14 +68,14 @@ def test_reductions(dims, axes):
 
 
 def test_a_loop_rounds_each_value_and_gives_several():
-    graph = sednn.Graph.parse("""
+    graph = """
         input x: f32[300,701]
         input b: f32[701]
         output narrow = convert(add(x, b), to=bf16)
-        output y = mul(convert(narrow, to=f32), x)""")
+        output y = mul(convert(narrow, to=f32), x)"""
     executable = sednn.compile(graph, "cpu")
     x, b = torch.randn(300, 701), torch.randn(701)
     narrow, y = executable(x, b)
     assert torch.equal(narrow, (x + b).bfloat16())
     assert torch.equal(y, (x + b).bfloat16().float() * x)
-    assert len(executable.explain().pieces) == 1
+    assert len(executable.pieces) == 1
