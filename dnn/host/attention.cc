@@ -21,12 +21,6 @@ T Shift(T x) {
   return x == -INFINITY ? 0 : x;
 }
 
-template <typename Visit>
-void ForEachTile(int64_t length, Visit visit) {
-  for (int64_t tile = 0; tile * kTile < length && CheckCancelled().ok(); ++tile)
-    visit(TileAt(tile, length));
-}
-
 template <typename Dense>
 void Accumulate(Dense& sum, const Dense& term) {
   for (size_t i = 0; i < sum.values.size(); ++i)
@@ -196,7 +190,7 @@ class Attention {
     Softmax softmax = StartSoftmax(head, rows);
     Dense o = {rows.size, s_.value_size};
     const auto for_each_tile = [&](auto visit) {
-      ForEachTile(head.keys.length, [&](Span keys) {
+      ForEachTile({0, head.keys.length}, [&](Span keys) {
         if (tiles_.Hides(head, rows, keys)) return;
         typename Tiles::Scores tile =
             tiles_.ScoresOf(head, rows, keys, q, tiles_.Load("k", head, keys));
@@ -302,7 +296,7 @@ class Attention {
         [&](int64_t task, const Head& head, Span rows) {
           const Queries queries = LoadQueries(head, rows);
           Dense sum = {rows.size, s_.head_size};
-          ForEachTile(head.keys.length, [&](Span keys) {
+          ForEachTile({0, head.keys.length}, [&](Span keys) {
             if (tiles_.Hides(head, rows, keys)) return;
             const Dense k = tiles_.Load("k", head, keys);
             Gradients tile = GradientsOf(head, queries, keys, k);
@@ -329,7 +323,7 @@ class Attention {
           for (Head head = first; head.head < first.head + s_.heads / heads;
                ++head.head) {
             const Dense k = tiles_.Load("k", head, keys);
-            ForEachTile(head.queries.length, [&](Span rows) {
+            ForEachTile({0, head.queries.length}, [&](Span rows) {
               if (tiles_.Hides(head, rows, keys)) return;
               const Queries queries = LoadQueries(head, rows);
               Gradients tile = GradientsOf(head, queries, keys, k);
@@ -390,7 +384,7 @@ class Attention {
       double sum = 0;
       for (int64_t batch = 0; batch < s_.batch; ++batch) {
         const Head head = tiles_.HeadAt(batch, h);
-        ForEachTile(head.queries.length, [&](Span rows) {
+        ForEachTile({0, head.queries.length}, [&](Span rows) {
           const Queries queries = LoadQueries(head, rows);
           for (int64_t i = 0; i < rows.size; ++i)
             sum -= std::exp(Sink(h) - Shift(queries.lse.values[i])) *

@@ -5,6 +5,7 @@
 #include "dnn/graph/elements.h"
 #include "dnn/host/gemm.h"
 #include "dnn/host/kernels.h"
+#include "support/cancellation.h"
 #include "support/math.h"
 
 // Products run as tiles of Eigen products, one per task.
@@ -27,13 +28,20 @@ inline Span Share(int64_t index, int64_t count, int64_t total) {
   return {index * size + std::min(index, longer), size + (index < longer)};
 }
 
+inline Span TileAt(int64_t tile, int64_t total) {
+  return {tile * kTile, std::min(kTile, total - tile * kTile)};
+}
+
+// Calls `visit` with each tile of `whole`, until the work is cancelled.
+template <typename Visit>
+void ForEachTile(Span whole, Visit visit) {
+  for (int64_t i = 0; i * kTile < whole.size && CheckCancelled().ok(); ++i)
+    visit(TileAt(i, whole.size).After(whole.start));
+}
+
 template <typename T, typename Sum>
 void AddRow(const T* terms, int64_t count, Sum* __restrict sums) {
   for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
-}
-
-inline Span TileAt(int64_t tile, int64_t total) {
-  return {tile * kTile, std::min(kTile, total - tile * kTile)};
 }
 
 // A block of a tensor's last two axes as a matrix of T: in place if Eigen can

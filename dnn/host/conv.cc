@@ -3,20 +3,10 @@
 // decide the rounding.
 #include "dnn/host/conv.h"
 
-#include "support/cancellation.h"
 #include "support/vectorized.h"
 
 namespace sednn::host {
 namespace {
-
-// Calls `visit` with nearly equal tiles of `positions`.
-template <typename Visit>
-void ForEachTile(Span positions, Visit visit) {
-  const int64_t tiles = CeilDiv(positions.size, kTile);
-  for (int64_t i = 0; i < tiles && CheckCancelled().ok(); ++i) {
-    visit(Share(i, tiles, positions.size).After(positions.start));
-  }
-}
 
 template <typename T>
 Matrix<T> Pixels(const Image<T>& image, Span pixels, Span channels) {

@@ -1,6 +1,5 @@
 // A depthwise convolution is no product, so its vectors run along the channels.
 #include "dnn/host/conv.h"
-#include "support/vectorized.h"
 
 namespace sednn::host {
 namespace {
@@ -28,12 +27,10 @@ void DepthwiseForward(const ConvImages<T>& conv) {
   conv.pool.ParallelFor(tiles, [&](int64_t task) {
     const Span tile = Share(task, tiles, conv.taps.positions());
     std::fill_n(conv.y[tile.start], tile.size * channels, 0);
-    Vectorized([&] {
-      for (int64_t at = tile.start; at < tile.end(); ++at) {
-        conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
-          AddProducts(conv.x[pixel], &w[tap * channels], channels, conv.y[at]);
-        });
-      }
+    ForEachPosition(tile, [&](int64_t at) {
+      conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
+        AddProducts(conv.x[pixel], &w[tap * channels], channels, conv.y[at]);
+      });
     });
   });
 }
@@ -46,13 +43,11 @@ void DepthwiseDataGradient(const ConvImages<T>& conv) {
   conv.pool.ParallelFor(std::ssize(bands), [&](int64_t task) {
     const Taps::Band band = bands[task];
     std::fill_n(conv.x[band.pixels.start], band.pixels.size * channels, 0);
-    Vectorized([&] {
-      for (int64_t at = band.positions.start; at < band.positions.end(); ++at) {
-        conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
-          if (!band.Holds(pixel)) return;
-          AddProducts(conv.y[at], &w[tap * channels], channels, conv.x[pixel]);
-        });
-      }
+    ForEachPosition(band.positions, [&](int64_t at) {
+      conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
+        if (!band.Holds(pixel)) return;
+        AddProducts(conv.y[at], &w[tap * channels], channels, conv.x[pixel]);
+      });
     });
   });
 }
@@ -64,20 +59,16 @@ void DepthwiseFilterGradient(const ConvImages<T>& conv) {
   const auto add = [&](Span positions, T* sum) {
     // A tile's terms are summed apart, which rounds less.
     std::vector<T> terms;
-    for (int64_t start = positions.start; start < positions.end();
-         start += kTile) {
-      const int64_t end = std::min(start + kTile, positions.end());
+    ForEachTile(positions, [&](Span tile) {
       terms.assign(size, 0);
-      Vectorized([&] {
-        for (int64_t at = start; at < end; ++at) {
-          conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
-            AddProducts(conv.y[at], conv.x[pixel], channels,
-                        &terms[tap * channels]);
-          });
-        }
-        AddRow(terms.data(), size, sum);
+      ForEachPosition(tile, [&](int64_t at) {
+        conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
+          AddProducts(conv.y[at], conv.x[pixel], channels,
+                      &terms[tap * channels]);
+        });
       });
-    }
+      AddRow(terms.data(), size, sum);
+    });
   };
   std::vector<T> dw(size);
   SumOverPositions(conv, kMostParts, size, dw.data(), add);

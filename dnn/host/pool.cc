@@ -70,9 +70,8 @@ void RunPool(const PoolOp& op, const Call& call) {
     const Span tile = Share(task, tiles, taps.positions());
     if (op.average) return Vectorized([&] { Average(op, taps, x, tile, y); });
     Dims unused(x.channels());
-    Vectorized([&] {
-      for (int64_t at = tile.start; at < tile.end(); ++at)
-        Maximum(taps, x, at, y[at], indices ? (*indices)[at] : unused.data());
+    ForEachPosition(tile, [&](int64_t at) {
+      Maximum(taps, x, at, y[at], indices ? (*indices)[at] : unused.data());
     });
   });
   y.Store(call.pool);
@@ -108,10 +107,7 @@ void RunPoolBackward(const PoolBackwardOp& op, const Call& call) {
   call.pool.ParallelFor(std::ssize(bands), [&](int64_t task) {
     const Taps::Band band = bands[task];
     std::fill_n(dx[band.pixels.start], band.pixels.size * channels, 0);
-    Vectorized([&] {
-      for (int64_t at = band.positions.start; at < band.positions.end(); ++at)
-        spread(band, at);
-    });
+    ForEachPosition(band.positions, [&](int64_t at) { spread(band, at); });
   });
   dx.Store(call.pool);
 }
@@ -123,8 +119,9 @@ void Run(const PoolOp& op, const Call& call) {
 }
 
 void Run(const PoolBackwardOp& op, const Call& call) {
-  (NeedsDouble(call) ? RunPoolBackward<double> : RunPoolBackward<float>)(op,
-                                                                         call);
+  // A float loses too much over a long sum.
+  const bool wide = NeedsDouble(call) || Product(op.window) > 256;
+  (wide ? RunPoolBackward<double> : RunPoolBackward<float>)(op, call);
 }
 
 }  // namespace sednn::host

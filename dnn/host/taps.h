@@ -6,8 +6,19 @@
 
 #include "dnn/host/blocks.h"
 #include "dnn/ops/window.h"
+#include "support/vectorized.h"
 
 namespace sednn::host {
+
+// Calls `visit(position)` for each, in vector code.
+template <typename Visitor>
+void ForEachPosition(Span positions, Visitor visit) {
+  ForEachTile(positions, [&](Span tile) {
+    Vectorized([&] {
+      for (int64_t at = tile.start; at < tile.end(); ++at) visit(at);
+    });
+  });
+}
 
 // Which pixels of x a window reads at each position of y. Both are images
 // [N, C, spatial...], and both numbers count through the batch.

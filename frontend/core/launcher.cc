@@ -138,7 +138,13 @@ absl::StatusOr<std::shared_ptr<const DeviceBuffer>> Launcher::SpareWorkspace(
   std::unique_lock lock(mutex_);
   // Each thread has its own stream on the host, and no handle tells them apart.
   std::shared_ptr<const DeviceBuffer> fresh;
-  auto& kept = IsGpu(device()) ? workspaces_[stream.native_handle()] : fresh;
+  // `cudaStreamPerThread` names another stream in each thread.
+  constexpr uintptr_t kStreamPerThread = 2;
+  void* const handle = stream.native_handle();
+  const auto thread = reinterpret_cast<uintptr_t>(handle) == kStreamPerThread
+                          ? std::this_thread::get_id()
+                          : std::thread::id();
+  auto& kept = IsGpu(device()) ? workspaces_[{handle, thread}] : fresh;
   const int64_t most = kept == nullptr ? 0 : kept->address().size();
   if (size > most) {
     ASSIGN_OR_RETURN(DeviceBuffer buffer, ExecutorAllocator(*stream.parent())(

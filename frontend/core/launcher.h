@@ -8,6 +8,7 @@
 #include <any>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "dnn/compiler/program/executable_cache.h"
 #include "frontend/core/planner.h"
@@ -80,8 +81,10 @@ class Launcher {
   int alignment_;
   ExecutableCache<std::shared_ptr<Variant>> variants_;
   std::mutex mutex_;
-  std::map<void*, std::shared_ptr<const DeviceBuffer>>
-      workspaces_;  // By stream.
+  // By stream.
+  std::map<std::pair<void*, std::thread::id>,
+           std::shared_ptr<const DeviceBuffer>>
+      workspaces_;
 };
 
 }  // namespace sednn::frontend

@@ -68,7 +68,7 @@ const Attached& AttachedTo(Launching self, Variant& variant) {
 
 // What is no buffer has no facts, and the launch then names its fault.
 frontend::BufferFacts FactsOf(const Translated& translated, int i,
-                              nb::handle operand) {
+                              nb::handle operand, const CallStream& on) {
   const frontend::Spec& spec = *translated.operands[i];
   const bool is_ragged = translated.tokens.contains(&spec);
   if (translated.graph.port(i).role == Role::kScalar) return {};
@@ -80,7 +80,7 @@ frontend::BufferFacts FactsOf(const Translated& translated, int i,
         "tokens it has room for",
         frontend::Mention(spec)));
   }
-  const absl::StatusOr<Array> array = Array::Of(operand);
+  const absl::StatusOr<Array> array = Array::Of(operand, on.native());
   if (!array.ok()) return {};
   frontend::BufferFacts facts = {array->data()};
   if (is_ragged) {
@@ -107,17 +107,17 @@ Choice Choose(Launching self, const OperandList& operands, nb::handle workspace,
   const CallStream on(*self.device, stream, {});
   std::vector<frontend::BufferFacts> buffers(translated.operands.size());
   for (int i = 0; i < std::ssize(buffers); ++i)
-    buffers[i] = FactsOf(translated, i, operands[i]);
+    buffers[i] = FactsOf(translated, i, operands[i], on);
   Choice choice = {
       self.callbacks->Run([&] { return launcher.Select(buffers, overrides); })};
   int64_t room = 0;
   if (PyLong_Check(workspace.ptr())) {
     room = frontend::WorkspaceBytes(launcher.built()->executable);
   } else if (!workspace.is_none()) {
-    room =
-        Unwrap(
-            Unwrap(WithContext("the workspace", Array::Of(workspace))).memory())
-            .size();
+    room = Unwrap(Unwrap(WithContext("the workspace",
+                                     Array::Of(workspace, on.native())))
+                      .memory())
+               .size();
   }
   choice.spare = Unwrap(WithoutGil([&] {
     return launcher.SpareWorkspace(*choice.variant, room, on.get());
@@ -144,7 +144,11 @@ nb::object LaunchPlan(Launching self, const OperandList& operands,
           translated, repeats->Check(operands, stream).operands()));
     }
     repeats->RunOnce(operands, choice.workspace, stream);
-    if (is_measured || !choice.variant->is_general) return nb::none();
+    // An address has only the room that the graph as built asks for.
+    const bool needs_more = choice.variant->executable.workspace_size() >
+                            self.launcher->built()->executable.workspace_size();
+    if (is_measured || needs_more || !choice.variant->is_general)
+      return nb::none();
     return nb::cast(repeats).attr(replays ? "run" : "run_once");
   });
 }

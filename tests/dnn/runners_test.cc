@@ -343,15 +343,18 @@ TEST_F(RunnersTest, AReorderedFilterAndBiasGiveTheSameResult) {
 }
 
 TEST_F(RunnersTest, DoFusedConvolveTakesAnAlgorithmAndASideInputOfItsOwnType) {
-  const std::string text =
-      Layer("f32",
-            "input b: $T[16,1,1]; input z: f16[2,16,2,2] $Y; output y = "
-            "relu(add(add(conv(x, w), convert(z, to=f32)), b)) $Y");
+  DataType output = kFloat;
   ProfileResult profile;
   const auto run = [&](const AlgorithmConfig& config,
                        ScratchAllocator* allocator) {
+    const std::string text = Layer(
+        "f32",
+        absl::StrCat(
+            "input b: $T[16,1,1]; input z: f16[2,16,2,2] $Y; output y = "
+            "convert(relu(add(add(conv(x, w), convert(z, to=f32)), b)), to=",
+            output == kFloat ? "f32" : "f16", ") $Y"));
     return Check(text, [&](Ports& p) {
-      return dnn_->DoFusedConvolve(stream_.get(), kFloat, kHalf, kFloat, kFloat,
+      return dnn_->DoFusedConvolve(stream_.get(), kFloat, kHalf, kFloat, output,
                                    x_, p["x"], 1, w_, p["w"], plain_, p["z"], 1,
                                    bias_, p["b"], ActivationMode::kRelu, y_,
                                    p["y"], allocator, config, &profile);
@@ -369,13 +372,14 @@ TEST_F(RunnersTest, DoFusedConvolveTakesAnAlgorithmAndASideInputOfItsOwnType) {
   ASSERT_OK(dnn_->GetConvolveRunners(ConvolutionKind::FORWARD, kFloat, kFloat,
                                      nullptr, x_, {}, w_, {}, y_, {}, plain_,
                                      false, nullptr, {}, &runners));
-  // The convolution may lie in y, so on a GPU only the plan's own scratch is
-  // needed.
   std::ranges::sort(runners, {}, &ConvRunner::GetWorkspaceSize);
   const AlgorithmDesc greedy = *runners.back()->ToAlgorithmDesc();
   EXPECT_OK(
       run(AlgorithmConfig(AlgorithmConfig(greedy).ToProto()), scratch_.get()));
   EXPECT_EQ(profile.algorithm(), greedy);
+  // The convolution cannot lie in a narrower y, so every device needs scratch.
+  output = kHalf;
+  EXPECT_OK(run(AlgorithmConfig(greedy), scratch_.get()));
   OwningScratchAllocator nothing(*executor_, 0);
   EXPECT_ERROR(run(AlgorithmConfig(greedy), &nothing), kResourceExhausted,
                "limit of 0");

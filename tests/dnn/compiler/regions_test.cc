@@ -153,7 +153,7 @@ TEST_F(WidePieceTest, APieceNeverReadsWhatItOverwrites) {
     output y = scatter(w, i, tanh(matmul(x, w))) aliases w)"),
               ElementsAre(testing::_, testing::Not(HasSubstr("matmul"))));
   EXPECT_THAT(Steps("output y = exp(tanh(matmul(x, w))) aliases x"),
-              ElementsAre("matmul+tanh", "exp"));
+              ElementsAre("matmul", "tanh+exp"));
 }
 
 TEST_F(WidePieceTest, ADeclinedEpilogueLeavesItsPointwisePartAndOneReason) {

@@ -45,8 +45,8 @@ TEST(GraphFormatsTest, EveryFormRoundTrips) {
 TEST(GraphFormatsTest, RefusesOtherVersionsAndDamage) {
   const Graph graph = Example("attention");
   EXPECT_ERROR(ReadGraph(absl::StrReplaceAll(
-                   ToJson(graph), {{"\"version\":1", "\"version\":2"}})),
-               kInvalidArgument, "format version 2");
+                   ToJson(graph), {{"\"version\":1", "\"version\":3"}})),
+               kInvalidArgument, "format version 3");
   EXPECT_ERROR(
       ReadGraph(R"({"version":1,"nodes":[{"op":"neg","operands":[0]}]})"),
       kInvalidArgument, "node 0: value 0 is not defined");

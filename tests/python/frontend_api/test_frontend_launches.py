@@ -150,6 +150,21 @@ def test_outputs_may_overwrite_inputs_and_then_not(device):
     close(s.pack[a], 3 * A)
 
 
+def test_a_workspace_given_by_its_address_is_never_overrun(device):
+    s = Script(device)
+    a, swap = randn(1, 16, 16), torch.eye(16).flip(0)[None]
+    x = s.input(a)
+    y = s.g.matmul(x, s.input(swap))
+    s.run(y)
+    size = s.g.get_workspace_size()
+    memory = torch.zeros(size + (1 << 16), dtype=torch.uint8, device=device)
+    # A product on top of its operand needs more room than the graph asked for.
+    for _ in range(3):
+        s.g.execute(s.pack | {y: s.pack[x]}, memory.data_ptr())
+    close(s.pack[x], a.flip(2), **PRODUCT)
+    assert not memory[size:].any()
+
+
 def test_a_buffer_of_less_alignment(device):
     s, y = product(device)
     s.g.build(MODES)

@@ -79,3 +79,11 @@ def test_a_loop_rounds_each_value_and_gives_several():
     assert torch.equal(narrow, (x + b).bfloat16())
     assert torch.equal(y, (x + b).bfloat16().float() * x)
     assert len(executable.pieces) == 1
+
+
+def test_a_long_average_has_a_precise_gradient():
+    graph = """
+        input dy: f32[1,1,5001]
+        output dx = avg_pool_backward(dy, input=[1,1,10000], window=5000, stride=1)"""
+    dx = sednn.compile(graph, "cpu")(torch.ones(1, 1, 5001))
+    assert dx.max() == 1
