@@ -102,11 +102,12 @@ def test_a_huge_file_is_refused_unread(sednn):
     assert "not a safetensors" in sednn("run", graph, "--inputs", huge, status=2).stderr
 
 
+# No loop holds a cumsum, so each op is a piece.
 LOGS = """
 input x: f32[2]
-"a\\"/.." = sub(x, 2)
+"a\\"/.." = cumsum(x, axis=0)
 b = log("a\\"/..")
-output c = neg(b)
+output c = cumsum(b, axis=0)
 """
 
 
@@ -124,9 +125,9 @@ def test_a_trace_has_each_piece_end_to_end(sednn):
 @pytest.mark.parametrize(
     ("x", "first"),
     [
-        ([3.0, 4.0], None),
-        ([3.0, 1.0], {"piece": 1, "name": "b", "inherited": False}),
-        ([3.0, float("nan")], {"piece": 0, "name": 'a"/..', "inherited": True}),
+        ([1.0, 4.0], None),
+        ([1.0, -3.0], {"piece": 1, "name": "b", "inherited": False}),
+        ([1.0, float("nan")], {"piece": 0, "name": 'a"/..', "inherited": True}),
     ],
 )
 def test_a_dump_names_the_first_nan(sednn, x, first):
@@ -137,9 +138,9 @@ def test_a_dump_names_the_first_nan(sednn, x, first):
     )
     assert report["first_nan"] == first
     assert sorted(os.listdir(folder)) == [
-        "0000-sub.safetensors",
+        "0000-cumsum.safetensors",
         "0001-log.safetensors",
-        "0002-neg.safetensors",
+        "0002-cumsum.safetensors",
     ]
     step = load_file(folder / "0001-log.safetensors")
     assert (step["input0"][0], step["output0"][0]) == (1, 0)

@@ -15,7 +15,7 @@ import pytest
 from cuda_stage import gpus, on_gpu, opcodes, run_on_cpu, run_pass, text_of, xla_on_cpu
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax_checks import assert_close, normal
-from random_programs import random_program
+from random_jax_programs import random_program
 
 import sednn
 import sednn.jax

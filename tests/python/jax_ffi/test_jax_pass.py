@@ -17,7 +17,7 @@ from cuda_stage import (
 )
 from jax import lax
 from jax_checks import assert_close, normal, plain_norm
-from random_programs import random_program
+from random_jax_programs import random_program
 
 import sednn
 

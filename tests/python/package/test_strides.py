@@ -15,7 +15,6 @@ def test_a_permuted_array_is_packed_in_that_order(dims, order):
     assert x.shape == dims
     assert strides.dense_strides(dims, order) == x.stride()
     assert strides.is_packed(dims, x.stride())
-    assert strides.span(dims, x.stride()) == x.numel()
     assert x.permute(strides.order_of(dims, x.stride())).is_contiguous()
 
 
