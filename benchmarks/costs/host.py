@@ -21,7 +21,7 @@ ROUNDS = 7
 Run = Callable[[], torch.Tensor]
 
 
-class Attention(nn.Module):
+class Attention(nn.Module):  # type: ignore[misc]
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
 
@@ -73,13 +73,11 @@ def time_in_turns(runs: dict[str, Run]) -> dict[str, list[float]]:
     return samples
 
 
-@torch.no_grad()
 def folded_resnet() -> dict[str, Run]:
     """A graph with bound weights, beside PyTorch with its batch norms folded."""
     model, image = torchvision.models.resnet50().eval(), torch.randn(1, 3, 224, 224)
-    model.requires_grad_(False)
     nhwc = image.contiguous(memory_format=torch.channels_last)
-    folded = fuse(model).requires_grad_(False)
+    folded = fuse(model)
     folded_nhwc = copy.deepcopy(folded).to(memory_format=torch.channels_last)
     frozen = torch.jit.optimize_for_inference(torch.jit.trace(model, image))
     ours = sednn.compile(resnet(50, 1, "f32"), "cpu").bind(model.state_dict())
@@ -129,7 +127,8 @@ def main() -> None:
     def add(name: str, runs: dict[str, Run]) -> None:
         costs.add(f"host_{name}", cpu_name(), time_in_turns(runs))
 
-    add("resnet50", folded_resnet())
+    with torch.no_grad():
+        add("resnet50", folded_resnet())
     for name, module, x in models():
         add(f"{name}_inference", compiled(module, x, training=False))
         add(f"{name}_training", compiled(module, x, training=True))

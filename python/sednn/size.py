@@ -35,8 +35,9 @@ def _arithmetic(function: str | None, apply: Any, reflected: bool = False) -> _M
             return NotImplemented
         a, b = (other, self) if reflected else (self, other)
         if function and not isinstance(other, float):
-            result = apply(example_of(a), example_of(b))
-            if _fits(result) and _fits(example_of(other)):
+            examples = example_of(self), example_of(other)
+            result = apply(*(examples[::-1] if reflected else examples))
+            if _fits(result) and _fits(examples[1]):
                 return self._call(function, a, b, result)
         return apply(*(int(n) if isinstance(n, Size) else n for n in (a, b)))
 

@@ -88,7 +88,7 @@ def arange(t: Translator, start: float, end: float, step: float, *_: Any) -> Val
         )
     whole = not any(isinstance(number, float) for number in (start, end, step))
     require(whole or is_float(t.dtype), "counts in integers between floats")
-    count = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    count: Any = -((start - end) // step) if whole else math.ceil((end - start) / step)
     return t.iota(dims=[count], type="i64" if whole else "f64") * step + start
 
 

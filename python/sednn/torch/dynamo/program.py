@@ -122,7 +122,7 @@ class Program:
         executable.run_or_replay(operands, workspace)
         if verdict:
             verdict.enforce(operands[-1], self._sizes)
-        return results + self._numbers
+        return [*results, *self._numbers]
 
 
 def _load(translation: Translation, data: bytes, device: torch.device) -> Program:
