@@ -138,6 +138,7 @@ absl::StatusOr<Matched> Follow(const Target& target, const Program& precedent,
       continue;
     }
     std::vector<RegionChoice> choices;
+    choices.reserve(outline.regions.size());
     for (size_t i = 0; i < outline.regions.size(); ++i) {
       choices.push_back(
           {outline.regions[i], precedent.instructions[i].built->plan});

@@ -69,7 +69,7 @@ class Specializer::Precedents {
     CompileOptions options = options_;
     options.cancelled = given.cancelled;
     ASSIGN_OR_RETURN(
-        const Executable executable,
+        Executable executable,
         CompileLike(target_, graph, options, {unfolded_, Near(sizes)}));
     if (!executable.program_->follows_precedent) Add(executable.program_);
     return executable;
@@ -140,7 +140,7 @@ absl::StatusOr<Executable> Specializer::At(const SizeValues& sizes,
   if (sizes.size() == named.size() && std::ranges::all_of(named, is_given))
     return example_;
   return by_sizes_.Get(ToString(sizes), [&]() -> absl::StatusOr<Executable> {
-    ASSIGN_OR_RETURN(const Executable specialized,
+    ASSIGN_OR_RETURN(Executable specialized,
                      precedents_->Compile(sizes, options));
     if (specialized.bound_ != nullptr || example_.bound_ == nullptr)
       return specialized;
@@ -153,7 +153,7 @@ absl::StatusOr<Executable> Specializer::BindLikeExample(
   const std::string key = FoldingKey(*specialized.program_);
   if (key == FoldingKey(*example_.program_))
     return specialized.BoundAs(example_, /*shares_folded=*/true, allocator);
-  ASSIGN_OR_RETURN(const Executable folded, by_folding_.Get(key, [&] {
+  ASSIGN_OR_RETURN(Executable folded, by_folding_.Get(key, [&] {
     return specialized.BoundAs(example_, /*shares_folded=*/false, allocator);
   }));
   if (folded.program_ == specialized.program_) return folded;

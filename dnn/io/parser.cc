@@ -134,7 +134,7 @@ class Parser {
       ASSIGN_OR_RETURN(const Value x, Lookup(name));
       RETURN_IF_ERROR(Expect(","));
       ASSIGN_OR_RETURN(const int64_t axis, Integer());
-      const Size size = scope_->builder.DimOf(
+      Size size = scope_->builder.DimOf(
           x, static_cast<int>(std::clamp<int64_t>(axis, INT_MIN, INT_MAX)));
       RETURN_IF_ERROR(scope_->builder.status());
       return size;
@@ -151,7 +151,7 @@ class Parser {
     if (Peek().kind == Token::kWord && Sees("(", 1)) {
       const std::string function = absl::AsciiStrToLower(Peek().text);
       position_ += 2;
-      ASSIGN_OR_RETURN(const Size size, SizeCall(function, depth));
+      ASSIGN_OR_RETURN(Size size, SizeCall(function, depth));
       RETURN_IF_ERROR(Expect(")"));
       return size;
     }
@@ -405,7 +405,7 @@ class Parser {
   // What follows the name of a size.
   absl::StatusOr<Size> SizeDefinition(const std::string& name) {
     if (Accept("=")) {
-      ASSIGN_OR_RETURN(const Size size, SizeExpression());
+      ASSIGN_OR_RETURN(Size size, SizeExpression());
       scope_->builder.NameSize(name, size);
       return size;
     }

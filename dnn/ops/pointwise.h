@@ -72,16 +72,16 @@ inline Value Widen(Value x) { return Convert(x, AccumulatorType(x.dtype())); }
 Value Pointwise(std::string_view mode, std::vector<Operand> operands,
                 absl::Span<const Attribute> parameters = {});
 
-inline Value operator+(Operand a, Operand b) {
+inline Value operator+(const Operand& a, const Operand& b) {
   return Pointwise("add", {a, b});
 }
-inline Value operator-(Operand a, Operand b) {
+inline Value operator-(const Operand& a, const Operand& b) {
   return Pointwise("sub", {a, b});
 }
-inline Value operator*(Operand a, Operand b) {
+inline Value operator*(const Operand& a, const Operand& b) {
   return Pointwise("mul", {a, b});
 }
-inline Value operator/(Operand a, Operand b) {
+inline Value operator/(const Operand& a, const Operand& b) {
   return Pointwise("div", {a, b});
 }
 inline Value operator-(Value x) { return Pointwise("neg", {x}); }
@@ -91,7 +91,8 @@ inline Value Rsqrt(Value x) { return Pointwise("rsqrt", {x}); }
 inline Value Relu(Value x) { return Pointwise("relu", {x}); }
 inline Value Gelu(Value x) { return Pointwise("gelu", {x}); }
 inline Value Swish(Value x) { return Pointwise("swish", {x}); }
-inline Value Select(Value condition, Operand if_true, Operand if_false) {
+inline Value Select(Value condition, const Operand& if_true,
+                    const Operand& if_false) {
   return Pointwise("select", {condition, if_true, if_false});
 }
 

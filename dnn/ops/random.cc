@@ -26,7 +26,7 @@ Value Draw(std::string_view generator, Value state, Operand position) {
   const auto part = [&](int64_t i) {
     return Reshape(Slice(state, {{i}, {i + 1}}), {});
   };
-  return Pointwise(generator, {part(0), part(1), position});
+  return Pointwise(generator, {part(0), part(1), std::move(position)});
 }
 
 Value RowMajorPositions(GraphBuilder& builder, const Dims& dims) {
@@ -49,7 +49,7 @@ absl::Status CheckRandomState(const TensorType& state) {
 }
 
 Value PhiloxBits(Value state, Operand position) {
-  return Draw("philox", state, position);
+  return Draw("philox", state, std::move(position));
 }
 
 Value DrawBernoulli(Value state, Value probability, const Dims& dims,

@@ -69,7 +69,7 @@ class SizedCaseTest : public DeviceTest,
     ASSERT_OK_AND_ASSIGN(const Executable loaded,
                          dnn_->Load(compiled.Serialize(),
                                     {.strict = true, .cache_directory = ""}));
-    std::mt19937 random(7);
+    std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
     const auto draw = [&](int most, int first, int i) -> int64_t {
       return i < 4 ? first : std::uniform_int_distribution(1, most)(random);
     };

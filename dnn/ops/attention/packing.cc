@@ -10,8 +10,12 @@ namespace sednn {
 namespace {
 
 Value Column(Value x) { return Reshape(x, {x.type().elements(), 1}); }
-Value Less(Operand a, Operand b) { return Pointwise("cmp_lt", {a, b}); }
-Value AtMost(Operand a, Operand b) { return Pointwise("cmp_le", {a, b}); }
+Value Less(const Operand& a, const Operand& b) {
+  return Pointwise("cmp_lt", {a, b});
+}
+Value AtMost(const Operand& a, const Operand& b) {
+  return Pointwise("cmp_le", {a, b});
+}
 
 // Fails the builder if not.
 bool HasFourAxes(Value rows) {

@@ -12,7 +12,7 @@
 namespace sednn {
 namespace {
 
-Value Clamp(Value x, Operand most) {
+Value Clamp(Value x, const Operand& most) {
   return Pointwise("min", {Pointwise("max", {Convert(x, kI64), 0.0}), most});
 }
 
@@ -117,7 +117,7 @@ Value AttentionTerms::AlibiSlopes() const {
 }
 
 Value AttentionTerms::RandomBits(Operand position) const {
-  return PhiloxBits(in_.at("state"), position);
+  return PhiloxBits(in_.at("state"), std::move(position));
 }
 
 Value AttentionTerms::DrawKeep() const {

@@ -18,9 +18,15 @@ namespace {
 enum Slot : uint8_t { kLogits, kLabels, kInputLengths, kLabelLengths };
 
 Value Both(Value a, Value b) { return Pointwise("logical_and", {a, b}); }
-Value Equal(Operand a, Operand b) { return Pointwise("cmp_eq", {a, b}); }
-Value Less(Operand a, Operand b) { return Pointwise("cmp_lt", {a, b}); }
-Value Unequal(Operand a, Operand b) { return Pointwise("cmp_neq", {a, b}); }
+Value Equal(const Operand& a, const Operand& b) {
+  return Pointwise("cmp_eq", {a, b});
+}
+Value Less(const Operand& a, const Operand& b) {
+  return Pointwise("cmp_lt", {a, b});
+}
+Value Unequal(const Operand& a, const Operand& b) {
+  return Pointwise("cmp_neq", {a, b});
+}
 // Whether x lies in [0, end).
 Value Below(Value x, int64_t end) { return Both(Less(-1, x), Less(x, end)); }
 

@@ -157,7 +157,7 @@ class Pass {
     return order;
   }
 
-  Value Where(int64_t t, Value inside, Operand outside) const {
+  Value Where(int64_t t, Value inside, const Operand& outside) const {
     return within_ && inside ? Select(AtTime(within_, t), inside, outside)
                              : inside;
   }
