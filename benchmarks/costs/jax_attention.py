@@ -118,16 +118,11 @@ def measure(workload: Workload) -> figures.Samples:
 
 
 def main() -> None:
-    parser = figures.argument_parser(__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    flags = parser.parse_args()
-    for name in set(flags.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workload {name}")
-
+    flags = figures.parse_workloads(__doc__, WORKLOADS)
     gpu, cudnn = jax.devices("cuda")[0], sednn.open_device("cuda").dnn_version
     print(f"{gpu.device_kind}, JAX {jax.__version__}, cuDNN {cudnn}")
     costs = figures.Costs(flags.json, "Attention inside XLA")
-    for name in flags.workloads or WORKLOADS:
+    for name in flags.workloads:
         costs.add(f"jax_{name}", gpu.device_kind, measure(WORKLOADS[name]))
 
 

@@ -99,15 +99,10 @@ def measure(layers: Layers, shape: tuple[int, ...]) -> figures.Samples:
 
 
 def main() -> None:
-    parser = figures.argument_parser(__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    flags = parser.parse_args()
-    for name in set(flags.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workload {name}")
-
+    flags = figures.parse_workloads(__doc__, WORKLOADS)
     gpu = jax.devices("cuda")[0]
     costs = figures.Costs(flags.json, "Unchanged JAX programs")
-    for name in flags.workloads or WORKLOADS:
+    for name in flags.workloads:
         costs.add(name, gpu.device_kind, measure(*WORKLOADS[name]))
 
 

@@ -7,7 +7,7 @@ import json
 import pathlib
 import statistics
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 OURS = "sednn"
@@ -157,3 +157,17 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", type=pathlib.Path, help="a file for all the figures")
     return parser
+
+
+def parse_workloads(
+    description: str | None, known: Collection[str]
+) -> argparse.Namespace:
+    """Its `workloads` are those that the command line names, or else all."""
+    parser = argument_parser(description)
+    parser.add_argument(
+        "workloads", nargs="*", default=list(known), help=f"default: {' '.join(known)}"
+    )
+    flags = parser.parse_args()
+    for name in set(flags.workloads) - set(known):
+        parser.error(f"unknown workload {name}")
+    return flags
