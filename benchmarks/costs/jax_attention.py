@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 import sednn
 import sednn.jax
-from benchmarks.harness import figures
+from benchmarks.harness import figures, pool
 
 ROUNDS = 40
 CALLS = 8  # In one XLA program: enough for XLA to record a command buffer.
@@ -74,6 +74,7 @@ def expected(workload: Workload, *arrays: Any) -> list[Any]:
     return [join(x) for x in results]
 
 
+@pool.alone()
 def time_interleaved(
     runs: Mapping[str, Callable[[], Any]], calls: int = CALLS
 ) -> dict[str, list[float]]:
