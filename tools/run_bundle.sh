@@ -54,8 +54,8 @@ prepare() {
   rm -rf "$1" "$1_logs" && mkdir -p "$1"
 }
 
-# Each worker has one thread, since together they fill the cores.
-pytest=(env OMP_NUM_THREADS=1 python3 -m pytest -q -m gpu -n "$cores")
+# Each worker has one thread, since together they fill the cores. A file's fixtures are made once.
+pytest=(env OMP_NUM_THREADS=1 python3 -m pytest -q -m gpu -n "$cores" --dist loadfile)
 
 # $1 names the run, and $2 is an optional filter.
 test_once() {

@@ -21,6 +21,7 @@ cc_library(
     deps = [
         ":guards",
         "//cuda/codegen",
+        "//cuda/kernels",
         "//cuda/runtime",
         "//dnn",
         "@nlohmann_json",

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cuda/codegen/attention/hopper/operands.h"
+#include "cuda/kernels/engines.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/graph/strides.h"
 #include "dnn/ops/attention/decomposition.h"
@@ -40,6 +41,16 @@ Value Unbroadcast(const Graph& graph, const Node& node, std::string_view name,
   const Dims dims =
       DimsAtRank(graph.type(source->operands[0]).dims, x.dims().size());
   return Slice(x, {.end = dims});
+}
+
+// Whether a kernel of sednn's takes the op with its mask.
+bool SkipsHiddenKeys(const AttentionOp& op, const CompileOptions& options,
+                     bool has_wgmma, bool gives_dbias) {
+  if (options.Allows("kernel_decode") && CheckDecodeOp(op).ok()) return true;
+  // Hopper's add up dbias in no fixed order.
+  return has_wgmma && options.Allows("hopper") &&
+         !(options.deterministic && gives_dbias) && hopper::CheckOp(op).ok() &&
+         hopper::FillsTiles(op);
 }
 
 // cuDNN takes a bias but no boolean mask. The mask is converted only where the
@@ -90,12 +101,9 @@ absl::StatusOr<Graph> RewriteAttention(const Graph& graph,
             given.contains("dbias") && !graph.IsUsed(given.at("dbias"));
         if (whole_bias && (!op->backward || unused_dbias))
           in["bias"] = Unbroadcast(graph, node, "bias", whole_bias);
-        // Those kernels add up dbias in no fixed order.
-        const bool barred =
-            options.deterministic && given.contains("dbias") && !unused_dbias;
-        const bool skips = has_wgmma && options.Allows("hopper") && !barred &&
-                           hopper::CheckOp(*op).ok() && hopper::FillsTiles(*op);
-        if (!skips && MaskBecomesBias(*op, in, options)) {
+        const bool gives_dbias = given.contains("dbias") && !unused_dbias;
+        if (!SkipsHiddenKeys(*op, options, has_wgmma, gives_dbias) &&
+            MaskBecomesBias(*op, in, options)) {
           const Value mask = in.extract("mask").mapped();
           const DType dtype =
               op->has("bias") ? in["bias"].dtype() : op->dtype();

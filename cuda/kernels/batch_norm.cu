@@ -6,6 +6,7 @@
 // memory.
 #include <cooperative_groups.h>
 
+#include "cuda/device/formulas.cuh"
 #include "cuda/device/isa/arithmetic.cuh"
 #include "cuda/device/isa/launch.cuh"
 #include "cuda/device/pipeline.cuh"
@@ -449,6 +450,9 @@ class Tile {
     if (a_.relu) {
       UNROLL
       for (float& element : y) element = MaxOrNan(element, 0.F);
+    } else if (a_.swish) {
+      UNROLL
+      for (float& element : y) element *= Sigmoid(element);
     }
     Write(a_.y, item, y);
   }

@@ -43,6 +43,7 @@ struct BatchNormArguments {
   int channels = 0;
   bool mask_has_nan = false;  // The mask is y != 0, and not y > 0.
   bool relu = false;  // A backward without a mask computes its input again.
+  bool swish = false;  // After a forward.
   double gradient_share = 1;
 
   int width = 0;    // Threads across a tile of channels: a power of two.

@@ -36,6 +36,7 @@ class BatchNormScheme {
       for (const std::string& sum :
            {std::string(norm), absl::StrCat("add(", norm, ", t)")}) {
         add("relu(", sum, ")");
+        add("swish(", sum, ")");
         for (const std::string_view compare : {"cmp_gt", "cmp_neq"})
           add("y = relu(", sum, "); convert(", compare, "(y, 0))");
       }
@@ -238,6 +239,9 @@ class BatchNormScheme {
     if (const Node* relu = r.UserOf(y, "relu")) {
       a.relu = true;
       y = ResultOf(relu);
+    } else if (const Node* swish = r.UserOf(y, "swish")) {
+      a.swish = true;
+      y = ResultOf(swish);
     }
     BindImage(r, a.y, r.Output(y), image_.dtype);
     const Node* compare = r.UserOf(y, "cmp_neq");

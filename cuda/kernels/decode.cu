@@ -121,6 +121,7 @@ __global__ void __launch_bounds__(Arguments::kMaxThreads, 1)
   };
   const int part = take(a.parts), first_row = take(row_tiles) * kTile;
   const int head = take(a.heads / a.group), sample = task;
+  AwaitPreviousKernel();
   ReleaseNextKernel();
   if (sample >= a.batch) return;
 
@@ -352,7 +353,7 @@ __global__ void __launch_bounds__(Arguments::kMergeThreads)
               value = real ? Arguments::kHeader + min(column, a.values.size - 1)
                            : 0;
     __syncthreads();
-    if (real) AwaitPreviousKernel();
+    if (real) AwaitPreviousKernel(), ReleaseNextKernel();
     total.Add(threadIdx.x / kWarp, blockDim.x / kWarp, a.parts, [&](int i) {
       const float* const part = parts + i * pitch;
       return Part{part[0], part[1], part[value]};

@@ -41,7 +41,8 @@ class DecodeScheme {
   void Read(PieceReader& r) {
     const Node& node = *r.Find("attention");
     const AttentionOp& op = *node.op.As<AttentionOp>();
-    CheckOptions(r, op);
+    const absl::Status taken = CheckDecodeOp(op);
+    r.Require(taken.ok(), taken.message());
     const AttentionSizes& s = op.sizes;
     Arguments& a = arguments;
     a.batch = static_cast<int>(s.batch);
@@ -123,8 +124,10 @@ class DecodeScheme {
                            : 0;
     const int64_t rows = int64_t{a.batch} * a.heads * a.queries;
     return Launches{{{DecodeKernel(a.q.element, fp8_, Size()),
-                      {CeilDiv(Tasks() * parts, warps), warps * kWarpSize,
-                       warps * Arguments::kDepth * StageBytes()}},
+                      {.blocks = CeilDiv(Tasks() * parts, warps),
+                       .threads_per_block = warps * kWarpSize,
+                       .shared_bytes = warps * Arguments::kDepth * StageBytes(),
+                       .overlaps = true}},
                      {DecodeMergeKernel(),
                       {.blocks = rows * CeilDiv(a.values.size, kWarpSize),
                        .threads_per_block = mergers * kWarpSize,
@@ -139,24 +142,6 @@ class DecodeScheme {
   static Dims Padded(Dims strides, size_t rank) {
     strides.resize(rank);
     return strides;
-  }
-
-  static void CheckOptions(PieceReader& r, const AttentionOp& op) {
-    const AttentionSizes& s = op.sizes;
-    constexpr std::string_view kTaken[] = {"q",          "k",       "v",
-                                           "scale",      "mask",    "sink",
-                                           "kv_lengths", "k_pages", "v_pages"};
-    for (const auto& [name, type] : op.operand_types)
-      r.Require(std::ranges::count(kTaken, name) > 0,
-                absl::StrCat("takes no ", name));
-    r.Require(!op.alibi && !op.score_mod, "does not modify scores");
-    r.Require(!op.mask_mod, "takes no mask_mod");
-    r.Require(s.k_heads == s.v_heads, "needs as many heads in k as in v");
-    r.Require(std::max(s.head_size, s.value_size) <= kMaxSize &&
-                  s.head_size % kLanes == 0 && s.value_size % kLanes == 0,
-              "takes head sizes that are multiples of 8, up to 256");
-    r.Require(s.batch * s.heads * s.queries < (1 << 27),
-              "takes fewer than 2^27 rows");
   }
 
   static Arguments::Rows BindRows(PieceReader& r, Array& array, ValueId id,
@@ -222,6 +207,31 @@ class DecodeScheme {
 };
 
 }  // namespace
+
+absl::Status CheckDecodeOp(const AttentionOp& op) {
+  const AttentionSizes& s = op.sizes;
+  constexpr std::string_view kTaken[] = {"q",          "k",       "v",
+                                         "scale",      "mask",    "sink",
+                                         "kv_lengths", "k_pages", "v_pages"};
+  if (op.backward || s.queries > kMaxQueries)
+    return Decline("takes a forward of up to %d queries", kMaxQueries);
+  for (const auto& [name, type] : op.operand_types) {
+    if (std::ranges::count(kTaken, name) == 0)
+      return Decline("takes no %s", name);
+  }
+  if (op.dtype() != kF16 && op.dtype() != kBF16)
+    return Decline("needs q in f16 or bf16");
+  if (op.alibi || op.score_mod) return Decline("does not modify scores");
+  if (op.mask_mod) return Decline("takes no mask_mod");
+  if (s.k_heads != s.v_heads)
+    return Decline("needs as many heads in k as in v");
+  if (std::max(s.head_size, s.value_size) > kMaxSize ||
+      s.head_size % kLanes != 0 || s.value_size % kLanes != 0)
+    return Decline("takes head sizes that are multiples of 8, up to 256");
+  if (s.batch * s.heads * s.queries >= (1 << 27))
+    return Decline("takes fewer than 2^27 rows");
+  return absl::OkStatus();
+}
 
 std::unique_ptr<Engine> MakeDecodeEngine(const DeviceDescription& device,
                                          StreamExecutor* executor) {

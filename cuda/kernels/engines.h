@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "dnn/compiler/engine.h"
+#include "dnn/ops/attention/attention.h"
 
 namespace sednn::gpu {
 
@@ -19,6 +20,8 @@ std::unique_ptr<Engine> MakeBatchNormEngine(const DeviceDescription& device,
 // "kernel_decode": attention for a few queries.
 std::unique_ptr<Engine> MakeDecodeEngine(const DeviceDescription& device,
                                          StreamExecutor* executor);
+// Declines an op that it does not take in any layout.
+absl::Status CheckDecodeOp(const AttentionOp& op);
 
 // How many blocks of the batch norm's kernel a multiprocessor holds, when they
 // keep as much on chip as they can.

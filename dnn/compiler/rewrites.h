@@ -33,6 +33,11 @@ absl::StatusOr<Graph> SuitAttention(const Graph& graph,
 absl::StatusOr<Graph> SplitBatches(const Graph& graph,
                                    const CompileOptions& options);
 
+// Runs pointwise ops before a broadcast instead of after it. The gradient of a
+// mean is then divided once, and has no layout that could cross its readers'.
+absl::StatusOr<Graph> SinkBroadcasts(const Graph& graph,
+                                     const CompileOptions& options);
+
 // An epilogue ends at the first step that reads it. This moves the product's
 // other elementwise followers up before that step. A gate's backward then gets
 // both of its gradients from one epilogue.

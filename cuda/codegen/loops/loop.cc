@@ -19,6 +19,8 @@ namespace {
 constexpr int kLoopThreads = 128;
 // Outputs with this many elements keep every multiprocessor busy.
 constexpr int64_t kFillsTheGpu = 1 << 22;
+// So many threads are half of what a large GPU holds at once.
+constexpr int64_t kEnoughThreads = 1 << 17;
 // Past this, a thread takes too long to walk a row alone.
 constexpr int64_t kLongestWalk = 4096;
 
@@ -114,7 +116,7 @@ class LoopScheme final : public Scheme {
       }
     }
     // Narrower lanes make more threads.
-    if (row > 0 || outputs < kFillsTheGpu)
+    if (row > 0 || outputs / widest < kEnoughThreads)
       AddWidest(piece, std::max(widest / 4, 1), make, plans).IgnoreError();
     for (Plan& plan : plans)
       plan.slowdown = row == 0 ? 1 : Rows(piece).Slowdown();

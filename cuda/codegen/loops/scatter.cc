@@ -24,12 +24,6 @@ namespace {
 constexpr int64_t kWindow = 128;
 constexpr int64_t kWordBytes = 8;
 
-// An lvalue: the first or the second number of a slot.
-std::string InSlot(std::string_view slot, int which) {
-  return absl::StrFormat("reinterpret_cast<i32*>(scratch)[2 * U(%s) + %d]",
-                         slot, which);
-}
-
 class ScatterWriter {
  public:
   ScatterWriter(const Piece& piece, const ScatterOp& op)
@@ -50,7 +44,10 @@ class ScatterWriter {
   }
 
   absl::StatusOr<KernelSources> Emit(int lanes) const {
-    ASSIGN_OR_RETURN(KernelSources kernels, Sort());
+    KernelSources kernels;
+    if (sorts()) {
+      ASSIGN_OR_RETURN(kernels, Sort());
+    }
     if (has_windows()) {
       ASSIGN_OR_RETURN(kernels.emplace_back(),
                        Widest(&ScatterWriter::SumWindows, lanes));
@@ -67,7 +64,18 @@ class ScatterWriter {
   ValueId updates() const { return node_.operands[2]; }
   bool has_windows() const { return op_.adds && count_ > kWindow; }
 
+  // A lone index, as when a token joins a cache, is a group as it is.
+  bool sorts() const { return count_ > 1; }
+
+  // The first or the second number of a slot. An lvalue, if it sorts.
+  std::string InSlot(std::string_view slot, int which) const {
+    if (!sorts()) return absl::StrCat(which);
+    return absl::StrFormat("reinterpret_cast<i32*>(scratch)[2 * U(%s) + %d]",
+                           slot, which);
+  }
+
   int64_t workspace_size() const {
+    if (!sorts()) return 0;
     const int64_t words = count_ + (has_windows() ? Product(window_dims_) : 0);
     return std::max(words * kWordBytes, sort_.workspace_size());
   }
@@ -126,7 +134,7 @@ class ScatterWriter {
                " : ", size, ");");
       });
     };
-    const auto place = [](Emitter& e) {
+    const auto place = [this](Emitter& e) {
       e.Open(
           "DEVICE void Place(Int slot, Int position, Int first, Int end) "
           "const");

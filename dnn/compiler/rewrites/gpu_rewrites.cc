@@ -6,7 +6,7 @@ void AddGpuRewrites(Target& target) {
   target.rewrites.insert(
       target.rewrites.end(),
       {SplitBatches, WidenChannels, SuitAttention, SumOneHots,
-       AccumulateScatters, HoistEpilogues, HoistReductions});
+       AccumulateScatters, SinkBroadcasts, HoistEpilogues, HoistReductions});
   target.last_rewrites.insert(
       target.last_rewrites.end(),
       {SplitConcatenations, Recompute, RecomputeForGathers, RepeatWidenings});

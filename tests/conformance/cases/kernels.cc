@@ -78,6 +78,7 @@ void AddBatchNorms(Cases& c) {
         "y = relu(add(n, z)); output y$L; output bits = convert(cmp_gt(y, 0), "
         "to=b1)$L; "
         "output mean; output inv; output m2 aliases m; output v2 aliases r");
+    one("swish", "output y = swish(batch_norm(x, s, b))$L");
     one("backward",
         "dz = select(mask, z, 0); dx, ds, db = batch_norm_backward(dz, x, s, "
         "m, r); "

@@ -47,6 +47,16 @@ TEST(WidenChannelsTest, KeepsTheFiltersGradient) {
   }
 }
 
+TEST(SinkBroadcastsTest, WorksOnTheSmallTensor) {
+  const Graph graph = Parse(R"(
+    input x: f64[2,3,4]; input mean: f64[3,1]
+    share = div(broadcast(mean, dims=[2,3,4]), 8)
+    output y = add(share, x); output z = exp(share))");
+  ASSERT_OK_AND_ASSIGN(const Graph sunk, SinkBroadcasts(graph, {}));
+  EXPECT_OK(KeepsResults(graph, sunk));
+  EXPECT_THAT(Ops(sunk), testing::HasSubstr("div add exp broadcast"));
+}
+
 TEST(HoistReductionsTest, KeepsTheResultThroughAnyViews) {
   int hoisted = 0;
   for (int seed = 0; seed < 1000; ++seed) {

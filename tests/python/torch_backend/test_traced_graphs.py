@@ -167,6 +167,29 @@ def test_an_encoder_layer_saves_what_its_kernels_want(device):
     assert [p.strides for p in saved if p.dims == (3, 5, 32)] == [(160, 32, 1)] * 2
 
 
+@pytest.mark.parametrize("affine", [True, False])
+@pytest.mark.parametrize(
+    "activation",
+    [nn.SiLU(inplace=True), nn.Hardswish(), nn.GELU(), nn.ReLU6()],
+    ids=str,
+)
+def test_a_batch_norms_result_is_not_saved_for_its_activation(
+    device, activation, affine
+):
+    norm = nn.BatchNorm2d(6, affine=affine, track_running_stats=affine)
+    for parameter in norm.parameters():
+        nn.init.normal_(parameter)
+    model = nn.Sequential(nn.Conv2d(4, 6, 1), norm, activation).to(device)
+    x = torch.randn(3, 4, 5, 7, device=device)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_matches_eager(model, x, bound=1e-3)
+    found = sednn.torch.explain(model, x)
+    assert not found.fallbacks
+    assert "sub" not in ops_of(found.forward)
+    # The convolution's result, and the gradient of the model's.
+    assert [p.dims for p in found.backward[0].inputs].count((3, 6, 5, 7)) == 2
+
+
 def test_a_bias_is_not_added_again_in_the_backward():
     linear = torch.nn.Linear(8, 16)
     model = torch.nn.Sequential(linear, torch.nn.GELU())

@@ -94,14 +94,13 @@ class CostModel {
   }
 
   // cuBLAS, whose plans say 1, has so many tilings that one fills the chip. It
-  // is no match for groups, for rows that are not aligned, or for a costly
-  // epilogue.
+  // is no match for groups, for lines of odd length, or for a costly epilogue.
   double Slowdown(double microseconds) const {
     const double vendor = kStartMicroseconds + 1.33 * roofline_;
     const double ratio = std::max(microseconds / vendor, 1.002);
     const bool vendor_is_slow =
         p_.grouping != HopperProblem::kNoGroups || p_.is_fp8() ||
-        ((p_.lanes < 8 ||
+        ((HasOddLines() ||
           (instructions_ > kCostlyEpilogue && p_.rows > kStrip)) &&
          roofline_ > kStartMicroseconds);
     return vendor_is_slow ? 0.9 * std::pow(ratio, 0.05) : ratio;
@@ -117,6 +116,13 @@ class CostModel {
   static constexpr double kCostlyEpilogue = 12;
   static constexpr double kStartMicroseconds = 2.5;
   static constexpr double kClusterMicroseconds = 2;
+
+  // Padding them to aligned starts does not help cuBLAS.
+  bool HasOddLines() const {
+    const int64_t of_a = p_.a.along_depth ? p_.depth : p_.rows;
+    const int64_t of_b = p_.b[0].along_depth ? p_.depth : p_.columns[0];
+    return p_.lanes < 8 || (of_a | of_b) % 8 != 0;
+  }
 
   // What a step loses when all multiprocessors work. It grows with the bytes
   // that a tile takes from L2 for each product.

@@ -175,6 +175,21 @@ def weight_norm_backward(
     return [gain / norm * (dw - v * (dgain / norm)), dgain]
 
 
+@translates(private_ops.normalized)
+def normalized(
+    t: Translator,
+    x: Value,
+    scale: Optional,
+    bias: Optional,
+    mean: Value,
+    inv_std: Value,
+) -> Value:
+    scale, bias = _parameters(t, x, x.dims[1:2], scale, bias)
+    factor = t.cast(scale, inv_std.dtype) * inv_std
+    mean, factor, bias = (t.per_channel(v, x) for v in (mean, factor, bias))
+    return (t.wide(x) - mean) * factor + t.cast(bias, mean.dtype)
+
+
 @translates(private_ops.relu_with_mask)
 def relu_with_mask(t: Translator, x: Value) -> list[Value]:
     y = t.relu(x)

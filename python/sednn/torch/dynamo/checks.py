@@ -61,8 +61,8 @@ class Verdict:
         self._on_gpu = on_gpu
         ops = ", ".join(dict.fromkeys(str(suspect.op) for suspect in suspects))
         self._message = f"an index is out of range in {ops}"
-        #: The output's dims and type.
-        self.allocation = ((), torch.bool) if on_gpu else ((2,), torch.int64)
+        #: The output's dims, strides and type.
+        self.allocation = ((), (), torch.bool) if on_gpu else ((2,), (1,), torch.int64)
 
     def enforce(self, found: torch.Tensor, sizes: Mapping[str, int]) -> None:
         if self._on_gpu:

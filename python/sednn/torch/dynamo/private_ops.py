@@ -18,6 +18,12 @@ def _define(schema: str) -> Any:
 relu_with_mask = _define("relu_with_mask(Tensor x) -> (Tensor, Tensor)")
 relu_backward = _define("relu_backward(Tensor dy, Tensor mask) -> Tensor")
 
+# A training batch norm's result again, from its statistics.
+normalized = _define(
+    "normalized(Tensor x, Tensor? scale, Tensor? bias, Tensor mean, Tensor inv_std)"
+    " -> Tensor"
+)
+
 # With sednn's indices, which take a byte where PyTorch's take eight.
 max_pool = _define(f"max_pool(Tensor x, {_WINDOW}) -> (Tensor, Tensor)")
 max_pool_backward = _define(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo import guards
 
 import sednn
 from sednn.torch import eager, layouts
@@ -87,7 +89,10 @@ class Program:
     def _resolve(self, graph: sednn.Graph) -> None:
         self._sizes = graph.sizes
         given = self._translation.allocations, self._translation.numbers
-        self._allocations, self._numbers = resolved(given, self._sizes)
+        results, self._numbers = resolved(given, self._sizes)
+        self._allocations = [(tuple(d), tuple(s), dtype) for d, s, dtype in results]
+        if verdict := self._translation.verdict:
+            self._allocations.append(verdict.allocation)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The executable has the graph too.
@@ -108,21 +113,25 @@ class Program:
         for i in self._scalars:
             operands[i] = operands[i].item()
         # First, so that it gets the block that it had, and the run can be replayed.
-        size = executable.workspace_size
-        workspace = eager.scratch(device, size) if size else None
-        results = [
-            torch.empty_strided(dims, strides, dtype=dtype, device=device)
-            for dims, strides, dtype in self._allocations
-        ]
+        scratch = (executable.workspace_size,), (1,), torch.uint8
+        workspace, *results = _allocate(device, [scratch, *self._allocations])
+        verdict = translation.verdict
+        found = [results.pop()] if verdict else []
         operands += results
         operands += [arguments[i] for i in translation.overwritten]
-        if verdict := translation.verdict:
-            dims, dtype = verdict.allocation
-            operands.append(torch.empty(dims, dtype=dtype, device=device))
+        operands += found
         executable.run_or_replay(operands, workspace)
         if verdict:
             verdict.enforce(operands[-1], self._sizes)
         return [*results, *self._numbers]
+
+
+def _allocate(device: torch.device, allocations: Sequence[Any]) -> list[torch.Tensor]:
+    """As `torch.empty_strided`, without its parsing and dispatch, which take most of the time."""
+    if device.type == "cpu":
+        return list(itertools.starmap(guards._empty_strided_cpu, allocations))
+    with torch.cuda.device(device.index):
+        return list(itertools.starmap(guards._empty_strided_cuda, allocations))
 
 
 def _load(translation: Translation, data: bytes, device: torch.device) -> Program:

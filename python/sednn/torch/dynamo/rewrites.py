@@ -1,7 +1,6 @@
 """Rewrites an ATen graph for sednn's kernels. In training, this is the joint graph."""
 
 import math
-import operator
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch.fx import GraphModule, Node
 
 from sednn.torch.dynamo import private_ops
 from sednn.torch.dynamo.attention_rewrites import simplify_attention
+from sednn.torch.dynamo.batch_norms import keep_relu_as_bits
 from sednn.torch.dynamo.editing import insert
 from sednn.torch.dynamo.foreach import group_by_tensor
 from sednn.torch.dynamo.nodes import arguments_of, results_of, views_of
@@ -17,10 +17,6 @@ from sednn.torch.dynamo.translator import why_declined
 
 aten = torch.ops.aten
 
-_TRAINING_NORMS = (
-    aten._native_batch_norm_legit_functional.default,
-    aten._native_batch_norm_legit.no_stats,
-)
 _MAX_POOLS = (
     aten.max_pool2d_with_indices.default,
     aten.max_pool3d_with_indices.default,
@@ -43,7 +39,7 @@ def rewrite(module: GraphModule) -> None:
         if node.target is aten.detach.default:
             _detach_only_results(node)
         elif node.target is aten.relu.default:
-            _keep_relu_as_bits(node)
+            keep_relu_as_bits(node)
         elif node.target in _MAX_POOLS:
             _keep_window_indices(node)
         elif node.target in _LIKELIHOOD_GRADIENTS:
@@ -80,44 +76,6 @@ def _keep_only_shape(node: Node, position: int) -> None:
     blank = insert(node.prev, node, aten.zeros.default, [dims], zeros)
     blank.kwargs = {"dtype": value.dtype, "device": value.device}
     node.update_arg(position, blank)
-
-
-def _with_aliases(node: Node) -> list[Node]:
-    same = (aten.alias.default, aten.detach.default)
-    return [
-        node,
-        *(x for u in node.users if u.target in same for x in _with_aliases(u)),
-    ]
-
-
-def _is_normalized(node: Any) -> bool:
-    picks = getattr(node, "target", None) is operator.getitem
-    return picks and node.args[0].target in _TRAINING_NORMS
-
-
-def _keep_relu_as_bits(relu: Node) -> None:
-    """Saves a bit for each element of a ReLU's output, instead of the output.
-
-    Only after a batch norm, whose kernels write and read such a mask.
-    """
-    x = relu.args[0]
-    terms = x.args if x.target is aten.add.Tensor else [x]
-    gradients = [
-        user
-        for y in _with_aliases(relu)
-        for user in y.users
-        if user.target is aten.threshold_backward.default and user.args[1:] == (y, 0)
-    ]
-    if not gradients or not any(map(_is_normalized, terms)) or why_declined(relu):
-        return
-    y = relu.meta["val"]
-    with y.fake_mode:
-        bits = y.new_empty((y.numel() + 7) // 8, dtype=torch.uint8)
-    both = insert(relu.prev, relu, private_ops.relu_with_mask, [x], (y, bits))
-    mask = insert(relu, relu, operator.getitem, [both, 1], bits)
-    relu.target, relu.args = operator.getitem, (both, 0)
-    for node in gradients:
-        node.target, node.args = private_ops.relu_backward, (node.args[0], mask)
 
 
 def _keep_window_indices(pool: Node) -> None:

@@ -12,6 +12,7 @@ from sednn.strides import channels_last_order
 from sednn.torch import custom_ops  # noqa: F401 (It defines the norms.)
 from sednn.torch.aten.indexing import INDEXING
 from sednn.torch.aten.products import CONVOLUTIONS
+from sednn.torch.dynamo import batch_norms
 from sednn.torch.dynamo.checks import mark_checked
 from sednn.torch.dynamo.nodes import (
     constant_nodes,
@@ -39,6 +40,7 @@ _ROW_NORMS = (
 def split_passes(
     joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
+    batch_norms.offer_recomputing(joint.graph)
     _steer(joint.graph)
     while True:
         forward, backward = min_cut_rematerialization_partition(
@@ -54,6 +56,8 @@ def split_passes(
             break
         for node in again:
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+    batch_norms.take_norms_results(forward.graph)
+    forward.recompile()
     mark_checked(
         *(
             [n for n in m.graph.nodes if n.target in INDEXING]
