@@ -76,12 +76,12 @@ def expected(workload: Workload, *arrays: Any) -> list[Any]:
 
 @pool.alone()
 def time_interleaved(
-    runs: Mapping[str, Callable[[], Any]], calls: int = CALLS
+    runs: Mapping[str, Callable[[], Any]], calls: int = CALLS, rounds: int = ROUNDS
 ) -> dict[str, list[float]]:
     """Microseconds per call, by the wall clock. Each run makes `calls` of them."""
     names = list(runs)
     samples: dict[str, list[float]] = {name: [] for name in names}
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             began = time.perf_counter()
