@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import math
 import pathlib
+import statistics
 import sys
 import tempfile
 import time
@@ -26,6 +27,7 @@ from benchmarks.workloads.catalog import (
     LARGE_BYTES,
     SHARES,
     SHRINKABLE,
+    SWEEP,
     WORKLOADS,
 )
 
@@ -163,9 +165,22 @@ def incomplete(rows: dict[str, figures.Row]) -> Iterator[str]:
             yield name
 
 
+def without_sweep(names: Sequence[str]) -> list[str]:
+    return [name for name in names if FAMILY_OF.get(name) != SWEEP]
+
+
+def print_worst_first(rows: dict[str, figures.Row]) -> None:
+    for name in sorted(rows, key=lambda name: rows[name].ratio() or 0):
+        print(f"{name:32}{rows[name]}")
+    if ratios := [ratio for row in rows.values() if (ratio := row.ratio())]:
+        mean = statistics.geometric_mean(ratios)
+        print(f"The geometric mean of {len(ratios)} is {mean:.2f}.")
+
+
 def argument_parser() -> argparse.ArgumentParser:
+    names = " ".join(without_sweep([*COSTS, *WORKLOADS]))
     parser = argparse.ArgumentParser(
-        description=__doc__, epilog=f"The names: {' '.join([*COSTS, *WORKLOADS])}"
+        description=__doc__, epilog=f"The names: {names}; and op_random_N for the sweep"
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME[:CONTENDER,...]", help="by default all")
@@ -189,7 +204,8 @@ def main() -> None:
     if flags.jobs < 1:
         parser.error("--jobs must be at least 1")
     try:
-        tasks = [task for x in flags.names or known for task in tasks_of(x, known)]
+        names = flags.names or without_sweep(known)
+        tasks = [task for x in names for task in tasks_of(x, known)]
     except ValueError as error:
         parser.error(str(error))
     workloads = [task for task in tasks if task.name not in COSTS]
@@ -204,8 +220,7 @@ def main() -> None:
         batch.run([task for task in tasks if task.name in COSTS], 1)
         if workloads:
             batch.run(workloads, flags.jobs, flags.jobs if flags.cpu else most_large())
-    for name, row in batch.figures.rows.items():
-        print(f"{name:32}{row}")
+    print_worst_first(batch.figures.rows)
     if failed := dict.fromkeys([*batch.failed, *incomplete(batch.figures.rows)]):
         sys.exit(f"These, or a peer of theirs, did not finish: {' '.join(failed)}")
 

@@ -9,7 +9,7 @@
 #   run layers [ARG...]     pytest on the GPU tests of the Python package, on both too
 #   run sanitize            compute-sanitizer, on some random graphs and on sednn's kernels
 #   run benchmarks [ARG...] any or all workloads and costs; see `run benchmarks --help`
-#   run launch_cost, run python_launch, run first_result, run host
+#   run launch_cost, run python_launch, run first_result, run host, run host_sweep
 #                           one cost, with flags of its own
 #   run tuning_effort [WORD...], run new_shapes [--seed N], run compile_time [DEVICE...],
 #   run jax_attention, run jax_programs, run strict_numerics
@@ -129,7 +129,7 @@ benchmarks() {
 
 case ${1:-} in
   tests | layers | sanitize | benchmarks) "$@" ;;
-  compile_time | tuning_effort | first_result | new_shapes | launch_cost | python_launch | jax_attention | jax_programs | strict_numerics | host)
+  compile_time | tuning_effort | first_result | new_shapes | launch_cost | python_launch | jax_attention | jax_programs | strict_numerics | host | host_sweep)
     benchmark "costs.$1" "${@:2}"
     ;;
   '') tests && layers && benchmarks ;;

@@ -18,6 +18,7 @@ from benchmarks.workloads import (
     norms,
     products,
     random_attention,
+    random_ops,
     random_products,
     sequences,
     served_models,
@@ -27,6 +28,8 @@ from benchmarks.workloads import (
 
 Group = Mapping[str, Model | NewShapes | Callable[[], Workload]]
 
+# It has no table, and runs only when its workloads are named.
+SWEEP = "Sweep"
 FAMILIES: dict[str, list[Group]] = {
     "Training steps": [vision_models.TRAINING, language_models.TRAINING],
     "More architectures": [architectures.TRAINING],
@@ -54,6 +57,7 @@ FAMILIES: dict[str, list[Group]] = {
     "Random products and convolutions": [random_products.WORKLOADS],
     "Layer, RMS and batch norms": [norms.WORKLOADS],
     "Other memory-bound work": [layers.WORKLOADS, fusions.WORKLOADS],
+    SWEEP: [random_ops.WORKLOADS],
 }
 _GROUPS = [(family, group) for family, groups in FAMILIES.items() for group in groups]
 WORKLOADS = {name: x for _, group in _GROUPS for name, x in group.items()}
@@ -89,6 +93,7 @@ SHRINKABLE = [
     *random_attention.WORKLOADS,
     *products.WORKLOADS,
     *random_products.WORKLOADS,
+    *random_ops.WORKLOADS,
     *convolutions.WORKLOADS,
     *layers.WORKLOADS,
 ]

@@ -54,7 +54,9 @@ class Model:
             return -jnp.take_along_axis(nn.log_softmax(y), labels[..., None], -1).mean()
 
         if form.training:
-            return lambda variables, x: jax.grad(loss)(variables["params"], variables, x)
+            return lambda variables, x: jax.grad(loss)(
+                variables["params"], variables, x
+            )
         return lambda variables, x: apply(variables, x)
 
 

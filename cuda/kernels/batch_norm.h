@@ -42,7 +42,7 @@ struct BatchNormArguments {
   uint64_t mask_bytes = 0;
   int channels = 0;
   bool mask_has_nan = false;  // The mask is y != 0, and not y > 0.
-  bool relu = false;  // A backward without a mask computes its input again.
+  bool relu = false;   // A backward without a mask computes its input again.
   bool swish = false;  // After a forward.
   double gradient_share = 1;
 

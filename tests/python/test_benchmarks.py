@@ -15,7 +15,7 @@ from benchmarks import compare, report
 from benchmarks.harness import checks, device, figures, pool, replays, steps, timing
 from benchmarks.harness.figures import NOT_RUN, OUT_OF_TIME, Figures, Recorder
 from benchmarks.harness.workload import Instance, Model, NewShapes, normal
-from benchmarks.workloads import catalog, random_attention, random_products
+from benchmarks.workloads import catalog, random_attention, random_ops, random_products
 
 ROOT = pathlib.Path(__file__).parents[2]
 
@@ -179,6 +179,12 @@ def test_random_attention_follows_its_seed_and_covers_its_ranges():
 @pytest.mark.parametrize("number", range(len(random_products.KINDS)))
 def test_a_shrunken_random_product_passes_its_check(number, row):
     replays.measure(catalog.WORKLOADS[f"product_random_{number}"](), row, ["sednn"])
+    assert outcome(row)[0] == {"sednn"}
+
+
+@pytest.mark.parametrize("number", range(len(random_ops.KINDS)))
+def test_a_shrunken_random_op_passes_its_check(number, row):
+    replays.measure(random_ops.workload(number), row, ["sednn"])
     assert outcome(row)[0] == {"sednn"}
 
 
@@ -472,8 +478,10 @@ def test_bad_input_leaves_the_pages(run_report, tmp_path, capsys):
 def test_the_manual_has_a_row_for_every_workload_and_sums_them_all_up():
     page, readme = ROOT / "docs/benchmarks.md", ROOT / "README.md"
     tables = report.tables_of(page.read_text())
-    rows = {name: family for family in catalog.FAMILIES for name in tables[family]}
-    assert rows == catalog.FAMILY_OF | {"bert_lengths_total": "Changing lengths"}
+    families = catalog.FAMILIES.keys() - {catalog.SWEEP}
+    rows = {name: family for family in families for name in tables[family]}
+    listed = {name: x for name, x in catalog.FAMILY_OF.items() if x in families}
+    assert rows == listed | {"bert_lengths_total": "Changing lengths"}
     for path, text in report.rewrite(page, readme, []).items():
         assert path.read_text() == text, f"run benchmarks.report to update {path}"
 
