@@ -20,6 +20,8 @@ struct ClientGraph : StagedGraph {
     return fault.ok() ? traced : fault;  // One of them may have added it.
   }
 
+  // What `Graph::tensor` gave, whether or not a node uses it.
+  std::vector<TensorPtr> made;
   // The first of a call that has no error to return.
   absl::Status fault;
   // Copies share it, as they share their lists of plans. A score modification

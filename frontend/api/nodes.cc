@@ -24,6 +24,11 @@ namespace cudnn_frontend::graph {
 
 using sednn::frontend::ClientGraph;
 
+Nodes::Tensor Nodes::tensor(const Tensor_attributes& attributes) {
+  return ClientGraph::Of(staged_).made.emplace_back(
+      std::make_shared<Tensor_attributes>(attributes));
+}
+
 Nodes::Tensor Nodes::tensor_like(In model, const std::string& name) {
   if (model != nullptr) return tensor(sednn::frontend::SpecLike(*model, name));
   ClientGraph::Of(staged_).fault.Update(sednn::Invalid("tensor_like got null"));
@@ -44,6 +49,10 @@ Nodes::Tensor Nodes::AddPointwise(const std::vector<Tensor>& inputs,
   const PointwiseMode_t mode = attributes.get_mode();
   if (mode == PointwiseMode_t::GEN_INDEX && inputs.size() == 1)
     return Add<1>("gen_index", attributes, {{"input", inputs[0]}})[0];
+  if (mode == PointwiseMode_t::IDENTITY && inputs.size() == 2 &&
+      inputs[0] == inputs[1]) {
+    return AddPointwise({inputs[0]}, attributes);
+  }
   // But for these parts, a mode has the name of sednn's op.
   const std::string op = absl::StrReplaceAll(
       absl::AsciiStrToLower(sednn::frontend::EnumName(mode)),

@@ -106,12 +106,14 @@ DType Translation::FloatType(const NodeSpec& node,
   return ComputeType(node) == DataType::DOUBLE ? kF64 : CommonFloat(dtypes);
 }
 
+DataType Translation::DeclaredType(const Spec& spec) const {
+  if (spec.data_type != DataType::NOT_SET) return spec.data_type;
+  return spec.is_virtual ? description_.intermediate_data_type
+                         : description_.io_data_type;
+}
+
 DType Translation::TypeOf(const Spec& spec, DType unset) {
-  DataType type = spec.data_type;
-  if (type == DataType::NOT_SET) {
-    type = spec.is_virtual ? description_.intermediate_data_type
-                           : description_.io_data_type;
-  }
+  const DataType type = DeclaredType(spec);
   if (type == DataType::NOT_SET && !spec.is_virtual) {
     Fail(Invalid("%s has no data type, and the graph no io_data_type",
                  Mention(spec)));
@@ -228,7 +230,9 @@ void Translation::Note(const Spec& spec, DType dtype, const Dims& dims,
   } else if (spec.vector_count != 1) {
     Fail(Decline("%s is vectorized; give it plain dims", Mention(spec)));
   } else {
-    result_.shapes.emplace(&spec, Shape{ToDataType(dtype), dims, strides});
+    DataType type = DeclaredType(spec);
+    if (!IsComplex(type)) type = ToDataType(dtype);
+    result_.shapes.emplace(&spec, Shape{type, dims, strides});
   }
 }
 

@@ -64,6 +64,8 @@ class Translation {
   DataType ComputeType(const NodeSpec& node) const;
   // The type in which `node` takes operands and gives results of these types.
   DType FloatType(const NodeSpec& node, const std::vector<DType>& dtypes) const;
+  // Its own, or else the graph's for a tensor of its kind.
+  DataType DeclaredType(const Spec& spec) const;
   // `unset` is for a virtual tensor whose type neither it nor the graph gives.
   DType TypeOf(const Spec& spec, DType unset = kF32);
 

@@ -47,6 +47,9 @@ DataType ToDataType(DType dtype);
 
 inline bool IsHalf(DType dtype) { return dtype == kF16 || dtype == kBF16; }
 inline bool IsFp8(DType dtype) { return dtype == kF8E4M3 || dtype == kF8E5M2; }
+inline bool IsComplex(DataType type) {
+  return type == DataType::COMPLEX_FP32 || type == DataType::COMPLEX_FP64;
+}
 // Whether sednn computes in it.
 inline bool IsWorkingFloat(DType dtype) {
   return IsHalf(dtype) || dtype == kF32 || dtype == kF64;

@@ -15,10 +15,10 @@ TEST(NodesTest, EveryPointwiseModeIsAnOp) {
     int forms = 0;
     for (int operands = 1; operands <= 3; ++operands) {
       Script s;
-      const auto x = s.Input({1}, {1});
+      const auto x = s.Input({1}, {1}), z = s.Input({1}, {1});
       const auto op = Mode(static_cast<fe::PointwiseMode_t>(mode)).set_axis(0);
       const auto y = operands == 1   ? s.pointwise(x, op)
-                     : operands == 2 ? s.pointwise(x, x, op)
+                     : operands == 2 ? s.pointwise(x, z, op)
                                      : s.pointwise(x, x, x, op);
       y->set_output(true);
       forms += s.validate().is_good();
@@ -37,7 +37,9 @@ TEST(NodesTest, PointwiseNodesTakeTheirOptionsAndOperandsInOrder) {
   const auto dx = s.pointwise(dy, x, Mode(RELU_BWD));
   const auto mask = s.pointwise(x, s.tensor(0.0f), Mode(CMP_GT));
   const auto chosen = s.pointwise(x, dy, mask, Mode(BINARY_SELECT));
-  ASSERT_GOOD(s.Run({relu, elu, dx, chosen}));
+  const auto same = s.pointwise(dy, dy, Mode(IDENTITY));
+  ASSERT_GOOD(s.Run({relu, elu, dx, chosen, same}));
+  EXPECT_THAT(s.buffers[same], Near({5, 6, 7}));
   EXPECT_THAT(s.buffers[relu], Near({-1, 1, 6}));
   EXPECT_THAT(s.buffers[elu], Near({2 * std::expm1(-2.0f), 1, 9}));
   EXPECT_THAT(s.buffers[dx], Near({0, 6, 7}));
@@ -108,6 +110,82 @@ TEST(NodesTest, ResamplingPools) {
   EXPECT_THAT(s.validate(), Fails(GRAPH_NOT_SUPPORTED, "only NEG_INF_PAD"));
 }
 
+TEST(NodesTest, AWindowMayHoldNothingButPadding) {
+  using enum fe::ResampleMode_t;
+  Script s;
+  const auto x = s.Input({1, 1, 1, 3}, {-4, -8, 2});
+  auto options = Resample_attributes()
+                     .set_window({1, 2})
+                     .set_stride({1, 2})
+                     .set_pre_padding({0, 3})
+                     .set_post_padding({0, 0});
+  const auto most = s.resample(x, options.set_resampling_mode(MAXPOOL))[0];
+  const auto mean =
+      s.resample(x, options.set_resampling_mode(AVGPOOL_INCLUDE_PADDING))[0];
+  ASSERT_GOOD(s.Run({most, mean}));
+  EXPECT_EQ(s.buffers[most], (Floats{-INFINITY, -4, 2}));
+  EXPECT_THAT(s.buffers[mean], Near({0, -2, -3}));
+}
+
+TEST(NodesTest, BilinearResamplingDoublesAnImage) {
+  struct CudnnsFraction {
+    int64_t numerator, denominator;
+  };
+  const CudnnsFraction half = {1, 2};
+  const auto doubling = Resample_attributes()
+                            .set_resampling_mode(fe::ResampleMode_t::BILINEAR)
+                            .set_padding_mode(fe::PaddingMode_t::EDGE_VAL_PAD)
+                            .set_window({2, 2})
+                            .set_stride({half, half})
+                            .set_pre_padding(std::vector{half, half})
+                            .set_post_padding({{1, 1}, {2, 2}});
+  Script s;
+  const auto y = s.resample(s.Input({1, 1, 2, 2}, {0, 2, 8, 14}), doubling)[0];
+  ASSERT_GOOD(s.Run({y}));
+  EXPECT_THAT(s.buffers[y],
+              Near({0, 1, 2, 2, 4, 6, 8, 8, 8, 11, 14, 14, 8, 11, 14, 14}));
+
+  const auto validate = [](const Resample_attributes& options) {
+    Script other;
+    other.resample(other.Input({1, 1, 2, 2}, {}), options)[0]->set_output(true);
+    return other.validate();
+  };
+  const auto copy = [&] { return Resample_attributes(doubling); };
+  using enum fe::ResampleMode_t;
+  EXPECT_THAT(validate(copy().set_stride({{1, 3}, {1, 3}})),
+              Fails(GRAPH_NOT_SUPPORTED, "the only interpolation"));
+  EXPECT_THAT(validate(copy().set_resampling_mode(NEAREST)),
+              Fails(GRAPH_NOT_SUPPORTED, "the only interpolation"));
+  EXPECT_THAT(validate(copy().set_resampling_mode(MAXPOOL)),
+              Fails(GRAPH_NOT_SUPPORTED, "a whole stride"));
+  EXPECT_THAT(validate(copy().set_window({{2, 0}, {2, 1}})),
+              Fails(INVALID_VALUE, "denominator"));
+}
+
+// [1 + 2i, 3 - i] times the columns [i, 2] and [1 + i, -1 + 2i].
+TEST(NodesTest, AComplexProduct) {
+  Script s;
+  s.set_io_data_type(fe::DataType_t::COMPLEX_FP32);
+  const auto a = s.Input({1, 1, 2}, {1, 2, 3, -1});
+  const auto b = s.Input({1, 2, 2}, {0, 1, 2, 0, 1, 1, -1, 2}, {4, 1, 2});
+  const auto c = s.matmul(a, b, {});
+  Floats product(4);
+  s.pack[c] = product.data();
+  ASSERT_GOOD(s.Run({c}));
+  EXPECT_THAT(product, Near({4, -1, -2, 10}));
+  EXPECT_EQ(c->get_data_type(), fe::DataType_t::COMPLEX_FP32);
+  b->set_data_type(fe::DataType_t::FLOAT);
+  EXPECT_THAT(s.validate(), Fails(GRAPH_NOT_SUPPORTED, "buffer of COMPLEX"));
+}
+
+TEST(NodesTest, ThePeersOfABatchNormAreRefused) {
+  Script s;
+  const auto x = s.Input({1, 1, 1, 1}, {1});
+  s.batchnorm(x, x, x,
+              Batchnorm_attributes().set_epsilon(x).set_peer_stats({x, x}));
+  EXPECT_THAT(s.validate(), Fails(GRAPH_NOT_SUPPORTED, "peer_stats"));
+}
+
 TEST(NodesTest, ALayerNormAndItsGradients) {
   Script s;
   const auto x = s.Input({1, 2}, {1, 5});
@@ -129,8 +207,7 @@ TEST(NodesTest, ALayerNormAndItsGradients) {
   EXPECT_THAT(s.buffers[dbias], Near({1, 0}));
 }
 
-// x has the mean 3 and the variance 4, which with epsilon gives 1 / std = 1
-// / 4.
+// x has the mean 3 and the variance 4, so with epsilon its deviation is 4.
 TEST(NodesTest, ABatchNormInParts) {
   Script s;
   const auto channel = [&](float value) {
@@ -176,6 +253,36 @@ TEST(NodesTest, AttentionTakesMasksAndAScoreModification) {
     return g->pointwise(score, bias, Mode(ADD));
   };
   EXPECT_THAT(attend(SDPA_attributes().set_score_mod(by_key)), Near({9, 9}));
+}
+
+// The probabilities are 1 / 2.
+TEST(NodesTest, ADropoutMaskAndItsScaleGoInEitherOrder) {
+  Script s;
+  const auto q = s.Input({1, 1, 1, 1}, {0}), v = s.Input({1, 1, 2, 1}, {4, 10});
+  const auto mask = s.Input({1, 1, 1, 2}, {0, 1}), scale = s.tensor(3.0f);
+  auto options = SDPA_attributes().set_generate_stats(false);
+  const auto o = s.sdpa(q, v, v, options.set_dropout(mask, scale))[0];
+  const auto swapped = s.sdpa(q, v, v, options.set_dropout(scale, mask))[0];
+  ASSERT_GOOD(s.Run({o, swapped}));
+  EXPECT_THAT(s.buffers[o], Near({15}));
+  EXPECT_THAT(s.buffers[swapped], Near({15}));
+}
+
+// The probabilities are 1 / 2, so the scores' gradients are -do and do.
+TEST(NodesTest, TheGradientOfABiasIsSummedToItsOwnDims) {
+  Script s;
+  const auto rows = [&](const Floats& data) {
+    return s.Input({2, 2, std::ssize(data) / 4, 1}, data);
+  };
+  const auto v = rows({2, 6, 2, 6, 2, 6, 2, 6});
+  const auto by_head = s.Input({1, 2, 1, 2}, Floats(4));
+  s.sdpa_backward(rows(Floats(4)), v, v, rows(Floats(4, 4)),
+                  rows({1, 2, 10, 20}), rows(Floats(4, std::log(2.0f))),
+                  SDPA_backward_attributes()
+                      .set_bias(s.Input({2, 1, 1, 2}, Floats(4)))
+                      .set_dbias(by_head));
+  ASSERT_GOOD(s.Run({by_head}));
+  EXPECT_THAT(s.buffers[by_head], Near({-11, 11, -22, 22}));
 }
 
 // q, k and v interleave in one buffer, and so do their gradients. The

@@ -49,6 +49,7 @@ class AttentionRule {
                                      const std::string& name);
   absl::Status AddStorage();
   absl::Status AddScoreOptions();
+  Value Bias(const Spec& spec);
   Value BlockMask(const Spec& spec);
   void AddDropout();
   Value Read(const std::string& role);
@@ -65,6 +66,7 @@ class AttentionRule {
   // Of each tensor that has rows, as the client sees it.
   std::map<std::string, Dims> dims_;
   Dims scores_;
+  Dims dbias_axes_;  // Those on which the op's dbias has yet to be summed.
   RaggedSide queries_;
   RaggedSide keys_;
   Value faulty_;
@@ -182,7 +184,7 @@ absl::Status AttentionRule::AddStorage() {
 absl::Status AttentionRule::AddScoreOptions() {
   auto& operands = keywords_.operands;
   if (const Spec* spec = Given("scale")) operands["scale"] = t_.ScalarOf(*spec);
-  if (const Spec* spec = Given("bias")) operands["bias"] = t_.ValueOf(*spec);
+  if (const Spec* spec = Given("bias")) operands["bias"] = Bias(*spec);
   if (const Spec* spec = Given("sink"))
     operands["sink"] = Reshaped(t_.ValueOf(*spec), {-1});
   if (const Spec* spec = Given("block_mask"))
@@ -194,6 +196,25 @@ absl::Status AttentionRule::AddScoreOptions() {
       operands[role] = t_.ScalarOf(*spec);
   }
   return absl::OkStatus();
+}
+
+// The op's dbias has the dims of its bias. The client's is the sum of the
+// scores' gradients to dims of its own, so the bias is widened to cover those.
+Value AttentionRule::Bias(const Spec& spec) {
+  const Value bias = t_.ValueOf(spec);
+  const Spec* gradient = FindRole(node_.outputs, "dbias");
+  Dims dims = bias.dims();
+  if (gradient == nullptr || gradient->dim.size() != dims.size()) return bias;
+  for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    if (dims[axis] == 1) dims[axis] = gradient->dim[axis];
+    if (dims[axis] != 1 && gradient->dim[axis] == 1)
+      dbias_axes_.push_back(axis);
+  }
+  // The terms of a sum are not rounded to 16 bits.
+  const Value wide = dbias_axes_.empty()
+                         ? bias
+                         : Converted(bias, CommonFloat({bias.dtype(), kF32}));
+  return dims == bias.dims() ? wide : Broadcast(wide, dims);
 }
 
 // Its bytes hold a bit for each block of keys.
@@ -224,8 +245,11 @@ void AttentionRule::AddDropout() {
     keywords_.attributes.emplace("generator", std::string("philox"));
   }
   if (const Spec* mask = Given("keep")) {
+    // Both are factors, so clients give them in either order.
+    const Spec* boost = &t_.Input(node_, "boost");
+    if (Product(boost->dim) != 1) std::swap(mask, boost);
     const Value keep = Converted(t_.ValueOf(*mask), kF32);
-    keywords_.operands["keep"] = keep * t_.ScalarOf(t_.Input(node_, "boost"));
+    keywords_.operands["keep"] = keep * t_.ScalarOf(*boost);
   }
 }
 
@@ -302,6 +326,8 @@ Value AttentionRule::ResultFor(const std::string& role,
   const auto found = results.find(role.substr(reduces ? kAmax.size() : 0));
   if (found == results.end())
     return t_.Fail(Invalid("operands of these types give no %s", role));
+  if (role == "dbias" && !dbias_axes_.empty())
+    return ReduceSum(found->second, {.axes = dbias_axes_, .keep_dims = true});
   return reduces ? ReduceAmax(found->second, {.axes = {0, 1, 2, 3}})
                  : found->second;
 }

@@ -15,7 +15,7 @@ bool IsTiled(const Spec& spec) {
 
 void RecordDequantize(Recording& r) {
   if (r.Flag("is_negative_scale"))
-    r.Fail(Decline("sednn has no op for is_negative_scale"));
+    r.node.attributes["is_negative_scale"] = true;
   r.Input("X", "input");
   r.Input("scale", "descale");
   r.node.attributes["block"] = r.List("block_size");
@@ -23,6 +23,8 @@ void RecordDequantize(Recording& r) {
 }
 
 absl::Status TranslateDequantize(Translation& t, const NodeSpec& node) {
+  if (IsTrue(node.attribute("is_negative_scale")))
+    return Decline("sednn has no op for is_negative_scale");
   const Value x = t.ValueOf(node, "X");
   const DType dtype = t.TypeOf(node.output());
   const Value y =

@@ -4,8 +4,8 @@ namespace sednn::frontend {
 
 absl::StatusOr<const NodeKind*> FindNodeKind(std::string_view name) {
   static const auto* const families = new std::vector<std::vector<NodeKind>>{
-      PointwiseKinds(), ProductKinds(),    ShapeKinds(),  NormKinds(),
-      AttentionKinds(), BlockScaleKinds(), PoolingKinds()};
+      PointwiseKinds(), ProductKinds(),    ShapeKinds(),   NormKinds(),
+      AttentionKinds(), BlockScaleKinds(), ResampleKinds()};
   for (const std::vector<NodeKind>& family : *families) {
     for (const NodeKind& kind : family) {
       if (kind.name == name) return &kind;

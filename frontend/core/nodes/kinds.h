@@ -25,8 +25,8 @@ std::vector<NodeKind> AttentionKinds();
 std::vector<NodeKind> BlockScaleKinds();
 std::vector<NodeKind> NormKinds();
 std::vector<NodeKind> PointwiseKinds();
-std::vector<NodeKind> PoolingKinds();
 std::vector<NodeKind> ProductKinds();
+std::vector<NodeKind> ResampleKinds();
 std::vector<NodeKind> ShapeKinds();
 
 }  // namespace sednn::frontend

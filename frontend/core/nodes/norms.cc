@@ -9,8 +9,9 @@ namespace {
 void RefusePeers(Recording& r) {
   if (r.Tensors("peer_stats").size() <= 1) return;
   r.Fail(Decline(
-      "peer_stats are buffers of cuDNN's own exchange; for a group, use "
-      "sednn's group_batch_norm"));
+      "peer_stats are buffers of cuDNN's private exchange, and tell neither "
+      "this GPU's rank nor the peers' batch sizes; for a group, use sednn's "
+      "group_batch_norm or NhwcBatchNorm"));
 }
 
 void RecordNorm(Recording& r) {

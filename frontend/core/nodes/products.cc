@@ -1,5 +1,6 @@
 // Convolutions and matrix products.
 #include "dnn/compiler/piece/decline.h"
+#include "frontend/core/nodes/complex_products.h"
 #include "frontend/core/nodes/kinds.h"
 
 namespace sednn::frontend {
@@ -106,6 +107,8 @@ void RecordMatmul(Recording& r) {
 }
 
 absl::Status TranslateMatmul(Translation& t, const NodeSpec& node) {
+  if (const DataType type = t.DeclaredType(t.Input(node, "A")); IsComplex(type))
+    return TranslateComplexMatmul(t, node, type);
   ASSIGN_OR_RETURN(const Factors f, FactorsOf(t, node));
   t.Define(node.output(),
            CallOp(t.builder(), "matmul", {f.a, f.b}, f.keywords)[0], RowMajor);

@@ -36,7 +36,7 @@ class Attributes {
   using Integers = std::vector<int64_t>;
   using Tensor = TensorPtr;
 
-  Self& Set(const char* name, Argument value) {
+  Self& Set(const std::string& name, Argument value) {
     arguments_[name] = std::move(value);
     return static_cast<Self&>(*this);
   }
@@ -45,11 +45,20 @@ class Attributes {
     return Set(name, static_cast<int64_t>(value));
   }
   template <typename T>
-  T Get(const char* name) const {
+  std::optional<T> Find(const char* name) const {
     const auto found = arguments_.find(name);
     const T* value =
         found == arguments_.end() ? nullptr : std::get_if<T>(&found->second);
-    return value == nullptr ? T() : *value;
+    return value == nullptr ? std::nullopt : std::optional<T>(*value);
+  }
+  template <typename T>
+  T Get(const char* name) const {
+    return Find<T>(name).value_or(T());
+  }
+  template <typename Enum>
+  Enum GetEnum(const char* name, Enum unset) const {
+    const std::optional<int64_t> number = Find<int64_t>(name);
+    return number ? static_cast<Enum>(*number) : unset;
   }
 
  private:

@@ -5,8 +5,19 @@
 
 namespace sednn::frontend {
 
+// As `cudnnFraction_t`, which converts to it.
+struct Fraction {
+  Fraction(int64_t numerator, int64_t denominator)
+      : numerator(numerator), denominator(denominator) {}
+  template <typename Other, typename = decltype(Other::denominator)>
+  Fraction(const Other& other) : Fraction(other.numerator, other.denominator) {}
+
+  int64_t numerator;
+  int64_t denominator;
+};
+
 template <typename Self>
-class WindowAttributes : public Attributes<Self> {
+class ConvolutionAttributes : public Attributes<Self> {
  public:
   Self& set_pre_padding(const std::vector<int64_t>& to) {
     return this->Set("pre_padding", to);
@@ -26,13 +37,8 @@ class WindowAttributes : public Attributes<Self> {
   std::vector<int64_t> get_stride() const {
     return this->template Get<std::vector<int64_t>>("stride");
   }
-};
-
-template <typename Self>
-class ConvolutionAttributes : public WindowAttributes<Self> {
- public:
   Self& set_padding(const std::vector<int64_t>& to) {
-    return this->set_pre_padding(to).set_post_padding(to);
+    return set_pre_padding(to).set_post_padding(to);
   }
   Self& set_dilation(const std::vector<int64_t>& to) {
     return this->Set("dilation", to);
@@ -42,6 +48,10 @@ class ConvolutionAttributes : public WindowAttributes<Self> {
   }
   std::vector<int64_t> get_dilation() const {
     return this->template Get<std::vector<int64_t>>("dilation");
+  }
+  cudnn_frontend::ConvolutionMode_t get_convolution_mode() const {
+    using Mode = cudnn_frontend::ConvolutionMode_t;
+    return this->GetEnum("convolution_mode", Mode::CROSS_CORRELATION);
   }
 };
 
@@ -108,6 +118,7 @@ class Matmul_attributes
     return Set("k_override", to);
   }
   Matmul_attributes& set_padding(double to) { return Set("padding", to); }
+  double get_padding() const { return Get<double>("padding"); }
 };
 
 class Moe_grouped_matmul_attributes
@@ -150,7 +161,11 @@ class Pointwise_attributes
     return Set("elu_alpha", double{to});
   }
   PointwiseMode_t get_mode() const {
-    return static_cast<PointwiseMode_t>(Get<int64_t>("mode"));
+    return GetEnum("mode", PointwiseMode_t::NOT_SET);
+  }
+  std::optional<int64_t> get_axis() const { return Find<int64_t>("axis"); }
+  std::optional<float> get_swish_beta() const {
+    return Find<double>("swish_beta");
   }
 };
 
@@ -167,7 +182,9 @@ class Reduction_attributes
 };
 
 class Resample_attributes
-    : public sednn::frontend::WindowAttributes<Resample_attributes> {
+    : public sednn::frontend::Attributes<Resample_attributes> {
+  using Fraction = sednn::frontend::Fraction;
+
  public:
   Resample_attributes& set_resampling_mode(ResampleMode_t to) {
     return SetEnum("mode", to);
@@ -176,13 +193,56 @@ class Resample_attributes
     return SetEnum("padding_mode", to);
   }
   Resample_attributes& set_window(const Integers& to) {
-    return Set("window", to);
+    return SetFractions("window", to);
+  }
+  template <typename T = Fraction>
+  Resample_attributes& set_window(const std::vector<T>& to) {
+    return SetFractions("window", to);
+  }
+  Resample_attributes& set_stride(const Integers& to) {
+    return SetFractions("stride", to);
+  }
+  template <typename T = Fraction>
+  Resample_attributes& set_stride(const std::vector<T>& to) {
+    return SetFractions("stride", to);
+  }
+  Resample_attributes& set_pre_padding(const Integers& to) {
+    return SetFractions("pre_padding", to);
+  }
+  template <typename T = Fraction>
+  Resample_attributes& set_pre_padding(const std::vector<T>& to) {
+    return SetFractions("pre_padding", to);
+  }
+  Resample_attributes& set_post_padding(const Integers& to) {
+    return SetFractions("post_padding", to);
+  }
+  template <typename T = Fraction>
+  Resample_attributes& set_post_padding(const std::vector<T>& to) {
+    return SetFractions("post_padding", to);
   }
   Resample_attributes& set_generate_index(bool to) {
     return Set("generate_index", to);
   }
   Resample_attributes& set_is_inference(bool to) {
     return set_generate_index(!to);
+  }
+
+ private:
+  template <typename T>
+  Resample_attributes& SetFractions(const std::string& name,
+                                    const std::vector<T>& list) {
+    Integers numerators;
+    Integers denominators;
+    for (const T& entry : list) {
+      if constexpr (std::is_integral_v<T>) {
+        numerators.push_back(entry);
+        denominators.push_back(1);
+      } else {
+        numerators.push_back(entry.numerator);
+        denominators.push_back(entry.denominator);
+      }
+    }
+    return Set(name, numerators).Set(name + "_denominators", denominators);
   }
 };
 
@@ -198,6 +258,9 @@ class Reshape_attributes
   }
   Integers get_dim() const { return Get<Integers>("dim"); }
   Integers get_stride() const { return Get<Integers>("stride"); }
+  ReshapeMode_t get_reshape_mode() const {
+    return GetEnum("reshape_mode", ReshapeMode_t::VIEW_ONLY);
+  }
 };
 
 class Transpose_attributes

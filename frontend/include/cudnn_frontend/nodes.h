@@ -15,9 +15,7 @@ class Nodes {
   using Tensor = std::shared_ptr<Tensor_attributes>;
   using In = const Tensor&;
 
-  Tensor tensor(const Tensor_attributes& attributes) {
-    return std::make_shared<Tensor_attributes>(attributes);
-  }
+  Tensor tensor(const Tensor_attributes& attributes);
   template <typename T, typename = sednn::frontend::IfScalar<T>>
   Tensor tensor(const T& scalar, ScalarType type) {
     return tensor(Tensor_attributes(scalar, type));
@@ -80,7 +78,7 @@ class Nodes {
   Tensor reduction(In input, const Reduction_attributes& attributes) {
     return Add<1>("reduction", attributes, {{"input", input}})[0];
   }
-  // Pooling. Gives y and the indices.
+  // Gives y, and the indices of a maximum.
   std::array<Tensor, 2> resample(In input,
                                  const Resample_attributes& attributes) {
     return Add<2>("resample", attributes, {{"input", input}});
