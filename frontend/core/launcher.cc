@@ -136,14 +136,14 @@ absl::StatusOr<std::shared_ptr<const DeviceBuffer>> Launcher::SpareWorkspace(
   const int64_t size = WorkspaceBytes(variant.executable);
   if (size <= room) return nullptr;
   std::unique_lock lock(mutex_);
-  // Each thread has its own stream on the host, and no handle tells them apart.
-  std::shared_ptr<const DeviceBuffer> fresh;
   // `cudaStreamPerThread` names another stream in each thread.
   constexpr uintptr_t kStreamPerThread = 2;
   void* const handle = stream.native_handle();
   const auto thread = reinterpret_cast<uintptr_t>(handle) == kStreamPerThread
                           ? std::this_thread::get_id()
                           : std::thread::id();
+  // Each thread has its own stream on the host, and no handle tells them apart.
+  std::shared_ptr<const DeviceBuffer> fresh;
   auto& kept = IsGpu(device()) ? workspaces_[{handle, thread}] : fresh;
   const int64_t most = kept == nullptr ? 0 : kept->address().size();
   if (size > most) {

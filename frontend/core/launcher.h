@@ -81,7 +81,7 @@ class Launcher {
   int alignment_;
   ExecutableCache<std::shared_ptr<Variant>> variants_;
   std::mutex mutex_;
-  // By stream.
+  // By stream, and for `cudaStreamPerThread` by thread too.
   std::map<std::pair<void*, std::thread::id>,
            std::shared_ptr<const DeviceBuffer>>
       workspaces_;
