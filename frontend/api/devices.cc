@@ -68,7 +68,8 @@ size_t get_backend_version() {
 }
 
 std::string convert_version_to_str(size_t version) {
-  return absl::StrCat(version / 10000, ".", version / 100 % 100, ".",
+  const size_t major = version < 10000 ? 1000 : 10000;  // 8.9.7 was 8907.
+  return absl::StrCat(version / major, ".", version % major / 100, ".",
                       version % 100);
 }
 

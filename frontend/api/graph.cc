@@ -96,6 +96,23 @@ fe::error_t Execute(const State& state, cudnnHandle_t handle,
       });
 }
 
+fe::error_t ExecuteSorted(const State& state, cudnnHandle_t handle,
+                          std::optional<int64_t> index, void** addresses,
+                          int count, void* workspace,
+                          const Overrides& overrides) {
+  const auto launcher = Stage(state, &StagedGraph::Built, index);
+  if (!launcher.ok()) return ToError(launcher.status());
+  const Dims uids = UidsOfAddresses(**launcher);
+  if (addresses == nullptr) count = 0;
+  if (count != std::ssize(uids)) {
+    return ToError(Invalid("the uids %s need %d addresses, got %d",
+                           ToString(uids), uids.size(), count));
+  }
+  Pointers pack;
+  for (int i = 0; i < count; ++i) pack[uids[i]] = addresses[i];
+  return Execute(state, handle, index, pack, workspace, overrides);
+}
+
 fe::error_t RecordPlan(const State& state, cudnnHandle_t handle,
                        const Pointers& pack, void* workspace,
                        cudaGraph_t cuda_graph, bool update) {
@@ -116,7 +133,10 @@ fe::error_t Replace(const State& state, Load load) {
   ClientGraph& graph = ClientGraph::Of(state);
   const std::scoped_lock lock(*graph.mutex);
   const absl::Status status = load(graph);
-  if (status.ok()) graph.fault = absl::OkStatus();
+  if (status.ok()) {
+    graph.fault = absl::OkStatus();
+    graph.made.clear();
+  }
   return ToError(status);
 }
 
@@ -218,6 +238,10 @@ error_t Graph::create_execution_plan(
     int64_t engine, const std::unordered_map<KnobType_t, int64_t>& knobs) {
   return ToError(Stage(staged_, &StagedGraph::CreatePlan, engine,
                        Knobs(knobs.begin(), knobs.end())));
+}
+
+error_t Graph::create_execution_plan(const std::string& json) {
+  return ToError(Stage(staged_, &StagedGraph::CreatePlanFromJson, json));
 }
 
 error_t Graph::check_support(cudnnHandle_t) {
@@ -331,10 +355,37 @@ int64_t Graph::get_autotune_workspace_size() const {
 
 error_t Graph::query_tensor_attributes_of_uid(int64_t uid,
                                               Tensor_attributes& tensor) const {
-  return Deliver(
-      Examine(staged_,
-              [&](StagedGraph& graph) { return graph.QueryTensor(uid); }),
-      tensor);
+  const auto query = [&](StagedGraph& graph) -> absl::StatusOr<Spec> {
+    absl::StatusOr<Spec> used = graph.QueryTensor(uid);
+    for (const TensorPtr& made : ClientGraph::Of(staged_).made) {
+      if (!used.ok() && made->uid == uid) return *made;
+    }
+    return used;
+  };
+  return Deliver(Examine(staged_, query), tensor);
+}
+
+error_t Graph::get_execution_plan(ExecutionPlan& plan) const {
+  return GetPlan(std::nullopt, plan);
+}
+
+error_t Graph::get_execution_plan_at_index(int64_t index,
+                                           ExecutionPlan& plan) const {
+  return GetPlan(index, plan);
+}
+
+error_t Graph::GetPlan(std::optional<int64_t> index,
+                       ExecutionPlan& plan) const {
+  return ToError(Examine(staged_, [&](StagedGraph& graph) -> absl::Status {
+    ASSIGN_OR_RETURN(plan.workspace_size_, WorkspaceOf(staged_, index));
+    ASSIGN_OR_RETURN(const Candidate candidate, graph.CandidateAt(index));
+    plan.tag_ = candidate.Name();
+    plan.numeric_notes_ = candidate.NumericNotes();
+    plan.behavior_notes_ = candidate.BehaviorNotes();
+    plan.milliseconds_ = static_cast<float>(candidate.microseconds / 1000);
+    plan.json_ = candidate.plan() ? ToJson(*candidate.plan()) : kNoPlanJson;
+    return absl::OkStatus();
+  }));
 }
 
 error_t Graph::explain(std::string& text) const {
@@ -359,6 +410,26 @@ error_t Graph::execute_plan_at_index(cudnnHandle_t handle, const UidPack& pack,
                                      const Shapes& override_strides) const {
   return Execute(staged_, handle, index, pack, workspace,
                  {override_uids, override_shapes, override_strides});
+}
+
+std::vector<int64_t> Graph::get_variant_pack_uids_sorted() const {
+  const auto launcher = Stage(staged_, &StagedGraph::Built, std::nullopt);
+  return launcher.ok() ? UidsOfAddresses(**launcher) : std::vector<int64_t>();
+}
+
+error_t Graph::execute(cudnnHandle_t handle, void** addresses, int count,
+                       void* workspace) const {
+  return ExecuteSorted(staged_, handle, std::nullopt, addresses, count,
+                       workspace, {});
+}
+
+error_t Graph::execute_plan_at_index(cudnnHandle_t handle, void** addresses,
+                                     int count, void* workspace, int64_t index,
+                                     const std::vector<int64_t>& override_uids,
+                                     const Shapes& override_shapes,
+                                     const Shapes& override_strides) const {
+  return ExecuteSorted(staged_, handle, index, addresses, count, workspace,
+                       {override_uids, override_shapes, override_strides});
 }
 
 error_t Graph::autotune(cudnnHandle_t handle, const UidPack& pack,
@@ -419,10 +490,15 @@ error_t Graph::serialize(std::vector<uint8_t>& data) const {
 error_t Graph::deserialize(cudnnHandle_t, const std::vector<uint8_t>& data) {
   return Replace(staged_, [&](StagedGraph& graph) {
     DevicePtr& device = graph.settings().device;
+    const DevicePtr old = device;
     if (device && !ExecutorFor(*device).ok()) device = nullptr;  // Described.
-    RETURN_IF_ERROR(OpenDevice(graph));
-    return graph.Deserialize(
-        {reinterpret_cast<const char*>(data.data()), data.size()});
+    absl::Status status = OpenDevice(graph);
+    if (status.ok()) {
+      status = graph.Deserialize(
+          {reinterpret_cast<const char*>(data.data()), data.size()});
+    }
+    if (!status.ok()) device = old;
+    return status;
   });
 }
 

@@ -1,5 +1,7 @@
 #include "frontend/api/pointers.h"
 
+#include <set>
+
 #include "dnn/compiler/piece/decline.h"
 #include "dnn/compiler/program/program.h"
 #include "frontend/core/offsets.h"
@@ -87,6 +89,14 @@ void PointerLaunch::SizeOperands() {
     operands_.emplace_back(buffers_[i].address,
                            variant_->translated().graph.port(i).bytes());
   }
+}
+
+Dims UidsOfAddresses(const Launcher& launcher) {
+  std::set<int64_t> uids;
+  for (const Spec* spec : launcher.built()->translated().operands) {
+    if (!spec->value || !spec->is_pass_by_value) uids.insert(spec->get_uid());
+  }
+  return {uids.begin(), uids.end()};
 }
 
 absl::Status WarmUp(const Executable& executable, Stream& stream) {

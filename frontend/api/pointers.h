@@ -47,6 +47,9 @@ class PointerLaunch {
   DeviceAddressBase workspace_;
 };
 
+// Those that a pack must have, ascending.
+Dims UidsOfAddresses(const Launcher& launcher);
+
 // Loads a plan's kernels, on buffers of its own.
 absl::Status WarmUp(const Executable& executable, Stream& stream);
 

@@ -13,10 +13,10 @@ constexpr int kDescriptionVersion = 1;
 
 using ByUid = std::map<int64_t, TensorPtr>;
 
-Json WriteNodes(const std::vector<NodeSpec>& nodes, const Uids& uids) {
-  const auto numbered = [&](const Roles& roles) {
+Json WriteNodes(const std::vector<NodeSpec>& nodes) {
+  const auto numbered = [](const Roles& roles) {
     Json json = Json::object();
-    for (const auto& [role, tensor] : roles) json[role] = uids.at(tensor.get());
+    for (const auto& [role, tensor] : roles) json[role] = tensor->get_uid();
     return json;
   };
   Json list = Json::array();
@@ -32,7 +32,7 @@ Json WriteNodes(const std::vector<NodeSpec>& nodes, const Uids& uids) {
     for (const auto& [role, tensor] : node.inputs) order.push_back(role);
     for (const auto& [role, tensor] : node.outputs) order.push_back(role);
     json["attributes"] = node.attributes;
-    json["body"] = WriteNodes(node.body, uids);
+    json["body"] = WriteNodes(node.body);
   }
   return list;
 }
@@ -41,29 +41,6 @@ Json WriteValue(const std::optional<ScalarValue>& value) {
   if (!value) return {};
   if (const auto* real = std::get_if<double>(&*value)) return FromReal(*real);
   return std::get<int64_t>(*value);
-}
-
-Json WriteTensor(const Spec& spec, const Uids& uids) {
-  Json json;
-  json["name"] = spec.name;
-  json["data_type"] = EnumName(spec.data_type);
-  json["dim"] = spec.dim;
-  json["stride"] = spec.stride;
-  json["uid"] = uids.at(&spec);
-  json["is_virtual"] = spec.is_virtual;
-  json["is_pass_by_value"] = spec.is_pass_by_value;
-  json["value"] = WriteValue(spec.value);
-  json["is_constant"] = spec.is_constant;
-  json["ragged_offset"] =
-      spec.ragged_offset ? Json(uids.at(spec.ragged_offset.get())) : Json();
-  json["reordering_type"] = EnumName(spec.reordering_type);
-  json["alignment"] = spec.alignment;
-  json["vector_count"] = spec.vector_count;
-  json["vector_dimension"] = spec.vector_dimension;
-  json["is_bytewise"] = spec.is_bytewise;
-  json["tokens"] = FromInteger(spec.tokens);
-  json["aliases"] = FromInteger(spec.aliases);
-  return json;
 }
 
 // Reads the members of an object, and keeps the first fault in `status`.
@@ -200,18 +177,41 @@ void EraseNodeNames(Json& nodes) {
 
 }  // namespace
 
-absl::StatusOr<Json> DescriptionToJson(const Description& description) {
-  ASSIGN_OR_RETURN(const Uids uids, description.AssignUids());
+Json TensorToJson(const Spec& spec) {
+  Json json;
+  json["name"] = spec.name;
+  json["data_type"] = EnumName(spec.data_type);
+  json["dim"] = spec.dim;
+  json["stride"] = spec.stride;
+  json["uid"] = FromInteger(spec.uid);
+  json["is_virtual"] = spec.is_virtual;
+  json["is_pass_by_value"] = spec.is_pass_by_value;
+  json["value"] = WriteValue(spec.value);
+  json["is_constant"] = spec.is_constant;
+  json["ragged_offset"] =
+      spec.ragged_offset ? FromInteger(spec.ragged_offset->uid) : Json();
+  json["reordering_type"] = EnumName(spec.reordering_type);
+  json["alignment"] = spec.alignment;
+  json["vector_count"] = spec.vector_count;
+  json["vector_dimension"] = spec.vector_dimension;
+  json["is_bytewise"] = spec.is_bytewise;
+  json["tokens"] = FromInteger(spec.tokens);
+  json["aliases"] = FromInteger(spec.aliases);
+  return json;
+}
+
+absl::StatusOr<Json> DescriptionToJson(const Description& given) {
+  ASSIGN_OR_RETURN(const Description description, given.Clone());
   Json json;
   json["version"] = kDescriptionVersion;
   json["name"] = description.name;
   json["io_data_type"] = EnumName(description.io_data_type);
   json["intermediate_data_type"] = EnumName(description.intermediate_data_type);
   json["compute_data_type"] = EnumName(description.compute_data_type);
-  json["nodes"] = WriteNodes(description.nodes, uids);
+  json["nodes"] = WriteNodes(description.nodes);
   Json& tensors = json["tensors"] = Json::array();
   for (const TensorPtr& tensor : description.Tensors())
-    tensors.push_back(WriteTensor(*tensor, uids));
+    tensors.push_back(TensorToJson(*tensor));
   return json;
 }
 

@@ -5,7 +5,9 @@
 
 namespace sednn::frontend {
 
-absl::StatusOr<Json> DescriptionToJson(const Description& description);
+// Its ragged offset appears as that tensor's uid.
+Json TensorToJson(const Spec& spec);
+absl::StatusOr<Json> DescriptionToJson(const Description& given);
 absl::StatusOr<Description> DescriptionFromJson(const Json& json);
 
 // A hash of all but the names and, unless `with_shapes`, the dims and strides.

@@ -68,6 +68,16 @@ bool IsOnePiece(const Graph& graph, std::string_view tag) {
   return has_work;
 }
 
+template <typename Note>
+std::vector<Note> NotesAmong(const std::set<std::string>& names) {
+  std::vector<Note> notes;
+  for (const std::string& name : names) {
+    if (const auto note = ParseEnum<Note>(name)) notes.push_back(*note);
+  }
+  std::ranges::sort(notes);
+  return notes;
+}
+
 }  // namespace
 
 bool IsGpu(const dnn::DnnSupport& device) {
@@ -84,6 +94,16 @@ absl::StatusOr<StreamExecutor*> ExecutorFor(const dnn::DnnSupport& device) {
 std::string Candidate::Name() const {
   if (!plan_) return "copy";
   return (plan_->engine == "cudnn" ? "" : plan_->engine + ":") + plan_->Name();
+}
+
+std::vector<fe::NumericalNote_t> Candidate::NumericNotes() const {
+  return NotesAmong<fe::NumericalNote_t>(plan_.value_or(Plan()).notes);
+}
+
+std::vector<fe::BehaviorNote_t> Candidate::BehaviorNotes() const {
+  std::set<std::string> names = plan_.value_or(Plan()).notes;
+  names.emplace(EnumName(kNoteOfAllPlans));
+  return NotesAmong<fe::BehaviorNote_t>(names);
 }
 
 std::optional<int64_t> Candidate::Index() const {
@@ -228,6 +248,11 @@ absl::StatusOr<Candidate> Planner::PlanOf(int64_t engine, const Knobs& knobs) {
       break;
     }
   }
+  return Add(plan);
+}
+
+absl::StatusOr<Candidate> Planner::Add(const Plan& plan) {
+  RETURN_IF_ERROR(ListEngines());
   ASSIGN_OR_RETURN(const int64_t index, by_hand_->AddPlan(*device_, plan));
   return Candidate(by_hand_, by_hand_->plans()[index]);
 }

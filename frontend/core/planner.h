@@ -17,6 +17,12 @@ namespace sednn::frontend {
 using DevicePtr = std::shared_ptr<dnn::DnnSupport>;
 using Knobs = std::map<fe::KnobType_t, int64_t>;
 
+// Every plan can fill a CUDA graph, whether or not its engine has this note.
+constexpr auto kNoteOfAllPlans =
+    fe::BehaviorNote_t::SUPPORTS_CUDA_GRAPH_NATIVE_API;
+// Stands for the plan of a graph that needs none.
+constexpr std::string_view kNoPlanJson = "null";
+
 bool IsGpu(const dnn::DnnSupport& device);
 // Refuses a described device.
 absl::StatusOr<StreamExecutor*> ExecutorFor(const dnn::DnnSupport& device);
@@ -32,6 +38,8 @@ class Candidate {
   const std::optional<Plan>& plan() const { return plan_; }
   // cuDNN's plans have their usual names. Others start with their engine's.
   std::string Name() const;
+  std::vector<fe::NumericalNote_t> NumericNotes() const;
+  std::vector<fe::BehaviorNote_t> BehaviorNotes() const;
   // Its place in `plans()`, which tuning changes.
   std::optional<int64_t> Index() const;
 
@@ -39,6 +47,8 @@ class Candidate {
   absl::Status Check() const;
   // Also makes it the current one of `plans()`.
   absl::StatusOr<Executable> Build(dnn::DnnSupport& device) const;
+
+  double microseconds = 0;  // Once it is timed.
 
  private:
   std::shared_ptr<dnn::DnnGraph> plans_;
@@ -77,6 +87,8 @@ class Planner {
   absl::StatusOr<int64_t> EngineCount();
   absl::StatusOr<std::vector<fe::Knob>> KnobsOf(int64_t engine);
   absl::StatusOr<Candidate> PlanOf(int64_t engine, const Knobs& knobs);
+  // Only its engine, id and knobs are read.
+  absl::StatusOr<Candidate> Add(const Plan& plan);
 
  private:
   using Plans = std::shared_ptr<dnn::DnnGraph>;

@@ -1,5 +1,6 @@
 #include "frontend/core/staged_graph.h"
 
+#include <climits>
 #include <cmath>
 
 #include "absl/cleanup/cleanup.h"
@@ -86,6 +87,7 @@ absl::Status StagedGraph::TraceInto(size_t position, const ScoreMod& function) {
 
 absl::Status StagedGraph::Validate() {
   RETURN_IF_ERROR(Trace());
+  if (description_.nodes.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Translated translated, Translate(description_));
   for (const TensorPtr& tensor : description_.Tensors()) {
     if (translated.shapes.contains(tensor.get()))
@@ -148,6 +150,30 @@ absl::Status StagedGraph::CreatePlans(
 absl::Status StagedGraph::CreatePlan(int64_t engine, const Knobs& knobs) {
   ASSIGN_OR_RETURN(Planner* const planner, Planned());
   ASSIGN_OR_RETURN(Candidate candidate, planner->PlanOf(engine, knobs));
+  return AppendIfItBuilds(std::move(candidate));
+}
+
+absl::Status StagedGraph::CreatePlanFromJson(std::string_view json) {
+  if (json == kNoPlanJson) return CreatePlans({fe::HeurMode_t::A});
+  ASSIGN_OR_RETURN(const Plan plan, PlanFromJson(json));
+  ASSIGN_OR_RETURN(Planner* const planner, Planned());
+  ASSIGN_OR_RETURN(Candidate candidate, planner->Add(plan));
+  return AppendIfItBuilds(std::move(candidate));
+}
+
+// Clients try knobs in turn, and take a listed plan to be one that its engine
+// accepts. Only a build tells. One that a filter bars is listed, as others are.
+absl::Status StagedGraph::AppendIfItBuilds(Candidate candidate) {
+  const bool is_barred = std::ranges::any_of(filters_, [&](const auto& filter) {
+    return !filter.Admit(candidate.plan().value_or(Plan()), nullptr).ok();
+  });
+  const absl::Status built =
+      is_barred ? absl::OkStatus()
+                : candidate.Build(*planner_->device()).status();
+  if (absl::IsCancelled(built) || absl::IsResourceExhausted(built))
+    return built;
+  if (!built.ok())
+    return Invalid("%s does not build: %s", candidate.Name(), built.message());
   candidates_.push_back(std::move(candidate));
   return absl::OkStatus();
 }
@@ -167,8 +193,12 @@ absl::Status StagedGraph::ListPlans() {
   return CreatePlans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
 }
 
-absl::Status StagedGraph::Filter(const dnn::PlanFilter& filter) {
+absl::Status StagedGraph::Filter(dnn::PlanFilter filter) {
   RETURN_IF_ERROR(filter.Validate());
+  const std::string universal(EnumName(kNoteOfAllPlans));
+  if (filter.deselect_notes.contains(universal))
+    return Decline("every plan has the note %s", universal);
+  filter.select_notes.erase(universal);
   filters_.push_back(filter);
   if (planner_ != nullptr) RETURN_IF_ERROR(planner_->Filter(filter));
   std::erase_if(launchers_, [&](const auto& built) {
@@ -233,7 +263,7 @@ absl::Status StagedGraph::Autotune(Stream& stream,
   std::map<dnn::DnnGraph*, std::vector<double>> times_of_lists;
   std::vector<double> times(candidates_.size(), INFINITY);
   for (const auto& [index, launcher] : launchers_) {
-    const Candidate& candidate = candidates_[index];
+    Candidate& candidate = candidates_[index];
     dnn::DnnGraph& plans = candidate.plans();
     times[index] = 0;  // If it is the only plan of its list.
     if (!candidate.Index()) continue;
@@ -246,6 +276,7 @@ absl::Status StagedGraph::Autotune(Stream& stream,
                        plans.Autotune(stream, by_uid, workspace));
     }
     times[index] = times_of_lists[&plans][candidate.Index().value_or(0)];
+    candidate.microseconds = times[index];
   }
   Dims order = RowMajorOrder(plan_count());
   std::ranges::stable_sort(order, {}, [&](int64_t i) { return times[i]; });
@@ -283,23 +314,22 @@ absl::StatusOr<int64_t> StagedGraph::Resolve(std::optional<int64_t> index) {
   return Invalid("there is no plan %d: the graph has %d", *index, plan_count());
 }
 
-absl::StatusOr<std::string> StagedGraph::PlanName(
+absl::StatusOr<Candidate> StagedGraph::CandidateAt(
     std::optional<int64_t> index) {
   ASSIGN_OR_RETURN(const int64_t position, Resolve(index));
-  return candidates_[position].Name();
+  return candidates_[position];
+}
+
+absl::StatusOr<std::string> StagedGraph::PlanName(
+    std::optional<int64_t> index) {
+  ASSIGN_OR_RETURN(const Candidate candidate, CandidateAt(index));
+  return candidate.Name();
 }
 
 absl::StatusOr<std::vector<fe::BehaviorNote_t>> StagedGraph::BehaviorNotes(
     std::optional<int64_t> index) {
-  ASSIGN_OR_RETURN(const int64_t position, Resolve(index));
-  std::vector<fe::BehaviorNote_t> notes;
-  const Plan plan = candidates_[position].plan().value_or(Plan());
-  for (const std::string& name : plan.notes) {
-    if (const auto note = ParseEnum<fe::BehaviorNote_t>(name))
-      notes.push_back(*note);
-  }
-  std::ranges::sort(notes);
-  return notes;
+  ASSIGN_OR_RETURN(const Candidate candidate, CandidateAt(index));
+  return candidate.BehaviorNotes();
 }
 
 absl::StatusOr<std::shared_ptr<Launcher>> StagedGraph::Built(
@@ -322,9 +352,24 @@ absl::StatusOr<uint64_t> StagedGraph::Key() {
   return KeyOf(description_, /*with_shapes=*/!HasDynamicShapes());
 }
 
+Json StagedGraph::SavedOptions() const {
+  Json options = Json::object();
+  if (settings_.sm_count > 0) options["sm_count"] = settings_.sm_count;
+  if (HasDynamicShapes()) options["dynamic_shapes"] = true;
+  return options;
+}
+
+void StagedGraph::LoadOptions(const Json& options) {
+  settings_.sm_count = static_cast<int>(std::clamp<int64_t>(
+      IntegerOf(Member(options, "sm_count")).value_or(0), 0, INT_MAX));
+  settings_.dynamic_shapes = IsTrue(Member(options, "dynamic_shapes"));
+}
+
 absl::StatusOr<std::string> StagedGraph::Print() {
   RETURN_IF_ERROR(Trace());
-  ASSIGN_OR_RETURN(const Json json, DescriptionToJson(description_));
+  ASSIGN_OR_RETURN(Json json, DescriptionToJson(description_));
+  if (Json options = SavedOptions(); !options.empty())
+    json["options"] = std::move(options);
   return Dump(json, /*indent=*/4);
 }
 
@@ -334,6 +379,7 @@ absl::Status StagedGraph::Parse(std::string_view text) {
                    WithContext(kNoSavedGraph, ParseObject(text)));
   ASSIGN_OR_RETURN(description_,
                    WithContext(kNoSavedGraph, DescriptionFromJson(json)));
+  if (json.contains("options")) LoadOptions(Member(json, "options"));
   untraced_.clear();
   Restart(nullptr);
   return absl::OkStatus();
@@ -343,9 +389,7 @@ absl::StatusOr<std::string> StagedGraph::Serialize() {
   ASSIGN_OR_RETURN(const int64_t index, Resolve(std::nullopt));
   Json header;
   ASSIGN_OR_RETURN(header["graph"], DescriptionToJson(planner_->description()));
-  Json& options = header["options"] = Json::object();
-  if (settings_.sm_count > 0) options["sm_count"] = settings_.sm_count;
-  if (HasDynamicShapes()) options["dynamic_shapes"] = true;
+  header["options"] = SavedOptions();
   const std::optional<Plan>& plan = candidates_[index].plan();
   header["plan"] = plan ? Json(ToJson(*plan)) : Json();
   const Executable& executable = launchers_.at(index)->built()->executable;
@@ -363,11 +407,8 @@ absl::Status StagedGraph::Deserialize(std::string_view data) {
   ASSIGN_OR_RETURN(
       loaded.description_,
       WithContext(kNoSavedGraph, DescriptionFromJson(Member(header, "graph"))));
-  const Json& options = Member(header, "options");
   loaded.settings_ = settings_;
-  loaded.settings_.sm_count =
-      IntegerOf(Member(options, "sm_count")).value_or(0);
-  loaded.settings_.dynamic_shapes = IsTrue(Member(options, "dynamic_shapes"));
+  loaded.LoadOptions(Member(header, "options"));
   std::optional<Plan> plan;
   if (const Json& text = Member(header, "plan"); !text.is_null()) {
     ASSIGN_OR_RETURN(plan, PlanFromJson(TextOf(text)));

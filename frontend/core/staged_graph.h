@@ -57,7 +57,8 @@ class StagedGraph {
   absl::Status BuildOperationGraph();
   absl::Status CreatePlans(const std::vector<fe::HeurMode_t>& modes);
   absl::Status CreatePlan(int64_t engine, const Knobs& knobs);
-  absl::Status Filter(const dnn::PlanFilter& filter);
+  absl::Status CreatePlanFromJson(std::string_view json);
+  absl::Status Filter(dnn::PlanFilter filter);
   absl::Status CheckSupport();
   absl::Status BuildPlans(fe::BuildPlanPolicy_t policy);
   absl::Status BuildPlan(int64_t index);
@@ -75,6 +76,7 @@ class StagedGraph {
   absl::StatusOr<dnn::DnnGraph> CurrentPlans();
 
   // Without an index, these take the current plan.
+  absl::StatusOr<Candidate> CandidateAt(std::optional<int64_t> index);
   absl::StatusOr<std::string> PlanName(std::optional<int64_t> index);
   absl::StatusOr<std::vector<fe::BehaviorNote_t>> BehaviorNotes(
       std::optional<int64_t> index);
@@ -95,6 +97,10 @@ class StagedGraph {
   void Restart(std::shared_ptr<Planner> planner);
   absl::StatusOr<Planner*> Planned();
   absl::Status ListPlans();
+  absl::Status AppendIfItBuilds(Candidate candidate);
+  // The settings that are saved with the graph.
+  Json SavedOptions() const;
+  void LoadOptions(const Json& options);
   absl::StatusOr<int64_t> Resolve(std::optional<int64_t> index);
 
   Description description_;

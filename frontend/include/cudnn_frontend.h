@@ -9,6 +9,12 @@
 #include <cudnn.h>
 #endif
 
+// They count on the name `json` too.
+#if !defined(CUDNN_FRONTEND_SKIP_JSON_LIB) && __has_include(<nlohmann/json.hpp>)
+#include <nlohmann/json.hpp>
+using json = nlohmann::json;
+#endif
+
 #include <algorithm>
 #include <cassert>
 #include <cstring>
@@ -19,6 +25,7 @@
 
 #include "cudnn_frontend/graph.h"
 #include "cudnn_frontend/score_modifiers.h"
+#include "cudnn_frontend/to_json.h"
 
 #define CUDNN_FRONTEND_MAJOR_VERSION 1
 #define CUDNN_FRONTEND_MINOR_VERSION 23

@@ -1,6 +1,5 @@
 // Plans, launches on bare pointers, and saved forms.
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "tests/frontend/script.h"
@@ -35,6 +34,34 @@ TEST_F(StagesTest, ValidationInfersShapes) {
   EXPECT_EQ(s_.tensor_like(y_)->get_data_type(), fe::DataType_t::FLOAT);
   EXPECT_THAT(s_.Execute(),
               Fails(error_code_t::INVALID_VALUE, "no plan is current"));
+}
+
+TEST(EmptyGraphTest, ItIsValidAndKnowsItsTensors) {
+  Script s;
+  s.Input({2}, {})->set_uid(7).set_name("unused");
+  EXPECT_GOOD(s.validate());
+  fe::graph::Tensor_attributes copy;
+  ASSERT_GOOD(s.query_tensor_attributes_of_uid(7, copy));
+  EXPECT_EQ(copy.get_name(), "unused");
+  EXPECT_THAT(s.query_tensor_attributes_of_uid(8, copy),
+              Fails(error_code_t::INVALID_VALUE, "no tensor has the uid 8"));
+  EXPECT_THAT(s.Build({}), Fails(error_code_t::INVALID_VALUE, "no output"));
+}
+
+TEST(VersionTest, BothOfCudnnsNumberingsAreRead) {
+  EXPECT_EQ(fe::detail::convert_version_to_str(8600), "8.6.0");
+  EXPECT_EQ(fe::detail::convert_version_to_str(91902), "9.19.2");
+}
+
+TEST_F(StagesTest, AddressesMayGoInTheOrderOfTheirUids) {
+  x_->set_uid(9);
+  ASSERT_GOOD(s_.Build({y_}));
+  EXPECT_EQ(s_.get_variant_pack_uids_sorted(), (Integers{3, 9}));
+  void* addresses[] = {s_.pack[y_], s_.pack[x_]};
+  ASSERT_GOOD(s_.execute(nullptr, addresses, 2, nullptr));
+  EXPECT_THAT(s_.buffers[y_], Near({3, 6}));
+  EXPECT_THAT(s_.execute_plan_at_index(nullptr, addresses, 1, nullptr, 0),
+              Fails(error_code_t::INVALID_VALUE, "need 2 addresses, got 1"));
 }
 
 TEST_F(StagesTest, APackMayGiveAScalarOverwriteAnInputAndOverrideShapes) {
@@ -116,6 +143,20 @@ TEST_F(StagesTest, BothSavedFormsRun) {
   EXPECT_TRUE(from_bytes.deserialize(nullptr, bytes).is_bad());
 }
 
+TEST(SavedFormTest, TensorsOptionsAndSettingsConvertToJson) {
+  const json tensor = fe::graph::Tensor_attributes().set_dim({2, 3}).set_uid(5);
+  EXPECT_EQ(tensor["dim"], json({2, 3}));
+  EXPECT_EQ(tensor["uid"], 5);
+  const json options =
+      fe::graph::SDPA_attributes().set_attn_scale(0.5).set_bias(
+          Graph().tensor(2.0f));
+  EXPECT_EQ(options["attn_scale"], 0.5);
+  EXPECT_EQ(options["bias"]["value"], 2);
+  Graph loaded;
+  ASSERT_GOOD(loaded.deserialize(json(Graph().set_sm_count(24))));
+  EXPECT_EQ(json(loaded)["options"]["sm_count"], 24);
+}
+
 // The keys of `nlohmann::json` are sorted, and a node's roles are in order.
 TEST(SavedFormTest, TheOrderOfRolesSurvivesSortedKeys) {
   Script s;
@@ -190,6 +231,7 @@ TEST(DevicePropertiesTest, AGraphIsBuiltForADescribedGpu) {
   const auto x = s.Input({64, 64, 1, 1}, {});
   const auto y =
       s.pointwise(s.conv_fprop(x, x, {}), Mode(fe::PointwiseMode_t::RELU_FWD));
+  EXPECT_TRUE(s.deserialize(nullptr, bytes).is_bad());  // The device stays.
   ASSERT_GOOD(s.Build({y}));
   std::string text;
   ASSERT_GOOD(s.explain(text));

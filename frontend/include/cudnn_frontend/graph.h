@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "devices.h"
+#include "execution_plan.h"
 #include "nodes.h"
 
 namespace cudnn_frontend::graph {
@@ -54,8 +55,11 @@ class Graph : public Nodes {
   error_t build_operation_graph(cudnnHandle_t = nullptr);
   // Appends the plans of these heuristics, from all of sednn's engines.
   error_t create_execution_plans(const std::vector<HeurMode_t>& modes);
+  // These two build the plan, and append it unless its engine refuses.
   error_t create_execution_plan(
       int64_t engine, const std::unordered_map<KnobType_t, int64_t>& knobs);
+  // sednn's own: from `ExecutionPlan::getJsonRepresentation`.
+  error_t create_execution_plan(const std::string& json);
   // Fails if the filters bar every plan.
   error_t check_support(cudnnHandle_t = nullptr);
   // Makes the first plan that builds the current one. ALL always uses threads.
@@ -111,7 +115,10 @@ class Graph : public Nodes {
   int64_t get_autotune_workspace_size() const;
   error_t query_tensor_attributes_of_uid(int64_t uid,
                                          Tensor_attributes& tensor) const;
-  // sednn's own: who runs each piece of the current plan, and why.
+  // sednn's own, as are the next two. The plan must be built.
+  error_t get_execution_plan(ExecutionPlan& plan) const;
+  error_t get_execution_plan_at_index(int64_t index, ExecutionPlan& plan) const;
+  // Who runs each piece of the current plan, and why.
   error_t explain(std::string& text) const;
 
   // Queues the current plan on the handle's stream, or for a null handle on the
@@ -133,6 +140,17 @@ class Graph : public Nodes {
                                 void* workspace, int64_t index) const {
     return execute_plan_at_index(handle, ByUid(pack), workspace, index);
   }
+  // The uids of the tensors that need an address, ascending. Empty until a plan
+  // is current.
+  std::vector<int64_t> get_variant_pack_uids_sorted() const;
+  // These two take an address for each of those.
+  error_t execute(cudnnHandle_t handle, void** addresses, int count,
+                  void* workspace) const;
+  error_t execute_plan_at_index(cudnnHandle_t handle, void** addresses,
+                                int count, void* workspace, int64_t index,
+                                const std::vector<int64_t>& override_uids = {},
+                                const Shapes& override_shapes = {},
+                                const Shapes& override_strides = {}) const;
 
   // Times the built plans, which overwrites the outputs, and moves them to the
   // front, fastest first. That one becomes current.
@@ -187,13 +205,9 @@ class Graph : public Nodes {
       : Nodes(std::move(staged)) {}
 
   static UidPack ByUid(const TensorPack& pack);
+  error_t GetPlan(std::optional<int64_t> index, ExecutionPlan& plan) const;
   error_t FromJson(const std::string& json);
 };
-
-template <typename Json>
-void to_json(Json& json, const Graph& graph) {
-  graph.serialize(json);
-}
 
 inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   return out << graph.print();
