@@ -167,9 +167,9 @@ absl::Status StagedGraph::AppendIfItBuilds(Candidate candidate) {
   const bool is_barred = std::ranges::any_of(filters_, [&](const auto& filter) {
     return !filter.Admit(candidate.plan().value_or(Plan()), nullptr).ok();
   });
-  const absl::Status built =
-      is_barred ? absl::OkStatus()
-                : candidate.Build(*planner_->device()).status();
+  absl::Status built = is_barred
+                           ? absl::OkStatus()
+                           : candidate.Build(*planner_->device()).status();
   if (absl::IsCancelled(built) || absl::IsResourceExhausted(built))
     return built;
   if (!built.ok())

@@ -2,6 +2,7 @@
 // described GPU serves, with streams that have nothing but a handle.
 #include <gmock/gmock.h>
 
+#include <bit>
 #include <thread>
 
 #include "cli/device.h"
