@@ -33,7 +33,8 @@ class CudnnSupport final : public dnn::DnnSupport {
 
  private:
   absl::Status RecordInto(void* native_graph, const StreamWork& work,
-                          bool do_update) const override;
+                          bool do_update,
+                          std::shared_ptr<const void> owner) const override;
 
   StreamExecutor* parent_ = nullptr;
   DeviceDescription device_;

@@ -7,6 +7,7 @@
 #include "cuda/runtime/cuda_platform.h"
 #include "cuda/runtime/cuda_status.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/graph_patch.h"
 #include "cuda/runtime/graph_references.h"
 #include "cuda/runtime/launch.h"
 #include "dnn/compiler/rewrites.h"
@@ -77,8 +78,8 @@ absl::StatusOr<dnn::VersionInfo> CudnnSupport::GetVersion() {
 }
 
 absl::Status CudnnSupport::RecordInto(void* native_graph,
-                                      const StreamWork& work,
-                                      bool do_update) const {
+                                      const StreamWork& work, bool do_update,
+                                      std::shared_ptr<const void> owner) const {
   if (native_graph == nullptr) return Invalid("the CUDA graph is null");
   auto* const graph = static_cast<cudaGraph_t>(native_graph);
   const ScopedDevice active(*parent_);
@@ -90,13 +91,21 @@ absl::Status CudnnSupport::RecordInto(void* native_graph,
   }
 
   ASSIGN_OR_RETURN(const OwnedCudaGraph steps, Capture(*parent_, work));
-  RETURN_IF_ERROR(
-      AddReference(steps.get(), std::make_shared<StreamWork>(work)));
   cudaGraphNode_t node = nullptr;
   if (do_update) {
     RETURN_IF_ERROR(CUDA_CALL(cudaGraphGetNodes, graph, &node, &count));
-    RETURN_IF_ERROR(CUDA_CALL(cudaGraphDestroyNode, node));
+    cudaGraph_t earlier = nullptr;
+    RETURN_IF_ERROR(CUDA_CALL(cudaGraphChildGraphNodeGetGraph, node, &earlier));
+    if (owner == nullptr) {
+      ASSIGN_OR_RETURN(const bool patched, PatchNodes(earlier, steps.get()));
+      if (patched) return absl::OkStatus();
+    }
   }
+  RETURN_IF_ERROR(AddReference(
+      steps.get(),
+      std::make_shared<std::pair<StreamWork, std::shared_ptr<const void>>>(
+          work, std::move(owner))));
+  if (do_update) RETURN_IF_ERROR(CUDA_CALL(cudaGraphDestroyNode, node));
   return CUDA_CALL(cudaGraphAddChildGraphNode, &node, graph, nullptr, 0,
                    steps.get());
 }

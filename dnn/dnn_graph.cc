@@ -309,7 +309,8 @@ absl::Status DnnGraph::PopulateOrUpdateRawCommandBuffer(
     RawCommandBufferHandle cuda_graph, bool do_update) const {
   ASSIGN_OR_RETURN(const StreamWork work, WorkFor(stream, operands));
   RETURN_IF_ERROR(stream.parent()->DnnStatus());
-  return stream.parent()->AsDnn()->RecordInto(cuda_graph, work, do_update);
+  return stream.parent()->AsDnn()->RecordInto(cuda_graph, work, do_update,
+                                              nullptr);
 }
 
 absl::StatusOr<StreamWork> DnnGraph::WorkOn(

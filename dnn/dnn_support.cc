@@ -65,7 +65,8 @@ void DnnSupport::NotifyStreamDestroyed(Stream* stream) {
   immediate_calls_->Forget(stream);
 }
 
-absl::Status DnnSupport::RecordInto(void*, const StreamWork&, bool) const {
+absl::Status DnnSupport::RecordInto(void*, const StreamWork&, bool,
+                                    std::shared_ptr<const void>) const {
   return Invalid("a CUDA graph needs a CUDA stream");
 }
 

@@ -69,9 +69,12 @@ class DnnSupport {
   absl::Status CheckDescription(const DeviceDescription& device) const;
 
   // Fills a caller's empty `cudaGraph_t` with `work`, or updates one that it
-  // has filled. The graph keeps a copy of `work`.
+  // has filled. The graph keeps a copy of `work`, and `owner`. But without an
+  // owner, an update to the same kernels only changes their parameters, and the
+  // graph keeps what it had.
   virtual absl::Status RecordInto(void* native_graph, const StreamWork& work,
-                                  bool do_update) const;
+                                  bool do_update,
+                                  std::shared_ptr<const void> owner) const;
 
   // Frees the scratch memory that calls without an allocator kept for the
   // stream, whose work must have ended.

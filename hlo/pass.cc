@@ -80,6 +80,10 @@ absl::StatusOr<PassResult> RunPass(const dnn::DnnSupport& dnn,
   if (changed.empty()) return result;
   for (auto& [index, computation] : changed)
     *proto.mutable_computations(index) = std::move(computation);
+  if (proto.host_program_shape().has_result()) {
+    splicer.KeepSignature(proto.host_program_shape(),
+                          *proto.mutable_computations(read.entry->index));
+  }
   if (proto.ByteSizeLong() > INT32_MAX)
     return Invalid("with its executables, the module would pass 2 GiB");
   result.module = proto.SerializeAsString();

@@ -49,13 +49,43 @@ Splicer::Splicer(const ModuleProto& module) {
   }
 }
 
-InstructionProto Splicer::CallFor(const Call& call, int64_t least_id) {
+InstructionProto Splicer::Fresh(std::string_view stem, int64_t least_id) {
   InstructionProto own;
   do {
-    own.set_name(absl::StrCat(kCallTarget, ".", ++calls_));
+    own.set_name(absl::StrCat(stem, ".", ++added_));
   } while (names_.contains(own.name()));
   while (!ids_.insert(least_id).second) ++least_id;
   own.set_id(least_id);
+  return own;
+}
+
+void Splicer::KeepSignature(const ModuleProto::Signature& signature,
+                            ComputationProto& entry) {
+  for (InstructionProto& x : *entry.mutable_instructions()) {
+    if (x.opcode() == "parameter" && x.parameter_number() >= 0 &&
+        x.parameter_number() < signature.parameters_size()) {
+      *x.mutable_shape() =
+          signature.parameters(static_cast<int>(x.parameter_number()));
+    }
+  }
+  InstructionProto& root = *std::ranges::find(
+      *entry.mutable_instructions(), entry.root_id(), &InstructionProto::id);
+  if (root.opcode() == "tuple") {
+    *root.mutable_shape() = signature.result();
+  } else if (root.shape().SerializeAsString() !=
+             signature.result().SerializeAsString()) {
+    // The root's own layout may bind it, as a custom call's does.
+    InstructionProto copy = Fresh("copy", root.id());
+    copy.set_opcode("copy");
+    copy.add_operand_ids(root.id());
+    *copy.mutable_shape() = signature.result();
+    entry.set_root_id(copy.id());
+    *entry.add_instructions() = std::move(copy);
+  }
+}
+
+InstructionProto Splicer::CallFor(const Call& call, int64_t least_id) {
+  InstructionProto own = Fresh(kCallTarget, least_id);
   own.set_opcode("custom-call");
   own.mutable_metadata()->set_op_name(own.name());
   own.set_custom_call_target(kCallTarget);

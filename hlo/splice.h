@@ -26,13 +26,20 @@ class Splicer {
   absl::StatusOr<ComputationProto> Splice(const Computation& computation,
                                           const std::vector<Call>& calls);
 
+  // XLA takes a changed program's layouts from its parameters and its root,
+  // while the caller goes on using `signature`. This makes them agree.
+  void KeepSignature(const ModuleProto::Signature& signature,
+                     ComputationProto& entry);
+
  private:
+  // With an unused id, from `least_id` on, and an unused name.
+  InstructionProto Fresh(std::string_view stem, int64_t least_id);
   InstructionProto CallFor(const Call& call, int64_t least_id);
 
   // Of the whole module.
   std::set<int64_t> ids_;
   std::set<std::string> names_;
-  int calls_ = 0;
+  int added_ = 0;
 };
 
 }  // namespace sednn::hlo

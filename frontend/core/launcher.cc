@@ -162,15 +162,10 @@ absl::Status Launcher::RecordInto(void* cuda_graph, bool update,
                                   Executable::Operands operands,
                                   DeviceAddressBase workspace,
                                   std::shared_ptr<const void> owner) const {
-  ASSIGN_OR_RETURN(StreamWork work,
+  ASSIGN_OR_RETURN(const StreamWork work,
                    variant.executable.WorkFor(device().target().executor,
                                               operands, workspace));
-  return device().RecordInto(
-      cuda_graph,
-      [work = std::move(work), owner = std::move(owner)](Stream& stream) {
-        return work(stream);
-      },
-      update);
+  return device().RecordInto(cuda_graph, work, update, std::move(owner));
 }
 
 }  // namespace sednn::frontend

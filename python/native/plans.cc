@@ -58,12 +58,10 @@ void RecordInto(Self self, uintptr_t cuda_graph, nb::handle operands,
     ordered.push_back(address);
   ordered.push_back(call.workspace());
   const StreamWork work = Ask(self, &DnnGraph::WorkFor, call.stream(), ordered);
-  // The graph keeps the work, and so the workspace.
-  const StreamWork keeping = [work, held = Hold(workspace)](Stream& stream) {
-    return work(stream);
-  };
+  const std::shared_ptr<const void> held = Hold(workspace);
   Unwrap(WithoutGil([&] {
-    return self.device->dnn->RecordInto(ToPointer(cuda_graph), keeping, update);
+    return self.device->dnn->RecordInto(ToPointer(cuda_graph), work, update,
+                                        held);
   }));
 }
 

@@ -166,6 +166,38 @@ TEST_F(GpuTest, CudnnGraphFillsAndUpdatesARawGraph) {
   ASSERT_CUDA(cudaGraphDestroy(raw));
 }
 
+TEST_F(GpuTest, AnUpdateReachesAnInstanceThroughItsChildNode) {
+  CudnnGraph graph(Parse(R"(
+    input x: f32[2,2]
+    output y = cumsum(matmul(neg(x), x), axis=1))"));
+  ASSERT_OK(graph.Prepare(*dnn_, {}));
+  ASSERT_OK(graph.Build(*dnn_, {}));
+  std::vector operands = {Upload({1, 0, 0, 1}), Allocate(16),
+                          Allocate(graph.LargestWorkspaceSize())};
+  cudaGraph_t outer = nullptr;
+  cudaGraph_t raw = nullptr;
+  cudaGraphNode_t child = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  ASSERT_CUDA(cudaGraphCreate(&outer, 0));
+  ASSERT_CUDA(cudaGraphCreate(&raw, 0));
+  ASSERT_OK(graph.PopulateOrUpdateRawCommandBuffer(
+      *stream_, absl::MakeSpan(operands), raw, false));
+  ASSERT_CUDA(cudaGraphAddChildGraphNode(&child, outer, nullptr, 0, raw));
+  ASSERT_CUDA(cudaGraphDestroy(raw));
+  ASSERT_CUDA(cudaGraphInstantiate(&instance, outer, 0));
+
+  operands[0] = Upload({1, 2, 3, 4});
+  ASSERT_CUDA(cudaGraphChildGraphNodeGetGraph(child, &raw));
+  ASSERT_OK(graph.PopulateOrUpdateRawCommandBuffer(
+      *stream_, absl::MakeSpan(operands), raw, true));
+  ASSERT_CUDA(cudaGraphExecChildGraphNodeSetParams(instance, child, raw));
+  ASSERT_CUDA(cudaGraphLaunch(
+      instance, static_cast<cudaStream_t>(stream_->native_handle())));
+  EXPECT_THAT(Download(operands[1]), ElementsAre(-7, -17, -15, -37));
+  ASSERT_CUDA(cudaGraphExecDestroy(instance));
+  ASSERT_CUDA(cudaGraphDestroy(outer));
+}
+
 // The first output is on a slow side branch, and is not the last operand.
 TEST_F(GpuTest, ALaterCommandWaitsForEveryOutput) {
   CudnnGraph graph(Parse(R"(

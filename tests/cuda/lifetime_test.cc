@@ -125,7 +125,7 @@ TEST_F(LifetimeTest, AFilledGraphKeepsItsWork) {
   cudaGraph_t graph = nullptr;
   ASSERT_EQ(cudaGraphCreate(&graph, 0), cudaSuccess);
   ASSERT_OK(dnn_->RecordInto(
-      graph, Bound().WorkFor(executor_, operands, {}).value(), false));
+      graph, Bound().WorkFor(executor_, operands, {}).value(), false, nullptr));
   Instantiate(graph);
   EXPECT_THAT(Launch(operands[1]), ElementsAre(10, 18));
   ExpectReleaseWithTheGraph();

@@ -13,6 +13,7 @@ import numpy as np
 import plain_models as models
 import pytest
 from cuda_stage import gpus, on_gpu, opcodes, run_on_cpu, run_pass, text_of, xla_on_cpu
+from jax.experimental.layout import Format, Layout
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax_checks import assert_close, normal
 from random_jax_programs import random_program
@@ -48,6 +49,36 @@ def test_enable_and_disable_reach_a_function_that_was_compiled(h200):
     assert "matmul+relu" in sednn.jax.explain(layer, *on_gpu((X, X)), plans=True)
     sednn.jax.disable()
     assert CALL not in compiled_text(jitted, X, X)
+
+
+def scanned(x, w):
+    return jax.lax.scan(lambda x, _: (layer(x, w), None), x, length=2)[0].T
+
+
+@pytest.mark.parametrize("order", [None, (1, 0)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: models.gradient(lambda w, x: layer(x, w))(w, x),
+        lambda x, w: models.gradient(lambda w, x: layer(x, w))(w, x)[0],
+        lambda x, w: jnp.sort(layer(x, w)).T,
+        scanned,
+    ],
+)
+def test_a_program_keeps_the_layouts_of_its_arrays(h200, function, order):
+    """Before XLA assigns layouts, a transposition's result is column-major."""
+    (x,) = on_gpu((X,))
+    laid_out = order and Format(Layout(order), x.sharding)
+
+    def compile_it():
+        jitted = jax.jit(function, in_shardings=laid_out, out_shardings=laid_out)
+        text = jitted.lower(x, x).compile().as_text()
+        return re.search(r"entry_computation_layout=.*?[})]}", text)[0], text
+
+    want, _ = compile_it()
+    sednn.jax.enable({"device": h200}, take_all=True)
+    got, text = compile_it()
+    assert CALL in text and got == want
 
 
 def test_a_donated_parameter_is_updated_in_place(h200):
