@@ -93,6 +93,9 @@ class Engine {
     return false;
   }
 
+  // A loop stops growing at an op that no engine could hold in one.
+  virtual bool HoldsInLoop(const Op&) const { return true; }
+
   // Whether `Propose` takes its plans from the lists in `options.heuristics`.
   // If not, its fallbacks count as list `kFallback`, and its other plans as
   // both `kA` and `kB`.

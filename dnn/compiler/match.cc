@@ -193,12 +193,21 @@ class Matcher {
     return false;
   }
 
+  std::vector<Region> LoopsAt(NodeId root) const {
+    const std::vector<const Engine*> engines = target_.AllowedEngines(options_);
+    return LoopsEndingAt(layout_, root, [&](NodeId id) {
+      return std::ranges::any_of(engines, [&](const Engine* engine) {
+        return engine->HoldsInLoop(graph_.nodes()[id].op);
+      });
+    });
+  }
+
   // Engines rely on what these searches ensure, and a region may have passed
   // them only because two sizes happened to be equal.
   bool CouldBeFound(const Region& region) const {
     const NodeId root = region.back();
     if (region.size() == 1 || Holds(ChainsEndingAt(layout_, root), region) ||
-        Holds(LoopsEndingAt(layout_, root), region) ||
+        Holds(LoopsAt(root), region) ||
         RowLoopEndingAt(layout_, root) == region)
       return true;
     std::set<NodeId> ends;
@@ -330,7 +339,7 @@ class Matcher {
 
   // Returns whether the loops make it needless to try the root alone.
   absl::StatusOr<bool> MatchLoops(NodeId root) {
-    const std::vector<Region> loops = LoopsEndingAt(layout_, root);
+    const std::vector<Region> loops = LoopsAt(root);
     RETURN_IF_ERROR(MatchRowLoop(root, loops));
     bool fused = false;
     bool swallows_an_end = false;

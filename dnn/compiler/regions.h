@@ -5,6 +5,7 @@
 // any regions that do not overlap can run in the order of their roots.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -26,7 +27,10 @@ std::vector<Region> ChainsEndingAt(const Layout& layout, NodeId root);
 // The largest regions that one loop could compute with little repeated work:
 // one that stores only the root's results, one that also stores values on the
 // way there, and one that also takes nearby ops which read the same tensors.
-std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root);
+// `admits` may keep nodes out of them.
+std::vector<Region> LoopsEndingAt(
+    const Layout& layout, NodeId root,
+    const std::function<bool(NodeId)>& admits = nullptr);
 
 // The largest loop that takes whole rows: it holds all reductions over one set
 // of rows, and applies their results to the elements, as a softmax or a norm

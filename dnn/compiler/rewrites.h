@@ -4,7 +4,7 @@
 #include "dnn/compiler/target.h"
 #include "dnn/graph/graph.h"
 
-// Rewrites that suit a graph to a GPU. A `Target` lists those that serve all
+// Rewrites that suit a graph to a device. A `Target` lists those that serve all
 // its engines, and an `Engine` those that it alone wants.
 namespace sednn {
 

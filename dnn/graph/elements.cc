@@ -72,6 +72,21 @@ To Cast(From value) {
   }
 }
 
+template <typename Stored>
+Stored Load(const void* data, int64_t at) {
+  Stored element;
+  std::memcpy(static_cast<void*>(&element),
+              static_cast<const char*>(data) + at * sizeof(Stored),
+              sizeof(Stored));
+  return element;
+}
+
+template <typename Stored>
+void Store(void* data, int64_t at, Stored element) {
+  std::memcpy(static_cast<char*>(data) + at * sizeof(Stored), &element,
+              sizeof(Stored));
+}
+
 // Gives a stride of 1 its own loop, which vectorizes.
 template <typename Function>
 void ForEachElement(int64_t stride, int64_t count, Function function) {
@@ -82,6 +97,32 @@ void ForEachElement(int64_t stride, int64_t count, Function function) {
   } else {
     for (int64_t i = 0; i < count; ++i) function(i, i * stride);
   }
+}
+
+// Calls `function` with each element's place in the block, and in its tensor.
+template <typename Function>
+void ForEachElement(const RowBlock& block, Function function) {
+  Vectorized([=] {
+    const auto [offset, rows, step, count, stride] = block;
+    const auto by_rows = [&](auto along) {
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = 0; i < count; ++i)
+          function(row * count + i, offset + row * step + i * along);
+      }
+    };
+    if (count < kLongRow / 2) {
+      for (int64_t i = 0; i < count; ++i) {
+        for (int64_t row = 0; row < rows; ++row)
+          function(row * count + i, offset + row * step + i * stride);
+      }
+    } else if (stride == 0) {
+      by_rows(std::integral_constant<int64_t, 0>());
+    } else if (stride == 1) {
+      by_rows(std::integral_constant<int64_t, 1>());
+    } else {
+      by_rows(stride);
+    }
+  });
 }
 
 // Of a row of b1 that starts at a byte, the elements that fill whole ones.
@@ -131,10 +172,7 @@ void ReadRow(DType dtype, const void* data, int64_t offset, int64_t stride,
       return;
     }
     const auto read = [=](int64_t at) {
-      Stored element;
-      std::memcpy(static_cast<void*>(&element), row + at * sizeof(Stored),
-                  sizeof(Stored));
-      return Cast<T>(element);
+      return Cast<T>(Load<Stored>(row, at));
     };
     if (stride == 0 && count >= kLongRow) {
       return Vectorized(
@@ -166,12 +204,55 @@ void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
       return;
     }
     ForEachElement(stride, count, [=](int64_t i, int64_t at) {
-      const auto element = Cast<Stored>(values[i]);
-      std::memcpy(row + at * sizeof(Stored), &element, sizeof(Stored));
+      Store(row, at, Cast<Stored>(values[i]));
     });
   });
 }
 
+template <typename T>
+void ReadBlock(DType dtype, const void* data, const RowBlock& block,
+               T* values) {
+  if (block.IsOneRow()) {
+    ReadRow(dtype, data, block.offset, block.stride, block.size(), values);
+  } else if (IsSmall(dtype)) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      ReadRow(dtype, data, block.offset + row * block.step, block.stride,
+              block.count, values + row * block.count);
+    }
+  } else {
+    WithStorage(dtype, [&]<typename Stored>(Stored) {
+      ForEachElement(block, [=](int64_t i, int64_t at) {
+        values[i] = Cast<T>(Load<Stored>(data, at));
+      });
+    });
+  }
+}
+
+template <typename T>
+void WriteBlock(DType dtype, void* data, const RowBlock& block,
+                const T* values) {
+  if (block.IsOneRow()) {
+    WriteRow(dtype, data, block.offset, block.stride, block.size(), values);
+  } else if (IsSmall(dtype)) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      WriteRow(dtype, data, block.offset + row * block.step, block.stride,
+               block.count, values + row * block.count);
+    }
+  } else {
+    WithStorage(dtype, [&]<typename Stored>(Stored) {
+      ForEachElement(block, [=](int64_t i, int64_t at) {
+        Store(data, at, Cast<Stored>(values[i]));
+      });
+    });
+  }
+}
+
+template void ReadBlock(DType, const void*, const RowBlock&, float*);
+template void ReadBlock(DType, const void*, const RowBlock&, double*);
+template void ReadBlock(DType, const void*, const RowBlock&, int64_t*);
+template void WriteBlock(DType, void*, const RowBlock&, const float*);
+template void WriteBlock(DType, void*, const RowBlock&, const double*);
+template void WriteBlock(DType, void*, const RowBlock&, const int64_t*);
 template void ReadRow(DType, const void*, int64_t, int64_t, int64_t, float*);
 template void ReadRow(DType, const void*, int64_t, int64_t, int64_t, double*);
 template void ReadRow(DType, const void*, int64_t, int64_t, int64_t, int64_t*);

@@ -19,6 +19,26 @@ template <typename T>
 void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
               int64_t count, const T* values);
 
+// Rows of `count` elements, which lie `step` apart.
+struct RowBlock {
+  int64_t size() const { return rows * count; }
+  // Whether they continue each other, as one row.
+  bool IsOneRow() const { return rows == 1 || step == stride * count; }
+
+  int64_t offset = 0;
+  int64_t rows = 1;
+  int64_t step = 0;
+  int64_t count = 0;
+  int64_t stride = 1;
+};
+
+// `values` has one row after the other.
+template <typename T>
+void ReadBlock(DType dtype, const void* data, const RowBlock& block, T* values);
+template <typename T>
+void WriteBlock(DType dtype, void* data, const RowBlock& block,
+                const T* values);
+
 // What `value` becomes when stored as `dtype`.
 double RoundTo(DType dtype, double value);
 

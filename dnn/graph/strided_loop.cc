@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
-#include "dnn/graph/elements.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 
 namespace sednn {
 
-StridedLoop::StridedLoop(const Dims& dims, const std::vector<Dims>& strides)
+StridedLoop::StridedLoop(const Dims& dims, const std::vector<Dims>& strides,
+                         Visits visits)
     : strides_(strides.size()) {
   for (const int64_t axis : OrderOf(dims, strides[0])) {
     if (dims[axis] == 1) continue;
@@ -26,19 +26,41 @@ StridedLoop::StridedLoop(const Dims& dims, const std::vector<Dims>& strides)
       strides_[t].back() = strides[t][axis];
     }
   }
-  if (dims_.empty()) {
-    dims_ = {1};
-    strides_.assign(strides.size(), {0});
+  while (dims_.size() < 2) {
+    dims_.insert(dims_.begin(), 1);
+    for (Dims& own : strides_) own.insert(own.begin(), 0);
   }
-  if (const int64_t elements = Product(dims_); elements > 0) {
-    rows_ = elements / dims_.back() * CeilDiv(dims_.back(), kMaxRow);
-  }
+  cuts_.assign(dims_.size(), 1);
+  cuts_.back() = std::clamp<int64_t>(dims_.back(), 1, kMaxRow);
+  if (visits == kBlocks) ChooseBlock();
+  for (size_t axis = 0; axis < dims_.size(); ++axis)
+    visits_ *= CeilDiv(dims_[axis], cuts_[axis]);
+  for (const Dims& own : strides_) steps_.push_back(own.end()[-2]);
 }
 
-void StridedLoop::RunRows(int64_t first, int64_t end, Visitor visit) const {
+void StridedLoop::ChooseBlock() {
+  constexpr int64_t kTileRows = 16;  // A cache line of floats.
+  for (const Dims& own : strides_) {
+    const auto axis = std::ranges::find(own, 1) - own.begin();
+    if (own.back() <= 1 || axis == std::ssize(own)) continue;
+    const auto bring_in = [&](Dims& values) {
+      std::rotate(values.begin() + axis, values.begin() + axis + 1,
+                  values.end() - 1);
+    };
+    bring_in(dims_);
+    std::ranges::for_each(strides_, bring_in);
+    const int64_t rows = std::clamp<int64_t>(dims_.end()[-2], 1, kTileRows);
+    cuts_.back() = std::min(cuts_.back(), kMaxRow / rows);
+    break;
+  }
+  cuts_.end()[-2] =
+      std::clamp<int64_t>(dims_.end()[-2], 1, kMaxRow / cuts_.back());
+}
+
+void StridedLoop::RunSome(int64_t first, int64_t end, Visitor visit) const {
   if (first == end) return;
   const int last = static_cast<int>(dims_.size()) - 1;
-  // Of the row's first element.
+  // Of the visit's first element.
   absl::InlinedVector<int64_t, 8> index(dims_.size());
   absl::InlinedVector<int64_t, 8> offsets(strides_.size());
   const auto move = [&](int axis, int64_t steps) {
@@ -46,45 +68,43 @@ void StridedLoop::RunRows(int64_t first, int64_t end, Visitor visit) const {
     for (size_t t = 0; t < offsets.size(); ++t)
       offsets[t] += steps * strides_[t][axis];
   };
-  if (first > 0) {
-    const int64_t cuts = CeilDiv(dims_[last], kMaxRow);
-    move(last, first % cuts * kMaxRow);
-    int64_t rest = first / cuts;
-    for (int axis = last - 1; axis >= 0; --axis) {
-      move(axis, rest % dims_[axis]);
-      rest /= dims_[axis];
-    }
+  const auto taken = [&](int axis) {
+    return std::min(cuts_[axis], dims_[axis] - index[axis]);
+  };
+  int64_t rest = first;
+  for (int axis = last; rest > 0; --axis) {
+    const int64_t count = CeilDiv(dims_[axis], cuts_[axis]);
+    move(axis, rest % count * cuts_[axis]);
+    rest /= count;
   }
-  for (int64_t row = first; row < end; ++row) {
-    int64_t steps = std::min(kMaxRow, dims_[last] - index[last]);
-    visit(offsets, steps);
+  for (int64_t n = first; n < end; ++n) {
+    visit({*this, offsets, taken(last - 1), taken(last)});
     int axis = last;
-    for (; axis > 0 && index[axis] + steps == dims_[axis]; --axis, steps = 1)
+    for (; axis > 0 && index[axis] + cuts_[axis] >= dims_[axis]; --axis)
       move(axis, -index[axis]);
-    move(axis, steps);
+    move(axis, taken(axis));
   }
 }
 
 void StridedLoop::Run(Visitor visit, const ThreadPool* pool,
                       int64_t cost) const {
-  if (pool == nullptr || rows_ == 0) return RunRows(0, rows_, visit);
-  const int64_t share = CeilDiv(kElementsPerTask / row_length(), cost);
-  pool->ParallelFor(CeilDiv(rows_, share), [&](int64_t task) {
-    RunRows(task * share, std::min(rows_, (task + 1) * share), visit);
+  if (pool == nullptr || visits_ == 0) return RunSome(0, visits_, visit);
+  const int64_t share = CeilDiv(kElementsPerTask / Product(cuts_), cost);
+  pool->ParallelFor(CeilDiv(visits_, share), [&](int64_t task) {
+    RunSome(task * share, std::min(visits_, (task + 1) * share), visit);
   });
 }
 
 void CopyElements(const TensorView& from, const TensorView& to,
                   const ThreadPool* pool) {
-  const StridedLoop loop(to.type.dims, {to.strides, from.strides});
+  const StridedLoop loop(to.type.dims, {to.strides, from.strides},
+                         StridedLoop::kBlocks);
   WithAccumulator(from.type.dtype, [&]<typename T>() {
     loop.Run(
-        [&](absl::Span<const int64_t> offsets, int64_t count) {
-          T row[StridedLoop::kMaxRow];
-          ReadRow(from.type.dtype, from.data, offsets[1], loop.row_stride(1),
-                  count, row);
-          WriteRow(to.type.dtype, to.data, offsets[0], loop.row_stride(0),
-                   count, row);
+        [&](const StridedLoop::Visit& visit) {
+          alignas(64) T values[StridedLoop::kMaxRow];
+          ReadBlock(from.type.dtype, from.data, visit.In(1), values);
+          WriteBlock(to.type.dtype, to.data, visit.In(0), values);
         },
         pool);
   });

@@ -1,47 +1,66 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "dnn/graph/elements.h"
 #include "dnn/graph/tensor_type.h"
 #include "support/thread_pool.h"
 
 namespace sednn {
 
-// Walks several tensors of the same dims together, a row at a time, in the
-// memory order of the first.
+// Walks several tensors of the same dims together, in the memory order of the
+// first.
 class StridedLoop {
  public:
-  // Rows are cut to this length, so that callers can keep one on the stack.
+  // The most elements of a visit, so that callers can keep them on the stack.
   static constexpr int64_t kMaxRow = 512;
   static constexpr int64_t kElementsPerTask = 1 << 15;
 
-  // Gets each tensor's offset at the start of a row, and the row's length.
-  using Visitor =
-      absl::FunctionRef<void(absl::Span<const int64_t> offsets, int64_t count)>;
+  // A visit takes a part of a row, or with `kBlocks`, of several. Blocks join
+  // short rows, and are tiles where a tensor is transposed.
+  enum Visits : uint8_t { kRows, kBlocks };
 
-  StridedLoop(const Dims& dims, const std::vector<Dims>& strides);
+  struct Visit {
+    // Where a tensor has the elements.
+    RowBlock In(int tensor) const {
+      return {offsets[tensor], rows, loop.steps_[tensor], count,
+              loop.row_stride(tensor)};
+    }
+
+    const StridedLoop& loop;
+    absl::Span<const int64_t> offsets;  // Of each tensor's first element.
+    int64_t rows;
+    int64_t count;  // Of a row's elements.
+  };
+  using Visitor = absl::FunctionRef<void(const Visit&)>;
+
+  StridedLoop(const Dims& dims, const std::vector<Dims>& strides,
+              Visits visits = kRows);
 
   // The step from one element of a row to the next.
   int64_t row_stride(int tensor) const { return strides_[tensor].back(); }
 
   // Of the longest row.
-  int64_t row_length() const { return std::min(dims_.back(), kMaxRow); }
-  int64_t rows() const { return rows_; }
+  int64_t row_length() const { return cuts_.back(); }
+  int64_t visits() const { return visits_; }
 
-  // Without a pool, visits rows in order. `cost` says how many elements' work
-  // each one is.
+  // Without a pool, visits in order. `cost` says how many elements' work each
+  // one is.
   void Run(Visitor visit, const ThreadPool* pool = nullptr,
            int64_t cost = 1) const;
-  void RunRows(int64_t first, int64_t end, Visitor visit) const;
+  void RunSome(int64_t first, int64_t end, Visitor visit) const;
 
  private:
-  Dims dims_;  // Sorted, with contiguous axes merged. Never empty.
+  void ChooseBlock();
+
+  Dims dims_;  // Sorted, with contiguous axes merged. At least two.
+  Dims cuts_;  // How much of each axis a visit takes.
   std::vector<Dims> strides_;
-  int64_t rows_ = 0;
+  Dims steps_;  // By tensor, from a row to the next.
+  int64_t visits_ = 1;
 };
 
 // Elements in host memory that it does not own.

@@ -3,7 +3,9 @@
 #include <cstring>
 #include <functional>
 
+#include "dnn/compiler/rewrites.h"
 #include "dnn/graph/strides.h"
+#include "dnn/host/dense_lines.h"
 #include "dnn/host/gemm.h"
 #include "dnn/host/kernels.h"
 #include "dnn/host/loop.h"
@@ -29,6 +31,35 @@ Kernel KernelAmong(const Node& node) {
   return kernel;
 }
 
+// As kernels.h asks. A declined op runs as its decomposition.
+absl::Status CheckDenseLines(const Piece& piece, const Node& node) {
+  const auto* const forward = node.op.As<NormOp>();
+  const auto* const backward = node.op.As<NormBackwardOp>();
+  const Norm norm = forward    ? forward->norm
+                    : backward ? backward->norm
+                               : Norm::kBatch;
+  if (norm == Norm::kAdaptiveLayer || norm == Norm::kInstance)
+    return Decline("has no kernel for %s", node.op.name());
+  std::vector<ValueId> alike = {node.operands[0]};
+  if (backward || node.op.As<SoftmaxBackwardOp>())
+    alike.push_back(node.operands[1]);
+  if (!node.op.As<ArgExtremeOp>()) alike.push_back(node.results[0]);
+  const Dims& dims = piece.graph.type(alike[0]).dims;
+  std::optional<Dims> strides;
+  if (norm != Norm::kBatch) strides = RowMajorStrides(dims);
+  for (const ValueId id : alike) {
+    const int operand = piece.OperandOf(id);
+    if (operand == kNone) return Decline("needs its tensors in memory");
+    const Port& port = piece.port(operand);
+    const Dims own = NormalizeStrides(dims, port.strides);
+    if (!IsDenseF32(port.type, own) || own != strides.value_or(own) ||
+        Product(dims) > INT32_MAX)
+      return Decline("needs dense tensors of f32 in one layout");
+    strides = own;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
   const std::vector<const Node*> work = piece.Work();
   if (work.size() > 1 || Loop::Holds(work[0]->op)) {
@@ -52,7 +83,11 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
                               DynamicUpdateSliceOp, ReduceOp, SortOp, CumsumOp,
                               PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
                               ConvOp, AttentionOp, GroupSumOp>(*work[0]);
+  if (kernel.run != nullptr) return kernel;
+  kernel = KernelAmong<SoftmaxOp, SoftmaxBackwardOp, ArgExtremeOp, NormOp,
+                       NormBackwardOp>(*work[0]);
   if (kernel.run == nullptr) return Decline("has no kernel for %s", op.name());
+  RETURN_IF_ERROR(CheckDenseLines(piece, *work[0]));
   return kernel;
 }
 
@@ -110,6 +145,8 @@ class HostEngine final : public Engine {
 
   std::string_view name() const override { return "host"; }
 
+  bool HoldsInLoop(const Op& op) const override { return Loop::Holds(op); }
+
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {
     RETURN_IF_ERROR(KernelFor(piece).status());
@@ -133,6 +170,7 @@ class HostEngine final : public Engine {
 Target MakeHostTarget(StreamExecutor& executor) {
   Target target = {executor.GetDeviceDescription(), &executor, "host"};
   target.engines.push_back(std::make_unique<HostEngine>(target.pool));
+  target.rewrites = {SumOneHots, AccumulateScatters, SinkBroadcasts};
   return target;
 }
 

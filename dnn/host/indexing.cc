@@ -1,109 +1,204 @@
 // The ops that read their addresses from a tensor.
 #include <algorithm>
-#include <map>
+#include <functional>
 
+#include "absl/container/flat_hash_map.h"
 #include "dnn/graph/elements.h"
 #include "dnn/graph/strides.h"
 #include "dnn/graph/tensor.h"
-#include "dnn/host/kernels.h"
+#include "dnn/host/blocks.h"
 
 namespace sednn::host {
 namespace {
 
 Dims ReadAll(const TensorView& integers) {
-  const Tensor dense(integers, kI64);
-  Dims values(integers.type.elements());
-  ReadRow(kI64, dense.view().data, 0, 1, std::ssize(values), values.data());
+  const Dims& dims = integers.type.dims;
+  Dims values(Product(dims));
+  CopyElements(integers, {{kI64, dims}, RowMajorStrides(dims), values.data()});
   return values;
 }
-
-// Pairs the slices of a table along `axis` with those of what is gathered from
-// it, or scattered into it.
-class Slices {
- public:
-  Slices(int64_t axis, const TensorView& table, const TensorView& indices,
-         TensorView listed)
-      : axis_(axis),
-        dims_(table.type.dims),
-        indices_(indices.type.dims),
-        listed_(std::move(listed)) {
-    dims_[axis] = 1;
-    const auto first = listed_.strides.begin() + axis;
-    steps_.assign(first, first + indices.type.rank());
-    listed_.strides.insert(
-        listed_.strides.erase(first, first + indices.type.rank()), 0);
-  }
-
-  TensorView Of(const TensorView& table, int64_t index) const {
-    return Part(table, dims_, index * table.strides[axis_]);
-  }
-  TensorView Listed(int64_t position) const {
-    return Part(listed_, dims_, OffsetOf(IndexAt(position, indices_), steps_));
-  }
-
- private:
-  int64_t axis_;
-  Dims dims_;
-  Dims indices_;
-  TensorView listed_;
-  Dims steps_;
-};
 
 void CopyUnlessInPlace(const Call& call) {
   if (call.in[0].data != call.out[0].data)
     CopyElements(call.in[0], call.out[0], &call.pool);
 }
 
-template <typename T>
-void AddTo(const TensorView& to, const Slices& slices, const Dims& positions) {
-  const TensorType wide = {AccumulatorType(to.type.dtype), to.type.dims};
-  const Dims strides = RowMajorStrides(wide.dims);
-  std::vector<T> sum(wide.elements());
-  std::vector<T> term(sum.size());
-  CopyElements(to, {wide, strides, sum.data()});
-  const Formula add =
-      PointwiseOp(FindPointwiseMode("add")).FormulaFor(wide.dtype);
-  for (const int64_t position : positions) {
-    CopyElements(slices.Listed(position), {wide, strides, term.data()});
-    add(sum.data(), term.data(), term.data(), sum.data(), std::ssize(sum));
+// Pairs the elements of a table with those of a list: what is gathered from it
+// along `axis`, or scattered into it.
+class Lookup {
+ public:
+  Lookup(int64_t axis, const TensorView& table, const TensorView& list)
+      : axis_(axis), table_(table), list_(list) {}
+
+  void Gather(const Dims& indices, const ThreadPool& pool) const {
+    WithWord([&]<typename Word>() {
+      const auto gather = [&](const StridedLoop::Visit& visit) {
+        const auto* const table = static_cast<const Word*>(table_.data);
+        auto* const list = static_cast<Word*>(list_.data);
+        ForEachPair(
+            visit, indices, {0, size()},
+            [=](int64_t at, int64_t listed) { list[listed] = table[at]; },
+            [=](int64_t listed) { list[listed] = 0; });
+      };
+      Loop(StridedLoop::kBlocks).Run(gather, &pool);
+    });
   }
-  CopyElements({wide, strides, sum.data()}, to);
+
+  void Assign(const Dims& indices, const ThreadPool& pool) const {
+    WithWord([&]<typename Word>() {
+      Scatter<Word>(indices, pool, [](Word, Word given) { return given; });
+    });
+  }
+
+  // Both must be of an accumulator type.
+  void Add(const Dims& indices, const ThreadPool& pool) const {
+    WithAccumulator(table_.type.dtype, [&]<typename T>() {
+      // Unsigned, so that it wraps.
+      using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+      Scatter<Sum>(indices, pool, std::plus<Sum>());
+    });
+  }
+
+ private:
+  enum Tensors : uint8_t { kOrder, kList, kTable, kIndices };
+
+  int64_t size() const { return table_.type.dims[axis_]; }
+
+  template <typename Function>
+  void WithWord(Function function) const {
+    switch (ByteWidth(table_.type.dtype)) {
+      case 1:
+        return function.template operator()<uint8_t>();
+      case 2:
+        return function.template operator()<uint16_t>();
+      case 4:
+        return function.template operator()<uint32_t>();
+      default:
+        return function.template operator()<uint64_t>();
+    }
+  }
+
+  // It follows the list's memory, but meets the indices in their own order.
+  StridedLoop Loop(StridedLoop::Visits visits) const {
+    const Dims& dims = list_.type.dims;
+    const int64_t rank = list_.type.rank() - table_.type.rank() + 1;
+    Dims order = OrderOf(dims, list_.strides);
+    int64_t next = axis_;
+    for (int64_t& axis : order) {
+      if (axis >= axis_ && axis < axis_ + rank) axis = next++;
+    }
+    Dims in_table = table_.strides;
+    in_table.insert(in_table.erase(in_table.begin() + axis_), rank, 0);
+    Dims in_indices(dims.size());
+    std::ranges::copy(
+        RowMajorStrides({dims.begin() + axis_, dims.begin() + axis_ + rank}),
+        in_indices.begin() + axis_);
+    return {dims,
+            {DenseStrides(dims, order), list_.strides, in_table, in_indices},
+            visits};
+  }
+
+  // Calls `hit(offset in the table, offset in the list)` for each element whose
+  // index is in `range`, and `miss(offset in the list)` for the others.
+  template <typename Hit, typename Miss>
+  void ForEachPair(const StridedLoop::Visit& visit, const Dims& indices,
+                   Span range, Hit hit, Miss miss) const {
+    const RowBlock list = visit.In(kList), table = visit.In(kTable),
+                   chosen = visit.In(kIndices);
+    const int64_t pitch = table_.strides[axis_];
+    const auto holds = [=](int64_t index) {
+      return index >= range.start && index < range.end();
+    };
+    for (int64_t row = 0; row < list.rows; ++row) {
+      const int64_t* const index = &indices[chosen.offset + row * chosen.step];
+      const int64_t listed = list.offset + row * list.step;
+      const int64_t at = table.offset + row * table.step;
+      if (chosen.stride == 0 && !holds(*index)) {
+        for (int64_t i = 0; i < list.count; ++i) miss(listed + i * list.stride);
+      } else if (chosen.stride == 0 && list.stride == 1 && table.stride == 1) {
+        const int64_t first = at + *index * pitch;
+        for (int64_t i = 0; i < list.count; ++i) hit(first + i, listed + i);
+      } else {
+        for (int64_t i = 0; i < list.count; ++i) {
+          const int64_t own = index[i * chosen.stride];
+          holds(own) ? hit(at + i * table.stride + own * pitch,
+                           listed + i * list.stride)
+                     : miss(listed + i * list.stride);
+        }
+      }
+    }
+  }
+
+  // Each task has a range of the table, and takes its elements in order.
+  template <typename T, typename Combine>
+  void Scatter(const Dims& indices, const ThreadPool& pool,
+               Combine combine) const {
+    constexpr int64_t kShortRow = 16;
+    const StridedLoop loop = Loop(StridedLoop::kRows);
+    // Every task looks at every index, which pays only for whole rows.
+    const bool by_rows =
+        loop.row_stride(kIndices) == 0 && loop.row_length() >= kShortRow;
+    const int64_t tasks = std::clamp<int64_t>(
+        list_.type.elements() / StridedLoop::kElementsPerTask, 1,
+        by_rows ? AvailableCores() : 1);
+    auto* const table = static_cast<T*>(table_.data);
+    const auto* const list = static_cast<const T*>(list_.data);
+    pool.ParallelFor(tasks, [&](int64_t task) {
+      const Span range = Share(task, tasks, size());
+      loop.Run([&](const StridedLoop::Visit& visit) {
+        ForEachPair(
+            visit, indices, range,
+            [=](int64_t at, int64_t listed) {
+              table[at] = combine(table[at], list[listed]);
+            },
+            [](int64_t) {});
+      });
+    });
+  }
+
+  int64_t axis_;
+  TensorView table_;
+  TensorView list_;
+};
+
+// So that each element is rounded once, an index's first place in the list
+// adds up all its terms in the accumulator type.
+void AddWidely(int64_t axis, const TensorView& y, const TensorView& updates,
+               Dims indices, const ThreadPool& pool) {
+  const DType wide = AccumulatorType(y.type.dtype);
+  TensorType type = y.type;
+  type.dims[axis] = std::ssize(indices);
+  const Tensor narrow(type);
+  const Lookup lookup(axis, y, narrow.view());
+  lookup.Gather(indices, pool);
+  absl::flat_hash_map<int64_t, int64_t> first_places;
+  Dims places(indices.size());
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    places[i] = first_places.try_emplace(indices[i], i).first->second;
+    if (places[i] != i) indices[i] = -1;
+  }
+  const Tensor sums(narrow.view(), wide), terms(updates, wide);
+  Lookup(axis, sums.view(), terms.view()).Add(places, pool);
+  CopyElements(sums.view(), narrow.view(), &pool);
+  lookup.Assign(indices, pool);
 }
 
 }  // namespace
 
 void Run(const GatherOp& op, const Call& call) {
-  const TensorView& x = call.in[0];
-  const Slices slices(op.axis, x, call.in[1], call.out[0]);
-  const Dims indices = ReadAll(call.in[1]);
-  call.pool.ParallelFor(std::ssize(indices), [&](int64_t i) {
-    if (indices[i] < 0 || indices[i] >= x.type.dims[op.axis]) {
-      FillWith(0, slices.Listed(i), nullptr);
-    } else {
-      CopyElements(slices.Of(x, indices[i]), slices.Listed(i));
-    }
-  });
+  Lookup(op.axis, call.in[0], call.out[0])
+      .Gather(ReadAll(call.in[1]), call.pool);
 }
 
 void Run(const ScatterOp& op, const Call& call) {
   const TensorView& y = call.out[0];
-  const Slices slices(op.axis, y, call.in[1], call.in[2]);
-  const Dims indices = ReadAll(call.in[1]);
-  std::map<int64_t, Dims> positions;  // By index.
-  for (int64_t i = 0; i < std::ssize(indices); ++i) {
-    if (indices[i] >= 0 && indices[i] < y.type.dims[op.axis])
-      positions[indices[i]].push_back(i);
-  }
-  const std::vector<std::pair<int64_t, Dims>> tasks(positions.begin(),
-                                                    positions.end());
+  Dims indices = ReadAll(call.in[1]);
   CopyUnlessInPlace(call);
-  call.pool.ParallelFor(std::ssize(tasks), [&](int64_t task) {
-    const TensorView to = slices.Of(y, tasks[task].first);
-    const Dims& from = tasks[task].second;
-    if (!op.adds) return CopyElements(slices.Listed(from.back()), to);
-    WithAccumulator(y.type.dtype,
-                    [&]<typename T>() { AddTo<T>(to, slices, from); });
-  });
+  const Lookup lookup(op.axis, y, call.in[2]);
+  if (!op.adds) return lookup.Assign(indices, call.pool);
+  if (AccumulatorType(y.type.dtype) == y.type.dtype)
+    return lookup.Add(indices, call.pool);
+  AddWidely(op.axis, y, call.in[2], std::move(indices), call.pool);
 }
 
 void Run(const DynamicUpdateSliceOp&, const Call& call) {

@@ -4,54 +4,68 @@
 #include <numeric>
 
 #include "dnn/graph/elements.h"
-#include "dnn/host/kernels.h"
+#include "dnn/host/blocks.h"
 #include "support/math.h"
 
 namespace sednn::host {
 namespace {
 
-constexpr int64_t kElementsPerTask = 1 << 14;
-
+// Where one line starts in the operand, and then in each result.
 class Line {
  public:
-  // `start` is its first element's index.
-  Line(int64_t axis, Dims start) : axis_(axis), start_(std::move(start)) {}
+  Line(const Call& call, int64_t axis, const StridedLoop::Visit& visit,
+       int64_t number)
+      : call_(call), axis_(axis), visit_(visit), number_(number) {}
 
   template <typename T>
-  void Read(const TensorView& x, std::vector<T>& values) const {
+  void Read(std::vector<T>& values) const {
+    const TensorView& x = call_.in[0];
     values.resize(x.type.dims[axis_]);
-    ReadRow(x.type.dtype, x.data, OffsetOf(start_, x.strides), x.strides[axis_],
+    ReadRow(x.type.dtype, x.data, StartIn(0), x.strides[axis_],
             std::ssize(values), values.data());
   }
 
   template <typename T>
-  void Write(const TensorView& y, const std::vector<T>& values) const {
+  void Write(int result, const std::vector<T>& values) const {
+    const TensorView& y = call_.out[result];
     if (y.data == nullptr) return;
-    WriteRow(y.type.dtype, y.data, OffsetOf(start_, y.strides),
-             y.strides[axis_], y.type.dims[axis_], values.data());
+    WriteRow(y.type.dtype, y.data, StartIn(1 + result), y.strides[axis_],
+             y.type.dims[axis_], values.data());
   }
 
  private:
+  int64_t StartIn(int tensor) const {
+    return visit_.offsets[tensor] + number_ * visit_.loop.row_stride(tensor);
+  }
+
+  const Call& call_;
   int64_t axis_;
-  Dims start_;
+  const StridedLoop::Visit& visit_;
+  int64_t number_;
 };
 
 // Calls `visit` with each line of the first operand, and its elements as T.
 template <typename T, typename Visit>
 void ForEachLine(const Call& call, int64_t axis, Visit visit) {
+  constexpr int64_t kElementsPerTask = 1 << 14;
   Dims others = call.in[0].type.dims;
-  const int64_t per_task =
-      CeilDiv(kElementsPerTask, std::exchange(others[axis], 1));
-  const int64_t lines = Product(others);
-  call.pool.ParallelFor(CeilDiv(lines, per_task), [&](int64_t task) {
-    std::vector<T> values;
-    for (int64_t i = task * per_task;
-         i < std::min(lines, (task + 1) * per_task); ++i) {
-      const Line line(axis, IndexAt(i, others));
-      line.Read(call.in[0], values);
-      visit(line, values);
-    }
-  });
+  const int64_t length = std::exchange(others[axis], 1);
+  const int64_t per_task = CeilDiv(kElementsPerTask, length);
+  std::vector<Dims> strides = {call.in[0].strides};
+  for (const TensorView& y : call.out) strides.push_back(y.strides);
+  const auto take_row = [&](const StridedLoop::Visit& row) {
+    const int64_t tasks = CeilDiv(row.count, per_task);
+    call.pool.ParallelFor(tasks, [&](int64_t task) {
+      const Span own = Share(task, tasks, row.count);
+      std::vector<T> values;
+      for (int64_t i = own.start; i < own.end(); ++i) {
+        const Line line(call, axis, row, i);
+        line.Read(values);
+        visit(line, values);
+      }
+    });
+  };
+  StridedLoop(others, strides).Run(take_row, &call.pool, length);
 }
 
 template <typename T>
@@ -68,13 +82,18 @@ void RunSort(const SortOp& op, const Call& call) {
     Dims indices(x.size());
     std::iota(indices.begin(), indices.end(), 0);
     const auto end = indices.begin() + kept;
-    std::nth_element(indices.begin(), end, indices.end(), comes_first);
-    std::sort(indices.begin(), end, comes_first);
+    // A small heap turns most elements away with one predictable comparison.
+    if (kept * 16 <= std::ssize(x)) {
+      std::partial_sort(indices.begin(), end, indices.end(), comes_first);
+    } else {
+      std::nth_element(indices.begin(), end, indices.end(), comes_first);
+      std::sort(indices.begin(), end, comes_first);
+    }
     std::vector<T> y(kept);
     std::transform(indices.begin(), end, y.begin(),
                    [&](int64_t i) { return x[i]; });
-    line.Write(call.out[0], y);
-    line.Write(call.out[1], indices);
+    line.Write(0, y);
+    line.Write(1, indices);
   });
 }
 
@@ -84,7 +103,7 @@ void RunCumsum(const CumsumOp& op, const Call& call) {
   ForEachLine<T>(call, op.axis, [&](const Line& line, std::vector<T>& x) {
     Sum sum = 0;
     for (T& element : x) element = static_cast<T>(sum += element);
-    line.Write(call.out[0], x);
+    line.Write(0, x);
   });
 }
 

@@ -13,33 +13,37 @@ namespace {
 
 constexpr int64_t kMaxRow = StridedLoop::kMaxRow;
 
-// Where a value's current row is.
+// Where a value's current elements are.
 struct Row {
-  // Null unless it already is an array of T.
+  // Null unless they already are an array of T.
   template <typename T>
   T* InPlace() const {
     const bool aligned = reinterpret_cast<uintptr_t>(data) % alignof(T) == 0;
-    return dtype == kDTypeOf<T> && aligned && stride == 1
-               ? static_cast<T*>(data) + offset
+    return dtype == kDTypeOf<T> && aligned && block.stride == 1 &&
+                   block.IsOneRow()
+               ? static_cast<T*>(data) + block.offset
                : nullptr;
   }
 
   template <typename T>
   const T* Read(int64_t count, T* copy) const {
     if (const T* values = InPlace<T>()) return values;
-    ReadRow(dtype, data, offset, stride, count, copy);
+    ReadBlock(dtype, data, With(count), copy);
     return copy;
   }
 
   template <typename T>
   void Write(int64_t count, const T* values) const {
-    WriteRow(dtype, data, offset, stride, count, values);
+    WriteBlock(dtype, data, With(count), values);
+  }
+
+  RowBlock With(int64_t count) const {
+    return block.count > 0 ? block : RowBlock{.count = count};
   }
 
   DType dtype = kF32;
   void* data = nullptr;
-  int64_t offset = 0;
-  int64_t stride = 1;
+  RowBlock block;  // Empty for a value that only the loop has.
 };
 
 struct Instruction {
@@ -59,10 +63,13 @@ void Copy(const Instruction& copy, int64_t count) {
 
 // Its operand has no data: the offsets are the values.
 void Count(const Instruction& iota, int64_t count) {
-  const Row& index = *iota.operands[0];
+  const RowBlock index = iota.operands[0]->block;
   int64_t values[kMaxRow];
-  for (int64_t i = 0; i < count; ++i)
-    values[i] = index.offset + i * index.stride;
+  for (int64_t row = 0; row < index.rows; ++row) {
+    const int64_t first = index.offset + row * index.step;
+    for (int64_t i = 0; i < index.count; ++i)
+      values[row * index.count + i] = first + i * index.stride;
+  }
   iota.result->Write(count, values);
 }
 
@@ -115,9 +122,11 @@ class Frame {
       instructions_.push_back(Copying(rows[loop.outputs()[i]], &tensors_[i]));
   }
 
-  void Run(absl::Span<const int64_t> offsets, int64_t count) {
-    for (size_t i = 0; i < offsets.size(); ++i) tensors_[i].offset = offsets[i];
-    for (const Instruction& next : instructions_) next.run(next, count);
+  void Run(const StridedLoop::Visit& visit) {
+    for (int i = 0; i < std::ssize(tensors_); ++i)
+      tensors_[i].block = visit.In(i);
+    for (const Instruction& next : instructions_)
+      next.run(next, visit.rows * visit.count);
   }
 
  private:
@@ -188,18 +197,14 @@ void Loop::operator()(const Call& call) const {
       walk(index);
     }
   }
-  const StridedLoop loop(whole.dims, strides);
-  for (int i = 0; i < std::ssize(tensors); ++i)
-    tensors[i].stride = loop.row_stride(i);
+  const StridedLoop loop(whole.dims, strides, StridedLoop::kBlocks);
   const int64_t tasks = std::min(
-      loop.rows(), CeilDiv(whole.elements(), StridedLoop::kElementsPerTask));
+      loop.visits(), CeilDiv(whole.elements(), StridedLoop::kElementsPerTask));
   call.pool.ParallelFor(tasks, [&](int64_t task) {
-    const Span rows = Share(task, tasks, loop.rows());
+    const Span own = Share(task, tasks, loop.visits());
     Frame frame(graph_, *this, tensors);
-    loop.RunRows(rows.start, rows.end(),
-                 [&](absl::Span<const int64_t> offsets, int64_t count) {
-                   frame.Run(offsets, count);
-                 });
+    loop.RunSome(own.start, own.end(),
+                 [&](const StridedLoop::Visit& visit) { frame.Run(visit); });
   });
 }
 

@@ -8,8 +8,8 @@
 
 namespace sednn::host {
 
-// Runs pointwise ops on one short row after another, so that the values between
-// them stay in the cache. Each is still rounded to its type.
+// Runs pointwise ops on one small block after another, so that the values
+// between them stay in the cache. Each is still rounded to its type.
 class Loop {
  public:
   static bool Holds(const Op& op);

@@ -14,23 +14,46 @@ void RunMatmul(const Call& call) {
   const int64_t m = c.type.dims.end()[-2];
   const int64_t n = c.type.dims.back();
   const Span depth = {0, a.type.dims.back()};
-  Dims tasks = c.type.dims;
-  tasks.end()[-2] = CeilDiv(m, kTile);
-  tasks.back() = CeilDiv(n, kTile);
+  if (m == 0) return;  // An empty group.
+  Dims tiles = c.type.dims;
+  tiles.end()[-2] = CeilDiv(m, kTile);
+  tiles.back() = CeilDiv(n, kTile);
+  const auto steps = [&](const TensorView& t) {
+    Dims strides = BroadcastStrides(t.type.dims, t.strides, c.type.rank());
+    strides.resize(strides.size() - 2);
+    return strides;
+  };
+  const Dims in_a = steps(a), in_b = steps(b), in_c = steps(c);
+  const bool in_place = c.type.dtype == kDTypeOf<T> && c.strides.back() == 1;
+  constexpr int64_t kProductsPerTask = 1 << 18;
+  const int64_t count = Product(tiles);
+  const int64_t tasks = CeilDiv(
+      count, CeilDiv(kProductsPerTask,
+                     std::min(m, kTile) * std::min(n, kTile) * depth.size));
 
-  call.pool.ParallelFor(Product(tasks), [&](int64_t task) {
-    Dims batch = IndexAt(task, tasks);
-    const Span rows = TileAt(batch.end()[-2], m);
-    const Span columns = TileAt(batch.back(), n);
-    batch.resize(batch.size() - 2);
-    const auto start = [&](const TensorView& t) {
-      return OffsetOf(batch,
-                      BroadcastStrides(t.type.dims, t.strides, c.type.rank()));
-    };
-    std::vector<T> product(rows.size * columns.size);
-    Gemm(Block<T>(a, start(a), rows, depth).matrix(),
-         Block<T>(b, start(b), depth, columns).matrix(), product.data());
-    StoreBlock(product, c, start(c), rows, columns);
+  call.pool.ParallelFor(tasks, [&](int64_t task) {
+    const Span own = Share(task, tasks, count);
+    std::vector<T> product;
+    for (int64_t tile = own.start; tile < own.end(); ++tile) {
+      Dims batch = IndexAt(tile, tiles);
+      const Span rows = TileAt(batch.end()[-2], m);
+      const Span columns = TileAt(batch.back(), n);
+      batch.resize(batch.size() - 2);
+      const Block<T> left(a, OffsetOf(batch, in_a), rows, depth);
+      const Block<T> right(b, OffsetOf(batch, in_b), depth, columns);
+      const int64_t start = OffsetOf(batch, in_c);
+      if (in_place) {
+        const int64_t pitch = c.strides.end()[-2];
+        Gemm(left.matrix(), right.matrix(),
+             static_cast<T*>(c.data) + start + rows.start * pitch +
+                 columns.start,
+             std::max(pitch, n));
+        continue;
+      }
+      product.resize(rows.size * columns.size);
+      Gemm(left.matrix(), right.matrix(), product.data());
+      StoreBlock(product, c, start, rows, columns);
+    }
   });
 }
 

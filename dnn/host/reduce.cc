@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <memory>
 
 #include "dnn/graph/elements.h"
 #include "dnn/graph/strides.h"
-#include "dnn/host/blocks.h"
+#include "dnn/host/dense_lines.h"
 
 namespace sednn::host {
 namespace {
@@ -11,9 +14,12 @@ namespace {
 template <typename T>
 class Reduction {
  public:
-  Reduction(const ReduceOp& op, const Call& call)
-      : x_(call.in[0]),
-        pool_(call.pool),
+  // `whole` is the count of terms behind a result, if x has partial results.
+  Reduction(const ReduceOp& op, const TensorView& x, int64_t whole,
+            const ThreadPool& pool)
+      : x_(x),
+        pool_(pool),
+        whole_(whole),
         reducer_(op.mode->For(x_.type.dtype)),
         terms_(Permute(x_.type.dims, op.axes), {Permute(x_.strides, op.axes)}),
         count_(Product(Permute(x_.type.dims, op.axes))) {
@@ -38,7 +44,7 @@ class Reduction {
       });
     }
     for (int64_t i = 0; i < size; ++i)
-      results[i] = reducer_.finish(results[i], static_cast<T>(count_));
+      results[i] = reducer_.finish(results[i], static_cast<T>(whole_));
   }
 
  private:
@@ -61,8 +67,8 @@ class Reduction {
     T lanes[kMaxRow];
     int64_t size = std::max<int64_t>(terms_.row_length(), 1);
     std::fill_n(lanes, size, identity_);
-    terms_.Run([&](absl::Span<const int64_t> offsets, int64_t length) {
-      Absorb(start + offsets[0], terms_.row_stride(0), length, lanes);
+    terms_.Run([&](const StridedLoop::Visit& row) {
+      Absorb(start + row.offsets[0], terms_.row_stride(0), row.count, lanes);
     });
     while (size > 1) {  // Folds the lanes in half.
       const int64_t half = size / 2;
@@ -75,17 +81,16 @@ class Reduction {
   void SideBySide(int64_t start, int64_t stride, int64_t size,
                   T* results) const {
     constexpr int64_t kMostParts = 16;
-    const int64_t parts = TasksFor(size, std::min(terms_.rows(), kMostParts));
+    const int64_t parts = TasksFor(size, std::min(terms_.visits(), kMostParts));
     std::vector<T> totals(parts * size, identity_);
     pool_.ParallelFor(parts, [&](int64_t part) {
-      const Span own = Share(part, parts, terms_.rows());
-      terms_.RunRows(own.start, own.end(),
-                     [&](absl::Span<const int64_t> offsets, int64_t length) {
-                       for (int64_t i = 0; i < length; ++i) {
-                         Absorb(start + offsets[0] + i * terms_.row_stride(0),
-                                stride, size, &totals[part * size]);
-                       }
-                     });
+      const Span own = Share(part, parts, terms_.visits());
+      terms_.RunSome(own.start, own.end(), [&](const StridedLoop::Visit& row) {
+        for (int64_t i = 0; i < row.count; ++i) {
+          Absorb(start + row.offsets[0] + i * terms_.row_stride(0), stride,
+                 size, &totals[part * size]);
+        }
+      });
     });
     std::copy_n(totals.begin(), size, results);
     for (int64_t part = 1; part < parts; ++part)
@@ -94,6 +99,7 @@ class Reduction {
 
   const TensorView& x_;
   const ThreadPool& pool_;
+  int64_t whole_;
   const Reducer& reducer_;
   StridedLoop terms_;
   int64_t count_;
@@ -101,8 +107,7 @@ class Reduction {
 };
 
 template <typename T>
-void RunReduce(const ReduceOp& op, const Call& call) {
-  const TensorView& x = call.in[0];
+void RunReduce(const ReduceOp& op, const TensorView& x, const Call& call) {
   const TensorView& y = call.out[0];
   Dims kept;
   for (int64_t axis = 0; axis < x.type.rank(); ++axis) {
@@ -111,22 +116,68 @@ void RunReduce(const ReduceOp& op, const Call& call) {
   const StridedLoop loop(Permute(x.type.dims, kept),
                          {Permute(x.strides, kept),
                           op.keep_dims ? Permute(y.strides, kept) : y.strides});
-  const Reduction<T> reduction(op, call);
+  const Reduction<T> reduction(
+      op, x, Product(Permute(call.in[0].type.dims, op.axes)), call.pool);
   loop.Run(
-      [&](absl::Span<const int64_t> offsets, int64_t size) {
+      [&](const StridedLoop::Visit& row) {
         T results[StridedLoop::kMaxRow];
-        reduction.Run(offsets[0], loop.row_stride(0), size, results);
-        WriteRow(y.type.dtype, y.data, offsets[1], loop.row_stride(1), size,
-                 results);
+        reduction.Run(row.offsets[0], loop.row_stride(0), row.count, results);
+        WriteBlock(y.type.dtype, y.data, row.In(1), results);
       },
       &call.pool, /*cost=*/std::max<int64_t>(reduction.count(), 1));
+}
+
+// Folds the reduced axes that lie together innermost, in vector code, and
+// leaves the rest to `RunReduce`.
+template <typename T, typename Combine>
+void FoldFirst(const ReduceOp& op, T identity, Combine combine,
+               const Call& call) {
+  const TensorView& x = call.in[0];
+  Dims dims = x.type.dims;
+  const Dims order = OrderOf(dims, x.strides);
+  int64_t end = x.type.rank();
+  while (!op.Reduces(order[end - 1]) || dims[order[end - 1]] == 1) --end;
+  int64_t first = end;
+  while (first > 0 &&
+         (op.Reduces(order[first - 1]) || dims[order[first - 1]] == 1))
+    dims[order[--first]] = 1;
+  const LineShape shape = LineShape::Of(x, first, end).InParts();
+  dims[order[end - 1]] = shape.parts;
+  const auto totals = std::make_unique_for_overwrite<T[]>(Product(dims));
+  ForEachLines(shape, call.pool,
+               [=, terms = FloatsOf(x), to = totals.get()](const auto& lines) {
+                 lines.Fold(
+                     to + lines.total, identity,
+                     [=](int64_t at, auto...) { return terms[at]; }, combine);
+               });
+  TensorView partial = {
+      {kDTypeOf<T>, dims}, DenseStrides(dims, order), totals.get()};
+  if (Product(Permute(dims, op.axes)) > 1)
+    return RunReduce<double>(op, partial, call);
+  if (op.mode->info.name == "reduce_mean") {
+    for (T& total : absl::MakeSpan(totals.get(), Product(dims)))
+      total /= static_cast<T>(shape.length);
+  }
+  const TensorView& y = call.out[0];
+  partial.strides = *ReshapeStrides(dims, partial.strides, y.type.dims);
+  partial.type.dims = y.type.dims;
+  CopyElements(partial, y, &call.pool);
 }
 
 }  // namespace
 
 void Run(const ReduceOp& op, const Call& call) {
-  (IsFloat(call.in[0].type.dtype) ? RunReduce<double>
-                                  : RunReduce<int64_t>)(op, call);
+  const TensorView& x = call.in[0];
+  if (!IsFloat(x.type.dtype)) return RunReduce<int64_t>(op, x, call);
+  const std::string_view name = op.mode->info.name;
+  if (IsDenseF32(x.type, x.strides) &&
+      Product(Permute(x.type.dims, op.axes)) > 1) {
+    if (name == "reduce_sum" || name == "reduce_mean")
+      return FoldFirst(op, 0.0, std::plus<double>(), call);
+    if (name == "reduce_max") return FoldFirst(op, -INFINITY, kMaxOrNan, call);
+    if (name == "reduce_min") return FoldFirst(op, INFINITY, kMinOrNan, call);
+  }
+  RunReduce<double>(op, x, call);
 }
 
 }  // namespace sednn::host

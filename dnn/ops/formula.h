@@ -113,6 +113,9 @@ std::array<uint32_t, 4> Philox(uint64_t key, uint64_t offset,
                              using namespace std;                         \
                              using vector_math::erf;                      \
                              using vector_math::exp;                      \
+                             using vector_math::expm1;                    \
+                             using vector_math::log;                      \
+                             using vector_math::log1p;                    \
                              using vector_math::tanh;                     \
                              using U [[maybe_unused]] = uint64_t;         \
                              return T(expression);                        \

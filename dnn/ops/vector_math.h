@@ -37,6 +37,40 @@ inline float exp(float x) {
   return x < kUnderflows ? 0 : result;
 }
 
+inline float expm1(float x) {
+  const float near =
+      x + x * x *
+              Polynomial(x, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720,
+                         1.f / 5040, 1.f / 40320, 1.f / 362880, 1.f / 3628800);
+  return std::copysign(std::fabs(x) < 0.9f ? near : exp(x) - 1, x);
+}
+
+inline float log(float x) {
+  constexpr uint32_t kRootOfHalf = 0x3f3504f3;
+  const bool is_subnormal = x < 0x1p-126f;
+  // x = 2^n (1 + f), where 1 + f lies between the roots of 1/2 and of 2.
+  const uint32_t above =
+      std::bit_cast<uint32_t>(is_subnormal ? x * 0x1p23f : x) - kRootOfHalf;
+  const float n = static_cast<float>(static_cast<int32_t>(above) >> 23) -
+                  (is_subnormal ? 23.f : 0.f);
+  const float f = std::bit_cast<float>((above & 0x7fffff) + kRootOfHalf) - 1;
+  // log(1 + f) = 2 atanh(s), and 2 s = f - s f.
+  const float s = f / (2 + f);
+  const float rest =
+      s * s * Polynomial(s * s, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9);
+  const float result =
+      n * 0x1.63p-1f + (f - (s * (f - rest) + n * 2.1219444e-4f));
+  return x == 0 ? -INFINITY : x < 0 ? NAN : x < INFINITY ? result : x;
+}
+
+inline float log1p(float x) {
+  const float sum = 1 + x;
+  // What the sum's rounding lost, times the slope.
+  const float lost = (x - (sum - 1)) / sum;
+  const float result = log(sum) + (sum > 0 && sum < INFINITY ? lost : 0);
+  return sum == 1 ? x : result;
+}
+
 // The polynomials here and in `tanh` interpolate at Chebyshev's nodes.
 inline float erf(float x) {
   const float near = x * Polynomial(x * x, 1.1283791f, -0.37612626f,
@@ -58,6 +92,9 @@ inline float tanh(float x) {
 }
 
 inline double exp(double x) { return std::exp(x); }
+inline double expm1(double x) { return std::expm1(x); }
+inline double log(double x) { return std::log(x); }
+inline double log1p(double x) { return std::log1p(x); }
 inline double erf(double x) { return std::erf(x); }
 inline double tanh(double x) { return std::tanh(x); }
 

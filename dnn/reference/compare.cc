@@ -275,14 +275,12 @@ Difference::Difference(const TensorView& got, const TensorView& want)
     : dtype_(got.type.dtype) {
   const StridedLoop loop(got.type.dims, {got.strides, want.strides});
   const auto add_rows = [&]<typename T>() {
-    loop.Run([&](absl::Span<const int64_t> offsets, int64_t count) {
+    loop.Run([&](const StridedLoop::Visit& visit) {
       T a[StridedLoop::kMaxRow];
       T b[StridedLoop::kMaxRow];
-      ReadRow(got.type.dtype, got.data, offsets[0], loop.row_stride(0), count,
-              a);
-      ReadRow(want.type.dtype, want.data, offsets[1], loop.row_stride(1), count,
-              b);
-      AddRow(a, b, count);
+      ReadBlock(got.type.dtype, got.data, visit.In(0), a);
+      ReadBlock(want.type.dtype, want.data, visit.In(1), b);
+      AddRow(a, b, visit.count);
     });
   };
   if (got.type.dtype == kI64 && want.type.dtype == kI64) {

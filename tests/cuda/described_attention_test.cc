@@ -97,8 +97,10 @@ TEST_F(DescribedAttentionTest, RewritesBringCudnnWhatItWouldDecline) {
 TEST_F(DescribedAttentionTest, TheDecodeKernelGetsItsMask) {
   for (const std::string nickname : {"a100", "h200"}) {
     EXPECT_EQ(Engines(Plan(Parse(R"(
-        input q: bf16[1,32,1,64]; input k: bf16[1,8,2048,64]
-        input mask: bool[2048]; output o = attention(q, k, k, mask=mask))"),
+        input q: bf16[1,32,1,64]
+        input k: bf16[1,8,2048,64]
+        input mask: bool[2048]
+        output o = attention(q, k, k, mask=mask))"),
                            nickname)),
               "kernel_decode ");
   }

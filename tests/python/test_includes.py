@@ -46,4 +46,7 @@ def test_the_frontends_headers_need_no_other_header_of_the_project():
         for quote, name in re.findall(
             r'^#include (["<])(.*).$', header.read_text(), re.MULTILINE
         ):
-            assert (header.parent / name).exists() if quote == '"' else "/" not in name
+            if quote == '"':
+                assert (header.parent / name).exists()
+            else:  # A client's own JSON library is included if it is there.
+                assert "/" not in name or name == "nlohmann/json.hpp"

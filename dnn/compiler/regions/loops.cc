@@ -111,7 +111,8 @@ Region RowLoopEndingAt(const Layout& layout, NodeId root) {
              : Region();
 }
 
-std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root) {
+std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root,
+                                  const std::function<bool(NodeId)>& admits) {
   std::vector<Region> loops;
   if (layout.graph.nodes()[root].op.kind() >= OpKind::kUpdate) return loops;
   const auto add = [&](const Region& loop) {
@@ -119,12 +120,13 @@ std::vector<Region> LoopsEndingAt(const Layout& layout, NodeId root) {
         ReadsBeforeOverwrites(layout, loop))
       loops.push_back(loop);
   };
-  const Region alone = GrowLoop(layout, root, {});
+  const Region alone = GrowLoop(layout, root, {.admits = admits});
   add(alone);
-  add(GrowLoop(layout, root, {.side_outputs = true}));
+  const LoopGrower::Options wide = {.side_outputs = true, .admits = admits};
+  add(GrowLoop(layout, root, wide));
   if (const std::set<NodeId> siblings = SiblingsOf(layout.graph, alone);
       !siblings.empty())
-    add(GrowLoop(layout, root, {.side_outputs = true}, siblings));
+    add(GrowLoop(layout, root, wide, siblings));
   return loops;
 }
 

@@ -14,6 +14,14 @@ absl::StatusOr<Graph> SinkBroadcasts(const Graph& graph,
     return node.op.As<BroadcastOp>() != nullptr;
   };
   if (std::ranges::none_of(graph.nodes(), is_broadcast)) return graph;
+  // Vendors decline an operand with a stride of 0, so an anchor's stays whole.
+  const auto sinks_past = [&](const Node& node) {
+    return node.op.kind() == OpKind::kPointwise &&
+           std::ranges::none_of(
+               graph.value(node.results[0]).users, [&](NodeId user) {
+                 return graph.nodes()[user].op.kind() == OpKind::kAnchor;
+               });
+  };
   std::map<ValueId, Value> sources;  // Of the new graph's broadcasts.
   const auto source_of = [&](Value x) {
     const auto found = sources.find(x.id());
@@ -22,8 +30,7 @@ absl::StatusOr<Graph> SinkBroadcasts(const Graph& graph,
   const auto sink = [&](const Node& node,
                         std::vector<Value> operands) -> std::vector<Value> {
     const TensorType& type = graph.type(node.results[0]);
-    if ((!is_broadcast(node) && node.op.kind() != OpKind::kPointwise) ||
-        IsPacked(type.dtype))
+    if ((!is_broadcast(node) && !sinks_past(node)) || IsPacked(type.dtype))
       return {};
     std::ranges::transform(operands, operands.begin(), source_of);
     const Value small =

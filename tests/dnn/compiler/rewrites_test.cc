@@ -49,9 +49,11 @@ TEST(WidenChannelsTest, KeepsTheFiltersGradient) {
 
 TEST(SinkBroadcastsTest, WorksOnTheSmallTensor) {
   const Graph graph = Parse(R"(
-    input x: f64[2,3,4]; input mean: f64[3,1]
+    input x: f64[2,3,4]
+    input mean: f64[3,1]
     share = div(broadcast(mean, dims=[2,3,4]), 8)
-    output y = add(share, x); output z = exp(share))");
+    output y = add(share, x)
+    output z = exp(share))");
   ASSERT_OK_AND_ASSIGN(const Graph sunk, SinkBroadcasts(graph, {}));
   EXPECT_OK(KeepsResults(graph, sunk));
   EXPECT_THAT(Ops(sunk), testing::HasSubstr("div add exp broadcast"));

@@ -212,9 +212,11 @@ TEST_F(TunerTest, SaysWhyWhenNothingIsLeft) {
 
 TEST_F(TunerTest, ACompositeWhosePlansAllFailIsDecomposed) {
   options_.engines.clear();
+  // The host's own softmax takes no such strides.
   ASSERT_OK_AND_ASSIGN(
       const Executable e,
-      Tune({kQuick, kUnbuildable}, "input x: f32[64]\noutput y = softmax(x)"));
+      Tune({kQuick, kUnbuildable},
+           "input x: f32[64] strides[2]\noutput y = softmax(x)"));
   EXPECT_THAT(e.notes(), ElementsAre(HasSubstr("barred as wrong")));
   EXPECT_OK(CheckAgainstReference(e, *stream_));
 }

@@ -13,7 +13,8 @@ namespace {
 
 // Against the C library's double, through the loops that the host runs.
 void ExpectThreeUlps(std::string_view mode, double (*exact)(double)) {
-  std::vector<float> x = {INFINITY, -INFINITY, -0.f, 88.72f, 88.73f, -103.9f};
+  std::vector<float> x = {INFINITY, -INFINITY, -0.f,   1,
+                          -1,       88.72f,    88.73f, -103.9f};
   for (uint64_t bits = 0; bits >> 32 == 0; bits += 4099)
     x.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   std::vector<float> y(x.size());
@@ -38,6 +39,9 @@ void ExpectThreeUlps(std::string_view mode, double (*exact)(double)) {
 }
 
 TEST(VectorMathTest, Exp) { ExpectThreeUlps("exp", std::exp); }
+TEST(VectorMathTest, Expm1) { ExpectThreeUlps("expm1", std::expm1); }
+TEST(VectorMathTest, Log) { ExpectThreeUlps("log", std::log); }
+TEST(VectorMathTest, Log1p) { ExpectThreeUlps("log1p", std::log1p); }
 TEST(VectorMathTest, Erf) { ExpectThreeUlps("erf", std::erf); }
 TEST(VectorMathTest, Tanh) { ExpectThreeUlps("tanh", std::tanh); }
 

@@ -21,7 +21,8 @@ aten = torch.ops.aten
 
 _NO_REDUCTION, _MEAN = 0, 1
 # Up to this many writes to each line are made by comparing, which fuses and needs no sort.
-_MOST_COMPARED = 8
+# Each takes a pass over the line, so a longer line than this gets only one.
+_MOST_COMPARED, _LONGEST_COMPARED = 8, 1024
 
 
 #: The ops that check indices, and that a backward may hold too.
@@ -162,8 +163,11 @@ def _scatter_along(
     axis, count = axis % len(x.dims), indices.dims[axis]
     part = t.cast(t.slice(part, end=indices.dims), x.dtype)
     covers_x = indices.dims == (*x.dims[:axis], count, *x.dims[axis + 1 :])
+    are_few = count <= 1 or (
+        count <= _MOST_COMPARED and x.dims[axis] <= _LONGEST_COMPARED
+    )
     # An input may be a large tensor that is updated in place.
-    if count > _MOST_COMPARED or not covers_x or t.node.args[0].op == "placeholder":
+    if not are_few or not covers_x or t.node.args[0].op == "placeholder":
         return t.view(_scatter(t, op, _vector(t, x), places, part), x.dims)
     x, part, indices = t.wide(x), t.wide(part), t.cast(indices, "i64")
     for i in range(count):

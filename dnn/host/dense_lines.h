@@ -1,0 +1,172 @@
+// Vector loops over the lines of a dense tensor along some of its axes. Where
+// those are innermost, a vector runs along one line, and else across several.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "dnn/graph/strides.h"
+#include "dnn/host/blocks.h"
+#include "support/vectorized.h"
+
+namespace sednn::host {
+
+// A dense tensor, as the row-major [outer, length, inner].
+struct LineShape {
+  // For the axes that are from `first` up to `end` in its memory order.
+  static LineShape Of(const TensorView& x, int64_t first, int64_t end) {
+    const Dims dims = Permute(x.type.dims, OrderOf(x.type.dims, x.strides));
+    return {Product(Dims(dims.begin(), dims.begin() + first)),
+            Product(Dims(dims.begin() + first, dims.begin() + end)),
+            Product(Dims(dims.begin() + end, dims.end()))};
+  }
+  static LineShape Along(const TensorView& x, int64_t axis) {
+    const Dims order = OrderOf(x.type.dims, x.strides);
+    const int64_t place = std::ranges::find(order, axis) - order.begin();
+    return Of(x, place, place + 1);
+  }
+
+  int64_t lines() const { return outer * inner; }
+  // With the lines cut, so that even a few give every thread work.
+  LineShape InParts() const {
+    const int64_t longest =
+        std::max<int64_t>(StridedLoop::kElementsPerTask / inner, 128);
+    return {outer, length, inner, CeilDiv(length, longest)};
+  }
+
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+  int64_t parts = 1;  // Of each line.
+};
+
+// The same part of neighbouring lines, or without `Across` of one.
+template <bool Across>
+struct Lines {
+  static constexpr int64_t kMost = Across ? 256 : 1;
+
+  int64_t count() const { return Across ? width : 1; }
+
+  // Calls `visit(offset, line, place)` for each element. The last two count
+  // from 0 here. No call may read what another writes.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    if constexpr (Across) {
+      for (int64_t i = 0; i < length; ++i) {
+#pragma GCC ivdep
+        for (int64_t l = 0; l < width; ++l) visit(start + i * pitch + l, l, i);
+      }
+    } else {
+#pragma GCC ivdep
+      for (int64_t i = 0; i < length; ++i) visit(start + i, 0, i);
+    }
+  }
+
+  // Combines `term(offset, line, place)` over each line.
+  template <typename T, typename Term, typename Combine>
+  void Fold(T* totals, T identity, Term term, Combine combine) const {
+    if constexpr (Across) {
+      std::fill_n(totals, width, identity);
+      ForEach([=](int64_t at, int64_t l, int64_t i) {
+        totals[l] = combine(totals[l], term(at, l, i));
+      });
+    } else {
+      constexpr int kLanes = 16;
+      T lanes[kLanes];
+      std::fill_n(lanes, kLanes, identity);
+      int64_t i = 0;
+      for (; i + kLanes <= length; i += kLanes) {
+#pragma GCC ivdep
+#pragma GCC unroll 1
+        for (int l = 0; l < kLanes; ++l)
+          lanes[l] = combine(lanes[l], term(start + i + l, 0, i + l));
+      }
+      T total = identity;
+      if (i > 0) {
+        for (int half = kLanes / 2; half > 0; half /= 2) {
+          for (int l = 0; l < half; ++l)
+            lanes[l] = combine(lanes[l], lanes[l + half]);
+        }
+        total = lanes[0];
+      }
+      for (; i < length; ++i) total = combine(total, term(start + i, 0, i));
+      *totals = total;
+    }
+  }
+
+  template <typename Term>
+  void Sum(double* totals, Term term) const {
+    Fold(totals, 0.0, term, [](double a, double b) { return a + b; });
+  }
+
+  int64_t start;  // The offset of the first element.
+  int64_t length;
+  int64_t width;
+  int64_t pitch;  // From an element of a line to its next.
+  int64_t first;  // The number of the first line, in memory order.
+  int64_t total;  // Its part's place in a row-major [outer, parts, inner].
+  int64_t task;
+};
+
+inline int64_t TasksFor(const LineShape& shape) {
+  return CeilDiv(shape.lines() * shape.length, StridedLoop::kElementsPerTask);
+}
+
+// Calls `visit(lines)` for all of them, in vector code and up to `tasks` tasks.
+template <bool Across, typename Visit>
+void ForEachLines(const LineShape& shape, int64_t tasks, const ThreadPool& pool,
+                  Visit visit) {
+  constexpr int64_t kMost = Lines<Across>::kMost;
+  const int64_t strips = CeilDiv(shape.inner, kMost);
+  const int64_t groups = shape.outer * shape.parts * strips;
+  tasks = std::min(tasks, groups);
+  pool.ParallelFor(tasks, [&](int64_t task) {
+    const Span own = Share(task, tasks, groups);
+    Vectorized([=] {
+      int64_t column = own.start % strips * kMost;
+      int64_t part = own.start / strips % shape.parts;
+      int64_t outer = own.start / strips / shape.parts;
+      const int64_t usual = CeilDiv(shape.length, shape.parts);
+      for (int64_t n = 0; n < own.size; ++n) {
+        const int64_t skipped = std::min(part * usual, shape.length);
+        visit(Lines<Across>{
+            (outer * shape.length + skipped) * shape.inner + column,
+            std::min(usual, shape.length - skipped),
+            std::min(kMost, shape.inner - column), shape.inner,
+            outer * shape.inner + column,
+            (outer * shape.parts + part) * shape.inner + column, task});
+        if ((column += kMost) < shape.inner) continue;
+        column = 0;
+        if (++part == shape.parts) part = 0, ++outer;
+      }
+    });
+  });
+}
+
+template <typename Visit>
+void ForEachLines(const LineShape& shape, const ThreadPool& pool, Visit visit) {
+  if (shape.inner > 1) {
+    ForEachLines<true>(shape, TasksFor(shape), pool, visit);
+  } else {
+    ForEachLines<false>(shape, TasksFor(shape), pool, visit);
+  }
+}
+
+inline bool IsDenseF32(const TensorType& type, const Dims& strides) {
+  return type.dtype == kF32 &&
+         NormalizeStrides(type.dims, strides) ==
+             DenseStrides(type.dims, OrderOf(type.dims, strides));
+}
+
+inline float* FloatsOf(const TensorView& x) {
+  return static_cast<float*>(x.data);
+}
+
+inline constexpr auto kMaxOrNan = [](float a, float b) {
+  return a > b || a != a ? a : b;
+};
+inline constexpr auto kMinOrNan = [](float a, float b) {
+  return a < b || a != a ? a : b;
+};
+
+}  // namespace sednn::host
