@@ -32,9 +32,9 @@ class CudnnSupport final : public dnn::DnnSupport {
   absl::StatusOr<dnn::VersionInfo> GetVersion() override;
 
  private:
-  absl::Status RecordInto(void* native_graph, const StreamWork& work,
-                          bool do_update,
-                          std::shared_ptr<const void> owner) const override;
+  absl::Status RecordInto(
+      void* native_graph, const StreamWork& work, bool do_update,
+      const std::shared_ptr<const void>& owner) const override;
 
   StreamExecutor* parent_ = nullptr;
   DeviceDescription device_;

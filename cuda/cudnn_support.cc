@@ -77,9 +77,9 @@ absl::StatusOr<dnn::VersionInfo> CudnnSupport::GetVersion() {
   return dnn::VersionInfo(version / 10000, version / 100 % 100, version % 100);
 }
 
-absl::Status CudnnSupport::RecordInto(void* native_graph,
-                                      const StreamWork& work, bool do_update,
-                                      std::shared_ptr<const void> owner) const {
+absl::Status CudnnSupport::RecordInto(
+    void* native_graph, const StreamWork& work, bool do_update,
+    const std::shared_ptr<const void>& owner) const {
   if (native_graph == nullptr) return Invalid("the CUDA graph is null");
   auto* const graph = static_cast<cudaGraph_t>(native_graph);
   const ScopedDevice active(*parent_);
@@ -104,7 +104,7 @@ absl::Status CudnnSupport::RecordInto(void* native_graph,
   RETURN_IF_ERROR(AddReference(
       steps.get(),
       std::make_shared<std::pair<StreamWork, std::shared_ptr<const void>>>(
-          work, std::move(owner))));
+          work, owner)));
   if (do_update) RETURN_IF_ERROR(CUDA_CALL(cudaGraphDestroyNode, node));
   return CUDA_CALL(cudaGraphAddChildGraphNode, &node, graph, nullptr, 0,
                    steps.get());

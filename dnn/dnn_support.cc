@@ -66,7 +66,7 @@ void DnnSupport::NotifyStreamDestroyed(Stream* stream) {
 }
 
 absl::Status DnnSupport::RecordInto(void*, const StreamWork&, bool,
-                                    std::shared_ptr<const void>) const {
+                                    const std::shared_ptr<const void>&) const {
   return Invalid("a CUDA graph needs a CUDA stream");
 }
 

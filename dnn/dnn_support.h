@@ -72,9 +72,9 @@ class DnnSupport {
   // has filled. The graph keeps a copy of `work`, and `owner`. But without an
   // owner, an update to the same kernels only changes their parameters, and the
   // graph keeps what it had.
-  virtual absl::Status RecordInto(void* native_graph, const StreamWork& work,
-                                  bool do_update,
-                                  std::shared_ptr<const void> owner) const;
+  virtual absl::Status RecordInto(
+      void* native_graph, const StreamWork& work, bool do_update,
+      const std::shared_ptr<const void>& owner) const;
 
   // Frees the scratch memory that calls without an allocator kept for the
   // stream, whose work must have ended.

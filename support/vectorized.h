@@ -1,5 +1,12 @@
 #pragma once
 
+// Before a loop: no turn of it reads what another writes.
+#ifdef __clang__
+#define SEDNN_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define SEDNN_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace sednn {
 namespace vectorized_internal {
 

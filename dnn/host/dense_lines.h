@@ -53,11 +53,11 @@ struct Lines {
   void ForEach(Visit visit) const {
     if constexpr (Across) {
       for (int64_t i = 0; i < length; ++i) {
-#pragma GCC ivdep
+        SEDNN_INDEPENDENT
         for (int64_t l = 0; l < width; ++l) visit(start + i * pitch + l, l, i);
       }
     } else {
-#pragma GCC ivdep
+      SEDNN_INDEPENDENT
       for (int64_t i = 0; i < length; ++i) visit(start + i, 0, i);
     }
   }
@@ -76,7 +76,7 @@ struct Lines {
       std::fill_n(lanes, kLanes, identity);
       int64_t i = 0;
       for (; i + kLanes <= length; i += kLanes) {
-#pragma GCC ivdep
+        SEDNN_INDEPENDENT
 #pragma GCC unroll 1
         for (int l = 0; l < kLanes; ++l)
           lanes[l] = combine(lanes[l], term(start + i + l, 0, i + l));
@@ -135,7 +135,8 @@ void ForEachLines(const LineShape& shape, int64_t tasks, const ThreadPool& pool,
             std::min(kMost, shape.inner - column), shape.inner,
             outer * shape.inner + column,
             (outer * shape.parts + part) * shape.inner + column, task});
-        if ((column += kMost) < shape.inner) continue;
+        column += kMost;
+        if (column < shape.inner) continue;
         column = 0;
         if (++part == shape.parts) part = 0, ++outer;
       }

@@ -117,8 +117,8 @@ class Channels {
 
   int64_t count() const { return count_; }
   double pixels() const {
-    return static_cast<double>(shape_.lines() / count_) *
-           static_cast<double>(shape_.length);
+    const int64_t pixels = shape_.lines() / count_ * shape_.length;
+    return static_cast<double>(pixels);
   }
 
   // Calls `visit(lines, channel)`, with the first line's.

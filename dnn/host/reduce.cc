@@ -150,7 +150,7 @@ void FoldFirst(const ReduceOp& op, T identity, Combine combine,
                      to + lines.total, identity,
                      [=](int64_t at, auto...) { return terms[at]; }, combine);
                });
-  TensorView partial = {
+  const TensorView partial = {
       {kDTypeOf<T>, dims}, DenseStrides(dims, order), totals.get()};
   if (Product(Permute(dims, op.axes)) > 1)
     return RunReduce<double>(op, partial, call);
@@ -159,9 +159,13 @@ void FoldFirst(const ReduceOp& op, T identity, Combine combine,
       total /= static_cast<T>(shape.length);
   }
   const TensorView& y = call.out[0];
-  partial.strides = *ReshapeStrides(dims, partial.strides, y.type.dims);
-  partial.type.dims = y.type.dims;
-  CopyElements(partial, y, &call.pool);
+  Dims strides;
+  for (int64_t axis = 0; axis < x.type.rank(); ++axis) {
+    if (op.keep_dims || !op.Reduces(axis))
+      strides.push_back(partial.strides[axis]);
+  }
+  CopyElements({{kDTypeOf<T>, y.type.dims}, strides, totals.get()}, y,
+               &call.pool);
 }
 
 }  // namespace

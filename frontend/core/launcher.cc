@@ -157,15 +157,14 @@ absl::StatusOr<std::shared_ptr<const DeviceBuffer>> Launcher::SpareWorkspace(
   return spare;
 }
 
-absl::Status Launcher::RecordInto(void* cuda_graph, bool update,
-                                  const Variant& variant,
-                                  Executable::Operands operands,
-                                  DeviceAddressBase workspace,
-                                  std::shared_ptr<const void> owner) const {
+absl::Status Launcher::RecordInto(
+    void* cuda_graph, bool update, const Variant& variant,
+    Executable::Operands operands, DeviceAddressBase workspace,
+    const std::shared_ptr<const void>& owner) const {
   ASSIGN_OR_RETURN(const StreamWork work,
                    variant.executable.WorkFor(device().target().executor,
                                               operands, workspace));
-  return device().RecordInto(cuda_graph, work, update, std::move(owner));
+  return device().RecordInto(cuda_graph, work, update, owner);
 }
 
 }  // namespace sednn::frontend

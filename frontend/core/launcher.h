@@ -67,7 +67,7 @@ class Launcher {
   absl::Status RecordInto(void* cuda_graph, bool update, const Variant& variant,
                           Executable::Operands operands,
                           DeviceAddressBase workspace,
-                          std::shared_ptr<const void> owner) const;
+                          const std::shared_ptr<const void>& owner) const;
 
  private:
   struct Change;
