@@ -247,7 +247,8 @@ TEST(NodesTest, AttentionTakesMasksAndAScoreModification) {
                          .set_causal_mask_bottom_right(true)
                          .set_sliding_window_length(2)),
               Near({4.5, 9}));
-  const auto by_key = [](const std::shared_ptr<Graph>& g, Graph::In score) {
+  const auto by_key = [](const std::shared_ptr<fe::graph::Graph>& g,
+                         fe::graph::Graph::In score) {
     const auto key = g->pointwise(score, Mode(GEN_INDEX).set_axis(3));
     const auto bias = g->pointwise(key, g->tensor(std::log(2.0f)), Mode(MUL));
     return g->pointwise(score, bias, Mode(ADD));
@@ -323,14 +324,15 @@ TEST(NodesTest, ASoftCapScalesTheGradients) {
   attn::score_modifiers::Softcap soft;
   const auto options =
       SDPA_backward_attributes()
-          .set_score_mod([&](const std::shared_ptr<Graph>& g, Graph::In score) {
+          .set_score_mod([&](const std::shared_ptr<fe::graph::Graph>& g,
+                             fe::graph::Graph::In score) {
             return soft.forward(
                 g, attn::score_modifiers::bias(g, score, g->tensor(2.0f)), cap);
           })
-          .set_score_mod_bprop(
-              [&](const std::shared_ptr<Graph>& g, Graph::In dy) {
-                return soft.backward(g, dy, cap);
-              });
+          .set_score_mod_bprop([&](const std::shared_ptr<fe::graph::Graph>& g,
+                                   fe::graph::Graph::In dy) {
+            return soft.backward(g, dy, cap);
+          });
   const float tanh = std::tanh(0.5f);
   const auto dq =
       s.sdpa_backward(rows({0}), rows({1, 4}), rows({2, 6}), rows({4}),
