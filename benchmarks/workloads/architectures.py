@@ -46,6 +46,10 @@ def speech(module: Any) -> Mapping[str, object]:
 def from_timm(name: str, batch: int) -> Model:
     def build(form: Form) -> Instance:
         module = importlib.import_module("timm").create_model(name)
+        # Some start at zero, which would leave most gradients nothing to check.
+        for label, parameter in module.named_parameters():
+            if label.endswith("weight") and not parameter.any():
+                parameter.normal_(0, 0.05)
         return classifier(form, module, normal(batch, 3, 224, 224))
 
     return Model(build, training=True, fewest_elements_alone=1 << 16)

@@ -309,7 +309,14 @@ def workload(number: int) -> Workload:
     dtypes = torch.bfloat16, torch.bfloat16, torch.float16, torch.float32
     line, case = draw(seed(), number, Scale(device(), elements, dtypes, 1e12))
     print(line)
-    found = function_workload(case.function, case.t, training=case.training)
+
+    def exact(*xs: Tensor) -> object:
+        # On a GPU, PyTorch 2.11 gets a padded avg_pool2d's gradient wrong in channels-last.
+        return case.function(*(x.contiguous() for x in xs))
+
+    found = function_workload(
+        case.function, case.t, training=case.training, exact=exact
+    )
     return dataclasses.replace(found, rounds=ROUNDS)
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/codegen/loops/rows.h"
 #include "support/status.h"
 
 namespace sednn::gpu {
@@ -67,8 +68,10 @@ int WidestLanes(const Piece& piece) {
   const Port& largest = *std::ranges::max_element(
       ports, {}, [](const Port& port) { return port.type.elements(); });
   int width = ByteWidth(largest.type.dtype);
+  const bool reduces = !Reductions(piece).empty();
   for (const Port& port : piece.graph.outputs()) {
-    width = std::min(width, ByteWidth(port.type.dtype));
+    if (port.type.elements() == largest.type.elements() || !reduces)
+      width = std::min(width, ByteWidth(port.type.dtype));
   }
   int lanes = kFullAlignment / width;
   for (const Port& port : piece.graph.outputs()) {

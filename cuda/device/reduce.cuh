@@ -35,10 +35,11 @@ DEVICE T ReduceOverLanes(T x, Combine combine, int low = 1, int high = kWarp) {
 }
 
 // Combines `x` over the threads that are a multiple of `Apart` from each other,
-// in a warp or in a block of `Threads`. `Apart` is a power of two, up to 32.
+// in a block of `Threads` or in each such part of a warp. `Apart` is a power of
+// two, up to 32.
 template <int Threads, int Apart = 1, class T, class Combine>
 DEVICE T ReduceOverThreads(T x, Combine combine) {
-  x = ReduceOverLanes(x, combine, Apart);
+  x = ReduceOverLanes(x, combine, Apart, Threads);
   if constexpr (Threads > kWarp) {
     __shared__ T of_warp[Threads / kWarp][Apart];
     const int column = threadIdx.x % Apart;

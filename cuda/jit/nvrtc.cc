@@ -77,6 +77,7 @@ absl::StatusOr<std::string> CompileToCubin(const NvrtcApi& nvrtc,
       "-minimal",
       "-default-device",
       "-no-source-include",
+      "-no-cache",  // The driver's, on disk. The tuning cache keeps cubins.
       "-w",
       approximates ? "-prec-div=false" : "-prec-div=true",
       approximates ? "-prec-sqrt=false" : "-prec-sqrt=true"};

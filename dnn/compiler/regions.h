@@ -35,7 +35,7 @@ std::vector<Region> LoopsEndingAt(
 // The largest loop that takes whole rows: it holds all reductions over one set
 // of rows, and applies their results to the elements, as a softmax or a norm
 // that is spelled out does. Empty unless `root` follows such a reduction, and
-// its rows are contiguous and not short. A root that is a reduction also takes
+// its rows are contiguous or short. A root that is a reduction also takes
 // the nearby ones over its rows, however they lie.
 Region RowLoopEndingAt(const Layout& layout, NodeId root);
 

@@ -56,8 +56,9 @@ absl::StatusOr<Graph> Recompute(const Graph& graph);
 
 // Gives each loop its own conversion of a large tensor to a wider type, and
 // its own subtraction of a mean from that. They then all read the narrow
-// tensor, and no wide copy is stored.
-absl::StatusOr<Graph> RepeatWidenings(const Graph& graph);
+// tensor, and no wide copy is stored. Each gets its own iota too, so that the
+// dropouts of a model do not share a stored tensor of positions.
+absl::StatusOr<Graph> RepeatWideValues(const Graph& graph);
 
 // A scatter into zeros that is then added to a tensor adds to that tensor
 // itself, as in the gradient of an embedding that is tied to a model's head.

@@ -23,7 +23,12 @@ constexpr int kDefaultPlansPerEngine = 12;
 // Fewer of those that take seconds to compile, if another engine is the
 // favourite.
 constexpr int kDefaultCompiledPlans = 3;
-constexpr size_t kPiecesPerBatch = 16;  // Built together, then timed.
+// Nor is one compiled whose estimate is this many times its engine's best.
+constexpr double kHopelessFactor = 3;
+// Pieces are built in batches, and then timed. A batch waits for its slowest
+// build, so it must be large to keep many cores busy.
+constexpr int kLeastBatch = 16;
+constexpr int kPiecesPerCore = 4;
 constexpr int kRounds = 7;
 constexpr double kDropFactor = 1.25;  // Of the leader's best time.
 // Short steps repeat within a sample, to rise above the timer's own cost.
@@ -125,15 +130,20 @@ absl::Status Tuner::BuildAll(std::vector<Job>& jobs) const {
 std::vector<Candidate*> Tuner::Contenders(Offer& offer) const {
   std::vector<Candidate*> contenders;
   std::map<std::string, int> counts;
+  std::map<std::string, double> best_estimates;
   for (Candidate& candidate : offer.candidates) {
     const Plan& plan = candidate.plan;
-    const bool slow_outsider = plan.engine != offer.candidates[0].plan.engine &&
-                               plan.notes.contains("RUNTIME_COMPILATION");
-    const int most =
-        slow_outsider ? kDefaultCompiledPlans : kDefaultPlansPerEngine;
-    if (plan.fallback ||
-        (effort_ != Tuning::kFull && counts[plan.engine] >= most))
-      continue;
+    const bool compiles = plan.notes.contains("RUNTIME_COMPILATION");
+    const int most = compiles && plan.engine != offer.candidates[0].plan.engine
+                         ? kDefaultCompiledPlans
+                         : kDefaultPlansPerEngine;
+    const double best =
+        best_estimates.try_emplace(plan.engine, candidate.estimate)
+            .first->second;
+    const bool is_unlikely =
+        counts[plan.engine] >= most ||
+        (compiles && candidate.estimate >= kHopelessFactor * best);
+    if (plan.fallback || (effort_ != Tuning::kFull && is_unlikely)) continue;
     ++counts[plan.engine];
     contenders.push_back(&candidate);
   }
@@ -304,11 +314,11 @@ absl::Status Tuner::Rank(const Layout& layout, const Matches& matches) {
   ASSIGN_OR_RETURN(const auto stream, target_.executor->CreateStream());
   const absl::Time deadline = absl::Now() + options_.tuning_budget;
   const int total = static_cast<int>(offers.size());
-  for (int done = 0; done < total && absl::Now() < deadline;
-       done += kPiecesPerBatch) {
+  const int batch = std::max(kLeastBatch, kPiecesPerCore * AvailableCores());
+  for (int done = 0; done < total && absl::Now() < deadline; done += batch) {
     if (options_.progress) options_.progress(done, total);
-    RETURN_IF_ERROR(TuneBatch(
-        absl::MakeConstSpan(offers).subspan(done, kPiecesPerBatch), *stream));
+    RETURN_IF_ERROR(
+        TuneBatch(absl::MakeConstSpan(offers).subspan(done, batch), *stream));
   }
   // A piece that time or memory left untuned takes any result that is cached.
   for (Offer* offer : offers) {

@@ -25,8 +25,9 @@ const OpInfo& ScatterOp::Info() const {
                  "equal indices, the last wins.");
   static const OpInfo add = UpdateInfo(
       "scatter_add", kIndices,
-      "Adds them there instead, in an order that the indices fix, and "
-      "rounds once. Into zeros, this is the gradient of `gather`.");
+      "Adds them there instead, and rounds once. On a GPU the order may vary "
+      "unless the compilation is `deterministic`. Into zeros, this is the "
+      "gradient of `gather`.");
   return adds ? add : set;
 }
 

@@ -2,11 +2,13 @@
 //
 // A call carries its serialized executable as an attribute, so a program that
 // was cached or exported needs nothing else. Its arguments are the graph's
-// inputs, and its results the outputs and then the workspace.
+// inputs, and its results the outputs and then the workspace. The arguments'
+// dims give the values of any named sizes.
 #include <nanobind/stl/map.h>
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "absl/strings/escaping.h"
 #include "dnn/compiler/target.h"
@@ -84,7 +86,15 @@ struct CallSite {
   static inline ffi::TypeId id = {};
   static constexpr std::string_view kName = kOnGpu ? "sednn.gpu" : "sednn.host";
 
+  // Whether this is the first time that it is asked about that device.
+  bool IsNewOn(int ordinal) {
+    const std::scoped_lock lock(mutex);
+    return known.insert(ordinal).second;
+  }
+
   std::shared_ptr<SavedExecutable> saved;
+  std::mutex mutex;
+  std::set<int> known;
 };
 using HostSite = CallSite<false>;
 using GpuSite = CallSite<true>;
@@ -116,12 +126,30 @@ absl::StatusOr<Buffers> BuffersOf(const ffi::RemainingArgs& arguments,
   return buffers;
 }
 
+// The arguments must be arrays.
+absl::StatusOr<Executable> Fitted(const Executable& executable,
+                                  const ffi::RemainingArgs& arguments) {
+  const Graph& graph = executable.graph();
+  if (!graph.has_named_sizes()) return executable;
+  SizeValues sizes;
+  const size_t count = std::min(arguments.size(), graph.inputs().size());
+  for (size_t i = 0; i < count; ++i) {
+    const auto dims = arguments.get<ffi::AnyBuffer>(i)->dimensions();
+    RETURN_IF_ERROR(ReadSizes(graph, static_cast<int>(i),
+                              {dims.begin(), dims.size()}, sizes));
+  }
+  const DelayForks delay;
+  return executable.At(sizes);
+}
+
 template <typename Site>
 absl::StatusOr<std::unique_ptr<Site>> NewSite(std::string_view executable) {
   ASSIGN_OR_RETURN(auto saved, SavedExecutable::Share(executable));
   // A GPU's program is for any device, so it is loaded at a later stage.
   if (std::is_same_v<Site, HostSite>) RETURN_IF_ERROR(saved->Load(kHost));
-  return std::make_unique<Site>(Site{std::move(saved)});
+  auto site = std::make_unique<Site>();
+  site->saved = std::move(saved);
+  return site;
 }
 
 absl::Status RunOnHost(HostSite* site, ffi::RemainingArgs arguments,
@@ -129,8 +157,10 @@ absl::Status RunOnHost(HostSite* site, ffi::RemainingArgs arguments,
   const Loaded& loaded = *site->saved->On(kHost);
   ASSIGN_OR_RETURN(const Buffers buffers, BuffersOf(arguments, results));
   ASSIGN_OR_RETURN(Stream* const stream, HostStreamOfThread(*loaded.executor));
+  ASSIGN_OR_RETURN(const Executable fitted,
+                   Fitted(loaded.executable, arguments));
   absl::Status status =
-      loaded.executable.Run(*stream, buffers.operands, buffers.workspace);
+      fitted.Run(*stream, buffers.operands, buffers.workspace);
   status.Update(stream->BlockHostUntilDone());
   return status;
 }
@@ -139,15 +169,19 @@ absl::Status RunOnHost(HostSite* site, ffi::RemainingArgs arguments,
 absl::Status InitializeGpu(GpuSite* site, int32_t ordinal, void* native_stream,
                            ffi::RemainingArgs arguments,
                            ffi::RemainingRets results) {
-  if (site->saved->On(ordinal) != nullptr) return absl::OkStatus();
-  RETURN_IF_ERROR(site->saved->Load(ordinal));
+  const bool loads = site->saved->On(ordinal) == nullptr;
+  if (loads) RETURN_IF_ERROR(site->saved->Load(ordinal));
   const Loaded& loaded = *site->saved->On(ordinal);
+  const bool has_own_sizes = loaded.executable.graph().has_named_sizes();
+  if (!(has_own_sizes ? site->IsNewOn(ordinal) : loads))
+    return absl::OkStatus();
   ASSIGN_OR_RETURN(const Buffers buffers, BuffersOf(arguments, results));
+  ASSIGN_OR_RETURN(const Executable fitted,
+                   Fitted(loaded.executable, arguments));
   ASSIGN_OR_RETURN(const auto stream,
                    loaded.executor->WrapStream(native_stream));
   // The addresses may not be final yet. A real fault shows again in the run.
-  loaded.executable.WarmUp(*stream, buffers.operands, buffers.workspace)
-      .IgnoreError();
+  fitted.WarmUp(*stream, buffers.operands, buffers.workspace).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -162,7 +196,9 @@ absl::Status RunOnGpu(GpuSite* site, int32_t ordinal, void* native_stream,
   ASSIGN_OR_RETURN(const Buffers buffers, BuffersOf(arguments, results));
   ASSIGN_OR_RETURN(const auto stream,
                    loaded->executor->WrapStream(native_stream));
-  return loaded->executable.Run(*stream, buffers.operands, buffers.workspace);
+  ASSIGN_OR_RETURN(const Executable fitted,
+                   Fitted(loaded->executable, arguments));
+  return fitted.Run(*stream, buffers.operands, buffers.workspace);
 }
 
 // XLA's codes have Abseil's numbers.

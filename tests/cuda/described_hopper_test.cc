@@ -46,6 +46,15 @@ Graph Training(std::string_view q, std::string_view k, std::string_view options,
       {{"; ", "\n"}}));
 }
 
+constexpr std::string_view kOneMaskedQuery = R"(
+    input q: bf16[1,12,128,64]
+    input m: bool[1,1,128,128]
+    output o = attention(q, q, q, mask=m))";
+
+TEST(DescribedHopperTest, ASmallForwardWithAMaskIsOneKernel) {
+  EXPECT_EQ(HopperKernels(Parse(kOneMaskedQuery)).size(), 1);
+}
+
 // Either costs much speed, and neither is an error to the assembler.
 TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
   const NvrtcApi nvrtc;  // The shared one optimizes less.
@@ -59,7 +68,8 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
         "d64 packed causal dropout sink", "tiles d64 bias mask",
         "d96 paged forward"})
     graphs.push_back(Parse(AttentionCase(words).text));
-  const int of_attention = 2 * static_cast<int>(graphs.size()) - 1;
+  const int of_attention = 2 * static_cast<int>(graphs.size());
+  graphs.push_back(Parse(kOneMaskedQuery));
   const std::string operands =
       Inputs("x", "bf16[4096,2048]") + Inputs("w v", "bf16[2048,4096]");
   for (const std::string& text :

@@ -66,6 +66,33 @@ TEST(SchemesTest, RowsAreStagedOnlyWhereThatCanWorkAndSavesReads) {
     EXPECT_FALSE(Stages("h200", PieceOf(text))) << text;
 }
 
+TEST(SchemesTest, AScatterAddsAtomicallyUnlessACopyInF32CostsMore) {
+  const auto varies = [](std::string_view type, int rows) {
+    const Piece piece = PieceOf(absl::StrFormat(
+        "input x: %1$s[%2$d,512]\ninput i: i64[999]\ninput u: %1$s[999,512]\n"
+        "output y = scatter_add(x, i, u)",
+        type, rows));
+    const std::vector<Plan> plans =
+        FusionFor("h200")->Propose(piece, {}).value();
+    EXPECT_TRUE(plans.back().deterministic);
+    return !plans[0].deterministic;
+  };
+  EXPECT_TRUE(varies("f32", 100'000));
+  EXPECT_TRUE(varies("bf16", 1'000));
+  EXPECT_FALSE(varies("bf16", 100'000));
+  EXPECT_FALSE(varies("i64", 1'000));
+}
+
+TEST(SchemesTest, AShortRowTakesOnlyAPartOfAWarp) {
+  KernelSources sources;
+  const auto engine = FusionFor("h200", &sources);
+  const Piece piece = PieceOf("input x: bf16[65536,32]\noutput y = softmax(x)");
+  ASSERT_OK_AND_ASSIGN(const auto plans, engine->Propose(piece, {}));
+  EXPECT_OK(engine->Build(piece, plans[0], ""));
+  const LaunchDimensions& grid = sources.at(0).dimensions;
+  EXPECT_EQ(grid.blocks * grid.threads_per_block, 2 * 65536);
+}
+
 TEST(SchemesTest, APlanNeedsItsSchemesKnobsInTheirRanges) {
   const auto engine = FusionFor("h200");
   const Piece piece = PieceOf("input x: f32[64,64]\noutput y = exp(x)");

@@ -88,7 +88,9 @@ class PlantedEngine final : public Engine {
           plans.emplace_back(Plan{.id = b, .deterministic = b != kVaries});
       plan.tf32 = b == kRoundsToTf32;
       if (b == kGreedy) plan.knobs[7] = 2;
-      if (b == kCompiles) plan.notes = {"RUNTIME_COMPILATION"};
+      if (b == kLooksHopeless) plan.slowdown = 4;
+      if (b == kCompiles || b == kLooksHopeless)
+        plan.notes = {"RUNTIME_COMPILATION"};
     }
     return plans;
   }

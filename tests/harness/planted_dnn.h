@@ -35,6 +35,7 @@ enum Behavior : uint8_t {
   // opposite. They compute nothing.
   kLikesWarmInput,
   kLikesColdInput,
+  kLooksHopeless,  // Quick, but it compiles and has a bad estimate.
 };
 
 inline constexpr std::string_view kNegation =

@@ -46,7 +46,9 @@ Lines::Lines(const Piece& piece, int64_t axis)
       others_(piece.graph.type(operand_).dims),
       length_(std::exchange(others_[axis], 1)) {
   const Dims& dims = piece.graph.type(operand_).dims;
-  const std::vector<Port> ports = piece.graph.ports();
+  // Outputs first: the caches make up for scattered loads, but not for stores.
+  std::vector<Port> ports = piece.graph.ports();
+  std::ranges::reverse(ports);
   const auto whole = std::ranges::find(
       ports, dims, [](const Port& port) { return port.type.dims; });
   order_ = OrderOf(

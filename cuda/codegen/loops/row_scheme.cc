@@ -1,7 +1,9 @@
-// A warp or a block takes a row of a reduction. A short row stays in registers
-// between passes, and a long one is read again for each. A row of odd
-// length is taken in aligned vectors, and its ends element by element.
+// A block, a warp or a part of one takes a row of a reduction. A short row
+// stays in registers between passes, and a long one is read again for each. A
+// row of odd length is taken in aligned vectors, and its ends element by
+// element.
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "cuda/codegen/loops/row_writer.h"
@@ -12,11 +14,16 @@
 namespace sednn::gpu {
 namespace {
 
-constexpr int kWarpRowsPerBlock = 4;
+// Teams of up to a warp share a block of this many threads.
+constexpr int kSharedBlock = 128;
+// A thread alone takes a row that runs across memory if there are this many.
+constexpr int64_t kManyRows = 1 << 14;
+constexpr int64_t kFewRows = 128;
 // From here on, a second pass would often miss the caches.
 constexpr int64_t kLongRow = 1 << 14;
 // Puts its plans behind a loop's.
 constexpr double kSecondChoice = 1.01;
+constexpr double kNarrowAccesses = 1.7;
 
 class BlockRowWriter final : RowWriter {
  public:
@@ -28,14 +35,21 @@ class BlockRowWriter final : RowWriter {
 
   absl::StatusOr<KernelSource> Emit() {
     const int64_t length = Product(column_dims);
-    RETURN_IF_ERROR(CheckRows(length >= kWarpSize * e_.lanes()));
+    RETURN_IF_ERROR(
+        CheckRows(threads_ >= kWarpSize && length >= kWarpSize * e_.lanes()));
     const int64_t rows = Product(row_dims);
-    const int rows_per_block = threads_ == kWarpSize ? kWarpRowsPerBlock : 1;
-    e_.Line("const Int row = Int(blockIdx.x) * ", rows_per_block,
+    const int rows_per_block =
+        threads_ <= kWarpSize ? kSharedBlock / threads_ : 1;
+    e_.Line("const Int team = Int(blockIdx.x) * ", rows_per_block,
             " + threadIdx.x / ", threads_, ";");
-    e_.Line("if (row >= ", e_.Size(rows), ") return;");
-    const Affine row = e_.Existing("row", rows);
-    row_ = e_.Split(row, row_dims);
+    // Shuffles need the whole warp, so a spare team in it reduces row 0.
+    const bool shares_warp = threads_ > 1 && threads_ < kWarpSize;
+    const std::string is_spare = absl::StrCat("team >= ", e_.Size(rows));
+    const std::string leave = absl::StrCat("if (", is_spare, ") return;");
+    if (!shares_warp) e_.Line(leave);
+    const Affine row = e_.Declare(
+        shares_warp ? absl::StrCat(is_spare, " ? 0 : team") : "team", rows);
+    row_ = e_.Split(row, row_dims, threads_ < kWarpSize ? order : Dims());
     vectors_ = length / e_.lanes();
     if (length % e_.lanes() != 0 && rows > 1 && !HasAlignedRows()) {
       const Affine first_vector =
@@ -46,7 +60,9 @@ class BlockRowWriter final : RowWriter {
     reduces_online_ =
         !FitRegisters(vectors_ / threads_, e_.lanes()) || length >= kLongRow;
     thread_ = e_.Declare(absl::StrCat("threadIdx.x % ", threads_), threads_);
-    WritePasses(absl::StrCat(e_.Text(thread_), " == 0"));
+    WriteReductions();
+    if (shares_warp) e_.Line(leave);
+    WriteOutputs(absl::StrCat(e_.Text(thread_), " == 0"));
     return e_.Finish(
         {CeilDiv(rows, rows_per_block), threads_ * rows_per_block});
   }
@@ -140,11 +156,18 @@ class RowScheme final : public Scheme {
     const int64_t row = RowLength(piece);
     if (!IsLoop(piece) || row == 0) return plans;
     const Rows rows(piece);
-    for (const int vectors_per_thread : {4, 2, 8}) {
+    const int widest = rows.AreContiguous() ? WidestLanes(piece) : 1;
+    // A warp would idle on a row that has no vector for each thread. But it
+    // serves more lengths with one kernel.
+    const bool is_short = row < (piece.dynamic_shapes ? 1 : widest) * kWarpSize;
+    const bool wants_threads = is_short || Product(rows.row_dims) < kFewRows;
+    for (const int vectors_per_thread :
+         wants_threads ? std::array{2, 1, 4} : std::array{4, 2, 8}) {
       RETURN_IF_ERROR(AddWidest(
-          piece, rows.AreContiguous() ? WidestLanes(piece) : 1,
+          piece, widest,
           [&](int lanes) {
-            return PlanNear(lanes, row / lanes / vectors_per_thread);
+            return PlanNear(lanes, row / lanes / vectors_per_thread,
+                            is_short ? 1 : kWarpSize);
           },
           plans));
     }
@@ -158,13 +181,19 @@ class RowScheme final : public Scheme {
     for (Plan& plan : plans)
       plan.slowdown =
           rows.Slowdown() * (SuitsRowTeams(piece) ? 1 : kSecondChoice);
+    if (!rows.AreContiguous() && Product(rows.row_dims) >= kManyRows) {
+      Plan alone = PlanWith({1, 1});
+      std::erase(plans, alone);
+      alone.slowdown = kNarrowAccesses;
+      plans.push_back(alone);
+    }
     return plans;
   }
 
   std::optional<Plan> PlainPlan(const Piece& piece) const override {
     const int64_t row = RowLength(piece);
     if (!IsLoop(piece) || row == 0) return std::nullopt;
-    return PlanNear(1, std::min<int64_t>(row / 4, 256));
+    return PlanNear(1, std::min<int64_t>(row / 4, 256), kWarpSize);
   }
 
   absl::StatusOr<KernelSources> Emit(const Piece& piece,
@@ -176,9 +205,8 @@ class RowScheme final : public Scheme {
   }
 
  private:
-  Plan PlanNear(int lanes, int64_t threads) const {
-    threads =
-        std::clamp<int64_t>(threads, kThreadsKnob.least, kThreadsKnob.most);
+  Plan PlanNear(int lanes, int64_t threads, int least) const {
+    threads = std::clamp<int64_t>(threads, least, kThreadsKnob.most);
     return PlanWith(
         {lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(threads))});
   }

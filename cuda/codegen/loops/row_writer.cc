@@ -15,13 +15,16 @@ absl::Status RowWriter::CheckRows(bool takes_odd_rows) const {
   return absl::OkStatus();
 }
 
-void RowWriter::WritePasses(std::string_view leads) {
+void RowWriter::WriteReductions() {
   std::map<int, std::vector<const Node*>> by_pass;
   for (const Node* node : reductions) {
     const bool online = ShiftOf(*node) != nullptr;
     by_pass[online ? 1 : passes[node->results[0]]].push_back(node);
   }
   for (const auto& [pass, nodes] : by_pass) Reduce(nodes);
+}
+
+void RowWriter::WriteOutputs(std::string_view leads) {
   std::vector<const Port*> of_elements;
   for (const Port& output : e_.graph().outputs()) {
     if (IsPerElement(output)) {

@@ -9,7 +9,7 @@
 namespace sednn::gpu {
 
 // The threads that share a row.
-inline constexpr Knob kThreadsKnob = {.key = 1, .least = 32, .most = 1024};
+inline constexpr Knob kThreadsKnob = {.key = 1, .least = 1, .most = 1024};
 
 // Whether a thread can keep this many vectors in registers between passes.
 inline bool FitRegisters(int64_t vectors, int lanes) {
@@ -31,8 +31,9 @@ class RowWriter : protected Rows {
   using Visit = absl::FunctionRef<void(const Index&)>;
 
   absl::Status CheckRows(bool takes_odd_rows = false) const;
+  void WriteReductions();
   // The C++ condition `leads` holds in one thread of the team.
-  void WritePasses(std::string_view leads);
+  void WriteOutputs(std::string_view leads);
   // The index of a column of the team's row.
   Index IndexOf(const Affine& column);
 

@@ -109,8 +109,8 @@ double Rows::Slowdown(int blocks_per_row) const {
   constexpr int64_t kBlocksToFill = 256;
   constexpr int64_t kLongRow = 1 << 14;
   constexpr double kWorst = 6;
-  if (Product(dims) < kLargeTensor) return 1;
   const int64_t row = Product(column_dims);
+  if (Product(dims) < kLargeTensor && row < kLongRow) return 1;
   // A thread can walk a short row alone, but then stores only its result.
   if (!AreContiguous())
     return row < kBlocksToFill && !stores_elements ? 1 : kWorst;

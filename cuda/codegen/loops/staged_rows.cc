@@ -95,7 +95,8 @@ class StagedRowWriter final : RowWriter {
     row_ = e_.Split(e_.Declare("row", rows), row_dims, order);
     start_ = e_.Declare("part", cluster_) * part_length_;
     thread_ = e_.Declare("threadIdx.x", threads_);
-    WritePasses("part == 0 && threadIdx.x == 0");
+    WriteReductions();
+    WriteOutputs("part == 0 && threadIdx.x == 0");
     return e_.Finish({.blocks = rows * cluster_,
                       .threads_per_block = threads_,
                       .shared_bytes = bytes,
@@ -180,6 +181,7 @@ class StagedRowScheme final : public Scheme {
     const int lanes = kLanesKnob.In(plan);
     if (RowLength(piece) == 0 || lanes == 1)
       return Decline("needs rows of vectors");
+    if (kThreadsKnob.In(plan) < kWarpSize) return Decline("needs whole warps");
     // Each reduction takes up to this much static shared memory.
     constexpr int64_t kPerReduction = 8 * (32 + kPortableCluster);
     return Alone(StagedRowWriter(piece, lanes, kThreadsKnob.In(plan),

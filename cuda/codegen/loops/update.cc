@@ -1,6 +1,7 @@
 // An update copies x, unless it works in place, and then takes a thread per
 // element of `updates`. That thread also runs the loop that computes its
 // element, such as the rotary embedding of a key that joins a cache.
+#include "cuda/codegen/loops/atomic_scatter.h"
 #include "cuda/codegen/loops/loop.h"
 #include "cuda/codegen/loops/scatter.h"
 #include "cuda/codegen/scheme.h"
@@ -11,6 +12,12 @@ namespace sednn::gpu {
 namespace {
 
 constexpr int kUpdates = 2;  // The position of that operand.
+
+// It is 2 for a scatter that adds atomically instead of sorting its indices.
+constexpr Knob kAtomicKnob = {
+    .key = 1, .least = 2, .most = 2, .optional = true};
+// A guess at what the sort's many launches cost.
+constexpr double kSortingSlowdown = 2;
 
 const Port& ResultOf(const Piece& piece) { return piece.graph.outputs()[0]; }
 
@@ -47,10 +54,22 @@ bool IsUpdate(const Piece& piece) {
   return piece.Head().op.kind() == OpKind::kUpdate;
 }
 
+// A copy of the result in f32 must not cost much more than the terms or a sort.
+bool SuitsAtomics(const Piece& piece) {
+  constexpr int64_t kCheapCopy = 1 << 23;
+  const auto* const scatter = piece.Head().op.As<ScatterOp>();
+  if (scatter == nullptr || !scatter->adds) return false;
+  const std::vector<TensorType> in = piece.graph.types(piece.Head().operands);
+  return in[1].elements() > 1 &&
+         (AddsAtomically(in[0].dtype) ||
+          in[0].elements() <=
+              std::max(kCheapCopy, 4 * in[kUpdates].elements()));
+}
+
 // Its lanes are those of the copy, and the most that a scatter takes.
 class UpdateScheme final : public Scheme {
  public:
-  UpdateScheme() : Scheme(SchemeId::kUpdate, {kLanesKnob}) {}
+  UpdateScheme() : Scheme(SchemeId::kUpdate, {kLanesKnob, kAtomicKnob}) {}
 
   bool Fuses(const Graph&, const Node& anchor, int place,
              const Node& node) const override {
@@ -59,7 +78,15 @@ class UpdateScheme final : public Scheme {
   }
 
   absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
-    return IsUpdate(piece) ? WidestPlan(piece) : std::vector<Plan>();
+    if (!IsUpdate(piece)) return std::vector<Plan>();
+    ASSIGN_OR_RETURN(std::vector<Plan> plans, WidestPlan(piece));
+    Plan atomic = PlanWith({kLanesKnob.In(plans[0]), 2});
+    atomic.deterministic = !IsFloat(ResultOf(piece).type.dtype);
+    if (SuitsAtomics(piece) && Emit(piece, atomic).ok()) {
+      plans[0].slowdown = kSortingSlowdown;
+      plans.insert(plans.begin(), atomic);
+    }
+    return plans;
   }
 
   std::optional<Plan> PlainPlan(const Piece& piece) const override {
@@ -78,12 +105,19 @@ class UpdateScheme final : public Scheme {
         piece.Work().size() > 1)
       return Decline(
           "does not compute updates from the tensor that they change");
+    const auto* const scatter = node.op.As<ScatterOp>();
+    const int lanes = kLanesKnob.In(plan);
+    const bool is_atomic = kAtomicKnob.In(plan) > 1;
+    if (is_atomic && (scatter == nullptr || !scatter->adds))
+      return Decline("only scatter_add has atomic additions");
     KernelSources kernels;
-    ASSIGN_OR_RETURN(kernels.emplace_back(),
-                     Copy(piece, node, kLanesKnob.In(plan)));
-    if (const auto* scatter = node.op.As<ScatterOp>()) {
+    if (!is_atomic || AddsAtomically(ResultOf(piece).type.dtype)) {
+      ASSIGN_OR_RETURN(kernels.emplace_back(), Copy(piece, node, lanes));
+    }
+    if (scatter != nullptr) {
       ASSIGN_OR_RETURN(const auto rest,
-                       EmitScatter(piece, *scatter, kLanesKnob.In(plan)));
+                       is_atomic ? EmitAtomicScatter(piece, *scatter, lanes)
+                                 : EmitScatter(piece, *scatter, lanes));
       kernels.insert(kernels.end(), rest.begin(), rest.end());
     } else {
       ASSIGN_OR_RETURN(kernels.emplace_back(), UpdateSlice(piece, node));

@@ -18,7 +18,22 @@ bool HasRows(const Node& node) {
 
 bool IsCheap(const Node& node) {
   return node.op.kind() == OpKind::kView || node.operands.empty() ||
-         node.op.As<ConvertOp>() || node.op.name() == "identity";
+         node.op.As<ConvertOp>() || node.op.As<GatherOp>() ||
+         node.op.name() == "identity";
+}
+
+// Whether a few ops give it from positions and constants, with no load.
+bool NeedsOnlyPositions(const Graph& graph, const Node& node) {
+  constexpr size_t kMostNodes = 24;
+  std::vector<const Node*> nodes = {&node};
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i] == nullptr || nodes[i]->op.kind() >= OpKind::kReduction ||
+        nodes.size() > kMostNodes)
+      return false;
+    for (const ValueId id : nodes[i]->operands)
+      nodes.push_back(graph.producer(id));
+  }
+  return true;
 }
 
 Dims WithoutOnes(Dims dims) {
@@ -42,18 +57,21 @@ int LoopGrower::IndexingOf(NodeId id) const {
 }
 
 void LoopGrower::StartWith(NodeId id) {
-  Join(id, {.indexings = {IndexingOf(id)}});
+  Join(id, {.indexings = {IndexingOf(id)}, .as_data = true});
 }
 
 void LoopGrower::StartAtOperand(const Region& readers, ValueId operand) {
   region_ = readers;
   const Node* producer = graph_.producer(operand);
   if (producer == nullptr) return;
-  frontier_[graph_.value(operand).producer].indexings.insert(
-      operand == producer->results[0] ? kRootIndexing : ++last_indexing_);
+  Reach& reach = frontier_[graph_.value(operand).producer];
+  reach.as_data = true;
+  reach.indexings.insert(operand == producer->results[0] ? kRootIndexing
+                                                         : ++last_indexing_);
 }
 
 void LoopGrower::Invite(NodeId id) {
+  frontier_[id].as_data = true;
   frontier_[id].indexings.insert(IndexingOf(id));
 }
 
@@ -84,11 +102,13 @@ bool LoopGrower::MayJoin(NodeId id, const Reach& reach) const {
       kind == OpKind::kReduction
           ? transposes_
           : (has_rows_ || options_.rows) && Transposes(layout_, node);
+  const bool may_repeat =
+      IsCheap(node) || (!reach.as_data && NeedsOnlyPositions(graph_, node));
   if (packs || mixes || kind >= OpKind::kUpdate || kind == OpKind::kConstant ||
       layout_.at_bind[id] != layout_.at_bind[root_] ||
       reach.indexings.size() > kMaxEvaluations ||
       operands_ + node.operands.size() > kMaxLoopOperands ||
-      (HasRows(node) && !rows_fit) || (reach.repeated && !IsCheap(node)) ||
+      (HasRows(node) && !rows_fit) || (reach.repeated && !may_repeat) ||
       (options_.admits && !options_.admits(id))) {
     return false;
   }
@@ -146,6 +166,8 @@ void LoopGrower::Join(NodeId id, const Reach& reach) {
                            node.op.name() == "pad" ||
                            value.type.elements() >= result.elements();
     Reach& next = frontier_[value.producer];
+    next.as_data |= reach.as_data &&
+                    !(node.op.As<GatherOp>() && operand != node.operands[0]);
     for (const int indexing : reach.indexings) {
       const std::optional<int> in_rows =
           IndexingInRows(node, indexing, value.type);

@@ -52,6 +52,7 @@ class LoopGrower {
   struct Reach {
     std::set<int> indexings;  // The node is evaluated once for each.
     bool repeated = false;    // Many iterations need the same element.
+    bool as_data = false;     // Not only on the way to a gather's indices.
   };
 
   int IndexingOf(NodeId id) const;

@@ -8,8 +8,8 @@ namespace sednn {
 namespace {
 
 constexpr int kMaxSiblingDistance = 12;
-// A warp takes a row, so shorter ones would leave most of it idle.
-constexpr int64_t kShortestRow = 32;
+// One thread takes a row that runs across memory.
+constexpr int64_t kLongestRowAcross = 64;
 
 Region GrowLoop(const Layout& layout, NodeId root, LoopGrower::Options options,
                 const std::set<NodeId>& siblings = {}) {
@@ -66,8 +66,9 @@ const Node* LatestReduction(const Layout& layout, NodeId root) {
     if (IsReduction(node)) {
       const RowShape rows(graph, node);
       if ((elements == rows.rows() || elements == Product(rows.dims())) &&
-          rows.length() >= kShortestRow &&
-          rows.AreContiguous(layout.placements[node.operands[0]].strides))
+          rows.length() > 1 &&
+          (rows.length() <= kLongestRowAcross ||
+           rows.AreContiguous(layout.placements[node.operands[0]].strides)))
         return &node;
     } else if (node.op.kind() == OpKind::kPointwise ||
                node.op.As<ReshapeOp>() || node.op.As<BroadcastOp>()) {
@@ -85,7 +86,6 @@ std::set<NodeId> SiblingReductions(const Graph& graph, NodeId root) {
   std::set<NodeId> siblings;
   if (!IsReduction(graph.nodes()[root])) return siblings;
   const RowShape rows(graph, graph.nodes()[root]);
-  if (rows.length() < kShortestRow) return siblings;
   for (NodeId id = std::max(root - kMaxSiblingDistance, 0); id < root; ++id) {
     const Node& node = graph.nodes()[id];
     if (IsReduction(node) && RowShape(graph, node) == rows) siblings.insert(id);

@@ -9,7 +9,7 @@ void AddGpuRewrites(Target& target) {
        AccumulateScatters, SinkBroadcasts, HoistEpilogues, HoistReductions});
   target.last_rewrites.insert(
       target.last_rewrites.end(),
-      {SplitConcatenations, Recompute, RecomputeForGathers, RepeatWidenings});
+      {SplitConcatenations, Recompute, RecomputeForGathers, RepeatWideValues});
 }
 
 }  // namespace sednn

@@ -119,7 +119,12 @@ class Convolution(Kernel):
         if x is not None and w is not None:
             value = b.conv(x, w, **common)
         elif y is not None and w is not None:
-            dims = [y.dims[0], w.dims[1] * self.groups, *self.spatial]
+            # The forward takes a symbolic size only where y has it too.
+            spatial = (
+                own if jax.export.is_symbolic_dim(n) else n
+                for n, own in zip(self.spatial, y.dims[2:], strict=True)
+            )
+            dims = [y.dims[0], w.dims[1] * self.groups, *spatial]
             value = b.conv_dgrad(y, w, input=dims, **common)
         else:
             assert x is not None and y is not None

@@ -1,7 +1,6 @@
 """Attention, in the layout of `jax.nn.dot_product_attention`."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from sednn.builder import trace
 from sednn.jax.kernel import Arrays, Kernel, Shapes, Values, stacked, state_of
 from sednn.jax.lowering import freeze
 from sednn.jax.sharding import Axes
+from sednn.jax.symbolic import surely
 
 # Between JAX's [batch, length, heads, size] and sednn's order, in both directions.
 _SWAP = (0, 2, 1, 3)
@@ -106,7 +106,7 @@ def attention(
             attributes[name] = str(trace(function))
 
     # A query that sees no key gets 0 from the kernel, and the values' mean from JAX.
-    keys = k.shape[1]
+    keys, window = k.shape[1], attributes.get("window")
     is_masked = mask is not None or mask_mod is not None
     hides_keys = is_masked or is_causal or local_window_size is not None
     may_see_none = (
@@ -114,7 +114,7 @@ def attention(
         or bias is not None
         or (score_mod is not None and kv_lengths is not None)
         or (hides_keys and kv_lengths is not None)
-        or q.shape[1] >= keys + attributes.get("window", math.inf)
+        or (window is not None and not surely(lambda: q.shape[1] < keys + window))
     )
     empty = False
     if kv_lengths is not None and not may_see_none:
@@ -247,7 +247,7 @@ class _Pass(Kernel):
         shared = {
             name: x
             for name, x in arrays.items()
-            if name in may_share and name not in mapped and len(x) == 1
+            if name in may_share and name not in mapped and x.shape[0] == 1
         }
         own = stacked(size, {n: arrays[n] for n in arrays.keys() - shared}, mapped)
         batch = own["q"].shape[1]

@@ -16,7 +16,7 @@ from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec
 
 import sednn
 from sednn import dtypes
-from sednn.jax import lowering
+from sednn.jax import lowering, symbolic
 from sednn.jax.sharding import Axes, Division
 
 Arrays = dict[str, Any]
@@ -50,10 +50,11 @@ class Kernel:
     def graph(self, inputs: Sequence[tuple[str, Any, tuple[int, ...]]]) -> sednn.Graph:
         """For inputs of these names, types and dims."""
         b = sednn.Builder()
+        sizes = symbolic.declare(b, (dims for *_, dims in inputs))
         values = {
             name: b.input(name, "i64", [2])
             if name == "state"  # From `state_of`.
-            else b.input(name, dtype, dims)
+            else b.input(name, dtype, [sizes.get(n, n) for n in dims])
             for name, dtype, dims in inputs
         }
         for name, value in self.build(b, values).items():
@@ -114,9 +115,6 @@ def dtype_of(port: sednn.Port) -> Any:
 
 
 def _graph(kernel: Kernel, inputs: tuple[Any, ...]) -> sednn.Graph:
-    for name, _, dims in inputs:
-        if any(map(jax.export.is_symbolic_dim, dims)):
-            raise sednn.UnsupportedError(f'"{name}" needs a static shape, got {dims}')
     return _cached_graph(kernel, tuple(sorted(inputs)))
 
 
@@ -130,9 +128,20 @@ def _graph_for(kernel: Kernel, names: Sequence[str], types: Any) -> sednn.Graph:
     return _graph(kernel, tuple((name, t.dtype, t.shape) for name, t in pairs))
 
 
+def _output_shapes(
+    kernel: Kernel, names: Sequence[str], types: Sequence[Any]
+) -> list[symbolic.Shape]:
+    dtypes = [t.dtype for t in types]
+    return symbolic.output_shapes(
+        lambda shapes: _graph(kernel, tuple(zip(names, dtypes, shapes, strict=True))),
+        [t.shape for t in types],
+    )
+
+
 def _division(kernel: Kernel, graph: sednn.Graph) -> Division | None:
     axes = kernel.axes({p.name: p.dims for p in (*graph.inputs, *graph.outputs)})
-    if axes is None or any(0 in port.dims for port in graph.inputs):
+    is_empty = any(0 in port.dims for port in graph.inputs)
+    if axes is None or is_empty or graph.named_sizes:
         return None
     return Division(
         [(axes[p.name], p.dims) for p in graph.inputs],
@@ -238,11 +247,14 @@ def _infer(*types: Any, kernel: Kernel, names: Sequence[str]) -> list[Any]:
         next(meshes, jax.sharding.get_abstract_mesh()), PartitionSpec()
     )
     varying = ManualAxisType(varying=_varying(types))
+    outputs = _graph_for(kernel, names, types).outputs
     return [
         jax.core.ShapedArray(
-            port.dims, dtype_of(port), sharding=whole, manual_axis_type=varying
+            shape, dtype_of(port), sharding=whole, manual_axis_type=varying
         )
-        for port in _graph_for(kernel, names, types).outputs
+        for port, shape in zip(
+            outputs, _output_shapes(kernel, names, types), strict=True
+        )
     ]
 
 
@@ -255,7 +267,7 @@ def _batch(
         for name, axis in zip(names, axes, strict=True)
         if axis is not None
     }
-    size = len(next(iter(mapped.values())))
+    size = next(iter(mapped.values())).shape[0]
     results = kernel.vmap(size, {**arrays, **mapped}, mapped.keys())
     each = [
         jax.ShapeDtypeStruct(mapped[n].shape[1:] if n in mapped else x.shape, x.dtype)
@@ -263,7 +275,12 @@ def _batch(
     ]
     outputs = _graph_for(kernel, names, each).outputs
     # This undoes a merge of the mapped axis with the batch.
-    shaped = [results[p.name].reshape(size, *p.dims) for p in outputs]
+    shaped = [
+        results[port.name].reshape(size, *shape)
+        for port, shape in zip(
+            outputs, _output_shapes(kernel, names, each), strict=True
+        )
+    ]
     return shaped, [0] * len(shaped)
 
 

@@ -13,6 +13,7 @@ from sednn import _native
 from sednn.strides import is_packed, order_of
 
 TARGET = "sednn"
+_SPARE = 4 << 20  # Bytes.
 
 # The keywords of `sednn.compile`, in a form that JAX can hash.
 Options = tuple[tuple[str, Any], ...]
@@ -105,5 +106,11 @@ def _compile(
         raise sednn.InvalidArgumentError(
             f"the option device must name a GPU, got {opened.label}"
         )
-    executable = sednn.compile(sednn.parse(graph), opened, **dict(options))
-    return base64.b64encode(executable.serialize()), executable.workspace_size
+    parsed, keywords = sednn.parse(graph), dict(options)
+    spare = 0
+    if parsed.named_sizes:
+        # A plan for a smaller size may want more workspace than the largest size's.
+        guess = sednn.compile(parsed, opened, **keywords | {"tuning": "off"})
+        spare = keywords.setdefault("workspace_limit", guess.workspace_size + _SPARE)
+    executable = sednn.compile(parsed, opened, **keywords)
+    return base64.b64encode(executable.serialize()), executable.workspace_size + spare

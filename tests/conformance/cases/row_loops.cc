@@ -26,6 +26,15 @@ void AddRowLoops(Cases& c) {
         absl::StrCat("input x: $T[15,64]; input z: $T[3,5,64]; ",
                      "n = div(x, reduce_norm2(x, ", over_rows, "); ",
                      "output y = add(reshape(n, dims=[3,5,64]), z)"));
+  // Teams of part of a warp, the last block of which has some to spare.
+  for (const int length : {6, 8, 28, 40, 200}) {
+    c.Add(absl::StrCat("short_softmax_", length), {"bf16"}, "fusion",
+          absl::StrCat("input x: $T[131,", length, "]; output y = softmax(x)"));
+  }
+  c.Add("spelled_softmax_across_memory", {"f16"}, "fusion",
+        "input x: $T[3,11,5500]; "
+        "e = exp(sub(x, reduce_max(x, axes=[1], keep_dims=true))); "
+        "output y = div(e, reduce_sum(e, axes=[1], keep_dims=true))");
 
   const auto group_norm = [&](std::string_view name, const Dims& dims,
                               bool channels_last, const Case::Data& data = {}) {

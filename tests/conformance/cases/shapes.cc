@@ -84,6 +84,12 @@ void AddShapes(Cases& c) {
     c.AddSample(op, absl::StrCat("input i: i32[5]; input u: $T[$N,5,$H,$W]; ",
                                  op, "(x, i, u, axis=1)"));
   }
+  c.Add("scatter_add_into_a_transpose", {"f32", "f16", "i64"}, "fusion",
+        "input x: $T[16,9]; input i: i64[40]; input u: $T[16,40]; "
+        "output y = scatter_add(x, i, u, axis=1) strides[1,16]");
+  c.Add("gathers_at_computed_positions", {"bf16"}, "fusion",
+        "input x: $T[2,7,7,8]; at = abs(sub(iota(dims=[9], type=i64), 2)); "
+        "output y = gather(gather(x, at, axis=1), at, axis=2)");
   c.AddGradient("gather",
                 "input x: f64[4,3]; input i: i32[2,5]; input dy: f64[2,5,3]; "
                 "output y = gather(x, i); "

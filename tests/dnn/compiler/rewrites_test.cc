@@ -131,7 +131,7 @@ TEST(AccumulateScattersTest, AddsToTheOtherTermUnlessTheScatterIsNeeded) {
     EXPECT_EQ(Ops(AccumulateScatters(same, {}).value()), Ops(same));
 }
 
-TEST(RepeatWideningsTest, GivesEachLoopItsOwnUnlessTheWideTensorIsNeeded) {
+TEST(RepeatWideValuesTest, GivesEachLoopItsOwnUnlessTheWideTensorIsNeeded) {
   const auto with = [](std::string_view more) {
     return Parse(absl::StrCat(R"(
       input x: f16[256,256]
@@ -141,12 +141,23 @@ TEST(RepeatWideningsTest, GivesEachLoopItsOwnUnlessTheWideTensorIsNeeded) {
       )",
                               more));
   };
-  ASSERT_OK_AND_ASSIGN(const Graph repeated, RepeatWidenings(with("")));
+  ASSERT_OK_AND_ASSIGN(const Graph repeated, RepeatWideValues(with("")));
   EXPECT_EQ(Ops(repeated), "convert transpose reduce_sum convert mul");
   EXPECT_OK(KeepsResults(with(""), repeated));
   for (const Graph& same :
        {with("output wide"), with("output c = matmul(wide, wide)")})
-    EXPECT_EQ(Ops(RepeatWidenings(same).value()), Ops(same));
+    EXPECT_EQ(Ops(RepeatWideValues(same).value()), Ops(same));
+}
+
+TEST(RepeatWideValuesTest, GivesEachLoopItsOwnIota) {
+  const Graph graph = Parse(R"(
+      input x: i64[4,4]
+      at = reshape(iota(dims=[16], type=i64), dims=[4,4])
+      output a = add(x, at)
+      output b = mul(x, at))");
+  ASSERT_OK_AND_ASSIGN(const Graph repeated, RepeatWideValues(graph));
+  EXPECT_EQ(Ops(repeated), "iota reshape add iota reshape mul");
+  EXPECT_OK(KeepsResults(graph, repeated));
 }
 
 TEST(RecomputeTest, RepeatsAFunctionOnlyInALoopThatReadsItsOperand) {

@@ -147,6 +147,12 @@ TEST_F(TunerTest, APieceThatCouldNotBeTimedLosesToTimedOnes) {
   EXPECT_TRUE(e.pieces()[0].microseconds && e.pieces()[1].microseconds);
 }
 
+TEST_F(TunerTest, OnlyFullTuningCompilesAPlanThatLooksHopeless) {
+  EXPECT_EQ(Winner({kSlow, kLooksHopeless}), kSlow);
+  options_.tuning = Tuning::kFull;
+  EXPECT_EQ(Winner({kSlow, kLooksHopeless}), kLooksHopeless);
+}
+
 TEST_F(TunerTest, AFirstSampleDecidesNothing) {
   EXPECT_EQ(Winner({kLucky, kUnlucky}), kUnlucky);
 }

@@ -128,10 +128,48 @@ def test_an_exported_program_needs_no_compilation(monkeypatch, device, on_device
     assert_close(exported.call(x), jax.jit(plain_norm)(x))
 
 
-def test_a_symbolic_shape_is_refused():
-    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), jnp.float32)
-    with pytest.raises(sednn.UnsupportedError, match="needs a static shape"):
-        export(sednn.jax.rms_norm, x)
+def symbolic(shape, *constraints, dtype=jnp.float32):
+    dims = jax.export.symbolic_shape(shape, constraints=constraints)
+    return jax.ShapeDtypeStruct(dims, dtype)
+
+
+def test_one_export_trains_at_any_batch_and_length(monkeypatch, device, on_device):
+    parameters = list(normal((3, 4, 16), 16, 16, 8))
+    with jax.default_matmul_precision("highest"):
+        exported = export(
+            partial(step, partial(loss, OURS)),
+            parameters,
+            symbolic("b, n, 4", "b <= 8", "n <= 300"),
+            platforms=[device],
+        )
+        monkeypatch.delattr(sednn, "compile")
+        for dims in [(8, 300), (1, 1), (3, 3), (2, 77), (8, 300)]:
+            (x,) = normal((*dims, 4))
+            want = step(partial(loss, JAXS), parameters, x)
+            assert_close(exported.call(parameters, x), want, 1e-4)
+
+
+def test_an_export_maps_windowed_attention_over_a_symbolic_axis(device, on_device):
+    def mapped(attention, q):
+        return jax.vmap(partial(attention, local_window_size=(9, 0)))(q, q, q)
+
+    shape = symbolic("m, 2, n, 2, 64", "m <= 4", "n <= 2048", dtype=jnp.bfloat16)
+    exported = export(partial(mapped, sednn.jax.attention), shape, platforms=[device])
+    for m, n in [(1, 5), (3, 200)]:
+        (q,) = normal((m, 2, n, 2, 64), dtype=jnp.bfloat16)
+        want = mapped(jax.nn.dot_product_attention, q.astype("f"))
+        assert_close(exported.call(q).astype("f"), want, 2e-2)
+
+
+def test_a_symbolic_size_needs_a_bound():
+    with pytest.raises(sednn.UnsupportedError, match=r"rows needs an upper bound"):
+        export(sednn.jax.rms_norm, symbolic("rows, 8"))
+
+
+def test_a_convolution_may_not_change_a_symbolic_size():
+    x, w = symbolic("1, 4, n", "n >= 3", "n <= 64"), jnp.ones((4, 4, 3))
+    with pytest.raises(sednn.UnsupportedError, match="must be that of an operand"):
+        export(sednn.jax.conv, x, w)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import transformers as tf
 from eager_comparison import Function, assert_near, block, compiled, step
 
 import sednn
+from sednn.torch.layouts import strides_in_use
 
 F = torch.nn.functional
 
@@ -61,7 +62,7 @@ def run_at(function, device, sizes):
         x = torch.randn(*dims, 8, device=device, requires_grad=True)
         got, want = step(call, model, x), step(model, model, x)
         assert_near(got, want, 1e-4)
-        assert got["output 0"].stride() == want["output 0"].stride()
+        assert strides_in_use(got["output 0"]) == strides_in_use(want["output 0"])
 
 
 @pytest.mark.parametrize("name", GENERAL)

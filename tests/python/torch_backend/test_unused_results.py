@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers as tf
 from eager_comparison import compiled
 
 from sednn.torch.dynamo.region import Region
@@ -40,6 +41,25 @@ def test_no_zeros_are_stored_for_them(device, monkeypatch):
     monkeypatch.setattr(Region, "run", watched)
     gradients(compiled(lambda x, w: head(x, w)[:2]), [0], device)
     assert sorted(x.untyped_storage().nbytes() for x in logits) == [4, 4 * 4 * 16]
+
+
+def test_a_masked_language_model_fills_no_tensor_for_its_logits(device):
+    config = tf.RobertaConfig(
+        vocab_size=101,
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=16,
+    )
+    call = compiled(tf.RobertaForMaskedLM(config).to(device))
+    ids = torch.randint(2, 101, (4, 8), device=device)
+    loss = call(input_ids=ids, labels=ids).loss
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
+        loss.backward()
+    zeroed = [e.input_shapes[0] for e in profile.events() if e.name == "aten::zero_"]
+    assert [] in zeroed
+    assert [4, 8, 101] not in zeroed
 
 
 def test_the_node_of_another_backend_keeps_its_zeros(device):

@@ -51,7 +51,7 @@ class KernelWriter {
                                       kRowThreads};
     if (op_.backward)
       RETURN_IF_ERROR(Add(first, "row_terms", "StartRows", by_rows));
-    if (op_.has_masks() && !passes_.empty()) {
+    if (ListsBlocks()) {
       RETURN_IF_ERROR(
           Add(first, "masks", "ClassifySquares",
               {std::min(CeilDiv(Squares(), 4), kMostClassifiers), 128},
@@ -73,6 +73,9 @@ class KernelWriter {
  private:
   bool Wants(std::string_view name) const {
     return AttentionPort(piece_, name) != kNone;
+  }
+  bool ListsBlocks() const {
+    return !passes_.empty() && passes_[0].lists_blocks;
   }
   bool Draws() const { return op_.has("keep") || op_.dropout > 0; }
   double DropoutFactor() const { return 1 / (1 - op_.dropout); }
@@ -130,9 +133,9 @@ class KernelWriter {
         Product(mask_dims_) / mask_dims_[3] * CeilDiv(s_.keys, kSquare) * 8;
     int64_t operands = 0;
     for (const Port& input : piece_.graph.inputs()) operands += input.bytes();
-    stores_bits_ = op_.has_masks() && bits <= operands;
-    Reserve("lists_at", op_.has_masks() ? lists * 4 : 0);
-    Reserve("kinds_at", op_.has_masks() ? Squares() : 0);
+    stores_bits_ = ListsBlocks() && bits <= operands;
+    Reserve("lists_at", ListsBlocks() ? lists * 4 : 0);
+    Reserve("kinds_at", ListsBlocks() ? Squares() : 0);
     Reserve("bits_at", stores_bits_ ? bits : 0);
   }
 
@@ -179,6 +182,7 @@ class KernelWriter {
                      {"kReadsByPlace", ReadsByPlace()},
                      {"kDraws", Draws()},
                      {"kMasked", op_.has_masks()},
+                     {"kListsBlocks", ListsBlocks()},
                      {"kMaskSamples", mask_dims_[0] > 1},
                      {"kMaskHeads", mask_dims_[1] > 1},
                      {"kMaskQueries", mask_dims_[2] > 1},

@@ -72,7 +72,7 @@ void CutSections(Pass& p, const Piece& piece, const DeviceDescription& device) {
   p.units = SlotsOf(piece, p.owns_keys, p.rows());
   p.blocks =
       std::min(Multiprocessors(piece, device) * p.resident, p.units * heads);
-  p.ordered = p.dynamic || op.has_masks() || op.is_packed();
+  p.ordered = p.dynamic || p.lists_blocks || op.is_packed();
   const int64_t tiles = kTilesPerBlock * p.blocks * sharing;
   const int64_t of_sample =
       std::min(CeilDiv(p.owns_keys ? s.keys : s.queries, p.rows()), p.units);
@@ -173,6 +173,7 @@ absl::StatusOr<std::vector<Pass>> PassesOf(const Piece& piece,
                      .columns = tiling.columns,
                      .query_in_registers = tiling.query_in_registers,
                      .dynamic = tiling.dynamic,
+                     .lists_blocks = op.has_masks() && !tiling.tests_masks,
                      .resident = ResidentBlocks(op, tiling),
                      .bias_slots = StagesBias(piece) ? 1 : 0};
   const bool has_bits = op.has_masks() || op.has("keep") || op.dropout > 0;

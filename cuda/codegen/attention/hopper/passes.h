@@ -17,6 +17,9 @@ struct Tiling {
   int passes = 1;
   bool query_in_registers = false;
   bool dynamic = false;  // Whether tiles are drawn from a counter.
+  // Whether each tile tests the masks itself. It then skips no block for them,
+  // but needs no kernels before it.
+  bool tests_masks = false;
 };
 
 // One persistent kernel. The headers of cuda/device/attention/hopper explain
@@ -29,6 +32,7 @@ struct Pass {
   int columns = 0;
   bool query_in_registers = false;
   bool dynamic = false;
+  bool lists_blocks = false;
 
   bool gives_own = false;
   bool gives_dv = false;

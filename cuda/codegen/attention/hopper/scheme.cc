@@ -19,13 +19,16 @@ constexpr Knob kColumnsKnob = CountKnob(1, 64, 192);
 constexpr Knob kPassesKnob = CountKnob(2, 1, 3);
 constexpr Knob kQueryInRegistersKnob = CountKnob(3, 0, 1);
 constexpr Knob kDynamicKnob = CountKnob(4, 0, 1);
+// It is 2 for yes.
+constexpr Knob kTestsMasksKnob = {
+    .key = 5, .least = 2, .most = 2, .optional = true};
 
 class AttentionScheme final : public Scheme {
  public:
   explicit AttentionScheme(DeviceDescription device)
       : Scheme(SchemeId::kHopperAttention,
                {kGroupsKnob, kColumnsKnob, kPassesKnob, kQueryInRegistersKnob,
-                kDynamicKnob}),
+                kDynamicKnob, kTestsMasksKnob}),
         device_(std::move(device)) {}
 
   std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
@@ -45,8 +48,9 @@ class AttentionScheme final : public Scheme {
                                      const Plan& plan) const override {
     RETURN_IF_ERROR(Check(piece));
     const Tiling tiling = {
-        kGroupsKnob.In(plan), kColumnsKnob.In(plan), kPassesKnob.In(plan),
-        kQueryInRegistersKnob.In(plan) == 1, kDynamicKnob.In(plan) == 1};
+        kGroupsKnob.In(plan),       kColumnsKnob.In(plan),
+        kPassesKnob.In(plan),       kQueryInRegistersKnob.In(plan) == 1,
+        kDynamicKnob.In(plan) == 1, kTestsMasksKnob.In(plan) == 2};
     ASSIGN_OR_RETURN(const std::vector<Pass> passes,
                      PassesOf(piece, tiling, device_));
     return EmitKernels(piece, passes);
@@ -74,6 +78,7 @@ class AttentionScheme final : public Scheme {
       if (!passes.ok()) continue;
       Plan plan = PlanWith(
           {t.groups, t.columns, t.passes, t.query_in_registers, t.dynamic});
+      if (t.tests_masks) plan.knobs[kTestsMasksKnob.key] = 2;
       plan.notes = {"TENSOR_CORE"};
       plan.deterministic = std::ranges::none_of(*passes, [](const Pass& pass) {
         return pass.dq_columns > 0 || pass.gives_sums;

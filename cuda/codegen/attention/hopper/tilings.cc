@@ -114,6 +114,18 @@ std::vector<Tiling> TilingsOf(const Piece& piece,
                 (op.has_lengths() || op.has_masks() ||
                  op.Flops({}, {}) > kWorthALaunch);
   }
+  // In a small forward, planning takes longer than the blocks that it saves.
+  constexpr int64_t kMostTestedKeys = 512;
+  if (op.has_masks() && !op.has("block_mask") && !op.backward &&
+      op.sizes.keys <= kMostTestedKeys &&
+      SlotsOf(piece, false, 64 * all[0].groups) * op.sizes.heads <=
+          2 * Multiprocessors(piece, device)) {
+    Tiling unplanned = all[0];
+    unplanned.dynamic = false;
+    unplanned.tests_masks = true;
+    all.insert(op.sizes.keys <= kMostTestedKeys / 2 ? all.begin() : all.end(),
+               unplanned);
+  }
   return all;
 }
 

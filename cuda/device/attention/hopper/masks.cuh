@@ -1,7 +1,8 @@
 // What the masks hide, as squares and as bits. The problem also has:
 //
-//   kMasked                       whether there is a mask, a block mask or a
-//   mask_mod Visible(sample, head, query, key), of the first and the last
+//   kMasked                       if there is a mask, block mask or mask_mod
+//   Visible(sample, head, query, key)     what the first and the last leave
+//   kListsBlocks                  if not, a tile tests every score in its reach
 //   kMaskSamples, kMaskHeads, kMaskQueries     whether they differ along these
 //   kinds_at()                    a byte for each square of 64 x 64 scores
 //   kStoresBits, bits_at()        a bit for each score, unless that is too much

@@ -36,14 +36,14 @@ DEVICE Block ClassifyBlock(const P& p, const Run& run, int head, int index,
   return Block::At(index, masked);
 }
 
-// With masks, a warp calls it together.
+// To list blocks, a warp calls it together.
 template <class P>
 DEVICE Unit PlanUnit(const P& p, int head, int slot) {
   const Run run = RunInSlot<kTileRows<P>, P::kOwnsKeys>(p, slot);
   if (!run.exists) return {.blocks = Tile::kNone};
   const BlockRange reach = ReachOf(p, run.sample, run.first_row);
   Unit unit = {run.sample.batch, run.first_row, reach.count, reach.first};
-  if constexpr (P::kMasked) {
+  if constexpr (P::kListsBlocks) {
     const int most =
         DivideUp(P::kOwnsKeys ? p.queries() : p.keys(), P::kColumns);
     unit.first_block = (head * p.units() + slot) * most;
@@ -73,7 +73,7 @@ DEVICE void PlanTiles(const P& p) {
   const Section section(blockIdx.x / P::kListHeads, p.units(),
                         p.section_units());
   __shared__ Unit units[kPlanThreads];
-  constexpr int kTeam = P::kMasked ? kWarp : 1;
+  constexpr int kTeam = P::kListsBlocks ? kWarp : 1;
   for (int n = threadIdx.x / kTeam; n < section.count;
        n += kPlanThreads / kTeam) {
     const Unit unit = PlanUnit(p, head, section.start + n);

@@ -53,7 +53,7 @@ class StripBits {
     UNROLL
     for (int n = 0; n < kOwnWords; ++n) {
       own_[n] = 0;
-#pragma unroll 2
+#pragma unroll(P::kMasked && !P::kListsBlocks ? 8 : 2)
       for (int i = 0; i < 32; ++i) {
         const auto [query, key] = RunAt(strip, n, i / 16);
         const bool set = test(min(query, int(strip.p.queries()) - 1),

@@ -120,8 +120,9 @@ DEVICE Block BlockAt(const P& p, const Tile& tile, int step) {
   // The forward visits a block past the end rather than none.
   if (!P::kBackward && tile.blocks == 0)
     return Block::At(DivideUp(p.keys(), P::kColumns), 0);
-  if constexpr (P::kMasked) return p.template Workspace<Block>(p.lists_at())[n];
-  return Block::At(n, 0);
+  if constexpr (P::kListsBlocks)
+    return p.template Workspace<Block>(p.lists_at())[n];
+  return Block::At(n, P::kMasked ? (1 << P::kGroups) - 1 : 0);
 }
 
 // A run of `Rows` rows. A sample's runs have consecutive slots. In a packed

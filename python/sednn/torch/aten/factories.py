@@ -89,7 +89,10 @@ def arange(t: Translator, start: float, end: float, step: float, *_: Any) -> Val
     whole = not any(isinstance(number, float) for number in (start, end, step))
     require(whole or is_float(t.dtype), "counts in integers between floats")
     count: Any = -((start - end) // step) if whole else math.ceil((end - start) / step)
-    return t.iota(dims=[count], type="i64" if whole else "f64") * step + start
+    x = t.iota(dims=[count], type="i64" if whole else "f64")
+    # A bare iota fuses into each of its readers. Comparing a named size would fix it.
+    is_bare = type(start) is type(step) is int and (start, step) == (0, 1)
+    return x if is_bare else x * step + start
 
 
 @translates(aten.arange.start)

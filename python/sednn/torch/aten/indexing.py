@@ -139,9 +139,11 @@ def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
     require(x.dims and len(x.dims) == len(indices.dims), "has a tensor of rank 0")
     axis %= len(x.dims)
     indices = t.cast(indices, "i64")
-    place = t.full((), 0, "i64")
-    for i, size in enumerate(x.dims):
-        place = place * size + (indices if i == axis else t.positions(indices, i))
+    place, *others = (
+        indices if i == axis else t.positions(indices, i) for i in range(len(x.dims))
+    )
+    for size, at in zip(x.dims[1:], others, strict=True):
+        place = place * size + at
     return t.select((indices >= 0) & (indices < x.dims[axis]), place, -1)
 
 
@@ -197,16 +199,24 @@ def _merge_indexed(
     given = {axis: at for axis, at in enumerate(indices) if at is not None}
     first, last = min(given), max(given)
     require(len(given) == last - first + 1, "indexes axes that are not neighbours")
-    place, valid = t.full((), 0, "i64"), t.full((), 1, "bool")
+    place: Value | None = None
+    conditions = []
     for axis, at in given.items():
         require(at.dtype in ("i64", "i32"), "indexes by a mask")
         if not any(0 in other.dims for other in given.values()):
             _check_along(t, x, axis, at, from_end=True)
-        size, at = x.dims[axis], t.cast(at, "i64")
-        valid = valid & (at >= -size) & (at < size)
-        place = place * size + t.select(at < 0, at + size, at)
+        size = x.dims[axis]
+        is_inside = t.ranges.of(at).within(Range(0, size - 1))
+        at = t.cast(at, "i64")
+        if not is_inside:
+            conditions.append((at >= -size) & (at < size))
+            at = t.select(at < 0, at + size, at)
+        place = at if place is None else place * size + at
+    assert place is not None
+    for is_valid in conditions:
+        place = t.select(is_valid, place, -1)
     merged = [*x.dims[:first], math.prod(x.dims[first : last + 1]), *x.dims[last + 1 :]]
-    return t.view(x, merged), t.select(valid, place, -1), first
+    return t.view(x, merged), place, first
 
 
 @translates(aten.index.Tensor, aten._unsafe_index.Tensor)

@@ -75,6 +75,10 @@ class Compiler:
         # An entry has guards for integers alone. A saved function has all of Dynamo's.
         is_entry = tag is not None and not caching.is_ahead_of_time()
         unguarded = floats.symbols_in(module) if is_entry else frozenset()
+        # A saved function holds only `call`, with executables for dense tangents.
+        spares_zeros = not caching.is_ahead_of_time() and unused_results.has_several(
+            module
+        )
         call = caching.compile_graph(
             module,
             inputs,
@@ -87,10 +91,7 @@ class Compiler:
             decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )
-        # A saved function holds only `call`, with executables for dense tangents.
-        if caching.is_ahead_of_time():
-            return call
-        return unused_results.without_zeros(module, call)
+        return unused_results.without_zeros(call) if spares_zeros else call
 
     def _leave_to_pytorch(self, module: GraphModule) -> None:
         """Runs the frame eagerly: a traced graph has one stream, which breaks events."""

@@ -35,11 +35,14 @@ def fill_in(inputs: list[Any], tangents: Tangents) -> None:
             inputs[i] = torch.zeros((), dtype=dtype, device=device).expand(dims)
 
 
-def without_zeros(module: GraphModule, call: Function) -> Function:
-    """`call` is what AOTAutograd made of `module`, which is Dynamo's graph."""
+def has_several(module: GraphModule) -> bool:
+    """Whether Dynamo's graph has two results with gradients. Ask before it is traced."""
     examples = map(example_of, module.graph.output_node().all_input_nodes)
-    if sum(getattr(x, "requires_grad", False) for x in examples) < 2:
-        return call
+    return sum(getattr(x, "requires_grad", False) for x in examples) > 1
+
+
+def without_zeros(call: Function) -> Function:
+    """`call` is what AOTAutograd made of such a graph."""
 
     def call_without_zeros(*inputs: Any) -> Any:
         results = call(*inputs)

@@ -4,6 +4,7 @@
 #include "dnn/compiler/simplify.h"
 #include "dnn/graph/rewriter.h"
 #include "dnn/ops/pointwise.h"
+#include "dnn/ops/shape.h"
 #include "support/status.h"
 
 namespace sednn {
@@ -62,25 +63,26 @@ bool IsWidening(const Graph& graph, const Node& node) {
              }) == 0;
 }
 
-// A new widening, with the ops that lead from it to `id`.
+// A new widening or iota, with the ops that lead from it to `id`.
 Value Repeated(Rewriter& rewriter, ValueId id) {
   const Node& node = *rewriter.source().producer(id);
   std::vector<Value> operands = rewriter.Operands(node);
-  if (!node.op.As<ConvertOp>())
+  if (!node.op.As<ConvertOp>() && !operands.empty())
     operands[0] = Repeated(rewriter, node.operands[0]);
   return rewriter.builder().AddNode(node.op, operands)[0];
 }
 
 }  // namespace
 
-absl::StatusOr<Graph> RepeatWidenings(const Graph& graph) {
+absl::StatusOr<Graph> RepeatWideValues(const Graph& graph) {
   const std::vector<bool> fixed = FixedValues(graph);
   std::vector<bool> shared(graph.values().size());
   for (const Node& node : graph.nodes()) {
     std::vector<ValueId> repeated;
-    if (fixed[node.results[0]] || !IsWidening(graph, node) ||
-        LoopsReading(graph, node.results[0], false, repeated) < 2)
-      continue;
+    const ValueId wide = node.results[0];
+    const bool is_cheap = node.op.As<IotaOp>() != nullptr ||
+                          (!fixed[wide] && IsWidening(graph, node));
+    if (!is_cheap || LoopsReading(graph, wide, false, repeated) < 2) continue;
     for (const ValueId id : repeated) shared[id] = true;
   }
   if (std::ranges::count(shared, true) == 0) return graph;
