@@ -266,3 +266,12 @@ def test_types_under_autocast_are_eagers(device):
         assert_matches_eager(
             Function(layers), x, x[0, 0, 0], bound=2e-2, options={"strict": False}
         )
+
+
+def test_a_division_by_a_number_has_eagers_bits(device):
+    def thirds(x):
+        return x / 3, x / 7.0, x / 0
+
+    x = torch.arange(1.0, 4000, device=device)
+    for got, want in zip(compiled(thirds)(x), thirds(x), strict=True):
+        assert torch.equal(got, want)

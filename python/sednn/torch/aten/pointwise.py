@@ -109,7 +109,6 @@ _unary("swish", aten.silu.default)
 _binary("mul", "logical_and", aten.mul.Tensor, aten.mul.Scalar)
 _binary("min", "logical_and", aten.minimum.default)
 _binary("max", "logical_or", aten.maximum.default)
-_binary("div", "div", aten.div.Tensor, aten.div.Scalar)
 
 for _name in ("eq", "gt", "ge", "lt", "le"):
     _comparison(f"cmp_{_name}", getattr(aten, _name))
@@ -158,6 +157,14 @@ def sub(t: Translator, a: Operand, b: Operand, alpha: float) -> Value:
 @translates(aten.rsub.Tensor, aten.rsub.Scalar)
 def rsub(t: Translator, a: Operand, b: Operand, alpha: float) -> Value:
     return sub(t, b, a, alpha)
+
+
+@translates(aten.div.Tensor, aten.div.Scalar)
+def true_divide(t: Translator, a: Operand, b: Operand) -> Value:
+    """On a GPU, eager multiplies by a number's reciprocal, which is also much faster."""
+    if t.device.type == "cuda" and isinstance(b, int | float) and b != 0:
+        return t.mul(*_promote(t, a, 1 / b))
+    return t.div(*_promote(t, a, b))
 
 
 def _for_division(t: Translator, a: Operand, b: Operand) -> list[Value]:

@@ -113,8 +113,10 @@ class Program:
         for i in self._scalars:
             operands[i] = operands[i].item()
         # First, so that it gets the block that it had, and the run can be replayed.
-        scratch = (executable.workspace_size,), (1,), torch.uint8
-        workspace, *results = _allocate(device, [scratch, *self._allocations])
+        size = executable.workspace_size
+        scratch = [((size,), (1,), torch.uint8)] if size else []
+        results = _allocate(device, [*scratch, *self._allocations])
+        workspace = results.pop(0) if size else None
         verdict = translation.verdict
         found = [results.pop()] if verdict else []
         operands += results
