@@ -31,11 +31,11 @@ enum Behavior : uint8_t {
   kWrongIndices,
   kRoundsToTf32,  // Or so it says.
   kDropsNan,
+  kLooksHopeless,  // Quick, but it compiles and has a bad estimate.
   // Slow unless its first input lies where it did in the call before, and the
   // opposite. They compute nothing.
   kLikesWarmInput,
   kLikesColdInput,
-  kLooksHopeless,  // Quick, but it compiles and has a bad estimate.
 };
 
 inline constexpr std::string_view kNegation =
