@@ -149,6 +149,23 @@ void PackBits(const T* values, int64_t count, uint8_t* __restrict bytes) {
   }
 }
 
+// Calls `row(offset, count, place in the block)` for each row, or else, where
+// that is faster, `element(stored type, place in the block, offset)` for each.
+template <typename Row, typename Element>
+void VisitBlock(DType dtype, const RowBlock& block, Row row, Element element) {
+  if (block.IsOneRow()) {
+    row(block.offset, block.size(), 0);
+  } else if (IsSmall(dtype)) {
+    for (int64_t i = 0; i < block.rows; ++i)
+      row(block.offset + i * block.step, block.count, i * block.count);
+  } else {
+    WithStorage(dtype, [&](auto stored) {
+      ForEachElement(block,
+                     [=](int64_t i, int64_t at) { element(stored, i, at); });
+    });
+  }
+}
+
 }  // namespace
 
 template <typename T>
@@ -212,39 +229,27 @@ void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
 template <typename T>
 void ReadBlock(DType dtype, const void* data, const RowBlock& block,
                T* values) {
-  if (block.IsOneRow()) {
-    ReadRow(dtype, data, block.offset, block.stride, block.size(), values);
-  } else if (IsSmall(dtype)) {
-    for (int64_t row = 0; row < block.rows; ++row) {
-      ReadRow(dtype, data, block.offset + row * block.step, block.stride,
-              block.count, values + row * block.count);
-    }
-  } else {
-    WithStorage(dtype, [&]<typename Stored>(Stored) {
-      ForEachElement(block, [=](int64_t i, int64_t at) {
+  VisitBlock(
+      dtype, block,
+      [&](int64_t offset, int64_t count, int64_t first) {
+        ReadRow(dtype, data, offset, block.stride, count, values + first);
+      },
+      [=]<typename Stored>(Stored, int64_t i, int64_t at) {
         values[i] = Cast<T>(Load<Stored>(data, at));
       });
-    });
-  }
 }
 
 template <typename T>
 void WriteBlock(DType dtype, void* data, const RowBlock& block,
                 const T* values) {
-  if (block.IsOneRow()) {
-    WriteRow(dtype, data, block.offset, block.stride, block.size(), values);
-  } else if (IsSmall(dtype)) {
-    for (int64_t row = 0; row < block.rows; ++row) {
-      WriteRow(dtype, data, block.offset + row * block.step, block.stride,
-               block.count, values + row * block.count);
-    }
-  } else {
-    WithStorage(dtype, [&]<typename Stored>(Stored) {
-      ForEachElement(block, [=](int64_t i, int64_t at) {
+  VisitBlock(
+      dtype, block,
+      [&](int64_t offset, int64_t count, int64_t first) {
+        WriteRow(dtype, data, offset, block.stride, count, values + first);
+      },
+      [=]<typename Stored>(Stored, int64_t i, int64_t at) {
         Store(data, at, Cast<Stored>(values[i]));
       });
-    });
-  }
 }
 
 template void ReadBlock(DType, const void*, const RowBlock&, float*);

@@ -24,6 +24,7 @@ struct RowBlock {
   int64_t size() const { return rows * count; }
   // Whether they continue each other, as one row.
   bool IsOneRow() const { return rows == 1 || step == stride * count; }
+  bool operator==(const RowBlock&) const = default;
 
   int64_t offset = 0;
   int64_t rows = 1;

@@ -52,8 +52,9 @@ class Attention {
   void Backward() const {
     Clear();
     if (Needs("dq") || tiles_.Wants("amax_dp")) QueryGradient();
-    if (Needs("dk")) KeyGradient("dk", s_.k_heads);
-    if (Needs("dv")) KeyGradient("dv", s_.v_heads);
+    const bool together = s_.k_heads == s_.v_heads;
+    if (Needs("dk")) KeyGradients(true, together && Needs("dv"));
+    if (Needs("dv") && !(together && Needs("dk"))) KeyGradients(false, true);
     if (tiles_.Wants("dbias")) BiasGradient();
     if (tiles_.Wants("dsink")) SinkGradient();
     AuxGradients();
@@ -245,13 +246,14 @@ class Attention {
     Queries queries = {
         rows, tiles_.Load("q", head, rows), tiles_.Load("do", head, rows),
         tiles_.Load("lse", head, rows), std::vector<T>(rows.size)};
-    const Dense o = tiles_.Load("o", head, rows);
+    Dense o = tiles_.Load("o", head, rows);
     const T descale_do = tiles_.Number("descale_do");
     const T descale_o = tiles_.Number("descale_o");
-    for (size_t i = 0; i < o.values.size(); ++i) {
-      queries.delta[i / o.columns] +=
-          (queries.d_o.values[i] *= descale_do) * o.values[i] * descale_o;
-    }
+    for (T& x : queries.d_o.values) x *= descale_do;
+    for (size_t i = 0; i < o.values.size(); ++i)
+      o.values[i] *= queries.d_o.values[i] * descale_o;
+    for (int64_t i = 0; i < rows.size; ++i)
+      queries.delta[i] = Fold(o.values.data() + i * o.columns, o.columns, 0, std::plus<T>());
     return queries;
   }
 
@@ -301,7 +303,8 @@ class Attention {
             const Dense k = tiles_.Load("k", head, keys);
             Gradients tile = GradientsOf(head, queries, keys, k);
 
-            amax_dp[task] = Tiles::Max(amax_dp[task], Tiles::Amax(tile.g));
+            if (op_.is_fp8())
+              amax_dp[task] = Tiles::Max(amax_dp[task], Tiles::Amax(tile.g));
             tiles_.Quantize("dp", op_.operand_types.at("do").dtype, tile.g);
             Accumulate(sum, Tiles::Times(tile.g.matrix(), k.matrix()));
           });
@@ -312,36 +315,39 @@ class Attention {
     tiles_.StoreAmax("amax_dq", amax);
   }
 
-  void KeyGradient(std::string_view name, int64_t heads) const {
-    const bool of_k = name == "dk";
+  // For both at once, k and v must have as many heads.
+  void KeyGradients(bool of_k, bool of_v) const {
+    const int64_t heads = of_k ? s_.k_heads : s_.v_heads;
     const Dims tasks = {s_.batch, heads, CeilDiv(s_.keys, kTile)};
-    std::vector<T> amax(Product(tasks));
-    ForEachTask(
-        tasks, /*per_key=*/true,
-        [&](int64_t task, const Head& first, Span keys) {
-          Dense sum = {keys.size, of_k ? s_.head_size : s_.value_size};
-          for (Head head = first; head.head < first.head + s_.heads / heads;
-               ++head.head) {
-            const Dense k = tiles_.Load("k", head, keys);
-            ForEachTile({0, head.queries.length}, [&](Span rows) {
-              if (tiles_.Hides(head, rows, keys)) return;
-              const Queries queries = LoadQueries(head, rows);
-              Gradients tile = GradientsOf(head, queries, keys, k);
-
-              Dense& weights = of_k ? tile.g : tile.p;
-              tiles_.Quantize(of_k ? "dp" : "s",
-                              op_.operand_types.at(of_k ? "do" : "q").dtype,
-                              weights);
-              Accumulate(
-                  sum, Tiles::Times(weights.matrix().Transposed(),
-                                    (of_k ? queries.q : queries.d_o).matrix()));
-            });
-          }
-          amax[task] =
-              tiles_.Finish(name, of_k ? tiles_.Number("descale_q") : 1, first,
-                            keys, std::move(sum));
+    std::vector<T> amax_dk(Product(tasks)), amax_dv(Product(tasks));
+    const auto add = [&](Dense& sum, std::string_view name,
+                         std::string_view like, Dense& weights,
+                         const Dense& rows) {
+      tiles_.Quantize(name, op_.operand_types.at(like).dtype, weights);
+      Accumulate(sum, Tiles::Times(weights.matrix().Transposed(), rows.matrix()));
+    };
+    const auto visit = [&](int64_t task, const Head& first, Span keys) {
+      Dense dk = {keys.size, s_.head_size}, dv = {keys.size, s_.value_size};
+      for (Head head = first; head.head < first.head + s_.heads / heads;
+           ++head.head) {
+        const Dense k = tiles_.Load("k", head, keys);
+        ForEachTile({0, head.queries.length}, [&](Span rows) {
+          if (tiles_.Hides(head, rows, keys)) return;
+          const Queries queries = LoadQueries(head, rows);
+          Gradients tile = GradientsOf(head, queries, keys, k);
+          if (of_k) add(dk, "dp", "do", tile.g, queries.q);
+          if (of_v) add(dv, "s", "q", tile.p, queries.d_o);
         });
-    tiles_.StoreAmax(absl::StrCat("amax_", name), amax);
+      }
+      if (of_k) {
+        amax_dk[task] = tiles_.Finish("dk", tiles_.Number("descale_q"), first,
+                                      keys, std::move(dk));
+      }
+      if (of_v) amax_dv[task] = tiles_.Finish("dv", 1, first, keys, std::move(dv));
+    };
+    ForEachTask(tasks, /*per_key=*/true, visit);
+    if (of_k) tiles_.StoreAmax("amax_dk", amax_dk);
+    if (of_v) tiles_.StoreAmax("amax_dv", amax_dv);
   }
 
   // A task owns a tile of the gradient, and visits all tiles of scores that it

@@ -136,10 +136,12 @@ auto AttentionTiles<T>::Load(std::string_view operand, const Head& head,
                              Span rows) const -> Dense {
   const TensorView& x = in_.at(operand);
   Dense dense = {rows.size, x.type.rank() == 4 ? x.type.dims[3] : 1};
-  for (int64_t i = 0; i < rows.size; ++i) {
+  const int64_t together = op_.is_paged() ? 1 : rows.size;
+  for (int64_t i = 0; i < rows.size; i += together) {
     if (const auto offset = RowOffset(operand, x, head, rows.start + i)) {
-      ReadRow(x.type.dtype, x.data, *offset, x.strides.back(), dense.columns,
-              &dense(i, 0));
+      ReadBlock(x.type.dtype, x.data,
+                {*offset, together, x.strides[2], dense.columns, x.strides.back()},
+                dense.values.data() + i * dense.columns);
     }
   }
   return dense;
@@ -150,10 +152,12 @@ void AttentionTiles<T>::Store(std::string_view result, const Head& head,
                               Span rows, const Dense& values) const {
   if (!Wants(result)) return;
   const TensorView& y = out_.at(result);
-  for (int64_t i = 0; i < rows.size; ++i) {
+  const int64_t together = op_.is_paged() ? 1 : rows.size;
+  for (int64_t i = 0; i < rows.size; i += together) {
     if (const auto offset = RowOffset(result, y, head, rows.start + i)) {
-      WriteRow(y.type.dtype, y.data, *offset, y.strides.back(), values.columns,
-               &values.values[i * values.columns]);
+      WriteBlock(y.type.dtype, y.data,
+                 {*offset, together, y.strides[2], values.columns, y.strides.back()},
+                 values.values.data() + i * values.columns);
     }
   }
 }
@@ -198,7 +202,6 @@ template <typename T>
 void AttentionTiles<T>::Modify(const ScoreRow& row, T* scores,
                                T* slopes) const {
   const Span keys = row.keys;
-  std::fill_n(slopes, keys.size, 1);
   if (score_mod_) {
     const RowFunction::Values modified = score_mod_->Evaluate(row, scores);
     modified.Read(0, scores);
@@ -218,13 +221,6 @@ void AttentionTiles<T>::Modify(const ScoreRow& row, T* scores,
     for (int64_t j = 0; j < keys.size; ++j)
       scores[j] += mask[j] != 0 ? 0 : -INFINITY;
   }
-}
-
-template <typename T>
-std::vector<T> AttentionTiles<T>::Allowed(const ScoreRow& row) const {
-  std::vector<T> allowed(row.keys.size, 1);
-  if (mask_mod_) mask_mod_->Evaluate<T>(row, nullptr).Read(0, allowed.data());
-  return allowed;
 }
 
 template <typename T>
@@ -276,21 +272,25 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
                                  const Dense& q, const Dense& k) const
     -> Scores {
   const auto [first, last] = Band(head);
+  const std::vector<T> ones(queries.size * keys.size, 1);
   Scores s = {std::vector<uint8_t>(queries.size * keys.size),
               ScaledProduct(q, k),
-              {queries.size, keys.size},
-              {queries.size, keys.size}};
+              {queries.size, keys.size, ones},
+              {queries.size, keys.size, ones}};
   const bool has_blocks = op_.has("block_mask");
+  const bool modifies =
+      score_mod_ || op_.alibi || op_.has("bias") || op_.has("mask");
+  const bool keeps = op_.has("keep"), draws = op_.has("state");
+  std::vector<T> allowed(keys.size, 1);
   const auto boost = static_cast<T>(1 / (1 - op_.dropout));
   for (int64_t i = 0; i < queries.size; ++i) {
     const int64_t query = queries.start + i;
     const ScoreRow row = {head.batch, head.head, query, keys};
-    Modify(row, &s.score(i, 0), &s.slope(i, 0));
-    const std::vector<T> allowed = Allowed(row);
+    if (modifies) Modify(row, &s.score(i, 0), &s.slope(i, 0));
+    if (mask_mod_) mask_mod_->Evaluate<T>(row, nullptr).Read(0, allowed.data());
     T* const keep = &s.dropout(i, 0);
-    std::fill_n(keep, keys.size, 1);
-    if (op_.has("keep")) std::ranges::copy(Row("keep", row), keep);
-    if (op_.has("state")) Draw(row, keep);
+    if (keeps) std::ranges::copy(Row("keep", row), keep);
+    if (draws) Draw(row, keep);
     uint8_t* const visible = &s.visible[i * keys.size];
     const int64_t end = std::min(query + last + 1 - keys.start, keys.size);
     for (int64_t j = std::max<int64_t>(query + first - keys.start, 0); j < end;

@@ -111,8 +111,6 @@ class AttentionTiles {
   // q kᵀ with its scales, as score_mod sees it.
   Dense ScaledProduct(const Dense& q, const Dense& k) const;
   void Modify(const ScoreRow& row, T* scores, T* slopes) const;
-  // What mask_mod gives, as 1 or 0.
-  std::vector<T> Allowed(const ScoreRow& row) const;
 
   const AttentionOp& op_;
   ByName<TensorView> in_;

@@ -144,6 +144,8 @@ void RunConv(const ConvOp& op, const Call& call) {
                               *images.w, *images.y, call.pool};
   if (conv.x.channels() == op.groups && conv.y.channels() == op.groups) {
     RunDepthwise(op.pass, conv);
+  } else if (IsNarrow(op.pass, conv)) {
+    RunNarrow(op.pass, conv);
   } else if (op.pass == ConvOp::kDgrad) {
     DataGradient(conv);
   } else if (op.pass == ConvOp::kWgrad) {

@@ -20,6 +20,12 @@ struct ConvImages {
 template <typename T>
 void RunDepthwise(ConvOp::Pass pass, const ConvImages<T>& conv);
 
+// Where each group gives few channels.
+template <typename T>
+bool IsNarrow(ConvOp::Pass pass, const ConvImages<T>& conv);
+template <typename T>
+void RunNarrow(ConvOp::Pass pass, const ConvImages<T>& conv);
+
 // Sets `total` to the sum of what `add(positions, sum)` adds to `size` zeros
 // for each part of the positions. At most `most_parts` run at once.
 template <typename T, typename Add>

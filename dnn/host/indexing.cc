@@ -31,10 +31,15 @@ class Lookup {
       : axis_(axis), table_(table), list_(list) {}
 
   void Gather(const Dims& indices, const ThreadPool& pool) const {
+    const bool all_hit = std::ranges::all_of(
+        indices, [&](int64_t index) { return index >= 0 && index < size(); });
     WithWord([&]<typename Word>() {
       const auto gather = [&](const StridedLoop::Visit& visit) {
         const auto* const table = static_cast<const Word*>(table_.data);
         auto* const list = static_cast<Word*>(list_.data);
+        if (all_hit && visit.In(kList).stride == 1 &&
+            visit.In(kTable).stride == 0 && visit.In(kIndices).stride == 1)
+          return GatherAlongRows(visit, indices.data(), table, list);
         ForEachPair(
             visit, indices, {0, size()},
             [=](int64_t at, int64_t listed) { list[listed] = table[at]; },
@@ -126,6 +131,22 @@ class Lookup {
                      : miss(listed + i * list.stride);
         }
       }
+    }
+  }
+
+  // For rows that run along the indices, none of which is out of range.
+  template <typename Word>
+  void GatherAlongRows(const StridedLoop::Visit& visit, const int64_t* indices,
+                       const Word* table, Word* list) const {
+    const RowBlock listed = visit.In(kList), rows = visit.In(kTable),
+                   chosen = visit.In(kIndices);
+    const int64_t pitch = table_.strides[axis_];
+    for (int64_t row = 0; row < listed.rows; ++row) {
+      const int64_t* const index = indices + chosen.offset + row * chosen.step;
+      const Word* const from = table + rows.offset + row * rows.step;
+      Word* const to = list + listed.offset + row * listed.step;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < listed.count; ++i) to[i] = from[index[i] * pitch];
     }
   }
 

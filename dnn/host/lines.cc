@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "dnn/graph/elements.h"
-#include "dnn/host/blocks.h"
+#include "dnn/host/dense_lines.h"
 #include "support/math.h"
 
 namespace sednn::host {
@@ -107,6 +107,20 @@ void RunCumsum(const CumsumOp& op, const Call& call) {
   });
 }
 
+// For dense tensors of f32 in one layout.
+void CumsumAcross(const LineShape& shape, const Call& call) {
+  const float* const x = FloatsOf(call.in[0]);
+  float* const y = FloatsOf(call.out[0]);
+  const auto add = [=](const Lines<true>& lines) {
+    double sums[Lines<true>::kMost];
+    std::fill_n(sums, lines.count(), 0);
+    lines.ForEach([&](int64_t at, int64_t l, int64_t) {
+      y[at] = static_cast<float>(sums[l] += x[at]);
+    });
+  };
+  ForEachLines<true>(shape, TasksFor(shape), call.pool, add);
+}
+
 }  // namespace
 
 void Run(const SortOp& op, const Call& call) {
@@ -115,6 +129,11 @@ void Run(const SortOp& op, const Call& call) {
 }
 
 void Run(const CumsumOp& op, const Call& call) {
+  const TensorView& x = call.in[0];
+  if (const LineShape shape = LineShape::Along(x, op.axis);
+      shape.inner > 1 && IsDenseF32(x.type, x.strides) &&
+      x.strides == call.out[0].strides)
+    return CumsumAcross(shape, call);
   (IsFloat(call.in[0].type.dtype) ? RunCumsum<double, double>
                                   : RunCumsum<int64_t, uint64_t>)(op, call);
 }

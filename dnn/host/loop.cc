@@ -13,6 +13,14 @@ namespace {
 
 constexpr int64_t kMaxRow = StridedLoop::kMaxRow;
 
+// The elements of an input that were read last. A constant or an operand that
+// broadcasts often gives the next visit the same.
+struct Kept {
+  void* values;
+  DType dtype = kF32;
+  RowBlock block;
+};
+
 // Where a value's current elements are.
 struct Row {
   // Null unless they already are an array of T.
@@ -25,9 +33,17 @@ struct Row {
                : nullptr;
   }
 
+  // The result is in place, in `copy` or in `kept`.
   template <typename T>
   const T* Read(int64_t count, T* copy) const {
     if (const T* values = InPlace<T>()) return values;
+    if (kept != nullptr) {
+      copy = static_cast<T*>(kept->values);
+      if (kept->dtype == kDTypeOf<T> && kept->block == block) return copy;
+      // The other operands of an op have this one's type too.
+      kept->dtype = kDTypeOf<T>;
+      kept->block = block;
+    }
     ReadBlock(dtype, data, With(count), copy);
     return copy;
   }
@@ -44,6 +60,7 @@ struct Row {
   DType dtype = kF32;
   void* data = nullptr;
   RowBlock block;  // Empty for a value that only the loop has.
+  Kept* kept = nullptr;
 };
 
 struct Instruction {
@@ -92,7 +109,7 @@ Instruction Copying(const Row* from, const Row* to) {
   return copy;
 }
 
-// One task's instructions, and room for a row of each value that they compute.
+// One task's instructions, and room for a row of each value.
 class Frame {
  public:
   // `tensors` are the rows of the outputs, the inputs and the iotas' indices.
@@ -102,8 +119,12 @@ class Frame {
         room_(std::make_unique_for_overwrite<int64_t[]>(computed_.size() *
                                                         kMaxRow)) {
     std::vector<const Row*> rows(computed_.size());
-    const Row* next = &tensors_[loop.outputs().size()];
-    for (const ValueId id : loop.inputs()) rows[id] = next++;
+    Row* next = &tensors_[loop.outputs().size()];
+    kept_.reserve(loop.inputs().size());
+    for (const ValueId id : loop.inputs()) {
+      next->kept = &kept_.emplace_back(Kept{&room_[id * kMaxRow]});
+      rows[id] = next++;
+    }
     for (const Node& node : graph.nodes()) {
       const ValueId id = node.results[0];
       if (rows[id] != nullptr) continue;  // A constant.
@@ -144,6 +165,7 @@ class Frame {
   }
 
   std::vector<Row> tensors_;
+  std::vector<Kept> kept_;
   std::vector<Row> computed_;  // By value.
   std::unique_ptr<int64_t[]> room_;
   std::vector<Instruction> instructions_;

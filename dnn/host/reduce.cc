@@ -127,22 +127,35 @@ void RunReduce(const ReduceOp& op, const TensorView& x, const Call& call) {
       &call.pool, /*cost=*/std::max<int64_t>(reduction.count(), 1));
 }
 
-// Folds the reduced axes that lie together innermost, in vector code, and
-// leaves the rest to `RunReduce`.
+// The reduced axes that lie together and have the most elements, as places in
+// `order`. A short innermost run, as a group norm's, would waste the vectors.
+Span LongestRun(const ReduceOp& op, const Dims& dims, const Dims& order) {
+  constexpr int64_t kLongEnough = 128;
+  Span best = {0, 0};
+  int64_t most = 1;
+  int64_t length = 1;
+  for (int64_t end = std::ssize(order), at = end - 1; at >= 0; --at) {
+    if (!op.Reduces(order[at]) && dims[order[at]] > 1) {
+      if (most >= kLongEnough) break;
+      end = at, length = 1;
+    } else if (length *= dims[order[at]]; length > most) {
+      best = {at, end - at}, most = length;
+    }
+  }
+  return best;
+}
+
+// Folds that run in vector code, and leaves the rest to `RunReduce`.
 template <typename T, typename Combine>
 void FoldFirst(const ReduceOp& op, T identity, Combine combine,
                const Call& call) {
   const TensorView& x = call.in[0];
   Dims dims = x.type.dims;
   const Dims order = OrderOf(dims, x.strides);
-  int64_t end = x.type.rank();
-  while (!op.Reduces(order[end - 1]) || dims[order[end - 1]] == 1) --end;
-  int64_t first = end;
-  while (first > 0 &&
-         (op.Reduces(order[first - 1]) || dims[order[first - 1]] == 1))
-    dims[order[--first]] = 1;
-  const LineShape shape = LineShape::Of(x, first, end).InParts();
-  dims[order[end - 1]] = shape.parts;
+  const Span run = LongestRun(op, dims, order);
+  const LineShape shape = LineShape::Of(x, run.start, run.end()).InParts();
+  for (int64_t at = run.start; at < run.end(); ++at)
+    dims[order[at]] = at == run.start ? shape.parts : 1;
   const auto totals = std::make_unique_for_overwrite<T[]>(Product(dims));
   ForEachLines(shape, call.pool,
                [=, terms = FloatsOf(x), to = totals.get()](const auto& lines) {
@@ -154,7 +167,7 @@ void FoldFirst(const ReduceOp& op, T identity, Combine combine,
       {kDTypeOf<T>, dims}, DenseStrides(dims, order), totals.get()};
   if (Product(Permute(dims, op.axes)) > 1)
     return RunReduce<double>(op, partial, call);
-  if (op.mode->info.name == "reduce_mean") {
+  if (op.mode->kind == ReduceMode::kMean) {
     for (T& total : absl::MakeSpan(totals.get(), Product(dims)))
       total /= static_cast<T>(shape.length);
   }
@@ -173,13 +186,13 @@ void FoldFirst(const ReduceOp& op, T identity, Combine combine,
 void Run(const ReduceOp& op, const Call& call) {
   const TensorView& x = call.in[0];
   if (!IsFloat(x.type.dtype)) return RunReduce<int64_t>(op, x, call);
-  const std::string_view name = op.mode->info.name;
+  const ReduceMode::Kind kind = op.mode->kind;
   if (IsDenseF32(x.type, x.strides) &&
       Product(Permute(x.type.dims, op.axes)) > 1) {
-    if (name == "reduce_sum" || name == "reduce_mean")
+    if (kind == ReduceMode::kSum || kind == ReduceMode::kMean)
       return FoldFirst(op, 0.0, std::plus<double>(), call);
-    if (name == "reduce_max") return FoldFirst(op, -INFINITY, kMaxOrNan, call);
-    if (name == "reduce_min") return FoldFirst(op, INFINITY, kMinOrNan, call);
+    if (kind == ReduceMode::kMax) return FoldFirst(op, -INFINITY, kMaxOrNan, call);
+    if (kind == ReduceMode::kMin) return FoldFirst(op, INFINITY, kMinOrNan, call);
   }
   RunReduce<double>(op, x, call);
 }

@@ -16,6 +16,9 @@ struct Reducer {
 };
 
 struct ReduceMode {
+  // The common ones, for which an engine may have code of its own.
+  enum Kind : uint8_t { kOther, kSum, kMean, kMax, kMin };
+
   const Reducer& For(DType dtype) const {
     return IsFloat(dtype) ? real : integer;
   }
@@ -23,6 +26,7 @@ struct ReduceMode {
   OpInfo info;
   Reducer real;
   Reducer integer;  // Its formulas are undefined if it takes only floats.
+  Kind kind = kOther;
 };
 
 absl::Span<const ReduceMode> ReduceModes();
