@@ -149,6 +149,32 @@ void PackBits(const T* values, int64_t count, uint8_t* __restrict bytes) {
   }
 }
 
+// For a block whose columns are contiguous, in squares of four.
+void ReadTransposed(const void* data, const RowBlock& block, float* values) {
+  constexpr int kSide = 4;
+  const int64_t rows = block.rows, count = block.count;
+  // The last square of an axis may overlap the one before it.
+  for (int64_t i = 0; i < count; i += kSide) {
+    const int64_t column = std::min(i, count - kSide);
+    for (int64_t j = 0; j < rows; j += kSide) {
+      const int64_t row = std::min(j, rows - kSide);
+      Eigen::Matrix4f square;
+      for (int k = 0; k < kSide; ++k) {
+        std::memcpy(&square(0, k),
+                    static_cast<const char*>(data) +
+                        sizeof(float) *
+                            (block.offset + row + (column + k) * block.stride),
+                    sizeof(float) * kSide);
+      }
+      square.transposeInPlace();
+      for (int k = 0; k < kSide; ++k) {
+        std::memcpy(values + (row + k) * count + column, &square(0, k),
+                    sizeof(float) * kSide);
+      }
+    }
+  }
+}
+
 // Calls `row(offset, count, place in the block)` for each row, or else, where
 // that is faster, `element(stored type, place in the block, offset)` for each.
 template <typename Row, typename Element>
@@ -229,6 +255,11 @@ void WriteRow(DType dtype, void* data, int64_t offset, int64_t stride,
 template <typename T>
 void ReadBlock(DType dtype, const void* data, const RowBlock& block,
                T* values) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (dtype == kF32 && block.step == 1 && block.stride > 1 &&
+        std::min(block.rows, block.count) >= 4)
+      return ReadTransposed(data, block, values);
+  }
   VisitBlock(
       dtype, block,
       [&](int64_t offset, int64_t count, int64_t first) {

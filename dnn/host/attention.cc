@@ -253,7 +253,8 @@ class Attention {
     for (size_t i = 0; i < o.values.size(); ++i)
       o.values[i] *= queries.d_o.values[i] * descale_o;
     for (int64_t i = 0; i < rows.size; ++i)
-      queries.delta[i] = Fold(o.values.data() + i * o.columns, o.columns, 0, std::plus<T>());
+      queries.delta[i] =
+          Fold(o.values.data() + i * o.columns, o.columns, 0, std::plus<T>());
     return queries;
   }
 
@@ -324,7 +325,8 @@ class Attention {
                          std::string_view like, Dense& weights,
                          const Dense& rows) {
       tiles_.Quantize(name, op_.operand_types.at(like).dtype, weights);
-      Accumulate(sum, Tiles::Times(weights.matrix().Transposed(), rows.matrix()));
+      Accumulate(sum,
+                 Tiles::Times(weights.matrix().Transposed(), rows.matrix()));
     };
     const auto visit = [&](int64_t task, const Head& first, Span keys) {
       Dense dk = {keys.size, s_.head_size}, dv = {keys.size, s_.value_size};
@@ -343,7 +345,8 @@ class Attention {
         amax_dk[task] = tiles_.Finish("dk", tiles_.Number("descale_q"), first,
                                       keys, std::move(dk));
       }
-      if (of_v) amax_dv[task] = tiles_.Finish("dv", 1, first, keys, std::move(dv));
+      if (of_v)
+        amax_dv[task] = tiles_.Finish("dv", 1, first, keys, std::move(dv));
     };
     ForEachTask(tasks, /*per_key=*/true, visit);
     if (of_k) tiles_.StoreAmax("amax_dk", amax_dk);

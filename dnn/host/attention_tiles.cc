@@ -139,9 +139,10 @@ auto AttentionTiles<T>::Load(std::string_view operand, const Head& head,
   const int64_t together = op_.is_paged() ? 1 : rows.size;
   for (int64_t i = 0; i < rows.size; i += together) {
     if (const auto offset = RowOffset(operand, x, head, rows.start + i)) {
-      ReadBlock(x.type.dtype, x.data,
-                {*offset, together, x.strides[2], dense.columns, x.strides.back()},
-                dense.values.data() + i * dense.columns);
+      ReadBlock(
+          x.type.dtype, x.data,
+          {*offset, together, x.strides[2], dense.columns, x.strides.back()},
+          dense.values.data() + i * dense.columns);
     }
   }
   return dense;
@@ -155,9 +156,10 @@ void AttentionTiles<T>::Store(std::string_view result, const Head& head,
   const int64_t together = op_.is_paged() ? 1 : rows.size;
   for (int64_t i = 0; i < rows.size; i += together) {
     if (const auto offset = RowOffset(result, y, head, rows.start + i)) {
-      WriteBlock(y.type.dtype, y.data,
-                 {*offset, together, y.strides[2], values.columns, y.strides.back()},
-                 values.values.data() + i * values.columns);
+      WriteBlock(
+          y.type.dtype, y.data,
+          {*offset, together, y.strides[2], values.columns, y.strides.back()},
+          values.values.data() + i * values.columns);
     }
   }
 }

@@ -13,6 +13,10 @@ namespace sednn::host {
 
 inline constexpr int64_t kTile = 256;
 
+// Passes a loop's length as a constant.
+template <int N>
+struct Count {};
+
 struct Span {
   int64_t end() const { return start + size; }
   Span After(int64_t offset) const { return {start + offset, size}; }

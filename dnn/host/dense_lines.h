@@ -67,9 +67,23 @@ struct Lines {
   void Fold(T* totals, T identity, Term term, Combine combine) const {
     if constexpr (Across) {
       std::fill_n(totals, width, identity);
-      ForEach([=](int64_t at, int64_t l, int64_t i) {
-        totals[l] = combine(totals[l], term(at, l, i));
-      });
+      const auto absorb = [=, *this]<int Places>(int64_t first, Count<Places>) {
+        SEDNN_INDEPENDENT
+        for (int64_t l = 0; l < width; ++l) {
+          const auto at = [&](int64_t i) {
+            return term(start + i * pitch + l, l, i);
+          };
+          T some = at(first);
+#pragma GCC unroll 8
+          for (int k = 1; k < Places; ++k) some = combine(some, at(first + k));
+          totals[l] = combine(totals[l], some);
+        }
+      };
+      // Each total waits for its last store, so it takes several terms at once.
+      constexpr int kAtOnce = 8;
+      int64_t i = 0;
+      for (; i + kAtOnce <= length; i += kAtOnce) absorb(i, Count<kAtOnce>());
+      for (; i < length; ++i) absorb(i, Count<1>());
     } else {
       constexpr int kLanes = 16;
       T lanes[kLanes];
@@ -83,7 +97,9 @@ struct Lines {
       }
       T total = identity;
       if (i > 0) {
+#pragma GCC unroll 4
         for (int half = kLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
           for (int l = 0; l < half; ++l)
             lanes[l] = combine(lanes[l], lanes[l + half]);
         }
@@ -164,10 +180,12 @@ inline float* FloatsOf(const TensorView& x) {
 }
 
 inline constexpr auto kMaxOrNan = [](float a, float b) {
-  return a > b || a != a ? a : b;
+  const float larger = a > b ? a : b;  // It compiles without a branch.
+  return a != a ? a : larger;
 };
 inline constexpr auto kMinOrNan = [](float a, float b) {
-  return a < b || a != a ? a : b;
+  const float smaller = a < b ? a : b;
+  return a != a ? a : smaller;
 };
 
 }  // namespace sednn::host

@@ -26,10 +26,17 @@ void DepthwiseForward(const ConvImages<T>& conv) {
   const int64_t tiles = CeilDiv(conv.taps.positions(), kTile);
   conv.pool.ParallelFor(tiles, [&](int64_t task) {
     const Span tile = Share(task, tiles, conv.taps.positions());
-    std::fill_n(conv.y[tile.start], tile.size * channels, 0);
+    std::vector<Taps::Tap> storage;
     ForEachPosition(tile, [&](int64_t at) {
-      conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
-        AddProducts(conv.x[pixel], &w[tap * channels], channels, conv.y[at]);
+      const auto taps = conv.taps.List(at, storage);
+      ForEachRun(channels, [&]<int Width>(int64_t first, Count<Width>) {
+        T sums[Width] = {};
+        for (const auto [tap, pixel] : taps) {
+          const T* const x = conv.x[pixel] + first;
+          const T* const weights = &w[tap * channels + first];
+          for (int c = 0; c < Width; ++c) sums[c] += x[c] * weights[c];
+        }
+        std::copy_n(sums, Width, conv.y[at] + first);
       });
     });
   });

@@ -155,7 +155,10 @@ class Lookup {
   void Scatter(const Dims& indices, const ThreadPool& pool,
                Combine combine) const {
     constexpr int64_t kShortRow = 16;
-    const StridedLoop loop = Loop(StridedLoop::kRows);
+    // Tiles would change the order of indices that have several axes.
+    const StridedLoop loop =
+        Loop(list_.type.rank() == table_.type.rank() ? StridedLoop::kBlocks
+                                                     : StridedLoop::kRows);
     // Every task looks at every index, which pays only for whole rows.
     const bool by_rows =
         loop.row_stride(kIndices) == 0 && loop.row_length() >= kShortRow;

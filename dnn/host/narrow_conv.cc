@@ -1,6 +1,6 @@
-// Convolutions whose groups give few channels, for which patches would cost more
-// than the products. A vector runs along a group's results, and a table says
-// where each tap's operand lies.
+// Convolutions whose groups give few channels, for which patches would cost
+// more than the products. A vector runs along a group's results, and a table
+// says where each tap's operand lies.
 #include <cmath>
 #include <cstring>
 
@@ -125,7 +125,8 @@ class PackedFilter {
   template <typename Visit>
   void ForEachVector(Visit visit) const {
     for (int64_t group = 0; group < groups_; ++group) {
-      for (int64_t at = 0; at < width_ && CheckCancelled().ok(); at += kLanes<T>)
+      for (int64_t at = 0; at < width_ && CheckCancelled().ok();
+           at += kLanes<T>)
         visit(group, Span{at, std::min(kLanes<T>, width_ - at)});
     }
   }
@@ -209,7 +210,8 @@ void AddFilterTerms(const ConvImages<T>& conv, const TapTable<T>& table,
       Sums<T> sums;
       for (int64_t i = 0; i < results; ++i) {
         const T* const pixel = table.at(i, tap);
-        sums.Add(&dy[i * kLanes<T>], [&](int row) { return pixel[channel[row]]; });
+        sums.Add(&dy[i * kLanes<T>],
+                 [&](int row) { return pixel[channel[row]]; });
       }
       T terms[kRows][kLanes<T>];
       sums.CopyTo(terms);

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <optional>
-#include <utility>
 
 #include "dnn/host/image.h"
 #include "dnn/host/taps.h"
@@ -30,28 +29,28 @@ void Average(const Pooling& op, const Taps& taps, const Image<T>& x, Span tile,
   }
 }
 
-// Of one position, with the tap that gave it.
+// Of one position, with the tap that gave it. That is a T, to share a vector's
+// width.
 template <typename T>
-void Maximum(const Taps& taps, const Image<T>& x, int64_t position,
-             T* __restrict most, int64_t* __restrict chosen) {
-  const int64_t channels = x.channels();
-  std::fill_n(most, channels, -INFINITY);
-  std::fill_n(chosen, channels, 0);
-  bool first = true;
-  taps.Visit(position, [&](int64_t tap, int64_t pixel) {
-    const T* const values = x[pixel];
-    if (std::exchange(first, false)) {
-      std::copy_n(values, channels, most);
-      std::fill_n(chosen, channels, tap);
-      return;
+void Maximum(absl::Span<const Taps::Tap> taps, const Image<T>& x, T* most,
+             T* chosen) {
+  ForEachRun(x.channels(), [&]<int Width>(int64_t first, Count<Width>) {
+    T best[Width], where[Width];
+    std::fill_n(best, Width, -INFINITY);
+    std::fill_n(where, Width, taps.empty() ? 0 : taps[0].number);
+    for (const auto [tap, pixel] : taps) {
+      const T* const values = x[pixel] + first;
+      const auto number = static_cast<T>(tap);
+#pragma GCC unroll 1
+      for (int c = 0; c < Width; ++c) {
+        const T value = values[c], so_far = best[c], previous = where[c];
+        const bool wins = (value > so_far) | (value != value);
+        best[c] = wins ? value : so_far;
+        where[c] = wins ? number : previous;
+      }
     }
-    for (int64_t c = 0; c < channels; ++c) {
-      const T value = values[c], best = most[c];
-      const int64_t previous = chosen[c];
-      const bool wins = value > best || value != value;
-      most[c] = wins ? value : best;
-      chosen[c] = wins ? tap : previous;
-    }
+    std::copy_n(best, Width, most + first);
+    std::copy_n(where, Width, chosen + first);
   });
 }
 
@@ -60,7 +59,7 @@ void RunPool(const PoolOp& op, const Call& call) {
   const Taps taps(op.motion(), call.in[0].type.dims, call.out[0].type.dims);
   const Image<T> x = Image<T>::Read(call.in[0], call.pool);
   const Image<T> y(call.out[0]);
-  std::optional<Image<int64_t>> indices;
+  std::optional<Image<T>> indices;
   if (!op.average && call.out[1].data != nullptr) indices.emplace(call.out[1]);
   constexpr int64_t kElementsPerTask = 1 << 16;
   const int64_t tiles =
@@ -69,9 +68,11 @@ void RunPool(const PoolOp& op, const Call& call) {
   call.pool.ParallelFor(tiles, [&](int64_t task) {
     const Span tile = Share(task, tiles, taps.positions());
     if (op.average) return Vectorized([&] { Average(op, taps, x, tile, y); });
-    Dims unused(x.channels());
+    std::vector<T> unused(x.channels());
+    std::vector<Taps::Tap> storage;
     ForEachPosition(tile, [&](int64_t at) {
-      Maximum(taps, x, at, y[at], indices ? (*indices)[at] : unused.data());
+      Maximum(taps.List(at, storage), x, y[at],
+              indices ? (*indices)[at] : unused.data());
     });
   });
   y.Store(call.pool);
@@ -82,13 +83,13 @@ template <typename T>
 void RunPoolBackward(const PoolBackwardOp& op, const Call& call) {
   const Taps taps(op.motion(), op.input, call.in[0].type.dims);
   const Image<T> dy = Image<T>::Read(call.in[0], call.pool);
-  std::optional<Image<int64_t>> indices;
-  if (!op.average) indices = Image<int64_t>::Read(call.in[1], call.pool);
+  std::optional<Image<T>> indices;
+  if (!op.average) indices = Image<T>::Read(call.in[1], call.pool);
   const Image<T> dx(call.out[0]);
   const int64_t channels = dx.channels();
   const auto spread = [&](const Taps::Band& band, int64_t at) {
     const T* const from = dy[at];
-    const int64_t* const chosen = indices ? (*indices)[at] : nullptr;
+    const T* const chosen = indices ? (*indices)[at] : nullptr;
     const auto divisor = static_cast<T>(indices ? 1 : Divisor(op, taps, at));
     taps.Visit(at, [&](int64_t tap, int64_t pixel) {
       if (!band.Holds(pixel)) return;
@@ -97,10 +98,15 @@ void RunPoolBackward(const PoolBackwardOp& op, const Call& call) {
         for (int64_t c = 0; c < channels; ++c) to[c] += from[c] / divisor;
         return;
       }
-      for (int64_t c = 0; c < channels; ++c) {
-        const T term = from[c];
-        to[c] += chosen[c] == tap ? term : 0;
-      }
+      const auto number = static_cast<T>(tap);
+      ForEachRun(channels, [=]<int Width>(int64_t first, Count<Width>) {
+        SEDNN_INDEPENDENT
+#pragma GCC unroll 1
+        for (int c = 0; c < Width; ++c) {
+          const T term = from[first + c];
+          to[first + c] += chosen[first + c] == number ? term : 0;
+        }
+      });
     });
   };
   const std::vector<Taps::Band> bands = taps.Bands(kTile);
@@ -115,7 +121,9 @@ void RunPoolBackward(const PoolBackwardOp& op, const Call& call) {
 }  // namespace
 
 void Run(const PoolOp& op, const Call& call) {
-  (NeedsDouble(call) ? RunPool<double> : RunPool<float>)(op, call);
+  // Past this, a float does not hold the number of a tap.
+  const bool wide = NeedsDouble(call) || Product(op.window) > 1 << 24;
+  (wide ? RunPool<double> : RunPool<float>)(op, call);
 }
 
 void Run(const PoolBackwardOp& op, const Call& call) {

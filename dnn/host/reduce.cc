@@ -191,8 +191,10 @@ void Run(const ReduceOp& op, const Call& call) {
       Product(Permute(x.type.dims, op.axes)) > 1) {
     if (kind == ReduceMode::kSum || kind == ReduceMode::kMean)
       return FoldFirst(op, 0.0, std::plus<double>(), call);
-    if (kind == ReduceMode::kMax) return FoldFirst(op, -INFINITY, kMaxOrNan, call);
-    if (kind == ReduceMode::kMin) return FoldFirst(op, INFINITY, kMinOrNan, call);
+    if (kind == ReduceMode::kMax)
+      return FoldFirst(op, -INFINITY, kMaxOrNan, call);
+    if (kind == ReduceMode::kMin)
+      return FoldFirst(op, INFINITY, kMinOrNan, call);
   }
   RunReduce<double>(op, x, call);
 }

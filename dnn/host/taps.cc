@@ -8,8 +8,9 @@ Taps::Taps(const Window& window, const Dims& x, const Dims& y)
       count_(Product(window.taps)),
       flip_(window.flip) {
   for (size_t i = 0; i < window.taps.size(); ++i) {
-    axes_[i] = {x[i + 2],         y[i + 2],           window.taps[i],
-                window.stride[i], window.dilation[i], window.padding[i]};
+    const size_t place = i > 0 && i + 1 == window.taps.size() ? 2 : i;
+    axes_[place] = {x[i + 2],         y[i + 2],           window.taps[i],
+                    window.stride[i], window.dilation[i], window.padding[i]};
   }
 }
 

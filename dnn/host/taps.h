@@ -20,6 +20,21 @@ void ForEachPosition(Span positions, Visitor visit) {
   });
 }
 
+// Calls `visit(first, width)` for runs that cover `count` channels. Each width
+// is a constant, so that a short rest is vector code too.
+template <typename Visitor>
+void ForEachRun(int64_t count, Visitor visit) {
+  int64_t at = 0;
+  const auto take = [&]<int Width>(Count<Width> width) {
+    for (; at + Width <= count; at += Width) visit(at, width);
+  };
+  take(Count<64>());
+  take(Count<16>());
+  take(Count<8>());
+  take(Count<4>());
+  take(Count<1>());
+}
+
 // Which pixels of x a window reads at each position of y. Both are images
 // [N, C, spatial...], and both numbers count through the batch.
 class Taps {
@@ -48,7 +63,9 @@ class Taps {
   // Calls `visit(tap, pixel)` for each tap that lies inside x.
   template <typename Visitor>
   void Visit(int64_t position, Visitor visit) const {
-    const auto& [a, b, c] = axes_;
+    // Copies, which the compiler need not load again after each visit.
+    const auto [a, b, c] = axes_;
+    const int64_t first_tap = flip_ ? count_ - 1 : 0, way = flip_ ? -1 : 1;
     const Reach third = c.Split(position);
     const Reach second = b.Split(position);
     const Reach first = a.Split(position);
@@ -58,11 +75,25 @@ class Taps {
         const int64_t line = plane * b.pixels + second.origin + j * b.dilation;
         for (int64_t k = third.begin; k < third.end; ++k) {
           const int64_t tap = (i * b.taps + j) * c.taps + k;
-          visit(flip_ ? count_ - 1 - tap : tap,
+          visit(first_tap + way * tap,
                 line * c.pixels + third.origin + k * c.dilation);
         }
       }
     }
+  }
+
+  // The same, as a list.
+  struct Tap {
+    int64_t number;
+    int64_t pixel;
+  };
+  absl::Span<const Tap> List(int64_t position,
+                             std::vector<Tap>& storage) const {
+    storage.resize(count_);
+    Tap* next = storage.data();
+    Visit(position,
+          [&](int64_t tap, int64_t pixel) { *next++ = {tap, pixel}; });
+    return absl::MakeSpan(storage.data(), next);
   }
 
   // How many of them there are.
@@ -79,12 +110,16 @@ class Taps {
   struct Axis {
     // Takes its own index off the end of `position`.
     Reach Split(int64_t& position) const {
-      const int64_t origin = position % positions * stride - padding;
-      position /= positions;
+      int64_t origin = -padding;
+      if (positions > 1) {
+        origin += position % positions * stride;
+        position /= positions;
+      }
       const auto taps_before = [&](int64_t pixel) {
         if (pixel <= origin) return int64_t{0};
-        return pixel >= origin + extent() ? taps
-                                          : CeilDiv(pixel - origin, dilation);
+        if (pixel >= origin + extent()) return taps;
+        return dilation == 1 ? pixel - origin
+                             : CeilDiv(pixel - origin, dilation);
       };
       return {origin, taps_before(0), taps_before(pixels)};
     }
@@ -98,7 +133,7 @@ class Taps {
     int64_t padding = 0;
   };
 
-  std::array<Axis, 3> axes_;  // Those that an image lacks come last.
+  std::array<Axis, 3> axes_;  // An image of two lacks the middle one.
   int64_t images_;
   int64_t positions_;
   int64_t count_;
