@@ -156,9 +156,19 @@ void ReadTransposed(const void* data, const RowBlock& block, float* values) {
   // The last square of an axis may overlap the one before it.
   for (int64_t i = 0; i < count; i += kSide) {
     const int64_t column = std::min(i, count - kSide);
+    // Each column is a cache line of its own, in an order that the CPU cannot
+    // guess. The next blocks lie beside this one or below it.
+    for (int64_t k = column; k < column + kSide; ++k) {
+      for (const int64_t ahead : {2 * rows, count * block.stride}) {
+        __builtin_prefetch(reinterpret_cast<const void*>(
+            reinterpret_cast<uintptr_t>(data) +
+            sizeof(float) * (block.offset + k * block.stride + ahead)));
+      }
+    }
     for (int64_t j = 0; j < rows; j += kSide) {
       const int64_t row = std::min(j, rows - kSide);
       Eigen::Matrix4f square;
+#pragma GCC unroll 4
       for (int k = 0; k < kSide; ++k) {
         std::memcpy(&square(0, k),
                     static_cast<const char*>(data) +
@@ -167,6 +177,7 @@ void ReadTransposed(const void* data, const RowBlock& block, float* values) {
                     sizeof(float) * kSide);
       }
       square.transposeInPlace();
+#pragma GCC unroll 4
       for (int k = 0; k < kSide; ++k) {
         std::memcpy(values + (row + k) * count + column, &square(0, k),
                     sizeof(float) * kSide);
