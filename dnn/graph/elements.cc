@@ -153,29 +153,26 @@ void PackBits(const T* values, int64_t count, uint8_t* __restrict bytes) {
 void ReadTransposed(const void* data, const RowBlock& block, float* values) {
   constexpr int kSide = 4;
   const int64_t rows = block.rows, count = block.count;
+  const auto address = [&](int64_t row, int64_t column) {
+    return static_cast<const char*>(data) +
+           sizeof(float) * (block.offset + row + column * block.stride);
+  };
   // The last square of an axis may overlap the one before it.
   for (int64_t i = 0; i < count; i += kSide) {
     const int64_t column = std::min(i, count - kSide);
     // Each column is a cache line of its own, in an order that the CPU cannot
-    // guess. The next blocks lie beside this one or below it.
-    for (int64_t k = column; k < column + kSide; ++k) {
-      for (const int64_t ahead : {2 * rows, count * block.stride}) {
-        __builtin_prefetch(reinterpret_cast<const void*>(
-            reinterpret_cast<uintptr_t>(data) +
-            sizeof(float) * (block.offset + k * block.stride + ahead)));
-      }
+    // guess. The next blocks lie below this one or beside it.
+    for (int k = 0; k < kSide; ++k) {
+      __builtin_prefetch(address(2 * rows, column + k));
+      __builtin_prefetch(address(0, count + column + k));
     }
     for (int64_t j = 0; j < rows; j += kSide) {
       const int64_t row = std::min(j, rows - kSide);
       Eigen::Matrix4f square;
 #pragma GCC unroll 4
-      for (int k = 0; k < kSide; ++k) {
-        std::memcpy(&square(0, k),
-                    static_cast<const char*>(data) +
-                        sizeof(float) *
-                            (block.offset + row + (column + k) * block.stride),
+      for (int k = 0; k < kSide; ++k)
+        std::memcpy(&square(0, k), address(row, column + k),
                     sizeof(float) * kSide);
-      }
       square.transposeInPlace();
 #pragma GCC unroll 4
       for (int k = 0; k < kSide; ++k) {

@@ -40,7 +40,6 @@ struct Row {
     if (kept != nullptr) {
       copy = static_cast<T*>(kept->values);
       if (kept->dtype == kDTypeOf<T> && kept->block == block) return copy;
-      // The other operands of an op have this one's type too.
       kept->dtype = kDTypeOf<T>;
       kept->block = block;
     }

@@ -110,7 +110,8 @@ def _compile(
     spare = 0
     if parsed.named_sizes:
         # A plan for a smaller size may want more workspace than the largest size's.
-        guess = sednn.compile(parsed, opened, **keywords | {"tuning": "off"})
+        untuned: dict[str, Any] = {**keywords, "tuning": "off"}
+        guess = sednn.compile(parsed, opened, **untuned)
         spare = keywords.setdefault("workspace_limit", guess.workspace_size + _SPARE)
     executable = sednn.compile(parsed, opened, **keywords)
     return base64.b64encode(executable.serialize()), executable.workspace_size + spare

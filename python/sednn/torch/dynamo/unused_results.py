@@ -38,7 +38,7 @@ def fill_in(inputs: list[Any], tangents: Tangents) -> None:
 def has_several(module: GraphModule) -> bool:
     """Whether Dynamo's graph has two results with gradients. Ask before it is traced."""
     examples = map(example_of, module.graph.output_node().all_input_nodes)
-    return sum(getattr(x, "requires_grad", False) for x in examples) > 1
+    return len([x for x in examples if getattr(x, "requires_grad", False)]) > 1
 
 
 def without_zeros(call: Function) -> Function:
