@@ -132,6 +132,8 @@ def test_a_bundle_runs_every_shard_and_names_one_that_fails(tmp_path):
 
 @pytest.fixture
 def row():
+    # As in a worker. In so small a case, one element at a kink could fail the check.
+    torch.manual_seed(0)
     return Recorder(Figures(), "row", "family", "CPU")
 
 
