@@ -112,6 +112,9 @@ def _compile(
         # A plan for a smaller size may want more workspace than the largest size's.
         untuned: dict[str, Any] = {**keywords, "tuning": "off"}
         guess = sednn.compile(parsed, opened, **untuned)
-        spare = keywords.setdefault("workspace_limit", guess.workspace_size + _SPARE)
+        spare = guess.workspace_size + _SPARE
+        if 0 <= keywords.get("workspace_limit", -1) < spare:
+            spare = keywords["workspace_limit"]
+        keywords["workspace_limit"] = spare
     executable = sednn.compile(parsed, opened, **keywords)
     return base64.b64encode(executable.serialize()), executable.workspace_size + spare

@@ -161,6 +161,14 @@ def test_an_export_maps_windowed_attention_over_a_symbolic_axis(device, on_devic
         assert_close(exported.call(q).astype("f"), want, 2e-2)
 
 
+@pytest.mark.parametrize("limit", [-1, 0, 1 << 50])
+def test_a_symbolic_export_runs_under_any_workspace_limit(limit, on_device, device):
+    norm = partial(sednn.jax.layer_norm, options={"workspace_limit": limit})
+    exported = export(norm, symbolic("rows, 8", "rows <= 64"), platforms=[device])
+    (x,) = normal((64, 8))
+    assert_close(exported.call(x), plain_norm(x))
+
+
 def test_a_symbolic_size_needs_a_bound():
     with pytest.raises(sednn.UnsupportedError, match=r"rows needs an upper bound"):
         export(sednn.jax.rms_norm, symbolic("rows, 8"))
