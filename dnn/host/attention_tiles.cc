@@ -274,11 +274,12 @@ auto AttentionTiles<T>::ScoresOf(const Head& head, Span queries, Span keys,
                                  const Dense& q, const Dense& k) const
     -> Scores {
   const auto [first, last] = Band(head);
-  const std::vector<T> ones(queries.size * keys.size, 1);
+  const auto ones = [&] {
+    return Dense{queries.size, keys.size,
+                 std::vector<T>(queries.size * keys.size, 1)};
+  };
   Scores s = {std::vector<uint8_t>(queries.size * keys.size),
-              ScaledProduct(q, k),
-              {queries.size, keys.size, ones},
-              {queries.size, keys.size, ones}};
+              ScaledProduct(q, k), ones(), ones()};
   const bool has_blocks = op_.has("block_mask");
   const bool modifies =
       score_mod_ || op_.alibi || op_.has("bias") || op_.has("mask");

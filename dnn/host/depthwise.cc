@@ -10,12 +10,10 @@ void AddProducts(const T* a, const T* b, int64_t count, T* __restrict sum) {
 }
 
 template <typename T>
-std::vector<T> Transposed(const T* matrix, int64_t rows, int64_t columns) {
+std::vector<T> Transposed(T* matrix, int64_t rows, int64_t columns) {
   std::vector<T> result(rows * columns);
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j)
-      result[j * rows + i] = matrix[i * columns + j];
-  }
+  const TensorType type = {kDTypeOf<T>, {rows, columns}};
+  CopyElements({type, {columns, 1}, matrix}, {type, {1, rows}, result.data()});
   return result;
 }
 

@@ -89,11 +89,10 @@ class Taps {
   };
   absl::Span<const Tap> List(int64_t position,
                              std::vector<Tap>& storage) const {
-    storage.resize(count_);
-    Tap* next = storage.data();
+    storage.clear();
     Visit(position,
-          [&](int64_t tap, int64_t pixel) { *next++ = {tap, pixel}; });
-    return absl::MakeSpan(storage.data(), next);
+          [&](int64_t tap, int64_t pixel) { storage.push_back({tap, pixel}); });
+    return storage;
   }
 
   // How many of them there are.
