@@ -204,13 +204,15 @@ Lanes Emitter::Load(int operand, const Index& index) {
                 absl::StrCat("Get(p", operand, ", ", Masked(offset), ")"));
 }
 
+std::string Emitter::AddressOf(ValueId id, const Index& index) {
+  if (graph().producer(id) != nullptr) return "";
+  const int operand = piece_.OperandOf(id);
+  return WideAddress(operand, OffsetIn(piece_.port(operand), index));
+}
+
 std::string Emitter::Packed(ValueId id, const Index& index) {
-  if (graph().producer(id) == nullptr) {
-    const int operand = piece_.OperandOf(id);
-    const std::string address =
-        WideAddress(operand, OffsetIn(piece_.port(operand), index));
-    if (!address.empty()) return absl::StrCat("Load<kLanes>(", address, ")");
-  }
+  if (const std::string address = AddressOf(id, index); !address.empty())
+    return absl::StrCat("Load<kLanes>(", address, ")");
   const DType dtype = graph().type(id).dtype;
   const Lanes lanes = Define(dtype, true, Evaluate(id, index).at_lane());
   return absl::StrCat("Pack<", StoredType(dtype), ">(", lanes.name, ")");
@@ -472,7 +474,9 @@ Lanes Emitter::Compute(ValueId id, const Index& index) {
 
 Lanes Emitter::Evaluate(ValueId id, const Index& index) {
   if (const Lanes* known = Recall(id, index)) return *known;
-  Lanes lanes = Compute(id, index);
+  const std::optional<Lanes> given =
+      interceptor_ ? interceptor_(*this, id, index) : std::nullopt;
+  Lanes lanes = given ? *given : Compute(id, index);
   Remember(id, index, lanes);
   return lanes;
 }

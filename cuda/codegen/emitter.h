@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -45,6 +46,9 @@ class Emitter : public CodeWriter {
   Lanes EvaluateAnyLanes(ValueId id, const Index& index);
   void StoreEachLane(const Port& output, IndexOfLane index, const Lanes& value);
 
+  // Where the value's lanes lie, if it is an input and one wide access reaches
+  // them all. Otherwise nothing.
+  std::string AddressOf(ValueId id, const Index& index);
   // An expression for the value's lanes, as a `Vector` of its stored type.
   std::string Packed(ValueId id, const Index& index);
   // Whether the lanes of some access to a large tensor lie apart in memory.
@@ -75,6 +79,12 @@ class Emitter : public CodeWriter {
                           const Index& index) const;
   // An earlier kernel has left the value there.
   void Provide(ValueId id, Stash stash) { stashes_[id] = std::move(stash); }
+
+  // `Evaluate` asks it first. It gives nothing to have a value computed as
+  // usual.
+  using Interceptor =
+      std::function<std::optional<Lanes>(Emitter&, ValueId, const Index&)>;
+  void Intercept(Interceptor first) { interceptor_ = std::move(first); }
 
   // The index of the same element under other dims.
   Index Reshaped(const Index& index, const Dims& from, const Dims& to);
@@ -161,6 +171,7 @@ class Emitter : public CodeWriter {
   std::set<std::string> headers_ = {"generated.cuh"};
   std::vector<MappedOperand> maps_;
   std::map<ValueId, Stash> stashes_;
+  Interceptor interceptor_;
   // If not empty, the condition under which indices are valid.
   std::string mask_;
   // In `EvaluateEachLane`, the lane and the depth of the scope.

@@ -15,6 +15,14 @@ bool KeepsElements(const Op& op) {
          op.As<TransposeOp>();
 }
 
+// The value whose elements the node's result has, among those that `follow`.
+std::optional<ValueId> Followed(const Graph& graph, const Node& node,
+                                absl::FunctionRef<bool(ValueId)> follows) {
+  if (!KeepsElements(node.op)) return RotatedBy(graph, node, follows);
+  const auto found = std::ranges::find_if(node.operands, follows);
+  return found == node.operands.end() ? std::nullopt : std::optional(*found);
+}
+
 double InstructionsOf(const Graph& graph, const Node& node) {
   const auto* const op = node.op.As<PointwiseOp>();
   if (op == nullptr) return node.op.As<ConvertOp>() ? 1.5 : 0;
@@ -44,7 +52,7 @@ std::set<ValueId> Followers(const Graph& graph, ValueId result) {
   std::set<ValueId> followers = {result};
   const auto follows = [&](ValueId id) { return followers.contains(id); };
   for (const Node& node : graph.nodes()) {
-    if (KeepsElements(node.op) && std::ranges::any_of(node.operands, follows) &&
+    if (Followed(graph, node, follows) &&
         graph.type(node.results[0]).elements() == graph.type(result).elements())
       followers.insert(node.results[0]);
   }
@@ -52,11 +60,11 @@ std::set<ValueId> Followers(const Graph& graph, ValueId result) {
 }
 
 absl::Status CheckFollowers(const Piece& piece,
-                            const std::vector<const Node*>& reductions) {
+                            const std::vector<const Node*>& others) {
   std::set<ValueId> all;
   for (const Node* node : piece.Work()) {
     if (node->op.kind() == OpKind::kAnchor ||
-        std::ranges::count(reductions, node) > 0)
+        std::ranges::count(others, node) > 0)
       all.merge(Followers(piece.graph, node->results[0]));
   }
   for (const Port& output : piece.graph.outputs()) {
@@ -95,7 +103,8 @@ double EpilogueInstructions(const Graph& graph, ValueId result) {
 void FinishMethod(Emitter& e, Signature signature,
                   const std::vector<ValueId>& results,
                   absl::FunctionRef<Index(const Index&)> locate,
-                  absl::FunctionRef<void(const FollowerIndices&)> more) {
+                  absl::FunctionRef<void(const FollowerIndices&)> more,
+                  const std::optional<NeighbourSums>& neighbours) {
   const Graph& graph = e.graph();
   signature.after =
       absl::StrCat("const f32 (*sums)[", signature.lanes, "]",
@@ -104,6 +113,7 @@ void FinishMethod(Emitter& e, Signature signature,
   Method(e, signature, [&](const Index& at) {
     const Index index = locate(at);
     FollowerIndices indices;
+    std::vector<std::pair<ValueId, ValueId>> views;  // With their operands.
     for (const ValueId id : results) {
       const bool varies = e.lanes() > 1;
       e.Remember(id, index,
@@ -112,18 +122,20 @@ void FinishMethod(Emitter& e, Signature signature,
       indices[id] = index;
     }
     for (const Node& node : graph.nodes()) {
-      const auto known = std::ranges::find_if(
-          node.operands, [&](ValueId id) { return indices.contains(id); });
-      if (known == node.operands.end() || !KeepsElements(node.op)) continue;
+      const std::optional<ValueId> known = Followed(
+          graph, node, [&](ValueId id) { return indices.contains(id); });
+      if (!known) continue;
       const ValueId id = node.results[0];
       const Index& before = indices[*known];
       const auto* const transpose = node.op.As<TransposeOp>();
       indices[id] = transpose ? Permute(before, transpose->order)
                               : e.Reshaped(before, graph.type(*known).dims,
                                            graph.type(id).dims);
-      if (node.op.kind() == OpKind::kView)
-        e.Remember(id, indices[id], e.Evaluate(*known, before));
+      if (node.op.kind() == OpKind::kView) views.emplace_back(id, *known);
     }
+    if (neighbours) e.Intercept(ReadsRotations(indices, results, *neighbours));
+    for (const auto& [view, operand] : views)
+      e.Remember(view, indices[view], e.Evaluate(operand, indices[operand]));
     // All is computed before any is stored, so that the loads start together.
     for (const bool stores : {false, true}) {
       for (const Port& output : graph.outputs()) {
@@ -133,6 +145,7 @@ void FinishMethod(Emitter& e, Signature signature,
       }
     }
     more(indices);
+    e.Intercept(nullptr);
   });
 }
 

@@ -45,6 +45,14 @@ void Method(Emitter& e, std::string_view name, const Dims& extents,
          body);
 }
 
+std::string Choice(std::string_view index,
+                   const std::vector<std::string>& choices) {
+  std::string text;
+  for (size_t n = 0; n + 1 < choices.size(); ++n)
+    absl::StrAppend(&text, index, " == ", n, " ? ", choices[n], " : ");
+  return text + choices.back();
+}
+
 void Return(Emitter& e, ValueId id, const Index& index) {
   const Lanes value =
       e.Evaluate(id, Broadcasted(index, e.graph().type(id).dims));
@@ -60,6 +68,12 @@ void StoreResult(Emitter& e, ValueId id, const Index& index) {
   for (const Port& output : e.graph().outputs()) {
     if (output.type.rank() == std::ssize(index)) e.Store(output, index);
   }
+}
+
+Index Spliced(Index index, int64_t axis, const Index& entries) {
+  index.insert(index.erase(index.begin() + axis), entries.begin(),
+               entries.end());
+  return index;
 }
 
 Index Joined(Index index, const Index& more) {

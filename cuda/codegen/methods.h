@@ -40,11 +40,18 @@ void Method(Emitter& e, std::string_view name, const Dims& extents,
 // A parameter that picks one of several methods of the same name.
 inline std::string Tag(int n) { return absl::StrCat("Constant<", n, ">"); }
 
+// An expression that picks among `choices` by the variable `index`.
+std::string Choice(std::string_view index,
+                   const std::vector<std::string>& choices);
+
 void Return(Emitter& e, ValueId id, const Index& index);
 
 // Stores the outputs that follow from `result`, which is the value `id`.
 void StoreResult(Emitter& e, ValueId id, const Index& index);
 
 Index Joined(Index index, const Index& more);
+
+// With `entries` in place of that of `axis`.
+Index Spliced(Index index, int64_t axis, const Index& entries);
 
 }  // namespace sednn::gpu

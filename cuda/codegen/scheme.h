@@ -55,6 +55,11 @@ constexpr Knob CountKnob(int64_t key, int least, int most) {
   return {.key = key, .least = least, .most = most, .power_of_two = false};
 }
 
+// A yes is 2, and a plan says no by leaving the knob out.
+constexpr Knob SwitchKnob(int64_t key) {
+  return {.key = key, .least = 2, .most = 2, .optional = true};
+}
+
 // One way to spread a piece over threads. It sees pieces of primitives, but for
 // an anchor such as attention, which stays whole.
 class Scheme {

@@ -38,6 +38,16 @@ absl::StatusOr<Graph> SplitBatches(const Graph& graph,
 absl::StatusOr<Graph> SinkBroadcasts(const Graph& graph,
                                      const CompileOptions& options);
 
+// Rows that are gathered and then masked to zero are gathered from outside the
+// tensor instead. A grouped product can then load its tokens itself.
+absl::StatusOr<Graph> MaskGathers(const Graph& graph,
+                                  const CompileOptions& options);
+
+// A product whose two halves meet in a gate becomes two products, of the halves
+// of its weights, so that the gate can be their epilogue.
+absl::StatusOr<Graph> SplitGates(const Graph& graph,
+                                 const CompileOptions& options);
+
 // An epilogue ends at the first step that reads it. This moves the product's
 // other elementwise followers up before that step. A gate's backward then gets
 // both of its gradients from one epilogue.

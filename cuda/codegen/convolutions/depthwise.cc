@@ -6,6 +6,7 @@
 #include "cuda/codegen/convolutions/geometry.h"
 #include "cuda/codegen/scheme.h"
 #include "cuda/runtime/launch.h"
+#include "dnn/graph/rewriter.h"
 #include "support/math.h"
 #include "support/status.h"
 
@@ -33,6 +34,14 @@ bool IsDepthwise(const Graph& graph, const Node& node) {
          t->w.dims[1] == 1 && t->x.dims[1] > 1 && t->y.dims[1] == t->x.dims[1];
 }
 
+absl::StatusOr<Piece> WithStatisticsAsSums(Piece piece) {
+  ASSIGN_OR_RETURN(piece.graph, Decompose(piece.graph, [&](NodeId id) {
+                     return piece.graph.nodes()[id].op.As<GenstatsOp>() !=
+                            nullptr;
+                   }));
+  return piece;
+}
+
 int64_t StageLanes(const Geometry& g) {
   return std::gcd<int64_t>(g.own_channels, kFullAlignment / ByteWidth(g.dtype));
 }
@@ -45,7 +54,7 @@ int64_t SharedBytes(const Geometry& g, const DepthwiseBlock& b) {
   return std::max(
       g.BufferBytes(b.tile, SliceOf(g, b.channels)) +
           (g.image ? BytesOf(kF32, g.taps() * b.channels) : 0),
-      g.filter ? BytesOf(kF32, b.threads * b.lanes * g.across.taps) : 0);
+      BytesOf(kF32, b.threads * b.lanes * (g.filter ? g.across.taps : 1)));
 }
 
 // A guess at those that a thread needs.
@@ -55,7 +64,8 @@ int64_t Registers(const Geometry& g, const DepthwiseBlock& b) {
       std::min(g.across.Span(b.patch.columns) / g.across.spread,
                b.patch.columns * g.across.taps);
   const int64_t arrays =
-      b.lanes * (patches * b.patch.pixels() + line + (g.filter ? g.taps() : 0));
+      b.lanes * (patches * b.patch.pixels() + line +
+                 std::ssize(g.reductions.nodes()) + (g.filter ? g.taps() : 0));
   return std::clamp<int64_t>(
       RoundUp(arrays + (g.filter ? 32 : 0) + 10 * b.lanes, 8), 64, 248);
 }
@@ -71,17 +81,18 @@ int64_t SliceChannels(const Geometry& g) {
                  StageLanes(g));
 }
 
-// The width that wastes least at the image's edge and in the halo.
-int64_t PatchColumns(const Axis& across, int64_t most) {
+// The widths that waste about the least, at the image's edge and in the halo.
+Dims PatchColumns(const Axis& across, int64_t most) {
   const auto cost = [&](int64_t columns) {
     return CeilDiv(across.own, columns) *
            (columns * across.taps + across.Span(columns));
   };
-  int64_t best = across.spread;
-  for (int64_t columns = best; columns <= most; columns += across.spread) {
-    if (cost(columns) <= cost(best)) best = columns;
-  }
-  return best;
+  Dims widths;
+  for (int64_t n = across.spread; n <= most; n += across.spread)
+    widths.insert(widths.begin(), n);
+  const int64_t least = cost(std::ranges::min(widths, {}, cost));
+  std::erase_if(widths, [&](int64_t n) { return 100 * cost(n) > 102 * least; });
+  return widths;
 }
 
 class DepthwiseScheme final : public Scheme {
@@ -92,20 +103,25 @@ class DepthwiseScheme final : public Scheme {
 
   bool Fuses(const Graph& graph, const Node& anchor, int place,
              const Node& node) const override {
-    return IsDepthwise(graph, anchor) &&
-           (place == Engine::kSibling
-                ? AreBothGradients(graph, anchor, node)
-                : FusesAround(graph, anchor, place, node));
+    if (!IsDepthwise(graph, anchor)) return false;
+    if (place == Engine::kSibling) return AreBothGradients(graph, anchor, node);
+    return FusesAround(graph, anchor, place, node) ||
+           (place == Engine::kEpilogue &&
+            (ReducesAfter(graph, anchor, node) || node.op.As<GenstatsOp>()));
   }
 
-  absl::StatusOr<std::vector<Plan>> Plans(const Piece& piece) const override {
-    if (!IsDepthwise(piece.graph, piece.Head())) return Decline("");
+  absl::StatusOr<std::vector<Plan>> Plans(const Piece& whole) const override {
+    if (!IsDepthwise(whole.graph, whole.Head())) return Decline("");
+    ASSIGN_OR_RETURN(const Piece piece, WithStatisticsAsSums(whole));
     ASSIGN_OR_RETURN(const Geometry g, Geometry::Of(piece, true));
     std::vector<Plan> plans;
     absl::Status refusal;
-    for (const int64_t threads : {256, 192, 128}) {
+    // Each is the best for some sizes, as threads and as a patch's rows.
+    constexpr std::pair<int, int> kOfImage[] = {{256, 2}, {192, 2}, {192, 1}};
+    constexpr std::pair<int, int> kOfFilter[] = {{128, 1}, {256, 2}, {192, 1}};
+    for (const auto& [threads, rows] : g.filter ? kOfFilter : kOfImage) {
       const DepthwiseBlock b =
-          BlockFor(g, threads, Multiprocessors(piece, device_));
+          BlockFor(g, threads, rows, Multiprocessors(piece, device_));
       Plan plan = PlanWith({b.lanes, b.patch.rows, b.patch.columns, b.channels,
                             b.tile.rows, b.tile.columns, b.threads});
       plan.slowdown = 0.95;
@@ -117,10 +133,11 @@ class DepthwiseScheme final : public Scheme {
     return plans;
   }
 
-  absl::StatusOr<KernelSources> Emit(const Piece& piece,
+  absl::StatusOr<KernelSources> Emit(const Piece& whole,
                                      const Plan& plan) const override {
-    if (!IsDepthwise(piece.graph, piece.Head()))
+    if (!IsDepthwise(whole.graph, whole.Head()))
       return Decline("has no such plan");
+    ASSIGN_OR_RETURN(const Piece piece, WithStatisticsAsSums(whole));
     ASSIGN_OR_RETURN(const Geometry g, Geometry::Of(piece, true));
     const auto knob = [&](int n) { return kKnobs[n].In(plan); };
     const DepthwiseBlock b = {
@@ -128,9 +145,9 @@ class DepthwiseScheme final : public Scheme {
     RETURN_IF_ERROR(Check(g, b));
     const int resident = Resident(g, b);
     const int64_t slices = CeilDiv(g.own_channels, b.channels);
-    // Only the sums of a filter need blocks that last.
+    // Only sums over pixels need blocks that last.
     const int64_t workers =
-        !g.filter
+        !g.filter && g.reductions.empty()
             ? g.Tiles(b.tile)
             : std::clamp<int64_t>(
                   int64_t{resident} * Multiprocessors(piece, device_) / slices,
@@ -165,6 +182,13 @@ class DepthwiseScheme final : public Scheme {
                            [&](Emitter&, const Index& at) {
                              return g.Locate({at[2], at[0], at[1], 0});
                            }));
+    }
+    const std::vector<Parts> reductions =
+        g.reductions.Place(piece.graph, kernels.back().workspace_size,
+                           [&](ResultFor) { return workers; });
+    g.reductions.Declare(e, reductions);
+    for (const Parts& parts : reductions) {
+      ASSIGN_OR_RETURN(kernels.emplace_back(), EmitCombineParts(piece, parts));
     }
     ASSIGN_OR_RETURN(
         kernels[0],
@@ -213,19 +237,31 @@ class DepthwiseScheme final : public Scheme {
     return absl::OkStatus();
   }
 
-  // With about so many threads, and as much shared memory as lets the registers
-  // be used.
-  DepthwiseBlock BlockFor(const Geometry& g, int64_t threads,
+  // With about so many threads, and patches of so many rows.
+  DepthwiseBlock BlockFor(const Geometry& g, int64_t threads, int64_t rows,
                           int64_t multiprocessors) const {
     // Few lanes leave room for more warps, which gains more than wide accesses.
-    const bool strided = g.across.step > 1;
     const bool narrow = g.filter && 2 * g.taps() > kMostFilterSums;
-    DepthwiseBlock b = {.lanes =
-                            std::gcd<int64_t>(g.own_channels, narrow ? 1 : 2)};
-    b.patch.rows = strided && !g.filter && g.down.own > 1 ? 2 : g.down.spread;
-    const int64_t most = strided || (g.filter && b.patch.rows > 1) ? 4 : 8;
-    b.patch.columns = PatchColumns(g.across, most);
-    b.channels = SliceChannels(g);
+    DepthwiseBlock b = {
+        .lanes = std::gcd<int64_t>(g.own_channels, narrow ? 1 : 2),
+        .channels = SliceChannels(g),
+        .threads = threads};
+    b.patch.rows = std::max(g.down.own > 1 ? rows : 1, g.down.spread);
+    const int64_t most =
+        g.across.step > 1 || (g.filter && b.patch.rows > 1) ? 4 : 8;
+    std::vector<std::pair<DepthwiseBlock, double>> blocks;
+    for (const int64_t columns : PatchColumns(g.across, most)) {
+      b.patch.columns = columns;
+      blocks.push_back(WithCheapestTile(g, b, multiprocessors));
+    }
+    return std::ranges::min(blocks, {}, [](auto& x) { return x.second; }).first;
+  }
+
+  // It has as much shared memory as lets the registers be used. Gives its cost.
+  std::pair<DepthwiseBlock, double> WithCheapestTile(
+      const Geometry& g, const DepthwiseBlock& b,
+      int64_t multiprocessors) const {
+    const int64_t threads = b.threads;
     const int64_t vectors = b.channels / b.lanes;
     const auto with_tile = [&](const TileShape& tile) {
       DepthwiseBlock block = b;
@@ -255,10 +291,9 @@ class DepthwiseScheme final : public Scheme {
                                      b.patch.pixels() * of_element +
                                  200 * threads);
     };
-    return with_tile(g.CheapestTile(b.patch,
-                                    CeilDiv(g.own_channels, b.channels),
-                                    multiprocessors, cost)
-                         .first);
+    const auto [tile, total] = g.CheapestTile(
+        b.patch, CeilDiv(g.own_channels, b.channels), multiprocessors, cost);
+    return {with_tile(tile), total};
   }
 
   DeviceDescription device_;

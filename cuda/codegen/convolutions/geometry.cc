@@ -15,6 +15,7 @@ constexpr int64_t kMostPixels = int64_t{1} << 28;
 constexpr int64_t kLongestReach = 256;
 constexpr int64_t kLargestStride = 4;
 constexpr int64_t kLongestTile = 512;
+constexpr int64_t kLeastCopyBytes = 4;  // Of an asynchronous copy.
 
 Axis AxisOf(const ConvOp& op, const ConvTensors<TensorType>& t, int n,
             bool backward) {
@@ -79,7 +80,6 @@ bool AreBothGradients(const Graph& graph, const Node& a, const Node& b) {
 }
 
 absl::StatusOr<Geometry> Geometry::Of(const Piece& piece, bool filter_owns_x) {
-  RETURN_IF_ERROR(CheckFollowers(piece));
   const Graph& graph = piece.graph;
   const Node& head = piece.Head();
   const auto types = TypesOf(graph, head);
@@ -107,6 +107,8 @@ absl::StatusOr<Geometry> Geometry::Of(const Piece& piece, bool filter_owns_x) {
       g.weights = node->operands[1];
     }
   }
+  if (g.image) g.reductions = EpilogueReductions(graph, *g.image);
+  RETURN_IF_ERROR(CheckFollowers(piece, g.reductions.nodes()));
   g.own_channels = (g.backward ? types->x : types->y).dims[1];
   g.halo_channels = (g.backward ? types->y : types->x).dims[1];
   if (g.rank == 4) g.down = AxisOf(op, *types, 0, g.backward);
@@ -177,29 +179,40 @@ void Geometry::Declare(Emitter& e, const TileShape& tile, const Slice& slice,
   ConstantMember(e, "int", "kHaloPitch", slice.halo_pitch);
   SizeMethod(e, "slices", CeilDiv(own_channels, slice.own_channels));
   SizeMethod(e, "images", images);
-  const auto declare = [&](std::string_view side, std::string_view load,
+  const auto declare = [&](std::string_view side, std::string_view name,
                            ValueId id, const Dims& dims) {
     SizeMethod(e, absl::StrCat(side, "_height"), dims[1]);
     SizeMethod(e, absl::StrCat(side, "_width"), dims[2]);
     SizeMethod(e, absl::StrCat(side, "_channels"), dims[3]);
     if (id == kNone) return;
-    Method(e, {.name = load, .extents = dims, .lanes = lanes},
-           [&](const Index& at) {
-             e.Line("return ", e.Packed(id, Locate(at)), ";");
-           });
+    bool copies = false;
+    Method(
+        e,
+        {.name = absl::StrCat("Load", name), .extents = dims, .lanes = lanes},
+        [&](const Index& at) {
+          const std::string address = e.AddressOf(id, Locate(at));
+          copies = !address.empty() && BytesOf(dtype, lanes) >= kLeastCopyBytes;
+          e.Line("return ", copies ? address : e.Packed(id, Locate(at)), ";");
+        });
+    ConstantMember(e, "bool", absl::StrCat("kCopies", name), copies);
   };
-  declare("own", "LoadOwn", own, {images, down.own, across.own, own_channels});
-  declare("halo", "LoadHalo", halo,
+  declare("own", "Own", own, {images, down.own, across.own, own_channels});
+  declare("halo", "Halo", halo,
           {images, down.halo, across.halo, halo_channels});
 }
 
 void Geometry::WriteFinish(Emitter& e, int lanes) const {
-  FinishMethod(e,
-               {.name = "Finish",
-                .extents = {images, down.own, across.own, own_channels},
-                .lanes = lanes},
-               {image->results[0]},
-               [&](const Index& at) { return Locate(at); });
+  FinishMethod(
+      e,
+      {.name = "Finish",
+       .extents = {images, down.own, across.own, own_channels},
+       .lanes = lanes,
+       .after =
+           reductions.empty() ? "" : EpilogueReductions::Parameters(lanes)},
+      {image->results[0]}, [&](const Index& at) { return Locate(at); },
+      [&](const FollowerIndices& indices) {
+        reductions.Accumulate(e, indices);
+      });
 }
 
 }  // namespace sednn::gpu::convolutions

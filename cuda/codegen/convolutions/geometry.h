@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "cuda/codegen/epilogue.h"
+#include "cuda/codegen/epilogue_reductions.h"
 
 namespace sednn::gpu::convolutions {
 
@@ -79,7 +79,8 @@ struct Geometry {
   // The ops that give y or dx, and dw. One may be null.
   const Node* image = nullptr;
   const Node* filter = nullptr;
-  bool backward = false;  // It owns x.
+  EpilogueReductions reductions;  // Of `image`.
+  bool backward = false;          // It owns x.
   ValueId halo = kNone;
   ValueId own = kNone;      // Only with `filter`.
   ValueId weights = kNone;  // Only with `image`.

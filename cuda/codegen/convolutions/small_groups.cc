@@ -110,6 +110,7 @@ class SmallGroupsScheme final : public Scheme {
     const auto knob = [&](int n) { return kKnobs[n].In(plan); };
     const GroupsBlock b = {knob(0), {knob(1), knob(2)}, knob(3)};
     RETURN_IF_ERROR(Check(g, b));
+    if (!g.reductions.empty()) return Decline("does not fuse reductions");
     if (g.image && piece.graph.type(g.image->results[0]).dtype != g.dtype)
       return Decline("gives images only in the type of its operands");
     const int resident = Resident(g, b);

@@ -96,13 +96,6 @@ class ScatterWriter {
     return e.Finish(ThreadsFor(Product(dims) / e.lanes()), workspace_size());
   }
 
-  // An index of y, with `entries` in place of that of the scatter's axis.
-  Index With(Index index, const Index& entries) const {
-    index.insert(index.erase(index.begin() + op_.axis), entries.begin(),
-                 entries.end());
-    return index;
-  }
-
   Index PositionIn(Emitter& e, std::string_view slot) const {
     return e.Split(e.Declare(InSlot(slot, 0), count_), listed_);
   }
@@ -119,7 +112,8 @@ class ScatterWriter {
     e.Line("const Int end = slot + (left < room ? left : room);");
     e.Line("#pragma unroll 8");
     e.Open("for (Int at = slot; at < end; ++at)");
-    const Lanes term = e.Evaluate(updates(), With(index, PositionIn(e, "at")));
+    const Lanes term =
+        e.Evaluate(updates(), Spliced(index, op_.axis, PositionIn(e, "at")));
     e.Assign(total, absl::StrCat(total.at_lane(), " + ", term.at_lane()));
     e.Close();
   }
@@ -169,9 +163,9 @@ class ScatterWriter {
     const Index last = PositionIn(e, "slot + left - 1");
     const Lanes chosen = e.Evaluate(indices(), last);
     e.Line("if (U(", chosen.name, ") >= ", e.Size(size_), ") return;");
-    const Index to = With(index, {e.Declare(chosen.name, size_)});
+    const Index to = Spliced(index, op_.axis, {e.Declare(chosen.name, size_)});
     if (!op_.adds) {
-      e.Store(y_, to, e.Evaluate(updates(), With(index, last)));
+      e.Store(y_, to, e.Evaluate(updates(), Spliced(index, op_.axis, last)));
       return Finish(e, dims);
     }
     const Lanes total = e.Accumulator(y_.type.dtype, lanes > 1, 0);
@@ -184,8 +178,9 @@ class ScatterWriter {
                           "1) / %1$d; ++at)",
                           kWindow));
       const Affine window = e.Existing("at", window_dims_[op_.axis]);
-      e.Assign(total, absl::StrCat(total.at_lane(), " + ",
-                                   WindowSum(e, With(index, {window}))));
+      e.Assign(total,
+               absl::StrCat(total.at_lane(), " + ",
+                            WindowSum(e, Spliced(index, op_.axis, {window}))));
       e.Close();
     }
     e.Store(y_, to, total);

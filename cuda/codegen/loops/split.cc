@@ -24,10 +24,8 @@ constexpr Knob kBlocksKnob = {.key = 2, .least = 1, .most = 4096};
 // These two are 2 for yes. With the first, threads lie across the rows' short
 // runs too, and the second kernel combines each run. See variance.h for the
 // other.
-constexpr Knob kAcrossRunsKnob = {
-    .key = 5, .least = 2, .most = 2, .optional = true};
-constexpr Knob kOnePassKnob = {
-    .key = 6, .least = 2, .most = 2, .optional = true};
+constexpr Knob kAcrossRunsKnob = SwitchKnob(5);
+constexpr Knob kOnePassKnob = SwitchKnob(6);
 
 // A block has `width` threads across the rows, and the rest along them.
 struct Grid {

@@ -14,8 +14,7 @@ namespace {
 constexpr int kUpdates = 2;  // The position of that operand.
 
 // It is 2 for a scatter that adds atomically instead of sorting its indices.
-constexpr Knob kAtomicKnob = {
-    .key = 1, .least = 2, .most = 2, .optional = true};
+constexpr Knob kAtomicKnob = SwitchKnob(1);
 // A guess at what the sort's many launches cost.
 constexpr double kSortingSlowdown = 2;
 
@@ -116,7 +115,7 @@ class UpdateScheme final : public Scheme {
     }
     if (scatter != nullptr) {
       ASSIGN_OR_RETURN(const auto rest,
-                       is_atomic ? EmitAtomicScatter(piece, *scatter, lanes)
+                       is_atomic ? EmitAtomicScatter(piece, lanes)
                                  : EmitScatter(piece, *scatter, lanes));
       kernels.insert(kernels.end(), rest.begin(), rest.end());
     } else {

@@ -38,8 +38,8 @@ bool IsSibling(const Graph& graph, const Node& anchor, const Node& node) {
 }
 
 absl::StatusOr<std::vector<Band>> BandsOf(
-    const Piece& piece, const std::vector<const Node*>& reductions) {
-  RETURN_IF_ERROR(CheckFollowers(piece, reductions));
+    const Piece& piece, const std::vector<const Node*>& others) {
+  RETURN_IF_ERROR(CheckFollowers(piece, others));
   const Graph& graph = piece.graph;
   const Node& first = piece.Head();
   std::vector<Band> bands;
@@ -63,14 +63,6 @@ absl::StatusOr<std::vector<Band>> BandsOf(
       }))
     return Decline("fuses up to %d products, or as many pairs", kMostBands);
   return bands;
-}
-
-std::string Choice(std::string_view index,
-                   const std::vector<std::string>& choices) {
-  std::string text;
-  for (size_t n = 0; n + 1 < choices.size(); ++n)
-    absl::StrAppend(&text, index, " == ", n, " ? ", choices[n], " : ");
-  return text + choices.back();
 }
 
 void DeclareBands(Emitter& e, const std::vector<Band>& bands,

@@ -15,10 +15,10 @@ struct Band {
   Dims dims;  // Of each result.
 };
 
-// Declines bands that differ in anything but their columns. `reductions` are
-// those that the caller can compute after the products.
+// Declines bands that differ in anything but their columns. `others` are as in
+// `CheckFollowers`.
 absl::StatusOr<std::vector<Band>> BandsOf(
-    const Piece& piece, const std::vector<const Node*>& reductions = {});
+    const Piece& piece, const std::vector<const Node*>& others = {});
 
 // Whether `node` is a product that can share a kernel with `anchor`.
 bool IsSibling(const Graph& graph, const Node& anchor, const Node& node);
@@ -30,9 +30,5 @@ bool IsOneMatrix(const TensorType& b);
 // columns.
 void DeclareBands(Emitter& e, const std::vector<Band>& bands,
                   const Dims& columns);
-
-// An expression that picks among `choices` by the variable `index`.
-std::string Choice(std::string_view index,
-                   const std::vector<std::string>& choices);
 
 }  // namespace sednn::gpu::products

@@ -209,13 +209,13 @@ class SkinnyProductScheme final : public Scheme {
     int widest = p.rows > 16 ? 4 : p.rows * p.lanes() > 64 ? 2 : 1;
     while (widest > 1 && p.Blocks(widest) < device_.core_count * 3 / 4)
       widest /= 2;
-    const auto with_tiles = [&](int tiles) {
-      return PlanFor(p, std::max(tiles / p.products(), 1));
-    };
-    std::vector<Plan> variants(3, with_tiles(widest));
+    const int tiles = std::max(widest / p.products(), 1);
+    std::vector<Plan> variants(3, PlanFor(p, tiles));
     variants[1].knobs[kPrefetchKnob.key] = 1;
     variants[2].knobs[kBatchKnob.key] *= p.rows <= 16 ? 2 : 1;
-    variants.push_back(with_tiles(widest > 1 ? widest / 2 : 2));
+    if (p.rows <= 8 && kWarpsKnob.In(variants[2]) == 8)
+      variants[2].knobs[kWarpsKnob.key] = 4;
+    variants.push_back(PlanFor(p, tiles > 1 ? tiles / 2 : 2));
     for (const Plan& plan : variants) {
       if (std::ranges::count(plans, plan) > 0) continue;
       refusal = Emit(whole, plan).status();

@@ -7,6 +7,10 @@
 //
 //   kGivesImage      y or dx; if so, Weight(channel, row, column)
 //   kGivesFilter     dw, as parts [worker][tap][channel] in the workspace
+//   kReductions      of the epilogue, over each channel; if any, `Finish` also
+//                    takes `partials` and true, and the problem has
+//                    Identity(n), Combine(n, a, b) and PartsOf(n), as
+//                    [worker][channel]
 #pragma once
 
 #include "cuda/device/convolutions/tiles.cuh"
@@ -17,15 +21,18 @@ namespace convolutions {
 template <class P>
 class DepthwiseBlock {
  public:
-  DEVICE explicit DepthwiseBlock(const P& p) : p_(p) {}
+  DEVICE explicit DepthwiseBlock(const P& p) : p_(p) {
+    UNROLL
+    for (int i = 0; i < P::kReductions * kLanes; ++i)
+      partials_[i / kLanes][i % kLanes] = p.Identity(i / kLanes);
+  }
 
   DEVICE void Run() {
     AwaitPreviousKernel();
     ReleaseNextKernel();
     if constexpr (P::kGivesImage) StageWeights();
     ForEachTile(p_, [&](const Tile<P>& tile) {
-      StageHalo(p_, tile);
-      if constexpr (P::kGivesFilter) StageOwn(p_, tile);
+      StageTile<P::kGivesFilter>(p_, tile);
       __syncthreads();
       if (Spot() < kSpots && FirstChannel() + InSlice() < p_.own_channels()) {
         ROLLED
@@ -40,6 +47,8 @@ class DepthwiseBlock {
       __syncthreads();
     });
     if constexpr (P::kGivesFilter) StoreFilterPart();
+    UNROLL
+    for (int n = 0; n < P::kReductions; ++n) StorePartials(n);
   }
 
  private:
@@ -145,18 +154,23 @@ class DepthwiseBlock {
     }
   }
 
-  DEVICE void FinishPatch(int image, int top, int left,
-                          const Patch& sums) const {
+  DEVICE void FinishPatch(int image, int top, int left, const Patch& sums) {
     // These fold away for sizes that are constants and whole patches.
     const bool whole_rows = p_.own_height() % kRows == 0;
     const bool whole_columns = p_.own_width() % kColumns == 0;
     UNROLL
     for (int n = 0; n < kRows * kColumns; ++n) {
       const int i = n / kColumns, j = n % kColumns;
-      if ((whole_rows || top + i < p_.own_height()) &&
-          (whole_columns || left + j < p_.own_width()))
-        p_.Finish(image, top + i, left + j, FirstChannel() + InSlice(),
-                  &sums[i][j]);
+      if ((!whole_rows && top + i >= p_.own_height()) ||
+          (!whole_columns && left + j >= p_.own_width()))
+        continue;
+      const int channel = FirstChannel() + InSlice();
+      if constexpr (P::kReductions > 0) {
+        p_.Finish(image, top + i, left + j, channel, &sums[i][j], partials_,
+                  true);
+      } else {
+        p_.Finish(image, top + i, left + j, channel, &sums[i][j]);
+      }
     }
   }
 
@@ -191,7 +205,25 @@ class DepthwiseBlock {
     }
   }
 
+  DEVICE void StorePartials(int n) const {
+    f32* const shared = reinterpret_cast<f32*>(DynamicShared());
+    UNROLL
+    for (int l = 0; l < kLanes; ++l)
+      shared[threadIdx.x * kLanes + l] = partials_[n][l];
+    __syncthreads();
+    ROLLED
+    for (u32 i = threadIdx.x; i < kChannels; i += P::kThreads) {
+      f32 all = shared[i];
+      for (int spot = 1; spot < kSpots; ++spot)
+        all = p_.Combine(n, all, shared[spot * kChannels + i]);
+      if (const int channel = FirstChannel() + i; channel < p_.own_channels())
+        p_.PartsOf(n)[i64{Worker(p_)} * p_.own_channels() + channel] = all;
+    }
+    __syncthreads();
+  }
+
   const P& p_;
+  f32 partials_[P::kReductions > 0 ? P::kReductions : 1][kLanes];
   f32 filter_[P::kGivesFilter ? kTaps : 1][kLanes] = {};
 };
 

@@ -88,7 +88,7 @@ class ImageBlock : Units<P> {
     StageFilters();
     ForEachTile(p_, [&](const Tile<P>& tile) {
       constexpr u32 kRuns = (U::kPixels + 31) / 32;
-      StageHalo(p_, tile);
+      StageTile<false>(p_, tile);
       __syncthreads();
       ROLLED
       for (u32 n = threadIdx.x / kWarp; n < P::kGroups * kRuns;
@@ -214,7 +214,7 @@ class FilterBlock : Units<P> {
     AwaitPreviousKernel();
     ReleaseNextKernel();
     ForEachTile(p_, [&](const Tile<P>& tile) {
-      StageHalo(p_, tile), StageOwn(p_, tile);
+      StageTile<true>(p_, tile);
       __syncthreads();
 #pragma unroll 2
       for (int pixel = 0; pixel < U::kPixels; pixel += 16)

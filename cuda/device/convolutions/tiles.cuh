@@ -12,11 +12,15 @@
 //   halo_height(), halo_width(), halo_channels()
 //   kOwnChannels, kHaloChannels            of a slice
 //   kOwnPitch, kHaloPitch                  elements between staged pixels
-//   LoadOwn, LoadHalo(image, row, column, channel)    each gives a vector
+//   kCopiesOwn, kCopiesHalo                whether that image is an input
+//   LoadOwn, LoadHalo(image, row, column, channel)    each gives a vector, or
+//                                          if it is copied, its address
 //   Finish(image, row, column, channel, sums[1][lanes])
 #pragma once
 
+#include "cuda/device/isa/async_copy.cuh"
 #include "cuda/device/isa/launch.cuh"
+#include "cuda/device/isa/memory.cuh"
 #include "cuda/device/vectors.cuh"
 
 namespace sednn::gpu::device::convolutions {
@@ -114,7 +118,7 @@ struct Buffers {
 // All of a batch's loads start before the first is used, so none is left out:
 // one that is not wanted loads the image's first pixel.
 template <class P, class Down, class Across, int Channels, int Pitch,
-          class Load>
+          bool Copies, class Load>
 DEVICE void Stage(typename P::Element* to, const Tile<P>& tile, int height,
                   int width, int channels, int first_channel, Load load) {
   constexpr int kLanes = P::kStageLanes;
@@ -128,50 +132,67 @@ DEVICE void Stage(typename P::Element* to, const Tile<P>& tile, int height,
   const int in_slice = threadIdx.x % kVectors * kLanes;
   if (threadIdx.x >= kTeams * kVectors || first_channel + in_slice >= channels)
     return;
-  ROLLED
-  for (u32 first = threadIdx.x / kVectors; first < kPixels;
-       first += kBatch * kTeams) {
-    Vector<typename P::Element, kLanes> vectors[kBatch];
-    bool inside[kBatch];
-    UNROLL
-    for (int n = 0; n < kBatch; ++n) {
-      const u32 pixel = first + n * kTeams;
-      const u32 row = top + pixel / Across::kPixels;
-      const u32 column = left + pixel % Across::kPixels;
-      inside[n] = pixel < kPixels && row < height && column < width;
-      vectors[n] = load(tile.image, inside[n] ? row : 0, inside[n] ? column : 0,
-                        first_channel + in_slice);
+  const auto place_of = [&](u32 pixel) {
+    const u32 position =
+        Down::kSpread * Across::kSpread == 1
+            ? pixel
+            : (Down::kFirst + pixel / Across::kPixels * Down::kSpread) *
+                      Across::kSpan +
+                  Across::kFirst + pixel % Across::kPixels * Across::kSpread;
+    return to + position * Pitch + in_slice;
+  };
+  const auto fetch = [&](u32 pixel, bool& inside) {
+    const u32 row = top + pixel / Across::kPixels;
+    const u32 column = left + pixel % Across::kPixels;
+    inside = pixel < kPixels && row < height && column < width;
+    const bool any = Copies || inside;  // A copy of zeros reads nothing.
+    return load(tile.image, any ? row : 0, any ? column : 0,
+                first_channel + in_slice);
+  };
+  if constexpr (Copies) {
+#pragma unroll 4
+    for (u32 pixel = threadIdx.x / kVectors; pixel < kPixels; pixel += kTeams) {
+      bool inside;
+      const auto* const from = fetch(pixel, inside);
+      CopyAsync<kLanes * sizeof(*to)>(SharedAddress(place_of(pixel)), from,
+                                      inside);
     }
-    UNROLL
-    for (int n = 0; n < kBatch; ++n) {
-      const u32 pixel = first + n * kTeams;
-      const u32 position =
-          Down::kSpread * Across::kSpread == 1
-              ? pixel
-              : (Down::kFirst + pixel / Across::kPixels * Down::kSpread) *
-                        Across::kSpan +
-                    Across::kFirst + pixel % Across::kPixels * Across::kSpread;
-      if (pixel < kPixels)
-        Share(to + position * Pitch + in_slice, KeptIf(inside[n], vectors[n]));
+  } else {
+    ROLLED
+    for (u32 first = threadIdx.x / kVectors; first < kPixels;
+         first += kBatch * kTeams) {
+      Vector<typename P::Element, kLanes> vectors[kBatch];
+      bool inside[kBatch];
+      UNROLL
+      for (int n = 0; n < kBatch; ++n)
+        vectors[n] = fetch(first + n * kTeams, inside[n]);
+      UNROLL
+      for (int n = 0; n < kBatch; ++n) {
+        if (const u32 pixel = first + n * kTeams; pixel < kPixels)
+          Share(place_of(pixel), KeptIf(inside[n], vectors[n]));
+      }
     }
   }
 }
 
-template <class P>
-DEVICE void StageHalo(const P& p, const Tile<P>& tile) {
+// Stages the halo, and with `Own` the tile's own pixels too. The block must
+// then synchronize.
+template <bool Own, class P>
+DEVICE void StageTile(const P& p, const Tile<P>& tile) {
+  if constexpr (Own) {
+    Stage<P, typename P::Down::Own, typename P::Across::Own, P::kOwnChannels,
+          P::kOwnPitch, P::kCopiesOwn>(
+        Buffers<P>::Own(), tile, p.own_height(), p.own_width(),
+        p.own_channels(), Slice(p) * P::kOwnChannels,
+        [&](auto... at) { return p.LoadOwn(at...); });
+  }
   Stage<P, typename P::Down, typename P::Across, P::kHaloChannels,
-        P::kHaloPitch>(Buffers<P>::Halo(), tile, p.halo_height(),
-                       p.halo_width(), p.halo_channels(),
-                       Slice(p) * P::kHaloChannels,
-                       [&](auto... at) { return p.LoadHalo(at...); });
-}
-
-template <class P>
-DEVICE void StageOwn(const P& p, const Tile<P>& tile) {
-  Stage<P, typename P::Down::Own, typename P::Across::Own, P::kOwnChannels,
-        P::kOwnPitch>(Buffers<P>::Own(), tile, p.own_height(), p.own_width(),
-                      p.own_channels(), Slice(p) * P::kOwnChannels,
-                      [&](auto... at) { return p.LoadOwn(at...); });
+        P::kHaloPitch, P::kCopiesHalo>(
+      Buffers<P>::Halo(), tile, p.halo_height(), p.halo_width(),
+      p.halo_channels(), Slice(p) * P::kHaloChannels,
+      [&](auto... at) { return p.LoadHalo(at...); });
+  CommitCopies();
+  AwaitCopies<0>();
 }
 
 }  // namespace sednn::gpu::device::convolutions

@@ -45,6 +45,13 @@ DEVICE void Arrive(u32 barrier) {
                : "memory");
 }
 
+// One arrival, once the thread's calls of `CopyAsync` so far have ended.
+DEVICE void ArriveAfterCopies(u32 barrier) {
+  asm volatile(
+      "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier)
+      : "memory");
+}
+
 // Other blocks may use the barriers that this thread has made, after the next
 // `SynchronizeCluster`.
 DEVICE void PublishBarriersToCluster() {

@@ -7,6 +7,7 @@
 #include "dnn/compiler/engine.h"
 #include "dnn/compiler/regions/loop_grower.h"
 #include "dnn/compiler/regions/rules.h"
+#include "dnn/ops/shape.h"
 
 namespace sednn {
 namespace {
@@ -31,8 +32,11 @@ class AnchorGrower {
   std::vector<Region> Regions() const {
     if (JoinsEarlierSibling()) return {};
     const Region followers = Followers();
+    // These need other elements of the result, and are declined more often.
     const auto first_heavy = std::ranges::find_if(followers, [&](NodeId id) {
-      return KindOf(id) >= OpKind::kReduction && KindOf(id) != OpKind::kAnchor;
+      return (KindOf(id) >= OpKind::kReduction &&
+              KindOf(id) != OpKind::kAnchor) ||
+             graph_.nodes()[id].op.As<SliceOp>();
     });
     std::set<Region> regions;
     for (const Region& core :

@@ -1,6 +1,7 @@
 // For the product kernels of the engines "hopper" and "direct".
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
 #include "tests/conformance/cases/cases.h"
 
 namespace sednn {
@@ -34,6 +35,12 @@ void AddEpilogues(Cases& c, std::string_view prefix, std::string_view engine,
       Weights("up", "$T", 200, 136) +
           "output g = matmul(x, w); s = swish(g); output u = matmul(x, up); "
           "output y = mul(s, u)");
+  c.Add(absl::StrCat(prefix, "halved_gate"), {"bf16"}, engine,
+        absl::StrCat("input x: $T[2,", rows, ",200]; input b: $T[160]; ",
+                     Weights("w", "$T", 200, 160),
+                     "p = add(matmul(x, w), b); output y = mul(swish(slice(p, "
+                     "end=[2,",
+                     rows, ",80])), slice(p, start=[0,0,80]))"));
   add("heads", "f16",
       absl::StrCat(Weights("wk", "$T", 200, 48), Weights("wv", "$T", 200, 264),
                    "output q = add(matmul(x, w), bias); k = reshape(matmul(x, "
@@ -96,6 +103,15 @@ void AddHopper(Cases& c) {
             "to=f32); "
             "output dbias = convert(reduce_sum(wide, axes=[0,1]), to=$T); "
             "output mean = reduce_mean(wide, axes=[0,1,2])");
+  c.Add("hopper_product_row_sums", {"bf16"}, "hopper",
+        gradient +
+            "output y = add(matmul(a, b), z); wide = convert(y, to=f32); "
+            "output power = reduce_mean(mul(wide, wide), axes=[2]); "
+            "output most = reduce_max(wide, axes=[2]); "
+            "output down = reduce_sum(wide, axes=[0,1])");
+  c.Add("hopper_product_odd_row_sums", {"f16"}, "hopper",
+        "input a: $T[77,64]; " + Weights("b", "$T", 64, 77) +
+            "output y = reduce_sum(relu(matmul(a, b, type=f32)), axes=[1])");
   c.Add("hopper_product_amax", {"f16"}, "hopper",
         gradient +
             "p = matmul(a, b, type=f32); output y = convert(p, to=f8e4m3); "
@@ -150,6 +166,82 @@ void AddHopper(Cases& c) {
         wgrad + " strides[5760,1,80]");
 }
 
+// The heads of `x`, as [2, heads, 75, size], with `rotated` of each rotated.
+std::string Rotary(std::string_view name, std::string_view x, int size,
+                   int rotated) {
+  return absl::StrReplaceAll(
+      absl::StrCat(
+          "@h = transpose(reshape(", x,
+          ", dims=[2,75,-1,#D]), order=[0,2,1,3]); "
+          "@r = slice(@h, end=[2,#H,75,#R]); "
+          "@t = concatenate(neg(slice(@r, start=[0,0,0,#M])), slice(@r, "
+          "end=[2,#H,75,#M]), axis=3); "
+          "@e = add(mul(@r, cos), mul(@t, sin)); output @ = ",
+          rotated == size
+              ? "identity(@e)"
+              : "concatenate(@e, slice(@h, start=[0,0,0,#R]), axis=3)",
+          " strides[#S,#D,#W,1]; "),
+      {{"@", name},
+       {"#D", absl::StrCat(size)},
+       {"#R", absl::StrCat(rotated)},
+       {"#M", absl::StrCat(rotated / 2)},
+       {"#H", "3"},
+       {"#W", absl::StrCat(3 * size)},
+       {"#S", absl::StrCat(75 * 3 * size)}});
+}
+
+void AddRotations(Cases& c) {
+  for (const auto& [size, rotated, engine] : {std::tuple(128, 128, "hopper"),
+                                              {96, 96, "hopper"},
+                                              {64, 16, "hopper"},
+                                              {32, 12, "hopper"},
+                                              {80, 80, ""}}) {
+    c.Add(absl::StrCat("hopper_product_rotary_", size), {"bf16"}, engine,
+          absl::StrCat("input x: $T[2,75,72]; input b: $T[", 3 * size, "]; ",
+                       Inputs("cos sin", absl::StrCat("$T[75,", rotated, "]")),
+                       Weights("wq", "$T", 72, 3 * size),
+                       Weights("wk", "$T", 72, 3 * size),
+                       Weights("wv", "$T", 72, 40),
+                       "a = add(matmul(x, wq), b); c = matmul(x, wk); "
+                       "output v = matmul(x, wv); ",
+                       Rotary("q", "a", size, rotated),
+                       Rotary("k", "c", size, rotated)));
+  }
+  // These lines run down the product's columns.
+  c.Add("hopper_product_rotated_transpose", {"bf16"}, "",
+        "input a: $T[128,40]; input b: $T[40,128]; "
+        "t = transpose(matmul(a, b), order=[1,0]); "
+        "output y = concatenate(slice(t, start=[0,64]), slice(t, "
+        "end=[128,64]), axis=1)");
+}
+
+void AddRouting(Cases& c) {
+  const std::string in =
+      "input x: $T[90,80]; input w: $T[5,80,72]; input o: i32[5]; "
+      "input i: i64[300]; ";
+  const Case::Data wild = {{"o", {3, 3, 170, 180, 299}},
+                           {"i", {7, 89, -1, 0, 90, 33, 1e12, 7, 41, 2, 88}}};
+  c.Add("hopper_experts_gathered", {"bf16", "f8e4m3"}, "hopper",
+        in + "output y = grouped_matmul(gather(x, i), w, o)", wild);
+  c.Add(
+      "hopper_experts_gathered_gate", {"f16"}, "",
+      "input x: $T[90,200]; input w: $T[5,96,200]; input o: i32[5]; "
+      "input i: i32[300]; input m: bool[300,1]; "
+      "p = grouped_matmul(select(m, 0, gather(x, i)), transpose(w, "
+      "order=[0,2,1]), o, type=$T); q = select(m, 0, p); "
+      "output y = mul(swish(slice(q, end=[300,48])), slice(q, start=[0,48]))");
+  c.Add("hopper_experts_scattered", {"bf16"}, "hopper",
+        in + "input z: $T[90,72]; input s: $T[300,1]; "
+             "p = grouped_matmul(gather(x, i), w, o, type=$T); "
+             "output y = scatter_add(z, i, mul(p, s))",
+        wild);
+  c.Add("hopper_experts_scattered_odd", {"f16"}, "hopper",
+        "input x: $T[300,80]; input w: $T[5,37,80]; input o: i32[5]; "
+        "input i: i32[300]; input z: f32[90,37]; "
+        "output y = scatter_add(z, i, grouped_matmul(x, transpose(w, "
+        "order=[0,2,1]), o, type=f32))");
+}
+
 void AddSkinny(Cases& c) {
   AddEpilogues(c, "skinny_", "direct", 5);
   for (const std::string_view type :
@@ -194,6 +286,8 @@ void AddSkinny(Cases& c) {
 
 void AddFusedProducts(Cases& c) {
   AddHopper(c);
+  AddRotations(c);
+  AddRouting(c);
   AddSkinny(c);
 }
 

@@ -46,6 +46,14 @@ void AddFusions(Cases& c, const Layer& l, bool gives_both) {
   c.Add(absl::StrCat(l.name, "_fused_backward"), {l.type}, "direct",
         absl::StrCat(l.Inputs(), "dz = swish_backward(dy, z); ", l.Dw("dz"),
                      gives_both ? l.Dx("dz") : ""));
+  if (l.dims.w[1] > 1) return;
+  c.Add(absl::StrCat(l.name, "_statistics"), {l.type}, "direct",
+        absl::StrCat(l.Inputs(), "output y = ", l.Y(), ChannelsLast(l.dims.y),
+                     "; sum, squares = genstats(y); ", Outputs("sum squares")));
+  c.Add(absl::StrCat(l.name, "_bias_gradient"), {l.type}, "direct",
+        absl::StrCat(
+            l.Inputs(), l.Dx(), l.Dw(),
+            "output db = reduce_sum(convert(dx, to=f32), axes=[0,2,3])"));
 }
 
 }  // namespace

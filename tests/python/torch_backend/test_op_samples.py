@@ -25,6 +25,7 @@ UNSAMPLED |= {
     aten._grouped_mm.default,
     aten._int_mm.default,
     aten._scaled_mm.default,
+    aten._weight_int4pack_mm.default,
     aten._weight_int8pack_mm.default,
 }
 OPS = sorted(

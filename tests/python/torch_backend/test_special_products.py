@@ -1,5 +1,6 @@
 """Grouped, FP8 and integer products, and FP8 tensors."""
 
+import itertools
 import math
 
 import pytest
@@ -102,3 +103,39 @@ def test_weights_of_4_bits_unpack_in_the_graph(device):
 
     pairs = torch.arange(-128, 128, dtype=torch.int8, device=device).view(16, 16)
     assert_matches_eager(Function(linear), torch.randn(2, 32, device=device), pairs)
+
+
+def int4_tiles(values, inner):
+    """PyTorch packs them only on a GPU."""
+    if values.is_cuda:
+        pairs = (values[:, ::2] << 4 | values[:, 1::2]).to(torch.uint8)
+        return torch._convert_weight_to_int4pack(pairs, inner)
+    outputs, inputs = values.shape
+    tiles = torch.zeros(outputs // 8, inputs // (16 * inner), 32, inner // 2).long()
+    for n, k in itertools.product(range(outputs), range(inputs)):
+        word = n // 8, k // (16 * inner), n % 8 * 4 + k % 8 // 2, k % (16 * inner) // 32
+        tiles[word] += int(values[n, k]) << 4 * (k % 2 * 4 + k % 32 // 8)
+    return tiles.int()
+
+
+class PackedLinear(torch.nn.Module):
+    def __init__(self, tiles, scales_and_zeros):
+        super().__init__()
+        self.tiles = torch.nn.Parameter(tiles, requires_grad=False)
+        self.scales = torch.nn.Parameter(scales_and_zeros, requires_grad=False)
+
+    def forward(self, x):
+        return torch._weight_int4pack_mm(x, self.tiles, 64, self.scales)
+
+
+@pytest.mark.parametrize("inner", [2, 8])
+def test_frozen_weights_in_pytorchs_4_bit_tiles(device, inner):
+    values = torch.randint(16, (16, 256), device=device)
+    # In eighths, so that each weight is exact in bf16.
+    both = (torch.randint(-8, 8, (4, 16, 2), device=device) / 8).bfloat16()
+    x = torch.randint(-2, 3, (3, 256), device=device).bfloat16()
+    scales, zeros = both.double().permute(2, 1, 0).repeat_interleave(64, -1)
+    with torch.no_grad():
+        got = compiled(PackedLinear(int4_tiles(values, inner), both), freeze=True)(x)
+    want = x.double() @ ((values - 8) * scales + zeros).t()
+    assert got.equal(want.bfloat16())

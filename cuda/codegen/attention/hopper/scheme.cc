@@ -20,8 +20,7 @@ constexpr Knob kPassesKnob = CountKnob(2, 1, 3);
 constexpr Knob kQueryInRegistersKnob = CountKnob(3, 0, 1);
 constexpr Knob kDynamicKnob = CountKnob(4, 0, 1);
 // It is 2 for yes.
-constexpr Knob kTestsMasksKnob = {
-    .key = 5, .least = 2, .most = 2, .optional = true};
+constexpr Knob kTestsMasksKnob = SwitchKnob(5);
 
 class AttentionScheme final : public Scheme {
  public:

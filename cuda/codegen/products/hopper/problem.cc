@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cuda/codegen/products/hopper/reductions.h"
+#include "cuda/codegen/products/hopper/routing.h"
 #include "dnn/compiler/piece/decline.h"
 #include "dnn/graph/strides.h"
 #include "support/status.h"
@@ -12,6 +12,7 @@ namespace sednn::gpu::products {
 namespace {
 
 constexpr int kStripLines = 64;
+constexpr int kWidestTile = 256;
 constexpr size_t kMostReductions = 3;
 constexpr int64_t kScaledBlock = 128;
 // Positions and counts of tiles are 32-bit integers, with room to round up.
@@ -24,6 +25,9 @@ bool IsFp8(DType dtype) { return dtype == kF8E4M3 || dtype == kF8E5M2; }
 absl::StatusOr<Dims> Trace(const Piece& piece, ValueId id, Matrices& m) {
   const Graph& graph = piece.graph;
   m.order = RowMajorOrder(graph.type(id).rank());
+  if (const Node* const gather = graph.producer(id);
+      gather != nullptr && GathersRows(graph, piece.Head(), *gather))
+    id = gather->operands[0];
   for (const Node* node; (node = graph.producer(id)); id = node->operands[0]) {
     if (m.dequantize != nullptr || !ScalesBlocks(graph, *node))
       return Decline("does not fuse %s before a product", node->op.name());
@@ -103,6 +107,52 @@ absl::Status CheckScales(const HopperProblem& p) {
   return absl::OkStatus();
 }
 
+absl::Status CheckRouting(const Piece& piece, const HopperProblem& p) {
+  const Graph& graph = piece.graph;
+  if (p.gather != nullptr &&
+      (!p.a.along_depth || p.a.dequantize != nullptr ||
+       graph.producer(p.gather->operands[0]) != nullptr ||
+       BytesOf(p.a.dtype, p.depth) % kFullAlignment != 0 ||
+       graph.type(p.gather->operands[0]).dims[0] > kLongestAxis))
+    return Decline("gathers only rows of an input, in whole 16-byte words");
+  if (p.scatter == nullptr) return absl::OkStatus();
+  const auto y =
+      std::ranges::find(graph.outputs(), p.scatter->results[0], &Port::value);
+  if (y == graph.outputs().end() || y->strides.back() != 1 ||
+      y->strides[0] < y->type.dims[1] || p.bands.size() > 1 ||
+      !graph.value(y->value).users.empty())
+    return Decline("scatters one product or a pair, to a row-major output");
+  return absl::OkStatus();
+}
+
+// Finds what the epilogue has besides pointwise ops, and gives the nodes whose
+// results do not follow from a product.
+absl::StatusOr<std::vector<const Node*>> ReadEpilogue(const Piece& piece,
+                                                      HopperProblem& p) {
+  const Graph& graph = piece.graph;
+  const Node& head = piece.Head();
+  p.reductions = EpilogueReductions(graph, head);
+  std::vector<const Node*> others = p.reductions.nodes();
+  std::set<ValueId> followers;
+  for (const Node* node : piece.Work()) {
+    if (node->op.kind() == OpKind::kAnchor)
+      followers.merge(Followers(graph, node->results[0]));
+    if (SlicesLines(graph, *node) && followers.contains(node->operands[0])) {
+      p.rotated_columns = std::lcm(p.rotated_columns,
+                                   graph.type(node->operands[0]).dims.back());
+      if (kWidestTile % p.rotated_columns != 0 &&
+          (kWidestTile - kStripLines) % p.rotated_columns != 0)
+        return Decline("rotates only lines whose length divides 192 or 256");
+    }
+    if (p.scatter == nullptr && ScattersRows(graph, head, *node) &&
+        followers.contains(node->operands[2])) {
+      p.scatter = node;
+      others.push_back(node);
+    }
+  }
+  return others;
+}
+
 absl::Status ReadOperands(const Piece& piece, HopperProblem& p) {
   const Graph& graph = piece.graph;
   const Node& head = piece.Head();
@@ -135,13 +185,26 @@ absl::Status ReadOperands(const Piece& piece, HopperProblem& p) {
   return CheckScales(p);
 }
 
+// A `NeighbourSums`. Any column stays within the staged row.
+Lanes LoadStagedSums(Emitter& e, int product, const Affine& column) {
+  e.RequireUniform(e.lanes() == 1 ||
+                   (CodeWriter::LaneFactor(column) == 1 &&
+                    CodeWriter::IsMultiple(column, e.lanes())));
+  const Lanes sums = e.Accumulator(kF32, true, 0);
+  e.Line("Unpack(Load<kLanes>(row + ", product,
+         " * (kColumns / kProducts) + UInt(", e.Text(e.InLane({column}, 0)[0]),
+         ") / kLanes * kLanes % (kColumns / kProducts)), ", sums.name, ");");
+  return e.lanes() > 1 ? sums : Lanes{sums.name + "[0]"};
+}
+
 absl::Status ChooseLanes(const Piece& piece, HopperProblem& p) {
   Emitter pairs(piece, 1);
   p.WriteFinish(pairs, 2);
   if (pairs.scatters())
     return Decline("needs the tensors of its epilogue contiguous along a row");
   absl::Status refusal;
-  for (p.lanes = 8; p.lanes >= 1; p.lanes /= 2) {
+  // With 4, one atomic addition of a warp fills whole sectors.
+  for (p.lanes = p.scatter ? 4 : 8; p.lanes >= 1; p.lanes /= 2) {
     if (std::ranges::any_of(p.columns,
                             [&](int64_t n) { return n % p.lanes != 0; }))
       continue;
@@ -157,8 +220,8 @@ void ChooseShift(const Piece& piece, HopperProblem& p) {
   constexpr int64_t kLeastColumns = 256;
   const Graph& graph = piece.graph;
   const Port& output = graph.outputs()[0];
-  if (p.lanes >= 4 || p.b.size() > 1 || p.batches > 1 || p.rows == 1 ||
-      p.transposed || !p.reductions.empty() || p.columns[0] < kLeastColumns ||
+  if (p.lanes >= 4 || !p.has_plain_epilogue() || p.batches > 1 || p.rows == 1 ||
+      p.transposed || p.columns[0] < kLeastColumns ||
       ByteWidth(graph.type(p.bands[0].results[0]).dtype) != 2)
     return;
   const std::optional<Dims> strides =
@@ -238,15 +301,10 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
   if (!SuitsHopper(graph, head))
     return Decline("takes products of bf16, f16 and FP8");
   HopperProblem p;
-  const std::set<ValueId> followers = Followers(graph, head.results[0]);
-  for (const Node* node : piece.Work()) {
-    if (ReducesAfter(graph, head, *node) &&
-        followers.contains(node->operands[0]))
-      p.reductions.push_back(node);
-  }
-  ASSIGN_OR_RETURN(p.bands, BandsOf(piece, p.reductions));
+  ASSIGN_OR_RETURN(const auto others, ReadEpilogue(piece, p));
+  ASSIGN_OR_RETURN(p.bands, BandsOf(piece, others));
   if (!p.reductions.empty() &&
-      (p.bands.size() > 1 || p.reductions.size() > kMostReductions))
+      (p.bands.size() > 1 || p.reductions.nodes().size() > kMostReductions))
     return Decline("fuses up to %d reductions, after one product or a pair",
                    kMostReductions);
   if (!head.op.As<MatmulOp>()) {
@@ -254,7 +312,8 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
     p.groups = graph.type(head.operands[2]).elements();
   }
   p.transposed = p.grouping != kGroupedRows && p.reductions.empty() &&
-                 p.bands.size() == 1 && p.products() == 1 &&
+                 p.rotated_columns == 1 && p.bands.size() == 1 &&
+                 p.products() == 1 &&
                  IsColumnMajor(graph.outputs()[0], p.bands[0].dims);
   HopperProblem tall = p;
   tall.merged = p.grouping == kNoGroups && !p.transposed &&
@@ -264,6 +323,10 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
   } else {
     RETURN_IF_ERROR(ReadOperands(piece, p));
   }
+  if (const Node* const node = graph.producer(head.operands[0]);
+      node != nullptr && GathersRows(graph, head, *node))
+    p.gather = node;
+  RETURN_IF_ERROR(CheckRouting(piece, p));
   const int64_t columns = std::reduce(p.columns.begin(), p.columns.end());
   if (std::max({p.rows, columns, p.depth, p.groups}) > kLongestAxis ||
       static_cast<double>(p.batches * (p.rows + kStripLines * p.groups)) *
@@ -271,7 +334,8 @@ absl::StatusOr<HopperProblem> HopperProblem::Of(const Piece& piece) {
           kMostResults)
     return Decline("takes sizes up to 2^30, and up to 2^36 results");
   RETURN_IF_ERROR(ChooseLanes(piece, p));
-  for (const Parts& parts : PartsOf(graph, p.reductions, 1, 1, 1)) {
+  for (const Parts& parts :
+       p.reductions.Place(graph, 0, [](ResultFor) { return 1; })) {
     RETURN_IF_ERROR(EmitCombineParts(piece, parts).status());
   }
   ChooseShift(piece, p);
@@ -289,23 +353,23 @@ Index HopperProblem::Locate(Emitter& e, const Band& band,
 }
 
 void HopperProblem::WriteFinish(Emitter& e, int finish_lanes) const {
+  const std::string parameters = absl::StrCat(
+      EpilogueReductions::Parameters(finish_lanes), ", const Staged* row");
   for (int n = 0; n < std::ssize(bands); ++n) {
-    Affine column;
     FinishMethod(
         e,
         {"Finish",
          Tag(n),
          {batches, rows, columns[n]},
          finish_lanes,
-         absl::StrCat("f32 (*partials)[", finish_lanes, "], bool counts")},
+         parameters},
         bands[n].results,
-        [&](const Index& at) {
-          column = at.back();
-          return Locate(e, bands[n], at);
-        },
+        [&](const Index& at) { return Locate(e, bands[n], at); },
         [&](const FollowerIndices& indices) {
-          Accumulate(e, reductions, indices, column);
-        });
+          reductions.Accumulate(e, indices);
+          if (scatter != nullptr) AddToScatter(e, *scatter, indices);
+        },
+        LoadStagedSums);
   }
 }
 

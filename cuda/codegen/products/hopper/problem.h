@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "cuda/codegen/epilogue_reductions.h"
 #include "cuda/codegen/panel_maps.h"
 #include "cuda/codegen/products/bands.h"
 #include "dnn/compiler/piece/layout_query.h"
@@ -41,6 +42,11 @@ struct HopperProblem {
   static absl::StatusOr<HopperProblem> Of(const Piece& piece);
 
   int products() const { return static_cast<int>(bands[0].products.size()); }
+  // Whether the epilogue takes each element of one result by itself.
+  bool has_plain_epilogue() const {
+    return b.size() == 1 && reductions.empty() && scatter == nullptr &&
+           rotated_columns == 1;
+  }
   bool is_fp8() const { return ByteWidth(a.dtype) == 1; }
   // The index of a band's results, from [batch, row, column].
   Index Locate(Emitter& e, const Band& band, const Index& at) const;
@@ -48,7 +54,12 @@ struct HopperProblem {
   void WriteFinishShifted(Emitter& e) const;
 
   std::vector<Band> bands;
-  std::vector<const Node*> reductions;  // Of the epilogue.
+  EpilogueReductions reductions;
+  // See routing.h. Either may be null.
+  const Node* gather = nullptr;
+  const Node* scatter = nullptr;
+  // The epilogue's rotations stay within runs of so many columns.
+  int64_t rotated_columns = 1;
   Grouping grouping = kNoGroups;
   int64_t groups = 1;
   // Whether the rows include the batch.

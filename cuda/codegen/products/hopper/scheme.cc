@@ -1,7 +1,10 @@
 // Writes the problem for cuda/device/products/hopper.
 #include "cuda/codegen/scheme.h"
 
-#include "cuda/codegen/products/hopper/reductions.h"
+#include <numeric>
+
+#include "cuda/codegen/loops/atomic_scatter.h"
+#include "cuda/codegen/products/hopper/routing.h"
 #include "cuda/codegen/products/hopper/tilings.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
@@ -45,8 +48,13 @@ void DeclareOperands(Emitter& e, const HopperProblem& p) {
                    m->along_depth ? "kMajorK" : "kMajorMN");
     ConstantMember(e, "bool", absl::StrCat("kBatched", name), m->batched);
   }
-  e.Line("DEVICE MappedRows a() const { return ", p.a.map.Write(e, p.a.operand),
-         "; }");
+  ConstantMember(e, "bool", "kGathers", p.gather != nullptr);
+  if (p.gather != nullptr) {
+    DeclareGather(e, *p.gather);
+  } else {
+    e.Line("DEVICE MappedRows a() const { return ",
+           p.a.map.Write(e, p.a.operand), "; }");
+  }
   std::vector<std::string> maps;
   maps.reserve(p.b.size());
   for (const Matrices& b : p.b)
@@ -106,6 +114,31 @@ void WritePrefetch(Emitter& e, const HopperProblem& p, const Tiling& t) {
          });
 }
 
+// As cuda/device/products/hopper/partials.cuh stores them.
+std::vector<Parts> PlaceReductions(const Piece& piece, const HopperProblem& p,
+                                   const Tiling& t, const BlockShape& block) {
+  const int warps = 4 * t.finishers;
+  // The columns that a warp's lanes take side by side.
+  const int run = p.lanes * std::gcd(t.columns / p.products() / p.lanes, 32);
+  return p.reductions.Place(piece.graph, 0, [&](ResultFor kind) {
+    if (kind == ResultFor::kAll) return warps * block.blocks;
+    if (kind == ResultFor::kRow) return CeilDiv(p.columns[0], run);
+    return 2 * warps * p.batches * CeilDiv(p.rows, int64_t{64} * t.multipliers);
+  });
+}
+
+// Puts the product between the kernels that make and round its scatter's sums.
+absl::StatusOr<KernelSources> WithScatterSums(const Piece& piece,
+                                              const HopperProblem& p,
+                                              KernelSource product) {
+  const ScatterSums sums(piece, *p.scatter);
+  KernelSources kernels;
+  ASSIGN_OR_RETURN(kernels.emplace_back(), sums.Widen(p.lanes));
+  kernels.push_back(std::move(product));
+  ASSIGN_OR_RETURN(kernels.emplace_back(), sums.Narrow(p.lanes));
+  return kernels;
+}
+
 class HopperProductScheme final : public Scheme {
  public:
   explicit HopperProductScheme(DeviceDescription device)
@@ -120,8 +153,11 @@ class HopperProductScheme final : public Scheme {
     if (place == Engine::kSibling) return IsSibling(graph, anchor, node);
     if (place == Engine::kEpilogue)
       return FusesAfter(graph, anchor, node) ||
-             ReducesAfter(graph, anchor, node);
-    return anchor.op.As<MatmulOp>() && ScalesBlocks(graph, node);
+             ReducesAfter(graph, anchor, node) ||
+             CutsOrJoinsRotation(graph, node) ||
+             ScattersRows(graph, anchor, node);
+    return anchor.op.As<MatmulOp>() ? ScalesBlocks(graph, node)
+                                    : GathersRows(graph, anchor, node);
   }
 
   std::optional<Dims> WantedStrides(const LayoutQuery& query) const override {
@@ -140,7 +176,9 @@ class HopperProductScheme final : public Scheme {
           {t.multipliers, t.columns, t.cluster, t.parts, t.finishers}));
       plan.notes = {"TENSOR_CORE"};
       plan.slowdown = slowdown;
+      plan.deterministic = p.scatter == nullptr;
     }
+    if (plans.empty()) return Decline("has no tile for it");
     return plans;
   }
 
@@ -172,11 +210,8 @@ class HopperProductScheme final : public Scheme {
       SizeMethod(e, "pitch", p.shifted_pitch);
       p.WriteFinishShifted(e);
     }
-    const std::vector<Parts> reductions =
-        PartsOf(piece.graph, p.reductions, block.blocks,
-                2 * p.batches * CeilDiv(p.rows, int64_t{64} * t.multipliers),
-                4 * t.finishers);
-    DeclareReductions(e, reductions);
+    const std::vector<Parts> reductions = PlaceReductions(piece, p, t, block);
+    p.reductions.Declare(e, reductions);
     KernelSources kernels(1);
     for (const Parts& parts : reductions) {
       ASSIGN_OR_RETURN(kernels.emplace_back(), EmitCombineParts(piece, parts));
@@ -194,14 +229,17 @@ class HopperProductScheme final : public Scheme {
             return p.Locate(sums, p.bands[0], at);
           }));
     }
-    ASSIGN_OR_RETURN(kernels[0],
-                     e.FinishProblem("HopperProduct",
-                                     {.blocks = block.blocks,
-                                      .threads_per_block = block.threads,
-                                      .shared_bytes = block.shared_bytes,
-                                      .cluster = t.cluster,
-                                      .overlaps = true},
-                                     kernels.back().workspace_size));
+    ASSIGN_OR_RETURN(
+        kernels[0],
+        e.FinishProblem("HopperProduct",
+                        {.blocks = block.blocks,
+                         .threads_per_block = block.threads,
+                         .shared_bytes = block.shared_bytes,
+                         .cluster = t.cluster,
+                         .overlaps = true},
+                        p.scatter ? ScatterSums(piece, *p.scatter).bytes()
+                                  : kernels.back().workspace_size));
+    if (p.scatter != nullptr) return WithScatterSums(piece, p, kernels[0]);
     return kernels;
   }
 

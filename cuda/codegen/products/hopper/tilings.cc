@@ -34,7 +34,8 @@ double TilesOf(const HopperProblem& p, const Tiling& t, double share) {
   const double row_tiles =
       p.grouping == HopperProblem::kGroupedRows
           ? static_cast<double>(p.rows) / rows +
-                share * static_cast<double>(std::min(p.groups + 1, p.rows))
+                share * static_cast<double>(t.cluster *
+                                            std::min(p.groups + 1, p.rows))
           : static_cast<double>(RoundUp(CeilDiv(p.rows, rows), t.cluster));
   return row_tiles *
          static_cast<double>(ColumnTiles(p, t) * p.batches * t.parts);
@@ -76,7 +77,7 @@ class CostModel {
                           (t.finishers == 1 ? 2.7 : 1.9);
     const double multiply =
         steps * step * (t.finishers == 1 ? 1 : 1.02) + kClocksBetweenTiles;
-    const double waves = std::ceil(tiles / multiprocessors_);
+    const double waves = Waves(t, tiles);
     const double on_chip =
         (waves * std::max(multiply, finish) + std::min(multiply, finish)) /
         clocks_per_microsecond_;
@@ -112,10 +113,20 @@ class CostModel {
   static constexpr double kBytesOfOnePerMicrosecond = 36e3;  // Multiprocessor.
   static constexpr double kLeastStepClocks = 240;
   static constexpr double kClocksBetweenTiles = 300;
+  static constexpr double kHalfTileShare = 0.65;  // Of a whole one's time.
   static constexpr double kAddressInstructions = 6;
   static constexpr double kCostlyEpilogue = 12;
   static constexpr double kStartMicroseconds = 2.5;
   static constexpr double kClusterMicroseconds = 2;
+
+  // schedule.cuh halves the tiles of a last wave that is at most half full.
+  double Waves(const Tiling& t, double tiles) const {
+    const double waves = tiles / multiprocessors_;
+    const double whole = std::floor(waves);
+    const bool halves = t.multipliers == 2 && p_.reductions.empty() &&
+                        whole > 0 && waves > whole && waves - whole <= 0.5;
+    return halves ? whole + kHalfTileShare : std::ceil(waves);
+  }
 
   // Padding them to aligned starts does not help cuBLAS.
   bool HasOddLines() const {
@@ -145,18 +156,17 @@ class CostModel {
 absl::Status CheckTiling(const HopperProblem& p, const Tiling& t, int sums,
                          int64_t multiprocessors) {
   if (t.columns % (kStrip * p.products()) != 0 || sums > 192 ||
+      t.columns / p.products() % p.rotated_columns != 0 ||
       (sums > 128 && p.a.dequantize != nullptr))
     return Decline("has no tile of %d columns for it", t.columns);
   const bool grouped = p.grouping != HopperProblem::kNoGroups;
-  if (t.cluster > multiprocessors ||
-      (t.cluster > 1 && p.grouping == HopperProblem::kGroupedRows))
-    return Decline("has no clusters for it");
-  if (t.parts > 1 && (grouped || p.b.size() > 1 || !p.reductions.empty() ||
+  if (t.cluster > multiprocessors) return Decline("has no clusters for it");
+  if (t.parts > 1 && (grouped || !p.has_plain_epilogue() ||
                       BytesOf(kF32, t.parts * p.batches * p.rows *
                                         p.columns[0]) > kMostPartsBytes))
     return Decline(
-        "splits the depth only of one small result, without groups or "
-        "reductions");
+        "splits the depth only of one small result, without groups, "
+        "reductions or rotations");
   return absl::OkStatus();
 }
 
@@ -174,9 +184,9 @@ absl::StatusOr<BlockShape> BlockShape::Of(const HopperProblem& p,
   s.staged = t.parts > 1 ? kF32 : piece.graph.type(p.bands[0].results[0]).dtype;
   if (s.staged == kF32 && t.columns > 192)
     return Decline("has tiles of up to 192 columns for sums in f32");
-  s.blocks =
-      std::min<int64_t>(multiprocessors / t.cluster * t.cluster,
-                        static_cast<int64_t>(std::ceil(TilesOf(p, t, 1))));
+  s.blocks = std::min<int64_t>(
+      multiprocessors / t.cluster * t.cluster,
+      RoundUp(static_cast<int64_t>(std::ceil(TilesOf(p, t, 1))), t.cluster));
 
   const int64_t slot = int64_t{t.multipliers * kStrip + t.columns} * kStepBytes;
   const int64_t stage =
@@ -214,6 +224,7 @@ std::vector<std::pair<Tiling, double>> TilingsOf(
   constexpr size_t kMostPlans = 3;
   constexpr int64_t kLeastStepsOfPart = 4;
   constexpr int kMostParts = 128;
+  constexpr double kLongMicroseconds = 200;
   const CostModel model(p, piece, device);
   std::vector<std::pair<Tiling, double>> timed;
   for (const int multipliers : {2, 1}) {
@@ -239,10 +250,20 @@ std::vector<std::pair<Tiling, double>> TilingsOf(
             std::ranges::min(variants, {}, &std::pair<Tiling, double>::second));
     }
   }
+  if (timed.empty()) return {};
   std::ranges::stable_sort(timed, {}, &std::pair<Tiling, double>::second);
   const double limit = 1.12 * timed[0].second;
   while (timed.size() > kMostPlans || timed.back().second > limit)
     timed.pop_back();
+  // The model cannot tell whether clusters pay, which is worth a few percent.
+  if (timed[0].second > kLongMicroseconds) {
+    timed.resize(std::min<size_t>(timed.size(), 2));
+    for (auto [t, time] : std::vector(timed)) {
+      t.cluster = t.cluster == 1 ? t.multipliers : 1;
+      if (t.multipliers > 1 && BlockShape::Of(p, t, piece, device).ok())
+        timed.emplace_back(t, std::max(time, model.Microseconds(t)));
+    }
+  }
   for (auto& [tiling, time] : timed) time = model.Slowdown(time);
   return timed;
 }

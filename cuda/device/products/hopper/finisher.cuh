@@ -10,6 +10,19 @@
 
 namespace sednn::gpu::device::products {
 
+// `to` is aligned for a vector of them.
+template <int N>
+DEVICE void AddAtomically(f32* to, const f32 (&terms)[N]) {
+  UNROLL
+  for (int n = 0; n < N; n += N < 4 ? 1 : 4) {
+    if constexpr (N < 4) {
+      atomicAdd(to + n, terms[n]);
+    } else {
+      AddGlobal4(to + n, terms + n);
+    }
+  }
+}
+
 template <class P>
 class Finisher : Rings<P> {
  public:
@@ -74,9 +87,10 @@ class Finisher : Rings<P> {
     ROLLED
     for (int first = 0; first < columns; first += kAcross * kLanes) {
       const int column = first + thread_ % kAcross * kLanes;
-      if (column < columns)
-        FinishColumns(band, tile, half, tile.column + column,
-                      stage + column * sizeof(Staged));
+      // A row's reduction needs all lanes. Past the end they repeat the first.
+      if (column < columns || P::kOfRows != 0)
+        FinishColumns(band, tile, half, column < columns ? column : first,
+                      stage, column < columns);
       partials_.EndColumns((2 * row_tile + half) * kWarps + thread_ / kWarp,
                            tile.column + column, column < columns, kAcross);
     }
@@ -84,7 +98,7 @@ class Finisher : Rings<P> {
 
   template <class Band>
   DEVICE void FinishColumns(Band band, const Tile& tile, int half, int column,
-                            u32 staged) {
+                            u32 stage, bool counts) {
     ROLLED
     for (int first = thread_ / kAcross;
          first < R::kRows / 2 && RowOf(tile, half, first) < tile.row_end;
@@ -97,26 +111,32 @@ class Finisher : Rings<P> {
             RowOf(tile, half, first + turn * kDown) < tile.row_end;
         const int row = exists ? first + turn * kDown : first;
         FinishVector(band, tile, RowOf(tile, half, row), column,
-                     staged + row * R::kStagePitch, exists);
+                     stage + row * R::kStagePitch, exists && counts);
+        partials_.template EndRow<kAcross>(
+            (tile.column + column) / (kAcross * kLanes),
+            tile.batch * i64(p_.rows()) + RowOf(tile, half, row), exists);
       }
     }
   }
 
   template <class Band>
-  DEVICE void FinishVector(Band band, const Tile& tile, int row, int column,
-                           u32 staged, bool counts) {
-    const auto* const from = static_cast<const Staged*>(SharedPointer(staged));
+  DEVICE void FinishVector(Band band, const Tile& tile, int row, int in_tile,
+                           u32 staged_row, bool counts) {
+    const auto* const from =
+        static_cast<const Staged*>(SharedPointer(staged_row));
+    const int column = tile.column + in_tile;
     f32 sums[P::kProducts][kLanes];
     UNROLL
     for (int n = 0; n < P::kProducts; ++n)
-      Unpack(Load<kLanes>(from + n * R::kResultColumns), sums[n]);
+      Unpack(Load<kLanes>(from + n * R::kResultColumns + in_tile), sums[n]);
     if constexpr (P::kSplit) {
       const i64 matrix = i64{tile.part} * p_.batches() + tile.batch;
       Store(reinterpret_cast<f32*>(p_.scratch) +
                 (matrix * p_.rows() + row) * p_.columns(0) + column,
             sums[0]);
     } else {
-      p_.Finish(band, tile.batch, row, column, sums, partials_.values, counts);
+      p_.Finish(band, tile.batch, row, column, sums, partials_.values, counts,
+                from);
     }
   }
 
@@ -167,8 +187,8 @@ class Finisher : Rings<P> {
       const int end = i % kEnds;
       const int column = end < head ? end : end + (columns - head) / 8 * 8;
       if (row < tile.row_end && column < columns)
-        FinishVector(Constant<0>(), tile, row, tile.column + column,
-                     stage + i / kEnds * R::kStagePitch + 2 * column, true);
+        FinishVector(Constant<0>(), tile, row, column,
+                     stage + i / kEnds * R::kStagePitch, true);
     }
   }
 

@@ -49,6 +49,12 @@ class Multiplier : Rings<P> {
     return Operand<P::kMajorB, kStrip>(at.address() + R::kBytesOfA +
                                        column * kPanelRowBytes);
   }
+  DEVICE Slot NextOperands() {
+    const Slot at = this->operands.Next();
+    at.AwaitFull();
+    if constexpr (P::kGathers) PublishToAsyncReaders();
+    return at;
+  }
   DEVICE static void Release(const Slot& at) {
     at.template ReleaseInCluster<P::kCluster>();
   }
@@ -81,8 +87,7 @@ class Multiplier : Rings<P> {
     Discard(sums_);
     ROLLED
     for (int step = 0; step < steps; ++step) {
-      const Slot at = this->operands.Next();
-      at.AwaitFull();
+      const Slot at = NextOperands();
       BeginProducts();
       Start<0, kWidth>(at, step > 0);
       if constexpr (kWidth < P::kColumns)
@@ -122,8 +127,7 @@ class Multiplier : Rings<P> {
     for (int step = 0; step < steps; ++step) {
       f32 of_step[kSums], scales[] = {1, 1};
       LoadScales(tile, step, scales);
-      const Slot at = this->operands.Next();
-      at.AwaitFull();
+      const Slot at = NextOperands();
       Discard(of_step);
       BeginProducts();
       UNROLL

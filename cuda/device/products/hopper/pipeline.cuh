@@ -6,6 +6,7 @@
 #include "cuda/device/isa/cluster.cuh"
 #include "cuda/device/isa/launch.cuh"
 #include "cuda/device/products/hopper/finisher.cuh"
+#include "cuda/device/products/hopper/gatherer.cuh"
 #include "cuda/device/products/hopper/multiplier.cuh"
 #include "cuda/device/products/hopper/schedule.cuh"
 
@@ -53,17 +54,21 @@ class Loader : Rings<P> {
   DEVICE void LoadStep(const Tile& tile, int k) {
     constexpr int kStripsOfProduct = R::kResultColumns / kStrip;
     // A multiplier without rows needs none of a.
-    const int strips_of_a = Clamp(
-        (tile.row_end - tile.row + kStrip - 1) / kStrip, 0, P::kMultipliers);
+    const int strips_of_a =
+        P::kGathers ? 0
+                    : Clamp((tile.row_end - tile.row + kStrip - 1) / kStrip, 0,
+                            P::kMultipliers);
     const auto at = this->operands.Next();
     at.AwaitEmpty();
     ArriveExpecting(at.full(), strips_of_a * kStripBytes + R::kBytesOfB);
-    UNROLL
-    for (int s = 0; s < P::kMultipliers; ++s) {
-      if (s >= strips_of_a) break;
-      LoadStrip<P::kMajorA, P::kBatchedA, false>(at.address() + s * kStripBytes,
-                                                 at.full(), p_.a(), tile,
-                                                 tile.row + s * kStrip, k);
+    if constexpr (!P::kGathers) {
+      UNROLL
+      for (int s = 0; s < P::kMultipliers; ++s) {
+        if (s >= strips_of_a) break;
+        LoadStrip<P::kMajorA, P::kBatchedA, false>(
+            at.address() + s * kStripBytes, at.full(), p_.a(), tile,
+            tile.row + s * kStrip, k);
+      }
     }
     UNROLL
     for (int s = 0; s < P::kColumns / kStrip; ++s) {
@@ -92,7 +97,10 @@ DEVICE void HopperProduct(const P& p) {
   constexpr int kFirstFinisher = 4 * P::kMultipliers;
   constexpr int kLoader = kFirstFinisher + 4 * P::kFinishers;
   const int warp = Uniform(threadIdx.x / kWarp);
-  if (threadIdx.x == kWarp) PrefetchMap(p.a().map), PrefetchMap(p.b(0, 0).map);
+  if (threadIdx.x == kWarp) {
+    if constexpr (!P::kGathers) PrefetchMap(p.a().map);
+    PrefetchMap(p.b(0, 0).map);
+  }
   if (threadIdx.x == 0) Rings<P>::Init();
   if constexpr (P::kCluster > 1) {
     PublishBarriersToCluster();
@@ -112,8 +120,10 @@ DEVICE void HopperProduct(const P& p) {
     TakeRegisters<P, P::kLoaderRegisters>();
     if (warp == kLoader + 1) {
       Scheduler<P>(p).Run();
-    } else if (warp == kLoader && ElectOne()) {
-      Loader<P>(p).Run();
+    } else if (warp == kLoader) {
+      if (ElectOne()) Loader<P>(p).Run();
+    } else if constexpr (P::kGathers) {
+      Gatherer<P>(p, warp - kLoader - 2).Run();
     }
   }
 }

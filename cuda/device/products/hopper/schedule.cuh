@@ -67,11 +67,35 @@ class Scheduler : Rings<P> {
     return tile;
   }
 
+  // If the last wave of tiles would leave half of the blocks idle, each of its
+  // tiles goes to two blocks.
+  struct Turns {
+    DEVICE explicit Turns(u32 tiles) : whole(tiles), count(tiles) {
+      const u32 rest = tiles % gridDim.x;
+      if (P::kMultipliers == 2 && P::kReductions == 0 && 2 * rest <= gridDim.x)
+        whole -= rest, count += rest;
+    }
+    DEVICE u32 TileOf(u32 turn) const {
+      return turn < whole ? turn : whole + (turn - whole) / 2;
+    }
+    DEVICE Tile ShareOf(u32 turn, Tile tile) const {
+      if (turn >= whole) {
+        tile.row += (turn - whole) % 2 * kGroupRows;
+        tile.row_end = min(tile.row_end, tile.row + kGroupRows);
+      }
+      return tile;
+    }
+
+    u32 whole, count;
+  };
+
   DEVICE void WalkBatches() {
     const u32 each = RowTiles(p_.rows()) * column_tiles_;
-    const u32 parts = p_.parts(), count = each * parts * p_.batches();
+    const u32 parts = p_.parts();
+    const Turns turns(each * parts * p_.batches());
     ROLLED
-    for (u32 index = blockIdx.x; index < count; index += gridDim.x) {
+    for (u32 turn = blockIdx.x; turn < turns.count; turn += gridDim.x) {
+      const u32 index = turns.TileOf(turn);
       Tile tile = TileAt(index % each, 0, p_.rows());
       tile.part = index / each % parts;
       tile.batch = index / each / parts;
@@ -87,7 +111,7 @@ class Scheduler : Rings<P> {
         tile.first_step = tile.part * steps;
         tile.steps = max(min(int(steps), tile.steps - tile.first_step), 1);
       }
-      Publish(tile, Lane() == 0);
+      Publish(turns.ShareOf(turn, tile), Lane() == 0);
     }
   }
 
@@ -101,33 +125,52 @@ class Scheduler : Rings<P> {
     return x;
   }
 
+  // A lane's group, with its rows and its tiles, and the end of the warp's.
+  struct Group {
+    int index, start, end;
+    u32 first_tile, tiles, warp_end;
+  };
+
   // From the last group to the first, a lane for each. A row belongs to the
   // last group that starts at or before it. "Group -1" has the rows before them
-  // all, which get zeros from a step past the operands' end.
-  DEVICE void WalkGroups() {
-    int index = blockIdx.x, rows_left = p_.rows();
+  // all. Gives the count of tiles.
+  template <class Visit>
+  DEVICE u32 ForEachGroup(Visit visit) const {
+    int rows_left = p_.rows();
+    u32 before = 0;
     ROLLED
     for (int last = p_.groups() - 1; rows_left > 0; last -= kWarp) {
-      const int group = last - Lane();
-      const int start =
-          Scan(group < 0 ? 0 : Clamp(p_.Offset(group), 0, rows_left),
-               [](int a, int b) { return min(a, b); });
-      const int later = __shfl_up_sync(kWholeWarp, start, 1);
-      const int end = Lane() == 0 ? rows_left : later;
-      const int count = RowTiles(end - start) * column_tiles_;
-      const int first = Scan(count, [](int a, int b) { return a + b; }) - count;
-      const int total = __shfl_sync(kWholeWarp, first + count, kWarp - 1);
-      ROLLED
-      for (; index < total; index += gridDim.x) {
-        const bool is_mine = u32(index - first) < count;
-        Tile tile = is_mine ? TileAt(index - first, start, end) : Tile();
-        tile.batch = u32(group) % u32(p_.weights());
-        if (group < 0) tile.first_step = tile.steps, tile.steps = 1;
-        Publish(tile, is_mine);
-      }
-      index -= total;
-      rows_left = __shfl_sync(kWholeWarp, start, kWarp - 1);
+      Group g = {.index = last - Lane()};
+      g.start = Scan(g.index < 0 ? 0 : Clamp(p_.Offset(g.index), 0, rows_left),
+                     [](int a, int b) { return min(a, b); });
+      const int later = __shfl_up_sync(kWholeWarp, g.start, 1);
+      g.end = Lane() == 0 ? rows_left : later;
+      g.tiles = RowTiles(g.end - g.start) * column_tiles_;
+      g.first_tile =
+          before + Scan(g.tiles, [](int a, int b) { return a + b; }) - g.tiles;
+      g.warp_end = before =
+          __shfl_sync(kWholeWarp, g.first_tile + g.tiles, kWarp - 1);
+      visit(g);
+      rows_left = __shfl_sync(kWholeWarp, g.start, kWarp - 1);
     }
+    return before;
+  }
+
+  DEVICE void WalkGroups() {
+    const Turns turns(ForEachGroup([](const Group&) {}));
+    u32 turn = blockIdx.x;
+    ForEachGroup([&](const Group& g) {
+      ROLLED
+      for (; turns.TileOf(turn) < g.warp_end; turn += gridDim.x) {
+        const u32 index = turns.TileOf(turn) - g.first_tile;
+        const bool is_mine = index < g.tiles;
+        Tile tile = is_mine ? TileAt(index, g.start, g.end) : Tile();
+        tile.batch = u32(g.index) % u32(p_.weights());
+        // A step past the operands' end gives zeros.
+        if (g.index < 0) tile.first_step = tile.steps, tile.steps = 1;
+        Publish(turns.ShareOf(turn, tile), is_mine);
+      }
+    });
   }
 
   const P& p_;

@@ -16,9 +16,10 @@
 //                             ScaleA(batch, row, k), ScaleB(batch, column, k)
 //   batches(), rows(), columns(band), depth(), a(), b(band, product)
 //   groups(), Offset(group), weights()
+//   kGathers                  whether gatherer.cuh loads a, in place of a()
 //   PrefetchRow(batch, row, column, count)     of what the epilogue reads
 //   Finish(Constant<band>, batch, row, column, sums[kProducts][kFinishLanes],
-//          partials, counts)    a repeated row does not count in partials.cuh
+//          partials, counts, staged_row)      a repeated vector does not count
 //   kShifted                  whether rows are odd; if so, it has these two:
 //   pitch(), FinishShifted(row, row * pitch + column, sums[1][8])
 #pragma once
@@ -56,6 +57,7 @@ struct Rings {
   // The padding spreads the rows over the banks.
   static constexpr int kStagePitch =
       (P::kColumns + 8) * sizeof(typename P::Staged);
+  static constexpr int kGathering = P::kGathers ? 2 * kWarp : 0;  // Threads.
   static constexpr int kBarriersAt = P::kSharedBytes - 512;
 
   using Operands = Ring<P::kSlots, kBytesOfA + kBytesOfB, 0, kBarriersAt>;
@@ -67,9 +69,9 @@ struct Rings {
   DEVICE static void Init() {
     constexpr int kMultiplying = P::kMultipliers * kWarpgroup;
     constexpr int kFinishing = P::kFinishers * kWarpgroup;
-    Operands::Init(1, kMultiplying / kWarp * P::kCluster);
+    Operands::Init(1 + kGathering, kMultiplying / kWarp * P::kCluster);
     Stages::Init(kMultiplying, kFinishing);
-    Tiles::Init(1, kMultiplying + kFinishing + 1);
+    Tiles::Init(1, kMultiplying + kFinishing + kGathering + 1);
     PublishToAsyncReaders();
   }
 

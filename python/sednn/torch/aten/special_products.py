@@ -12,6 +12,7 @@ from sednn.torch.dynamo.translator import Translator, require, translates
 aten = torch.ops.aten
 
 _BLOCK = 128
+_SKINNY_ROWS = 64  # Past them, sednn would keep the weights in 16 bits.
 
 
 def _require_kernel(t: Translator, wins_on_gpu: bool) -> None:
@@ -88,3 +89,33 @@ def int8_weights(t: Translator, x: Value, w: Value, scales: Value) -> Value:
     weights = transpose(t, t.cast(w, x.dtype))
     wide = t.wide(scales)
     return t.matmul(x, weights, type=wide.dtype) * wide
+
+
+def _from_tiles(t: Translator, tiles: Value) -> Value:
+    """Weights as [outputs, inputs] in i4, from `_convert_weight_to_int4pack`.
+
+    A lane of a tile has 8 of them in each word, offset by 8, in the order in which
+    tensor cores take them.
+    """
+    row_tiles, steps, _, words = tiles.dims
+    unsigned = (t.cast(tiles, "i64") + 2**32) % 2**32
+    lanes = t.reshape(unsigned, dims=[row_tiles, steps, 8, 4, words, 1])
+    nibbles = t.concatenate(*(lanes / 16**n % 16 for n in range(8)), axis=5)
+    pairs = t.reshape(nibbles - 8, dims=[row_tiles, steps, 8, 4, words, 2, 4])
+    ordered = t.transpose(pairs, order=[0, 2, 1, 4, 6, 3, 5])
+    return t.convert(t.reshape(ordered, dims=[8 * row_tiles, -1]), to="i4")
+
+
+@translates(aten._weight_int4pack_mm.default)
+def int4_weights(
+    t: Translator, x: Value, tiles: Value, group: int, scales_and_zeros: Value
+) -> Value:
+    require(
+        t.was_traced_frozen(t.node.args[1]), "has packed weights that are not frozen"
+    )
+    require(x.dims[0] <= _SKINNY_ROWS, f"has more than {_SKINNY_ROWS} rows")
+    w = _from_tiles(t, tiles)
+    by_output = t.transpose(scales_and_zeros, order=[1, 0, 2])
+    scales, zeros = (t.narrow(by_output, 2, n, n + 1) for n in range(2))
+    groups = t.reshape(t.cast(w, x.dtype), dims=[w.dims[0], -1, group])
+    return t.matmul(x, transpose(t, t.reshape(groups * scales + zeros, dims=w.dims)))

@@ -23,7 +23,7 @@ from sednn.torch.dynamo.region import Region
 from sednn.torch.dynamo.saving import SAVED_ORDER
 from sednn.torch.dynamo.stages import STARTS_STAGE
 from sednn.torch.dynamo.subgraph import Subgraph
-from sednn.torch.dynamo.translator import RULES, why_declined
+from sednn.torch.dynamo.translator import RULES, TRACED_FROZEN, why_declined
 from sednn.torch.dynamo.versions import view_with_version
 
 aten = torch.ops.aten
@@ -68,6 +68,8 @@ class Stitched:
 def stitch(
     module: GraphModule, options: CompileOptions, frozen: frozenset[Node] = frozenset()
 ) -> Stitched:
+    for node in frozen:
+        node.meta[TRACED_FROZEN] = True
     return _Partition(module).stitch(options, frozen)
 
 

@@ -129,6 +129,10 @@ def wrapped(x: Any, limits: Range) -> Any:
     return ((x - limits.least) % count + count) % count + limits.least
 
 
+#: In the `meta` of an input that is to become a weight.
+TRACED_FROZEN = "sednn_frozen"
+
+
 class Translator(Builder):
     """Builds the graph of some nodes.
 
@@ -273,6 +277,10 @@ class Translator(Builder):
 
     def expand(self, x: Value, dims: Dims) -> Value:
         return x if are_same(x.dims, dims) else self.broadcast(x, dims=dims)
+
+    def was_traced_frozen(self, node: Node) -> bool:
+        """A call may still give another tensor for it, which is then no weight."""
+        return node in self.frozen or TRACED_FROZEN in node.meta
 
     def narrow(self, x: Value, axis: int, start: int, end: int, step: int = 1) -> Value:
         starts, ends, steps = [0] * len(x.dims), list(x.dims), [1] * len(x.dims)

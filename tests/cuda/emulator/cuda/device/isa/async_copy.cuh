@@ -1,9 +1,23 @@
 // Stands in for the file of this path in the library.
 #pragma once
 
-#include "cuda/device/types.cuh"
+#include "cuda/device/isa/memory.cuh"
 
 namespace sednn::gpu::device {
+
+template <int Size>
+DEVICE void CopyAsync(u32 to, const void* from, bool exists) {
+  if (to % Size != 0 || (exists && u64(from) % Size != 0)) __builtin_trap();
+  for (int i = 0; i < Size; ++i) {
+    static_cast<char*>(SharedPointer(to))[i] =
+        exists ? static_cast<const char*>(from)[i] : 0;
+  }
+}
+
+DEVICE void CommitCopies() {}
+
+template <int Pending>
+DEVICE void AwaitCopies() {}
 
 DEVICE void PrefetchSector(const void* at) {
   static_cast<void>(*static_cast<const volatile char*>(at));
