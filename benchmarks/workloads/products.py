@@ -8,7 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.harness.device import device, on_gpu, size
-from benchmarks.harness.peers import function_workload, on_pytorch
+from benchmarks.harness.peers import (
+    Function,
+    function_workload,
+    numbered,
+    on_pytorch,
+    through_sednn,
+)
 from benchmarks.harness.workload import Workload, bytes_of, declare, indices, normal
 
 
@@ -75,6 +81,65 @@ def experts(count: int, tokens: int, inputs: int, outputs: int) -> Workload:
         inputs=t,
         expected={"y": torch.cat([rows @ weight for rows, weight in groups])},
         peers=on_pytorch(lambda *xs: torch._grouped_mm(*xs), x, w, ends),
+    )
+
+
+def routed_experts() -> Workload:
+    """Each token visits 8 gated perceptrons, whose weighted results are added."""
+    count, tokens, width, hidden = size((32, 4096, 2048, 768), (8, 16, 32, 16))
+    chosen, order = torch.rand(tokens, count).topk(8).indices.flatten().sort()
+    sizes = torch.bincount(chosen, minlength=count)
+    t = {
+        "x": normal(tokens, width),
+        "up": normal(count, 2 * hidden, width, scale=width**-0.5),
+        "down": normal(count, width, hidden, scale=hidden**-0.5),
+        "shares": normal(8 * tokens, 1),
+        "rows": (order // 8).to(device()),
+        "ends": sizes.cumsum(0).int().to(device()),
+    }
+
+    def layer(
+        product: Function, x: Tensor, up: Tensor, down: Tensor, *routes: Tensor
+    ) -> Tensor:
+        shares, rows, ends = routes
+        gate, value = product(x[rows], up.mT, ends).chunk(2, -1)
+        y = product(F.silu(gate) * value, down.mT, ends)
+        return x.index_add(0, rows, y * shares)
+
+    def one_by_one(x: Tensor, w: Tensor, _: Tensor) -> Tensor:
+        return torch.cat([*map(torch.mm, x.split(sizes.tolist()), w)])
+
+    return function_workload(
+        lambda *xs: layer(torch._grouped_mm, *xs),
+        t,
+        exact=functools.partial(layer, one_by_one),
+    )
+
+
+def rotary_projections() -> Workload:
+    """Llama's q, k and v, with the rotary embedding of the first two."""
+    batch, length, width, head = size((8, 1024, 2048, 64), (2, 8, 64, 16))
+
+    def project(
+        x: Tensor, q: Tensor, k: Tensor, v: Tensor, cos: Tensor, sin: Tensor
+    ) -> tuple[Tensor, ...]:
+        def rotated(y: Tensor) -> Tensor:
+            first, second = y.chunk(2, -1)
+            return y * cos + torch.cat((-second, first), -1) * sin
+
+        q, k, v = (
+            F.linear(x, w).unflatten(-1, (-1, head)).transpose(1, 2) for w in (q, k, v)
+        )
+        return rotated(q), rotated(k), v
+
+    t = [normal(batch, length, width)]
+    t += [normal(width // n, width, scale=width**-0.5) for n in (1, 4, 4)]
+    t += [normal(length, head), normal(length, head)]
+    return Workload(
+        graph=functools.partial(through_sednn(project), *t),
+        inputs={},
+        expected=numbered(project(*(x.float() for x in t))),
+        peers=on_pytorch(project, *t),
     )
 
 
@@ -172,6 +237,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "mlp_8192_tokens": lambda: mlp(8192, 2048, 8192),
     "experts_8": lambda: experts(8, 16384, 4096, 4096),
     "experts_128": lambda: experts(128, 32768, 2048, 768),
+    "experts_routed": routed_experts,
+    "rotary_projections": rotary_projections,
     "fp8_row_scales": fp8_row_scales,
     "int8_weights_one_token": int8_weights,
     "fp8_weights_one_token": fp8_weights,

@@ -52,7 +52,7 @@ absl::StatusOr<std::vector<Plan>> FirstPlainPlan(const Schemes& schemes,
                                                  const Piece& piece,
                                                  const CompileOptions&) {
   const Op& head = piece.Head().op;
-  if (head.As<GroupSumOp>()) return Decline("does not communicate");
+  if (head.info().needs_peers) return Decline("does not communicate");
   for (const auto& scheme : schemes) {
     std::optional<Plan> plan = scheme->PlainPlan(piece);
     if (!plan) continue;
@@ -111,7 +111,7 @@ class GeneratingEngine final : public Engine {
       std::string_view binary) const override {
     const auto scheme = std::ranges::find_if(
         schemes_, [&](const auto& each) { return each->Has(plan); });
-    if (scheme == schemes_.end() || piece.Head().op.As<GroupSumOp>())
+    if (scheme == schemes_.end() || piece.Head().op.info().needs_peers)
       return Decline("has no such plan");
     ASSIGN_OR_RETURN(const Piece primitives, InPrimitives(piece));
     ASSIGN_OR_RETURN(const KernelSources sources,

@@ -302,6 +302,7 @@ absl::Status Tuner::Rank(const Layout& layout, const Matches& matches) {
     // A lone plan is still timed if it can be checked, and to price the cover.
     const size_t least = target_.checker == nullptr ? 2 : 1;
     const bool tune = effort_ != Tuning::kOff && offer->runs_repeatedly &&
+                      !offer->piece.Head().op.info().needs_peers &&
                       Contenders(*offer).size() >= least;
     LoadFromCache(tune ? effort_ : Tuning::kOff, *offer);
     return offer->cached || !tune;

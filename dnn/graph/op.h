@@ -92,6 +92,8 @@ struct OpInfo {
   std::vector<std::string_view> results = {"y"};
   // From a result to the slot of an operand whose memory it can take over.
   std::map<int, int> in_place;
+  // It waits for other ranks, so the tuner must not run it.
+  bool needs_peers = false;
 };
 
 struct Field {

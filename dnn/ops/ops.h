@@ -8,6 +8,7 @@
 #include "dnn/ops/norm/group_batch_norm.h"
 #include "dnn/ops/norm/lrn.h"
 #include "dnn/ops/norm/norm.h"
+#include "dnn/ops/norm/peer_batch_norm.h"
 #include "dnn/ops/norm/split_batch_norm.h"
 #include "dnn/ops/order.h"
 #include "dnn/ops/pointwise.h"

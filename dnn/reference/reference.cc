@@ -255,6 +255,8 @@ absl::Status Evaluate(const Graph& graph, std::vector<Array>& values) {
                           PoolBackwardOp>(node.op, in, out)) {
       if (const auto* attention = node.op.As<AttentionOp>())
         return Invalid("the reference %s", attention->WhyNotTiled());
+      if (node.op.info().needs_peers)
+        return Invalid("the reference has no peers for %s", node.op.name());
       if (node.op.As<RnnOp>())
         return Invalid("the reference has no reserve: leave out reserve_bytes");
       return absl::InternalError(

@@ -43,7 +43,9 @@ std::vector<Sweep> Sweeps() {
         "hopper_product_odd_rows_bf16", "hopper_product_to_fp8_bf16",
         "hopper_product_layouts_10_bf16", "hopper_product_row_scales_f8e5m2",
         "hopper_product_block_scales_f8e4m3", "hopper_product_column_sums_bf16",
-        "hopper_experts_unequal_bf16", "hopper_experts_wgrad_bf16"})
+        "hopper_experts_unequal_bf16", "hopper_experts_wgrad_bf16",
+        "hopper_product_rotary_64_bf16", "hopper_product_row_sums_bf16",
+        "hopper_experts_gathered_bf16", "hopper_experts_scattered_bf16"})
     all.push_back({name, "hopper", 13, tilings});
   all.push_back({"hopper_product_long_bf16", "hopper", 13, split});
   for (const char* name : {"skinny_gate_bf16", "skinny_block_scales_bf16",
@@ -51,7 +53,8 @@ std::vector<Sweep> Sweeps() {
     all.push_back(
         {name, "direct", 14, {{1, 16, 2, 2}, {2, 8, 1, 0}, {4, 4, 1, 1}}});
   for (const char* name :
-       {"depthwise_fused_bf16", "depthwise_fused_backward_bf16"})
+       {"depthwise_fused_bf16", "depthwise_fused_backward_bf16",
+        "depthwise_statistics_bf16"})
     all.push_back({name,
                    "direct",
                    15,

@@ -79,6 +79,15 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
                    "axes=[0])",
         operands + "input e: bf16[8,2048,4096]; input o: i32[8]; "
                    "output y = grouped_matmul(x, e, o)",
+        operands +
+            "input e: bf16[8,2048,4096]; input o: i32[8]; input i: i64[8192]; "
+            "input z: bf16[4096,4096]; output y = scatter_add(z, i, "
+            "grouped_matmul(gather(x, i), e, o))",
+        operands + "h = reshape(matmul(x, w), dims=[4096,32,128]); "
+                   "output y = add(h, concatenate(slice(h, start=[0,0,64]), "
+                   "slice(h, end=[4096,32,64]), axis=2))",
+        operands + "output y = matmul(x, w); output s = reduce_sum(convert(y, "
+                   "to=f32), axes=[1])",
         std::string("input a: f8e4m3[4096,4096]; input s: f32[4096,1]; "
                     "p = matmul(a, transpose(a, order=[1,0])); "
                     "output y = convert(mul(p, s), to=bf16)")})
@@ -96,7 +105,7 @@ TEST(DescribedHopperTest, NoKernelSpillsOrSerializesItsProducts) {
           << report << kernel.text;
     }
   }
-  EXPECT_GE(checked, of_attention + 4);
+  EXPECT_GE(checked, of_attention + 7);
 }
 
 // Much shorter lengths prefer other tilings, and much longer ones 64-bit
@@ -124,7 +133,7 @@ TEST(DescribedHopperTest, ANewLengthCompilesNothing) {
   }
 }
 
-TEST(DescribedHopperTest, SiblingsShareAKernelAndAnOddOperandOneCopy) {
+TEST(DescribedHopperTest, NeighboursShareAKernelAndAnOddOperandOneCopy) {
   CudnnSupport dnn(FindKnownGpu("h200")->description);
   ASSERT_OK(dnn.Init());
   const auto steps = [&](std::string_view text) {
@@ -153,6 +162,16 @@ TEST(DescribedHopperTest, SiblingsShareAKernelAndAnOddOperandOneCopy) {
     rows = reshape(dy, dims=[2048,5001])
     output dw = matmul(transpose(rows, order=[1,0]), x))"),
               testing::ElementsAre("pad", "matmul", "matmul"));
+  EXPECT_THAT(steps(R"(
+    input x: bf16[512,256]
+    input w: bf16[4,256,512]
+    input o: i32[4]
+    input i: i64[2048]
+    input m: bool[2048,1]
+    p = grouped_matmul(select(m, 0, gather(x, i)), w, o)
+    output y = mul(swish(slice(p, end=[2048,256])), slice(p, start=[0,256])))"),
+              testing::ElementsAre(
+                  "select", "gather+grouped_matmul+grouped_matmul+swish+mul"));
   // One that is computed is stored only with its padding.
   EXPECT_THAT(steps(R"(
     input x: bf16[2048,5001]

@@ -178,11 +178,12 @@ TEST(NodesTest, AComplexProduct) {
   EXPECT_THAT(s.validate(), Fails(GRAPH_NOT_SUPPORTED, "buffer of COMPLEX"));
 }
 
-TEST(NodesTest, ThePeersOfABatchNormAreRefused) {
+TEST(NodesTest, ABatchNormTakesUpToEightPeers) {
   Script s;
   const auto x = s.Input({1, 1, 1, 1}, {1});
-  s.batchnorm(x, x, x,
-              Batchnorm_attributes().set_epsilon(x).set_peer_stats({x, x}));
+  s.batchnorm(
+      x, x, x,
+      Batchnorm_attributes().set_epsilon(x).set_peer_stats(std::vector(9, x)));
   EXPECT_THAT(s.validate(), Fails(GRAPH_NOT_SUPPORTED, "peer_stats"));
 }
 

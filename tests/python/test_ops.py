@@ -441,6 +441,8 @@ def test_every_op_that_pytorch_has_is_compared(sednn):
     # PyTorch draws other numbers, and has other groups; C++ tests these.
     assert ops - compared == {
         "group_sum",
+        "peer_batch_norm",
+        "peer_batch_norm_backward",
         "philox",
         "philox16",
         "random_uniform",

@@ -156,6 +156,7 @@ ATTR(NormOp, RunningVariance, TensorDesc,
 ATTR(NormOp, NextMean, TensorDesc, OPERATION_NORM_FWD_OUTPUT_RUNNING_MEAN_DESC);
 ATTR(NormOp, NextVariance, TensorDesc,
      OPERATION_NORM_FWD_OUTPUT_RUNNING_VAR_DESC);
+ATTR(NormOp, Peers, TensorDesc, OPERATION_NORM_FWD_PEER_STAT_DESCS);
 
 KIND(NormGradOp, OPERATION_NORM_BACKWARD);
 ATTR(NormGradOp, Mode, cudnnBackendNormMode_t, OPERATION_NORM_BWD_MODE);
@@ -167,6 +168,7 @@ ATTR(NormGradOp, InvStd, TensorDesc, OPERATION_NORM_BWD_INV_VARIANCE_DESC);
 ATTR(NormGradOp, Dx, TensorDesc, OPERATION_NORM_BWD_DXDESC);
 ATTR(NormGradOp, Dscale, TensorDesc, OPERATION_NORM_BWD_DSCALE_DESC);
 ATTR(NormGradOp, Dbias, TensorDesc, OPERATION_NORM_BWD_DBIAS_DESC);
+ATTR(NormGradOp, Peers, TensorDesc, OPERATION_NORM_BWD_PEER_STAT_DESCS);
 
 KIND(GenstatsOp, OPERATION_GEN_STATS);
 ATTR(GenstatsOp, Mode, cudnnGenStatsMode_t, OPERATION_GENSTATS_MODE);

@@ -197,8 +197,8 @@ absl::Status Lower(OperationGraph& graph) {
       graph.Fail(
           LowerAmong<PointwiseOp, ReduceOp, PoolOp, PoolBackwardOp, ConvOp,
                      MatmulOp, GroupedMatmulOp, BlockDequantizeOp, NormOp,
-                     NormBackwardOp, BatchNormApplyOp, GenstatsOp, BnFinalizeOp,
-                     DbnWeightOp>(node, t));
+                     NormBackwardOp, PeerBatchNormOp, BatchNormApplyOp,
+                     GenstatsOp, BnFinalizeOp, DbnWeightOp>(node, t));
     }
     RETURN_IF_ERROR(graph.status());
   }

@@ -24,6 +24,7 @@ absl::Status Lower(const BlockDequantizeOp& op, const Node& node, Tensors& t);
 // lower_norms.cc
 absl::Status Lower(const NormOp& op, const Node& node, Tensors& t);
 absl::Status Lower(const NormBackwardOp& op, const Node& node, Tensors& t);
+absl::Status Lower(const PeerBatchNormOp& op, const Node& node, Tensors& t);
 absl::Status Lower(const BatchNormApplyOp& op, const Node& node, Tensors& t);
 absl::Status Lower(const GenstatsOp& op, const Node& node, Tensors& t);
 absl::Status Lower(const BnFinalizeOp& op, const Node& node, Tensors& t);

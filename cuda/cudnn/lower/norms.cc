@@ -78,6 +78,18 @@ absl::Span<const ValueId> From(const std::vector<ValueId>& ids, size_t first) {
   return absl::MakeConstSpan(ids).subspan(first);
 }
 
+template <Kind K>
+void SetPeers(const Descriptor<K>& operation,
+              Attribute<K, TensorDesc> attribute, const Node& node,
+              Tensors& t) {
+  std::vector<TensorDesc> peers;
+  for (const std::string_view name : PeerBatchNormOp::kPeers) {
+    if (const ValueId id = node.operand(name); id != kNone)
+      peers.push_back(t.In(id, t.type(id).dims));
+  }
+  if (!peers.empty()) operation.SetAll(attribute, peers);
+}
+
 }  // namespace
 
 absl::Status Lower(const NormOp& op, const Node& node, Tensors& t) {
@@ -112,6 +124,7 @@ absl::Status Lower(const NormOp& op, const Node& node, Tensors& t) {
     norm.Set(kNormOpMomentum,
              t.graph().Parameter(node.operand("momentum"), t.rank()));
   }
+  SetPeers(norm, kNormOpPeers, node, t);
   t.graph().Add(norm);
   return absl::OkStatus();
 }
@@ -132,8 +145,14 @@ absl::Status Lower(const NormBackwardOp& op, const Node& node, Tensors& t) {
   if (centered || t.graph().piece().graph.IsUsed(node.results[2])) {
     norm.Set(kNormGradOpDbias, t.Out(node.results[2], dims.parameters));
   }
+  SetPeers(norm, kNormGradOpPeers, node, t);
   t.graph().Add(norm);
   return absl::OkStatus();
+}
+
+absl::Status Lower(const PeerBatchNormOp& op, const Node& node, Tensors& t) {
+  return op.backward ? Lower(NormBackwardOp{Norm::kBatch}, node, t)
+                     : Lower(NormOp{Norm::kBatch}, node, t);
 }
 
 // cuDNN knows this as a norm only before that norm's gradient.

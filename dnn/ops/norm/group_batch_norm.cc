@@ -3,6 +3,7 @@
 #include "dnn/ops/checks.h"
 #include "dnn/ops/norm/group_mail.h"
 #include "dnn/ops/norm/parts.h"
+#include "dnn/ops/norm/peer_batch_norm.h"
 #include "dnn/ops/norm/split_batch_norm.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/shape.h"
@@ -93,7 +94,8 @@ const OpInfo& GroupSumOp::Info() {
       "one. Give next_state to the next `group_sum`, and alias the last to "
       "`state`.",
       {"total", "next_state"},
-      {{1, 1}}};
+      {{1, 1}},
+      /*needs_peers=*/true};
   return info;
 }
 
@@ -196,8 +198,13 @@ std::vector<Value> GroupBatchNormBackwardOp::Decompose(
 }
 
 std::vector<Op> GroupBatchNormOps() {
-  return {BatchNormSumsOp{}, GroupSumOp{}, GroupBatchNormOp{},
-          BatchNormSumsOp{.backward = true}, GroupBatchNormBackwardOp{}};
+  return {BatchNormSumsOp{},
+          GroupSumOp{},
+          GroupBatchNormOp{},
+          BatchNormSumsOp{.backward = true},
+          GroupBatchNormBackwardOp{},
+          PeerBatchNormOp{},
+          PeerBatchNormOp{.backward = true}};
 }
 
 }  // namespace sednn

@@ -1,17 +1,22 @@
 // Norms. Their parameters and statistics have the input's rank, unlike sednn's.
 #include "dnn/compiler/piece/decline.h"
 #include "dnn/graph/strides.h"
+#include "dnn/ops/norm/peer_batch_norm.h"
 #include "frontend/core/nodes/kinds.h"
 
 namespace sednn::frontend {
 namespace {
 
-void RefusePeers(Recording& r) {
-  if (r.Tensors("peer_stats").size() <= 1) return;
-  r.Fail(Decline(
-      "peer_stats are buffers of cuDNN's private exchange, and tell neither "
-      "this GPU's rank nor the peers' batch sizes; for a group, use sednn's "
-      "group_batch_norm or NhwcBatchNorm"));
+// The buffer of a lone GPU has nothing to exchange.
+void RecordPeers(Recording& r) {
+  const std::vector<TensorPtr> peers = r.Tensors("peer_stats");
+  const auto& roles = PeerBatchNormOp::kPeers;
+  if (peers.size() > roles.size()) {
+    r.Fail(Decline("takes peer_stats of up to %d GPUs", roles.size()));
+  } else if (peers.size() > 1) {
+    for (size_t n = 0; n < peers.size(); ++n)
+      r.node.inputs.emplace_back(roles[n], peers[n]);
+  }
 }
 
 void RecordNorm(Recording& r) {
@@ -46,10 +51,10 @@ void RecordBatchStatistics(Recording& r) {
 }
 
 void RecordBatchNorm(Recording& r) {
-  RefusePeers(r);
   r.Input("X", "input");
   r.Result("Y");
   RecordBatchStatistics(r);
+  RecordPeers(r);
 }
 
 void RecordFinalize(Recording& r) {
@@ -82,7 +87,6 @@ void RecordGenstats(Recording& r) {
 }
 
 void RecordNormBackward(Recording& r) {
-  RefusePeers(r);
   const bool is_rms = r.node.kind == "rmsnorm_backward";
   r.Input("DY", "grad");
   r.Input("X", "input");
@@ -96,6 +100,7 @@ void RecordNormBackward(Recording& r) {
     }
     return;
   }
+  RecordPeers(r);
   r.Result("DX");
   r.Result(is_rms ? "Dscale" : "DSCALE");
   r.Result(is_rms ? "Dbias" : "DBIAS", !is_rms || r.Flag("has_dbias"));
@@ -105,6 +110,20 @@ void RecordNormBackward(Recording& r) {
 std::string NormOpOf(std::string kind) {
   kind.insert(kind.find("norm"), "_");
   return kind.starts_with("ada") ? "adaptive_" + kind.substr(3) : kind;
+}
+
+// Calls that op, or if the node has peers, the one that takes them.
+std::vector<Value> CallNorm(Translation& t, const NodeSpec& node,
+                            const std::vector<Operand>& operands,
+                            Keywords keywords = {}) {
+  std::string name = NormOpOf(node.kind);
+  if (FindRole(node.inputs, PeerBatchNormOp::kPeers[0]))
+    name.insert(0, "peer_");
+  for (const std::string_view role : PeerBatchNormOp::kPeers) {
+    if (FindRole(node.inputs, role))
+      keywords.operands[std::string(role)] = t.ValueOf(node, role);
+  }
+  return CallOp(t.builder(), name, operands, keywords);
 }
 
 // How a node's tensors look to sednn's op.
@@ -222,8 +241,7 @@ absl::Status TranslateNorm(Translation& t, const NodeSpec& node) {
   ASSIGN_OR_RETURN(const NormForm form, ReadNormData(t, node, operands));
   const Keywords keywords =
       ReadNormParameters(t, node, form.parameters, operands);
-  const std::vector<Value> results =
-      CallOp(t.builder(), NormOpOf(node.kind), operands, keywords);
+  const std::vector<Value> results = CallNorm(t, node, operands, keywords);
   const Layout like_x = t.LayoutOf(t.Input(node, "X"));
   t.Define(node.output(),
            Transposed(results[0], InversePermutation(form.order)), like_x);
@@ -248,7 +266,8 @@ absl::Status TranslateNormBackward(Translation& t, const NodeSpec& node) {
       operands.emplace_back(NormOperand(t, node, role, form.statistics));
   }
   const std::vector<Value> results =
-      CallOp(t.builder(), has_dx ? NormOpOf(node.kind) : node.kind, operands);
+      has_dx ? CallNorm(t, node, operands)
+             : CallOp(t.builder(), node.kind, operands);
   const Layout layout = node.kind.starts_with("ada") ? RowMajor : ChannelsLast;
   if (has_dx) {
     t.Define(node.output(),

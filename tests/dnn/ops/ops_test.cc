@@ -26,7 +26,7 @@ class Coverage {
 
   void Expect(bool (*wanted)(std::string_view) = nullptr) const {
     for (const Op& op : AllOps()) {
-      if (op.As<GroupSumOp>()) continue;  // It needs peers: see group_test.cc.
+      if (op.info().needs_peers) continue;  // Tests of groups have these.
       EXPECT_TRUE(ops_.contains(op.name()) || (wanted && !wanted(op.name())))
           << op.name();
     }

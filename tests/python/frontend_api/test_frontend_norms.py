@@ -118,8 +118,38 @@ def test_batch_norm_from_given_statistics_and_genstats(device):
     close(squares, x.square().sum((0, 2, 3), keepdim=True), **NEAR)
 
 
-def test_the_peers_of_a_group_are_refused():
+def test_the_host_refuses_peers():
     s = Script("cpu")
-    x = s.input(randn(1, 2, 1, 1))
-    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="peer_stats"):
-        s.g.batchnorm_backward(x, x, x, x, x, peer_stats=[x, x])
+    x, *rest = (s.input(randn(1, 2, 1, 1)) for _ in range(3))
+    gradients = s.g.batchnorm_backward(x, x, x, x, x, peer_stats=rest)
+    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="peer_batch_norm"):
+        s.run(*gradients)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_peer_with_the_same_batch_changes_nothing(backward):
+    """A row of a buffer is one GPU's message: pairs of a number and a flag."""
+    x, dy = (channels_last(randn(4, 32, 16, 16, seed=i).half()) for i in range(2))
+    scale, bias = (randn(1, 32, 1, 1, seed=i) for i in (2, 3))
+    wide = (x + 1).float().requires_grad_()
+    y, mean, inv_std = normalize(wide, scale, bias, (0, 2, 3))
+    want = torch.autograd.grad(y, wide, dy.float())[0] if backward else y
+    zeros = torch.tensor([0, 1], dtype=torch.int32).repeat(2, 64).view(torch.float32)
+
+    s = Script("cuda", cudnn.data_type.HALF)
+    peers = [s.input(channels_last(zeros.view(2, 128, 1, 1))) for _ in range(2)]
+    if backward:
+        operands = map(s.input, (dy, x + 1, scale, mean, inv_std))
+        result, *rest = s.g.batchnorm_backward(*operands, peer_stats=peers)
+    else:
+        operands = *map(s.input, (x + 1, scale, bias)), None, None, s.number(EPSILON)
+        result, *rest = s.g.batchnorm(*operands, None, peer_stats=peers)[:3]
+    beside_zeros = s.run(result, *(t.set_data_type(torch.float32) for t in rest))[0]
+    rows = torch.cat([s.pack[peer].view(2, 128) for peer in peers])
+    message = rows[rows[:, ::2].abs().sum(1).argmax()]
+    for peer in peers:
+        s.pack[peer].view(2, 128).copy_(message)
+    s.execute()
+    close(s.pack[result].cpu().float(), want, rtol=3e-3, atol=3e-3)
+    assert not torch.allclose(beside_zeros.float(), want, rtol=3e-3, atol=3e-3)

@@ -56,7 +56,8 @@ class CostModel {
         instructions_(EpilogueInstructions(piece.graph, p.bands[0].results[0]) +
                       kAddressInstructions /
                           (p.shifted_pitch > 0 ? 2 : p.lanes) +
-                      3 * static_cast<double>(p.prefetched.size())) {
+                      3 * static_cast<double>(p.prefetched.size()) +
+                      (p.scatter ? kAtomicInstructions : 0)) {
     for (const Port& port : piece.graph.ports())
       bytes_ += static_cast<double>(port.bytes());
   }
@@ -115,6 +116,7 @@ class CostModel {
   static constexpr double kClocksBetweenTiles = 300;
   static constexpr double kHalfTileShare = 0.65;  // Of a whole one's time.
   static constexpr double kAddressInstructions = 6;
+  static constexpr double kAtomicInstructions = 12;  // As long as they take.
   static constexpr double kCostlyEpilogue = 12;
   static constexpr double kStartMicroseconds = 2.5;
   static constexpr double kClusterMicroseconds = 2;

@@ -10,27 +10,29 @@
 
 namespace sednn::gpu::device::products {
 
+// A thread copies one 16-byte word of every eighth row.
 template <class P>
 class Gatherer : Rings<P> {
  public:
-  DEVICE Gatherer(const P& p, int warp)
-      : p_(p), first_row_(warp * kRows + Lane() / kWords) {}
+  DEVICE Gatherer(const P& p, u32 thread) : p_(p), thread_(thread) {}
 
   DEVICE void Run() {
     ROLLED
     while (true) {
       const Tile tile = this->NextTile();
       if (tile.steps == Tile::kNone) break;
-      // Each lane keeps its own. Shuffles would wait behind the copies.
+      // Each thread keeps its own. Shuffles would wait behind the copies.
       int sources[kCopies];
       UNROLL
       for (int n = 0; n < kCopies; ++n) {
-        const int row = tile.row + first_row_ + n * kRowsAtOnce;
-        sources[n] = p_.SourceRow(min(row, int(p_.rows()) - 1));
+        const int row = tile.row + 8 * n + thread_ / 8;
+        sources[n] = Opaque(p_.SourceRow(min(row, int(p_.rows()) - 1)));
       }
+      const int first = tile.first_step * R::kStepDepth + thread_ % 8 * kWord;
       ROLLED
-      for (int step = 0; step < tile.steps; ++step)
-        LoadStep(sources, (tile.first_step + step) * R::kStepDepth);
+      for (int k = first; k < first + tile.steps * R::kStepDepth;
+           k += R::kStepDepth)
+        LoadStep(sources, k);
     }
     CommitCopies();
     AwaitCopies<0>();
@@ -38,30 +40,27 @@ class Gatherer : Rings<P> {
 
  private:
   using R = Rings<P>;
-  static constexpr int kRows = R::kRows / 2;          // Of a warp.
-  static constexpr int kWords = kPanelRowBytes / 16;  // Of a row.
-  static constexpr int kRowsAtOnce = kWarp / kWords;
-  static constexpr int kCopies = kRows / kRowsAtOnce;  // Of a lane, in a step.
+  static constexpr int kCopies = R::kRows / 8;
+  static constexpr int kWord = R::kStepDepth / 8;  // In elements.
 
-  DEVICE void LoadStep(const int (&sources)[kCopies], int first) {
-    const int word = Lane() % kWords;
-    const int k = first + word * (R::kStepDepth / kWords);
+  DEVICE void LoadStep(int (&sources)[kCopies], int k) {
     const auto at = this->operands.Next();
+    const u32 row = thread_ / 8;
+    const u32 to =
+        at.address() + row * kPanelRowBytes + (thread_ % 8 ^ row) * 16;
     at.AwaitEmpty();
     UNROLL
     for (int n = 0; n < kCopies; ++n) {
-      const u32 row = first_row_ + n * kRowsAtOnce;
       // Otherwise the compiler keeps all addresses, and has no room for them.
-      const int source = Opaque(sources[n]);
-      CopyAsync<16>(
-          at.address() + row * kPanelRowBytes + (word ^ (row % 8)) * 16,
-          p_.Source(source) + k, source >= 0 && k < p_.depth());
+      sources[n] = Opaque(sources[n]);
+      CopyAsync<16>(to + 8 * n * kPanelRowBytes, p_.Source(sources[n]) + k,
+                    sources[n] >= 0 && k < p_.depth());
     }
     ArriveAfterCopies(at.full());
   }
 
   const P& p_;
-  const u32 first_row_;  // Of the lane, in a tile.
+  const u32 thread_;
 };
 
 }  // namespace sednn::gpu::device::products

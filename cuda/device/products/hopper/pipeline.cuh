@@ -123,7 +123,7 @@ DEVICE void HopperProduct(const P& p) {
     } else if (warp == kLoader) {
       if (ElectOne()) Loader<P>(p).Run();
     } else if constexpr (P::kGathers) {
-      Gatherer<P>(p, warp - kLoader - 2).Run();
+      Gatherer<P>(p, threadIdx.x % Rings<P>::kGathering).Run();
     }
   }
 }
