@@ -130,15 +130,17 @@ def test_the_host_refuses_peers():
 @pytest.mark.parametrize("backward", [False, True])
 def test_a_peer_with_the_same_batch_changes_nothing(backward):
     """A row of a buffer is one GPU's message: pairs of a number and a flag."""
-    x, dy = (channels_last(randn(4, 32, 16, 16, seed=i).half()) for i in range(2))
-    scale, bias = (randn(1, 32, 1, 1, seed=i) for i in (2, 3))
+    channels = 128
+    x, dy = (channels_last(randn(4, channels, 8, 8, seed=i).half()) for i in range(2))
+    scale, bias = (randn(1, channels, 1, 1, seed=i) for i in (2, 3))
     wide = (x + 1).float().requires_grad_()
     y, mean, inv_std = normalize(wide, scale, bias, (0, 2, 3))
     want = torch.autograd.grad(y, wide, dy.float())[0] if backward else y
-    zeros = torch.tensor([0, 1], dtype=torch.int32).repeat(2, 64).view(torch.float32)
+    zeros = torch.tensor([0, 1], dtype=torch.int32).repeat(2, 2 * channels)
+    zeros = channels_last(zeros.view(torch.float32).view(2, -1, 1, 1))
 
     s = Script("cuda", cudnn.data_type.HALF)
-    peers = [s.input(channels_last(zeros.view(2, 128, 1, 1))) for _ in range(2)]
+    peers = [s.input(zeros) for _ in range(2)]
     if backward:
         operands = map(s.input, (dy, x + 1, scale, mean, inv_std))
         result, *rest = s.g.batchnorm_backward(*operands, peer_stats=peers)
@@ -146,10 +148,10 @@ def test_a_peer_with_the_same_batch_changes_nothing(backward):
         operands = *map(s.input, (x + 1, scale, bias)), None, None, s.number(EPSILON)
         result, *rest = s.g.batchnorm(*operands, None, peer_stats=peers)[:3]
     beside_zeros = s.run(result, *(t.set_data_type(torch.float32) for t in rest))[0]
-    rows = torch.cat([s.pack[peer].view(2, 128) for peer in peers])
-    message = rows[rows[:, ::2].abs().sum(1).argmax()]
+    numbers = torch.cat([s.pack[peer].view(2, -1)[:, ::2] for peer in peers])
+    message = numbers[numbers.abs().sum(1).argmax()]
     for peer in peers:
-        s.pack[peer].view(2, 128).copy_(message)
+        s.pack[peer].copy_(zeros).view(2, -1)[:, ::2] = message
     s.execute()
     close(s.pack[result].cpu().float(), want, rtol=3e-3, atol=3e-3)
     assert not torch.allclose(beside_zeros.float(), want, rtol=3e-3, atol=3e-3)
