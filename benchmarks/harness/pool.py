@@ -138,7 +138,13 @@ def run(
 
 def unwind_when_terminated() -> None:
     """Makes SIGTERM end the jobs too, as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    def unwind(number: int, _: object) -> None:
+        # `timeout` sends two, and the second would stop the ending of the jobs.
+        signal.signal(number, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGTERM, unwind)
 
 
 def main() -> None:

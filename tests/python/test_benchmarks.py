@@ -92,6 +92,21 @@ def test_a_deadline_ends_running_and_waiting_jobs(tmp_path):
         os.kill(int((tmp_path / "slow.log").read_text()), 0)
 
 
+def test_a_second_sigterm_does_not_stop_the_clean_up():
+    script = """
+from signal import SIGTERM, raise_signal
+from benchmarks.harness import pool
+pool.unwind_when_terminated()
+try:
+    raise_signal(SIGTERM)
+finally:
+    raise_signal(SIGTERM)
+    print("ended")
+"""
+    ran = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
+    assert (ran.returncode, ran.stdout) == (143, b"ended\n")
+
+
 def test_a_small_job_passes_a_large_one_that_has_to_wait(tmp_path):
     small = tmp_path / "small"
     jobs = [
