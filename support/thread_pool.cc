@@ -6,8 +6,10 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "Eigen/ThreadPool"
@@ -18,6 +20,14 @@ namespace sednn {
 namespace {
 
 thread_local const std::atomic<bool>* skips_tasks = nullptr;
+
+// A thread that sleeps is often woken on the core of the one that wakes it, and
+// the two then take turns. So it first waits awake, and gives way to any other.
+void LingerUntil(absl::FunctionRef<bool()> done) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::milliseconds(1);
+  while (!done() && Clock::now() < deadline) std::this_thread::yield();
+}
 
 // Of one loop.
 struct Progress {
@@ -31,6 +41,7 @@ struct Progress {
 
   // It goes on asking, since Python notices Ctrl-C only on this thread.
   void Wait() {
+    LingerUntil([this] { return unfinished == 0; });
     while (unfinished > 0) {
       CheckCancelled().IgnoreError();  // The tasks report it.
       std::unique_lock lock(mutex);
@@ -63,7 +74,21 @@ struct ThreadPool::Workers {
     });
   }
 
+  // Asks `helpers` of the threads to call `work`.
+  void Post(int64_t helpers, const std::function<void()>& work) {
+    const int64_t own = ++begun;
+    for (int64_t i = 0; i < helpers; ++i) {
+      threads().Schedule([this, own, work] {
+        work();
+        LingerUntil([&] { return posted > own; });
+      });
+    }
+    ++posted;
+  }
+
   int count;
+  std::atomic<int64_t> begun = 0;  // Calls of `Post`.
+  std::atomic<int64_t> posted = 0;
   PerProcess<Eigen::ThreadPool> started;
 };
 
@@ -100,9 +125,8 @@ void ThreadPool::ParallelFor(int64_t count,
     skips_tasks = outer;
   };
   const AllowForks between_tasks;
-  const int64_t helpers =
-      workers_ ? std::min<int64_t>(workers_->count, count - 1) : 0;
-  for (int64_t i = 0; i < helpers; ++i) workers_->threads().Schedule(work);
+  if (workers_ && count > 1)
+    workers_->Post(std::min<int64_t>(workers_->count, count - 1), work);
   work();
   progress->Wait();
 }
