@@ -93,8 +93,11 @@ class Engine {
     return false;
   }
 
-  // A loop stops growing at an op that no engine could hold in one.
-  virtual bool HoldsInLoop(const Op&) const { return true; }
+  // A loop stops growing at a node that no engine could hold in one.
+  virtual bool HoldsInLoop(const Graph&, const Node& /*node*/,
+                           const Node& /*root*/) const {
+    return true;
+  }
 
   // Whether `Propose` takes its plans from the lists in `options.heuristics`.
   // If not, its fallbacks count as list `kFallback`, and its other plans as

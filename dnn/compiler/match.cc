@@ -197,7 +197,8 @@ class Matcher {
     const std::vector<const Engine*> engines = target_.AllowedEngines(options_);
     return LoopsEndingAt(layout_, root, [&](NodeId id) {
       return std::ranges::any_of(engines, [&](const Engine* engine) {
-        return engine->HoldsInLoop(graph_.nodes()[id].op);
+        return engine->HoldsInLoop(graph_, graph_.nodes()[id],
+                                   graph_.nodes()[root]);
       });
     });
   }

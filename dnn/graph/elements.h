@@ -24,6 +24,10 @@ struct RowBlock {
   int64_t size() const { return rows * count; }
   // Whether they continue each other, as one row.
   bool IsOneRow() const { return rows == 1 || step == stride * count; }
+  // As one row, if they do.
+  RowBlock Joined() const {
+    return IsOneRow() ? RowBlock{offset, 1, 0, size(), stride} : *this;
+  }
   bool operator==(const RowBlock&) const = default;
 
   int64_t offset = 0;

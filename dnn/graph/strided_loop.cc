@@ -1,12 +1,30 @@
 #include "dnn/graph/strided_loop.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/container/inlined_vector.h"
 #include "dnn/graph/strides.h"
 #include "support/math.h"
 
 namespace sednn {
+namespace {
+
+// For contiguous rows of one type. The visit's first tensor is `to`.
+void MoveRows(const TensorView& from, const TensorView& to,
+              const StridedLoop::Visit& visit) {
+  const int64_t width = ByteWidth(to.type.dtype);
+  const RowBlock target = visit.In(0), source = visit.In(1);
+  for (int64_t row = 0; row < visit.rows; ++row) {
+    std::memmove(static_cast<char*>(to.data) +
+                     (target.offset + row * target.step) * width,
+                 static_cast<char*>(from.data) +
+                     (source.offset + row * source.step) * width,
+                 visit.count * width);
+  }
+}
+
+}  // namespace
 
 StridedLoop::StridedLoop(const Dims& dims, const std::vector<Dims>& strides,
                          Visits visits)
@@ -40,9 +58,12 @@ StridedLoop::StridedLoop(const Dims& dims, const std::vector<Dims>& strides,
 
 void StridedLoop::ChooseBlock() {
   constexpr int64_t kTileRows = 16;  // A cache line of floats.
+  constexpr int64_t kLeastTile = 128;
   for (const Dims& own : strides_) {
     const auto axis = std::ranges::find(own, 1) - own.begin();
-    if (own.back() <= 1 || axis == std::ssize(own)) continue;
+    if (own.back() <= 1 || axis == std::ssize(own) ||
+        dims_[axis] * dims_.back() < kLeastTile)
+      continue;
     const auto bring_in = [&](Dims& values) {
       std::rotate(values.begin() + axis, values.begin() + axis + 1,
                   values.end() - 1);
@@ -99,9 +120,15 @@ void CopyElements(const TensorView& from, const TensorView& to,
                   const ThreadPool* pool) {
   const StridedLoop loop(to.type.dims, {to.strides, from.strides},
                          StridedLoop::kBlocks);
+  constexpr int64_t kLongRow = 16;
+  const bool moves_rows = from.type.dtype == to.type.dtype &&
+                          !IsPacked(to.type.dtype) && loop.row_stride(0) == 1 &&
+                          loop.row_stride(1) == 1 &&
+                          loop.row_length() >= kLongRow;
   WithAccumulator(from.type.dtype, [&]<typename T>() {
     loop.Run(
         [&](const StridedLoop::Visit& visit) {
+          if (moves_rows) return MoveRows(from, to, visit);
           alignas(64) T values[StridedLoop::kMaxRow];
           ReadBlock(from.type.dtype, from.data, visit.In(1), values);
           WriteBlock(to.type.dtype, to.data, visit.In(0), values);

@@ -16,7 +16,7 @@ namespace sednn {
 class StridedLoop {
  public:
   // The most elements of a visit, so that callers can keep them on the stack.
-  static constexpr int64_t kMaxRow = 512;
+  static constexpr int64_t kMaxRow = 1024;
   static constexpr int64_t kElementsPerTask = 1 << 15;
 
   // A visit takes a part of a row, or with `kBlocks`, of several. Blocks join

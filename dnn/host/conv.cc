@@ -23,24 +23,24 @@ Matrix<T> Patches(const ConvImages<T>& conv, int64_t group, Span positions,
     return Pixels(conv.x, positions, {first, channels});
   const int64_t depth = conv.taps.count() * channels;
   storage.assign(positions.size * depth, 0);
-  for (int64_t i = 0; i < positions.size; ++i) {
-    // Taps that are neighbours in both arrays are copied at once.
-    const T* from = conv.x[0];
-    T* to = storage.data();
-    int64_t count = 0;
-    conv.taps.Visit(positions.start + i, [&](int64_t tap, int64_t pixel) {
-      const T* const source = conv.x[pixel] + first;
-      T* const target = &storage[i * depth + tap * channels];
-      if (source != from + count || target != to + count) {
-        std::copy_n(from, count, to);
-        from = source;
-        to = target;
-        count = 0;
-      }
-      count += channels;
-    });
-    std::copy_n(from, count, to);
-  }
+  conv.taps.ForEachStretch(positions, [&](const Taps::Stretch& stretch) {
+    const int64_t step = stretch.step * conv.x.channels();
+    T* const patch =
+        &storage[(stretch.positions.start - positions.start) * depth];
+    for (auto tap = stretch.taps.begin(); tap != stretch.taps.end();) {
+      // Taps that are neighbours in both arrays are copied at once.
+      const T* const from = conv.x[tap->pixel] + first;
+      T* const to = patch + tap->number * channels;
+      int64_t count = 0;
+      for (; tap != stretch.taps.end() &&
+             conv.x[tap->pixel] + first == from + count &&
+             patch + tap->number * channels == to + count;
+           ++tap)
+        count += channels;
+      for (int64_t i = 0; i < stretch.positions.size; ++i)
+        std::copy_n(from + i * step, count, to + i * depth);
+    }
+  });
   return {storage.data(), positions.size, depth, depth, 1};
 }
 
@@ -94,15 +94,11 @@ void DataGradient(const ConvImages<T>& conv) {
     ForEachTile(band.positions, [&](Span tile) {
       Gemm(Pixels(conv.y, tile, group),
            Matrix<T>{weights.data(), filters, depth, depth, 1}, patches.data());
-      Vectorized([&] {
-        for (int64_t i = 0; i < tile.size; ++i) {
-          conv.taps.Visit(tile.start + i, [&](int64_t tap, int64_t pixel) {
-            if (!band.Holds(pixel)) return;
-            AddRow(&patches[i * depth + tap * own.size], own.size,
-                   conv.x[pixel] + first);
+      conv.taps.ForEachTap(
+          tile, band.pixels, [&](int64_t at, int64_t tap, int64_t pixel) {
+            AddRow(&patches[(at - tile.start) * depth + tap * own.size],
+                   own.size, conv.x[pixel] + first);
           });
-        }
-      });
     });
   });
 }

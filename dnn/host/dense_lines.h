@@ -95,18 +95,29 @@ struct Lines {
         for (int l = 0; l < kLanes; ++l)
           lanes[l] = combine(lanes[l], term(start + i + l, 0, i + l));
       }
-      T total = identity;
-      if (i > 0) {
-#pragma GCC unroll 4
-        for (int half = kLanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-          for (int l = 0; l < half; ++l)
-            lanes[l] = combine(lanes[l], lanes[l + half]);
-        }
-        total = lanes[0];
+      if (i == 0) {
+        for (; i < length; ++i)
+          identity = combine(identity, term(start + i, 0, i));
+        *totals = identity;
+        return;
       }
-      for (; i < length; ++i) total = combine(total, term(start + i, 0, i));
-      *totals = total;
+      if (i < length) {  // The last vector overlaps the one before it.
+        const int64_t last = length - kLanes;
+        const auto taken = static_cast<int>(i - last);
+        SEDNN_INDEPENDENT
+#pragma GCC unroll 1
+        for (int l = 0; l < kLanes; ++l) {
+          const T own = term(start + last + l, 0, last + l);
+          lanes[l] = combine(lanes[l], l < taken ? identity : own);
+        }
+      }
+#pragma GCC unroll 4
+      for (int half = kLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+        for (int l = 0; l < half; ++l)
+          lanes[l] = combine(lanes[l], lanes[l + half]);
+      }
+      *totals = lanes[0];
     }
   }
 
@@ -179,12 +190,12 @@ inline float* FloatsOf(const TensorView& x) {
   return static_cast<float*>(x.data);
 }
 
-inline constexpr auto kMaxOrNan = [](float a, float b) {
-  const float larger = a > b ? a : b;  // It compiles without a branch.
+inline constexpr auto kMaxOrNan = []<typename T>(T a, T b) {
+  const T larger = a > b ? a : b;  // It compiles without a branch.
   return a != a ? a : larger;
 };
-inline constexpr auto kMinOrNan = [](float a, float b) {
-  const float smaller = a < b ? a : b;
+inline constexpr auto kMinOrNan = []<typename T>(T a, T b) {
+  const T smaller = a < b ? a : b;
   return a != a ? a : smaller;
 };
 

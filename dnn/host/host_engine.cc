@@ -79,10 +79,10 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
       attention && !attention->WhyNotTiled().empty()) {
     return Decline("%s", attention->WhyNotTiled());
   }
-  Kernel kernel = KernelAmong<ConcatenateOp, PadOp, GatherOp, ScatterOp,
-                              DynamicUpdateSliceOp, ReduceOp, SortOp, CumsumOp,
-                              PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
-                              ConvOp, AttentionOp, GroupSumOp>(*work[0]);
+  Kernel kernel =
+      KernelAmong<ConcatenateOp, PadOp, ScatterOp, DynamicUpdateSliceOp, SortOp,
+                  CumsumOp, PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
+                  ConvOp, AttentionOp, GroupSumOp>(*work[0]);
   if (kernel.run != nullptr) return kernel;
   kernel = KernelAmong<SoftmaxOp, SoftmaxBackwardOp, ArgExtremeOp, NormOp,
                        NormBackwardOp>(*work[0]);
@@ -145,7 +145,10 @@ class HostEngine final : public Engine {
 
   std::string_view name() const override { return "host"; }
 
-  bool HoldsInLoop(const Op& op) const override { return Loop::Holds(op); }
+  bool HoldsInLoop(const Graph& graph, const Node& node,
+                   const Node& root) const override {
+    return Loop::Continues(graph, node, root);
+  }
 
   absl::StatusOr<std::vector<Plan>> Propose(
       const Piece& piece, const CompileOptions&) const override {

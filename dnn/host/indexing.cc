@@ -1,4 +1,4 @@
-// The ops that read their addresses from a tensor.
+// The ops that write to addresses that they read from a tensor.
 #include <algorithm>
 #include <functional>
 
@@ -10,6 +10,8 @@
 
 namespace sednn::host {
 namespace {
+
+using Indices = absl::Span<const int64_t>;
 
 Dims ReadAll(const TensorView& integers) {
   const Dims& dims = integers.type.dims;
@@ -30,16 +32,11 @@ class Lookup {
   Lookup(int64_t axis, const TensorView& table, const TensorView& list)
       : axis_(axis), table_(table), list_(list) {}
 
-  void Gather(const Dims& indices, const ThreadPool& pool) const {
-    const bool all_hit = std::ranges::all_of(
-        indices, [&](int64_t index) { return index >= 0 && index < size(); });
-    WithWord([&]<typename Word>() {
+  void Gather(Indices indices, const ThreadPool& pool) const {
+    WithWord(table_.type.dtype, [&]<typename Word>() {
       const auto gather = [&](const StridedLoop::Visit& visit) {
         const auto* const table = static_cast<const Word*>(table_.data);
         auto* const list = static_cast<Word*>(list_.data);
-        if (all_hit && visit.In(kList).stride == 1 &&
-            visit.In(kTable).stride == 0 && visit.In(kIndices).stride == 1)
-          return GatherAlongRows(visit, indices.data(), table, list);
         ForEachPair(
             visit, indices, {0, size()},
             [=](int64_t at, int64_t listed) { list[listed] = table[at]; },
@@ -49,14 +46,14 @@ class Lookup {
     });
   }
 
-  void Assign(const Dims& indices, const ThreadPool& pool) const {
-    WithWord([&]<typename Word>() {
+  void Assign(Indices indices, const ThreadPool& pool) const {
+    WithWord(table_.type.dtype, [&]<typename Word>() {
       Scatter<Word>(indices, pool, [](Word, Word given) { return given; });
     });
   }
 
   // Both must be of an accumulator type.
-  void Add(const Dims& indices, const ThreadPool& pool) const {
+  void Add(Indices indices, const ThreadPool& pool) const {
     WithAccumulator(table_.type.dtype, [&]<typename T>() {
       // Unsigned, so that it wraps.
       using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
@@ -68,20 +65,6 @@ class Lookup {
   enum Tensors : uint8_t { kOrder, kList, kTable, kIndices };
 
   int64_t size() const { return table_.type.dims[axis_]; }
-
-  template <typename Function>
-  void WithWord(Function function) const {
-    switch (ByteWidth(table_.type.dtype)) {
-      case 1:
-        return function.template operator()<uint8_t>();
-      case 2:
-        return function.template operator()<uint16_t>();
-      case 4:
-        return function.template operator()<uint32_t>();
-      default:
-        return function.template operator()<uint64_t>();
-    }
-  }
 
   // It follows the list's memory, but meets the indices in their own order.
   StridedLoop Loop(StridedLoop::Visits visits) const {
@@ -106,8 +89,8 @@ class Lookup {
   // Calls `hit(offset in the table, offset in the list)` for each element whose
   // index is in `range`, and `miss(offset in the list)` for the others.
   template <typename Hit, typename Miss>
-  void ForEachPair(const StridedLoop::Visit& visit, const Dims& indices,
-                   Span range, Hit hit, Miss miss) const {
+  void ForEachPair(const StridedLoop::Visit& visit, Indices indices, Span range,
+                   Hit hit, Miss miss) const {
     const RowBlock list = visit.In(kList), table = visit.In(kTable),
                    chosen = visit.In(kIndices);
     const int64_t pitch = table_.strides[axis_];
@@ -134,26 +117,9 @@ class Lookup {
     }
   }
 
-  // For rows that run along the indices, none of which is out of range.
-  template <typename Word>
-  void GatherAlongRows(const StridedLoop::Visit& visit, const int64_t* indices,
-                       const Word* table, Word* list) const {
-    const RowBlock listed = visit.In(kList), rows = visit.In(kTable),
-                   chosen = visit.In(kIndices);
-    const int64_t pitch = table_.strides[axis_];
-    for (int64_t row = 0; row < listed.rows; ++row) {
-      const int64_t* const index = indices + chosen.offset + row * chosen.step;
-      const Word* const from = table + rows.offset + row * rows.step;
-      Word* const to = list + listed.offset + row * listed.step;
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < listed.count; ++i) to[i] = from[index[i] * pitch];
-    }
-  }
-
   // Each task has a range of the table, and takes its elements in order.
   template <typename T, typename Combine>
-  void Scatter(const Dims& indices, const ThreadPool& pool,
-               Combine combine) const {
+  void Scatter(Indices indices, const ThreadPool& pool, Combine combine) const {
     constexpr int64_t kShortRow = 16;
     // Tiles would change the order of indices that have several axes.
     const StridedLoop loop =
@@ -209,20 +175,25 @@ void AddWidely(int64_t axis, const TensorView& y, const TensorView& updates,
 
 }  // namespace
 
-void Run(const GatherOp& op, const Call& call) {
-  Lookup(op.axis, call.in[0], call.out[0])
-      .Gather(ReadAll(call.in[1]), call.pool);
-}
-
 void Run(const ScatterOp& op, const Call& call) {
   const TensorView& y = call.out[0];
-  Dims indices = ReadAll(call.in[1]);
+  const TensorView& given = call.in[1];
+  const Dims& dims = given.type.dims;
+  const bool is_array =
+      given.type.dtype == kI64 && given.data != y.data &&
+      reinterpret_cast<uintptr_t>(given.data) % alignof(int64_t) == 0 &&
+      NormalizeStrides(dims, given.strides) == RowMajorStrides(dims);
+  const Dims copy = is_array ? Dims() : ReadAll(given);
+  const Indices indices(
+      is_array ? static_cast<const int64_t*>(given.data) : copy.data(),
+      Product(dims));
   CopyUnlessInPlace(call);
   const Lookup lookup(op.axis, y, call.in[2]);
   if (!op.adds) return lookup.Assign(indices, call.pool);
   if (AccumulatorType(y.type.dtype) == y.type.dtype)
     return lookup.Add(indices, call.pool);
-  AddWidely(op.axis, y, call.in[2], std::move(indices), call.pool);
+  AddWidely(op.axis, y, call.in[2], {indices.begin(), indices.end()},
+            call.pool);
 }
 
 void Run(const DynamicUpdateSliceOp&, const Call& call) {

@@ -22,7 +22,6 @@ void Run(const ConcatenateOp& op, const Call& call);
 void Run(const PadOp& op, const Call& call);
 
 // indexing.cc
-void Run(const GatherOp& op, const Call& call);
 void Run(const ScatterOp& op, const Call& call);
 void Run(const DynamicUpdateSliceOp& op, const Call& call);
 
@@ -39,7 +38,6 @@ void Run(const NormOp& op, const Call& call);
 void Run(const NormBackwardOp& op, const Call& call);
 
 // In the file of each op's name.
-void Run(const ReduceOp& op, const Call& call);
 void Run(const MatmulOp& op, const Call& call);
 void Run(const GroupedMatmulOp& op, const Call& call);
 void Run(const ConvOp& op, const Call& call);
@@ -53,6 +51,21 @@ template <typename T>
 inline constexpr DType kDTypeOf = std::is_integral_v<T>      ? kI64
                                   : std::is_same_v<T, float> ? kF32
                                                              : kF64;
+
+// Calls `function.operator()<Word>()` with an integer type as wide as `dtype`.
+template <typename Function>
+void WithWord(DType dtype, Function function) {
+  switch (ByteWidth(dtype)) {
+    case 1:
+      return function.template operator()<uint8_t>();
+    case 2:
+      return function.template operator()<uint16_t>();
+    case 4:
+      return function.template operator()<uint32_t>();
+    default:
+      return function.template operator()<uint64_t>();
+  }
+}
 
 // The index of the element at a row-major position.
 inline Dims IndexAt(int64_t position, const Dims& dims) {

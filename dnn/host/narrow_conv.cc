@@ -19,6 +19,14 @@ constexpr int kVectorBytes = 64;
 template <typename T>
 constexpr int64_t kLanes = kVectorBytes / sizeof(T);
 
+// Without a call of `memmove`, which would take longer than the copy.
+template <typename T>
+void CopyShort(const T* from, int64_t count, T* to) {
+  ForEachRun(count, [=]<int Width>(int64_t first, Count<Width>) {
+    std::memcpy(to + first, from + first, Width * sizeof(T));
+  });
+}
+
 template <typename T>
 class Sums {
  public:
@@ -71,11 +79,10 @@ class TapTable {
 template <typename T>
 TapTable<T> PixelsOf(const ConvImages<T>& conv, Span positions) {
   TapTable<T> table(positions.size, conv.taps.count(), conv.x.channels());
-  for (int64_t i = 0; i < positions.size; ++i) {
-    conv.taps.Visit(positions.start + i, [&](int64_t tap, int64_t pixel) {
-      table.at(i, tap) = conv.x[pixel];
-    });
-  }
+  conv.taps.ForEachTap(positions, conv.taps.pixels(),
+                       [&](int64_t at, int64_t tap, int64_t pixel) {
+                         table.at(at - positions.start, tap) = conv.x[pixel];
+                       });
   return table;
 }
 
@@ -112,8 +119,9 @@ class PackedFilter {
           T sums[kRows][kLanes<T>];
           Sum(table, first, group, weights).CopyTo(sums);
           for (int64_t i = first; i < std::min(first + kRows, count); ++i) {
-            std::copy_n(sums[i - first], lanes.size,
-                        results + (i * groups_ + group) * width_ + lanes.start);
+            T* const to =
+                results + (i * groups_ + group) * width_ + lanes.start;
+            CopyShort(sums[i - first], lanes.size, to);
           }
         }
       });
@@ -185,12 +193,11 @@ void NarrowDataGradient(const ConvImages<T>& conv) {
   conv.pool.ParallelFor(std::ssize(bands), [&](int64_t task) {
     const Taps::Band& band = bands[task];
     TapTable<T> table(band.pixels.size, conv.taps.count(), conv.y.channels());
-    for (int64_t at = band.positions.start; at < band.positions.end(); ++at) {
-      conv.taps.Visit(at, [&](int64_t tap, int64_t pixel) {
-        if (band.Holds(pixel))
-          table.at(pixel - band.pixels.start, tap) = conv.y[at];
-      });
-    }
+    conv.taps.ForEachTap(band.positions, band.pixels,
+                         [&](int64_t at, int64_t tap, int64_t pixel) {
+                           table.at(pixel - band.pixels.start, tap) =
+                               conv.y[at];
+                         });
     filter.Apply(table, band.pixels.size, conv.x[band.pixels.start]);
   });
 }
@@ -238,8 +245,8 @@ void NarrowFilterGradient(const ConvImages<T>& conv) {
             Share(task % vectors, vectors, filters).After(group * filters);
         std::vector<T> dy(tile.size * kLanes<T>);
         for (int64_t i = 0; i < tile.size; ++i) {
-          std::copy_n(conv.y[tile.start + i] + own.start, own.size,
-                      &dy[i * kLanes<T>]);
+          CopyShort(conv.y[tile.start + i] + own.start, own.size,
+                    &dy[i * kLanes<T>]);
         }
         Vectorized([&] { AddFilterTerms(conv, table, dy, group, own, dw); });
       });

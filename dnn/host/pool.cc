@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstring>
 #include <optional>
 
 #include "dnn/host/image.h"
@@ -8,38 +9,38 @@
 namespace sednn::host {
 namespace {
 
-double Divisor(const Pooling& op, const Taps& taps, int64_t position) {
+using Tap = Taps::Tap;
+
+double Divisor(const Pooling& op, const Taps& taps,
+               const Taps::Stretch& stretch) {
   return static_cast<double>(op.include_padding ? taps.count()
-                                                : taps.CountInside(position));
+                                                : std::ssize(stretch.taps));
 }
 
+// Of `count` elements, which read x `shift` pixels past the taps.
 template <typename T>
-void Average(const Pooling& op, const Taps& taps, const Image<T>& x, Span tile,
-             const Image<T>& y) {
-  const int64_t channels = x.channels();
-  std::vector<double> total;
-  for (int64_t at = tile.start; at < tile.end(); ++at) {
-    total.assign(channels, 0);
-    taps.Visit(at, [&](int64_t, int64_t pixel) {
-      AddRow(x[pixel], channels, total.data());
-    });
-    const double divisor = Divisor(op, taps, at);
-    for (int64_t c = 0; c < channels; ++c)
-      y[at][c] = static_cast<T>(total[c] / divisor);
-  }
+void Average(absl::Span<const Tap> taps, const Image<T>& x, int64_t shift,
+             int64_t count, double divisor, T* y) {
+  ForEachRun(count, [&]<int Width>(int64_t first, Count<Width>) {
+    double sums[Width] = {};
+    for (const Tap& tap : taps)
+      AddRow(x[tap.pixel + shift] + first, Width, sums);
+    for (int c = 0; c < Width; ++c)
+      y[first + c] = static_cast<T>(sums[c] / divisor);
+  });
 }
 
-// Of one position, with the tap that gave it. That is a T, to share a vector's
-// width.
+// Likewise, and unless `chosen` is null, the tap that gave each. That is a T,
+// to share a vector's width.
 template <typename T>
-void Maximum(absl::Span<const Taps::Tap> taps, const Image<T>& x, T* most,
-             T* chosen) {
-  ForEachRun(x.channels(), [&]<int Width>(int64_t first, Count<Width>) {
+void Maximum(absl::Span<const Tap> taps, const Image<T>& x, int64_t shift,
+             int64_t count, T* most, T* chosen) {
+  ForEachRun(count, [&]<int Width>(int64_t first, Count<Width>) {
     T best[Width], where[Width];
     std::fill_n(best, Width, -INFINITY);
     std::fill_n(where, Width, taps.empty() ? 0 : taps[0].number);
     for (const auto [tap, pixel] : taps) {
-      const T* const values = x[pixel] + first;
+      const T* const values = x[pixel + shift] + first;
       const auto number = static_cast<T>(tap);
 #pragma GCC unroll 1
       for (int c = 0; c < Width; ++c) {
@@ -49,8 +50,8 @@ void Maximum(absl::Span<const Taps::Tap> taps, const Image<T>& x, T* most,
         where[c] = wins ? number : previous;
       }
     }
-    std::copy_n(best, Width, most + first);
-    std::copy_n(where, Width, chosen + first);
+    std::memcpy(most + first, best, sizeof(best));
+    if (chosen != nullptr) std::memcpy(chosen + first, where, sizeof(where));
   });
 }
 
@@ -65,15 +66,21 @@ void RunPool(const PoolOp& op, const Call& call) {
   const int64_t tiles =
       CeilDiv(taps.positions(),
               CeilDiv(CeilDiv(kElementsPerTask, x.channels()), taps.count()));
+  const auto pool = [&](const Taps::Stretch& stretch) {
+    const auto part = [&](int64_t at, int64_t shift, int64_t count) {
+      count *= x.channels();
+      if (op.average) {
+        Average(stretch.taps, x, shift, count, Divisor(op, taps, stretch),
+                y[at]);
+      } else {
+        Maximum(stretch.taps, x, shift, count, y[at],
+                indices ? (*indices)[at] : nullptr);
+      }
+    };
+    stretch.ForEachPart(stretch.all(), part);
+  };
   call.pool.ParallelFor(tiles, [&](int64_t task) {
-    const Span tile = Share(task, tiles, taps.positions());
-    if (op.average) return Vectorized([&] { Average(op, taps, x, tile, y); });
-    std::vector<T> unused(x.channels());
-    std::vector<Taps::Tap> storage;
-    ForEachPosition(tile, [&](int64_t at) {
-      Maximum(taps.List(at, storage), x, y[at],
-              indices ? (*indices)[at] : unused.data());
-    });
+    taps.ForEachStretch(Share(task, tiles, taps.positions()), pool);
   });
   y.Store(call.pool);
   if (indices) indices->Store(call.pool);
@@ -87,19 +94,21 @@ void RunPoolBackward(const PoolBackwardOp& op, const Call& call) {
   if (!op.average) indices = Image<T>::Read(call.in[1], call.pool);
   const Image<T> dx(call.out[0]);
   const int64_t channels = dx.channels();
-  const auto spread = [&](const Taps::Band& band, int64_t at) {
-    const T* const from = dy[at];
-    const T* const chosen = indices ? (*indices)[at] : nullptr;
-    const auto divisor = static_cast<T>(indices ? 1 : Divisor(op, taps, at));
-    taps.Visit(at, [&](int64_t tap, int64_t pixel) {
-      if (!band.Holds(pixel)) return;
-      T* __restrict const to = dx[pixel];
-      if (chosen == nullptr) {
-        for (int64_t c = 0; c < channels; ++c) to[c] += from[c] / divisor;
-        return;
-      }
-      const auto number = static_cast<T>(tap);
-      ForEachRun(channels, [=]<int Width>(int64_t first, Count<Width>) {
+  const auto spread = [&](const Taps::Stretch& stretch, Tap tap, Span some) {
+    const auto share = static_cast<T>(1 / Divisor(op, taps, stretch));
+    const auto number = static_cast<T>(tap.number);
+    stretch.ForEachPart(some, [&](int64_t at, int64_t shift, int64_t count) {
+      const T* const from = dy[at];
+      const T* const chosen = indices ? (*indices)[at] : nullptr;
+      T* const to = dx[tap.pixel + shift];
+      ForEachRun(count * channels, [=]<int Width>(int64_t first, Count<Width>) {
+        if (chosen == nullptr) {
+          SEDNN_INDEPENDENT
+#pragma GCC unroll 1
+          for (int c = 0; c < Width; ++c)
+            to[first + c] += from[first + c] * share;
+          return;
+        }
         SEDNN_INDEPENDENT
 #pragma GCC unroll 1
         for (int c = 0; c < Width; ++c) {
@@ -113,7 +122,10 @@ void RunPoolBackward(const PoolBackwardOp& op, const Call& call) {
   call.pool.ParallelFor(std::ssize(bands), [&](int64_t task) {
     const Taps::Band band = bands[task];
     std::fill_n(dx[band.pixels.start], band.pixels.size * channels, 0);
-    ForEachPosition(band.positions, [&](int64_t at) { spread(band, at); });
+    taps.ForEachStretch(band.positions, [&](const Taps::Stretch& stretch) {
+      for (const Tap tap : stretch.taps)
+        spread(stretch, tap, stretch.Reading(tap, band.pixels));
+    });
   });
   dx.Store(call.pool);
 }

@@ -3,7 +3,8 @@
 namespace sednn::host {
 
 Taps::Taps(const Window& window, const Dims& x, const Dims& y)
-    : images_(x[0]),
+    : innermost_(window.taps.size() > 1 ? 2 : 0),
+      images_(x[0]),
       positions_(y[0] * Product(Spatial(y))),
       count_(Product(window.taps)),
       flip_(window.flip) {
@@ -21,13 +22,39 @@ bool Taps::IsIdentity() const {
   });
 }
 
-int64_t Taps::CountInside(int64_t position) const {
-  int64_t inside = 1;
-  for (int i = 2; i >= 0; --i) {
-    const Reach reach = axes_[i].Split(position);
-    inside *= reach.end - reach.begin;
+Taps::Stretch Taps::StretchAt(Span positions, std::vector<Tap>& storage) const {
+  if (IsIdentity()) {
+    storage = {{0, positions.start}};
+    return {positions, storage, 1};
   }
-  return inside;
+  const auto& [a, b, c] = axes_;
+  int64_t image = positions.start;
+  const Reach third = c.Split(image);
+  const Reach second = b.Split(image);
+  const Reach first = a.Split(image);
+  storage.resize(first.size() * second.size() * third.size());
+  Tap* next = storage.data();
+  const int64_t first_tap = flip_ ? count_ - 1 : 0, way = flip_ ? -1 : 1;
+  for (int64_t i = first.begin; i < first.end; ++i) {
+    const int64_t plane = image * a.pixels + first.origin + i * a.dilation;
+    for (int64_t j = second.begin; j < second.end; ++j) {
+      const int64_t line = plane * b.pixels + second.origin + j * b.dilation;
+      for (int64_t k = third.begin; k < third.end; ++k) {
+        const int64_t tap = (i * b.taps + j) * c.taps + k;
+        *next++ = {first_tap + way * tap,
+                   line * c.pixels + third.origin + k * c.dilation};
+      }
+    }
+  }
+  const Axis& axis = axes_[innermost_];
+  const Reach& along = innermost_ == 0 ? first : third;
+  int64_t length = 1;
+  if (along.size() == axis.taps) {
+    const int64_t room = axis.pixels - along.origin - axis.extent();
+    length = std::min(
+        {room / axis.stride + 1, axis.positions - along.index, positions.size});
+  }
+  return {{positions.start, length}, storage, axis.stride};
 }
 
 std::vector<Taps::Band> Taps::Bands(int64_t positions) const {

@@ -10,15 +10,7 @@
 
 namespace sednn::host {
 
-// Calls `visit(position)` for each, in vector code.
-template <typename Visitor>
-void ForEachPosition(Span positions, Visitor visit) {
-  ForEachTile(positions, [&](Span tile) {
-    Vectorized([&] {
-      for (int64_t at = tile.start; at < tile.end(); ++at) visit(at);
-    });
-  });
-}
+inline constexpr int kWidestRun = 64;
 
 // Calls `visit(first, width)` for runs that cover `count` channels. Each width
 // is a constant, so that a short rest is vector code too.
@@ -28,7 +20,7 @@ void ForEachRun(int64_t count, Visitor visit) {
   const auto take = [&]<int Width>(Count<Width> width) {
     for (; at + Width <= count; at += Width) visit(at, width);
   };
-  take(Count<64>());
+  take(Count<kWidestRun>());
   take(Count<16>());
   take(Count<8>());
   take(Count<4>());
@@ -43,16 +35,49 @@ class Taps {
   struct Band {
     Span pixels;
     Span positions;
+  };
 
-    bool Holds(int64_t pixel) const {
-      return pixel >= pixels.start && pixel < pixels.end();
+  struct Tap {
+    int64_t number;
+    int64_t pixel;  // That it reads at a stretch's first position.
+  };
+
+  // Neighbouring positions at which the same taps lie inside x.
+  struct Stretch {
+    // Its positions, counted from its first, at which `tap` reads `pixels`.
+    Span Reading(const Tap& tap, Span pixels) const {
+      const auto before = [&](int64_t pixel) {
+        const int64_t distance = pixel - tap.pixel;
+        if (distance <= 0) return int64_t{0};
+        return distance > (positions.size - 1) * step ? positions.size
+                                                      : CeilDiv(distance, step);
+      };
+      return {before(pixels.start),
+              before(pixels.end()) - before(pixels.start)};
     }
+
+    // Calls `visit(position, shift, count)` for parts of `some` of those, whose
+    // pixels lie together too. They are `shift` past those of the taps.
+    template <typename Visitor>
+    void ForEachPart(Span some, Visitor visit) const {
+      const int64_t count = step == 1 ? some.size : 1;
+      for (int64_t i = some.start; i < some.end(); i += count)
+        visit(positions.start + i, i * step, count);
+    }
+    Span all() const { return {0, positions.size}; }
+
+    Span positions;
+    absl::Span<const Tap> taps;
+    int64_t step;  // From a tap's pixel to that at the next position.
   };
 
   Taps(const Window& window, const Dims& x, const Dims& y);
 
   int64_t positions() const { return positions_; }
   int64_t count() const { return count_; }
+  Span pixels() const {
+    return {0, images_ * axes_[0].pixels * axes_[1].pixels * axes_[2].pixels};
+  }
   // Whether each position reads the pixel of its number, and no other.
   bool IsIdentity() const;
 
@@ -60,47 +85,40 @@ class Taps {
   // where neighbours would share too many.
   std::vector<Band> Bands(int64_t positions) const;
 
-  // Calls `visit(tap, pixel)` for each tap that lies inside x.
+  // Calls `visit(stretch)` for all of the positions, in vector code.
   template <typename Visitor>
-  void Visit(int64_t position, Visitor visit) const {
-    // Copies, which the compiler need not load again after each visit.
-    const auto [a, b, c] = axes_;
-    const int64_t first_tap = flip_ ? count_ - 1 : 0, way = flip_ ? -1 : 1;
-    const Reach third = c.Split(position);
-    const Reach second = b.Split(position);
-    const Reach first = a.Split(position);
-    for (int64_t i = first.begin; i < first.end; ++i) {
-      const int64_t plane = position * a.pixels + first.origin + i * a.dilation;
-      for (int64_t j = second.begin; j < second.end; ++j) {
-        const int64_t line = plane * b.pixels + second.origin + j * b.dilation;
-        for (int64_t k = third.begin; k < third.end; ++k) {
-          const int64_t tap = (i * b.taps + j) * c.taps + k;
-          visit(first_tap + way * tap,
-                line * c.pixels + third.origin + k * c.dilation);
+  void ForEachStretch(Span positions, Visitor visit) const {
+    std::vector<Tap> storage;
+    ForEachTile(positions, [&](Span tile) {
+      Vectorized([&] {
+        for (int64_t at = tile.start; at < tile.end();) {
+          const Stretch stretch = StretchAt({at, tile.end() - at}, storage);
+          visit(stretch);
+          at = stretch.positions.end();
         }
+      });
+    });
+  }
+
+  // Calls `visit(position, tap, pixel)` for each tap that reads `pixels`.
+  template <typename Visitor>
+  void ForEachTap(Span positions, Span pixels, Visitor visit) const {
+    ForEachStretch(positions, [&](const Stretch& stretch) {
+      const int64_t first = stretch.positions.start, step = stretch.step;
+      for (const Tap tap : stretch.taps) {
+        const Span some = stretch.Reading(tap, pixels);
+        for (int64_t i = some.start; i < some.end(); ++i)
+          visit(first + i, tap.number, tap.pixel + i * step);
       }
-    }
+    });
   }
-
-  // The same, as a list.
-  struct Tap {
-    int64_t number;
-    int64_t pixel;
-  };
-  absl::Span<const Tap> List(int64_t position,
-                             std::vector<Tap>& storage) const {
-    storage.clear();
-    Visit(position,
-          [&](int64_t tap, int64_t pixel) { storage.push_back({tap, pixel}); });
-    return storage;
-  }
-
-  // How many of them there are.
-  int64_t CountInside(int64_t position) const;
 
  private:
   // The taps [begin, end) are inside, and tap 0 is at `origin`.
   struct Reach {
+    int64_t size() const { return end - begin; }
+
+    int64_t index;  // Of the position.
     int64_t origin;
     int64_t begin;
     int64_t end;
@@ -109,18 +127,19 @@ class Taps {
   struct Axis {
     // Takes its own index off the end of `position`.
     Reach Split(int64_t& position) const {
-      int64_t origin = -padding;
+      int64_t index = 0;
       if (positions > 1) {
-        origin += position % positions * stride;
+        index = position % positions;
         position /= positions;
       }
+      const int64_t origin = index * stride - padding;
       const auto taps_before = [&](int64_t pixel) {
         if (pixel <= origin) return int64_t{0};
         if (pixel >= origin + extent()) return taps;
         return dilation == 1 ? pixel - origin
                              : CeilDiv(pixel - origin, dilation);
       };
-      return {origin, taps_before(0), taps_before(pixels)};
+      return {index, origin, taps_before(0), taps_before(pixels)};
     }
     int64_t extent() const { return (taps - 1) * dilation + 1; }
 
@@ -132,7 +151,11 @@ class Taps {
     int64_t padding = 0;
   };
 
+  // The longest that starts these positions.
+  Stretch StretchAt(Span positions, std::vector<Tap>& storage) const;
+
   std::array<Axis, 3> axes_;  // An image of two lacks the middle one.
+  int innermost_;             // Of the axes that the image has.
   int64_t images_;
   int64_t positions_;
   int64_t count_;

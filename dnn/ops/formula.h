@@ -35,6 +35,7 @@ class Formula {
 
   bool defined() const { return !text_.empty(); }
   std::string_view text() const { return text_; }
+  bool IsIdentity() const { return text_ == "(a)"; }
 
   // `result` may be one of the operands. None may be null.
   template <typename T>

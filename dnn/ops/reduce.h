@@ -16,17 +16,17 @@ struct Reducer {
 };
 
 struct ReduceMode {
-  // The common ones, for which an engine may have code of its own.
-  enum Kind : uint8_t { kOther, kSum, kMean, kMax, kMin };
+  // What `combine` is, for an engine that has code of its own for each.
+  enum Combination : uint8_t { kSum, kProduct, kMax, kMin };
 
   const Reducer& For(DType dtype) const {
     return IsFloat(dtype) ? real : integer;
   }
 
   OpInfo info;
+  Combination combination;
   Reducer real;
   Reducer integer;  // Its formulas are undefined if it takes only floats.
-  Kind kind = kOther;
 };
 
 absl::Span<const ReduceMode> ReduceModes();

@@ -188,7 +188,7 @@ TEST_F(WidePieceTest, IsTimedCheckedInSeveralStepsAndSaved) {
   ASSERT_OK_AND_ASSIGN(const Executable tuned,
                        Compile(target_, graph, {.cache_directory = ""}));
   EXPECT_EQ(wide, 1);
-  EXPECT_EQ(tuned.candidates_timed(), 9);  // Four ops alone, and five pieces.
+  EXPECT_EQ(tuned.candidates_timed(), 10);  // Four ops alone, and six pieces.
   EXPECT_THAT(tuned.Explain(), testing::Not(HasSubstr("barred")));
 
   const std::string saved = Compile(target_, graph, ByRule())->Serialize();

@@ -47,8 +47,13 @@ def _check(
     if t.ranges.of(indices).within(Range(least, size - 1)):
         return
     at = t.cast(indices, "i64")
+    if t.device.type == "cpu" and ignored is None and math.prod(at.dims) > 2:
+        ends = t.reduce_min, t.reduce_max  # One pass finds both.
+        axes = range(len(at.dims))
+        at = t.concatenate(*(t.view(end(at, axes=axes), [1]) for end in ends), axis=0)
     is_bad = (at < least) | (at >= size)
-    t.check(indices, is_bad if ignored is None else is_bad & t.cmp_neq(at, ignored))
+    is_bad = is_bad if ignored is None else is_bad & t.cmp_neq(at, ignored)
+    t.check(indices, is_bad, at)
 
 
 def _check_along(
@@ -135,7 +140,10 @@ def flip(t: Translator, x: Value, axes: Dims) -> Value:
 
 
 def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
-    """Where in row-major x each element of `indices` points, as for `torch.gather`."""
+    """Where in row-major x each element of `indices` points, as for `torch.gather`.
+
+    An index out of range points into another line, so the caller must check them.
+    """
     require(x.dims and len(x.dims) == len(indices.dims), "has a tensor of rank 0")
     axis %= len(x.dims)
     indices = t.cast(indices, "i64")
@@ -144,7 +152,7 @@ def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
     )
     for size, at in zip(x.dims[1:], others, strict=True):
         place = place * size + at
-    return t.select((indices >= 0) & (indices < x.dims[axis]), place, -1)
+    return place
 
 
 def _pick(t: Translator, x: Value, axis: int, indices: Value) -> Value:

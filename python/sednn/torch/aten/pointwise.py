@@ -173,7 +173,7 @@ def _for_division(t: Translator, a: Operand, b: Operand) -> list[Value]:
     if not is_float(y.dtype) and t.device.type == "cpu" and 0 not in x.dims:
         least, most = t.ranges.of(y)
         if least <= 0 <= most:
-            t.check(b if isinstance(b, Value) else y, t.cmp_eq(y, 0))
+            t.check(b if isinstance(b, Value) else y, t.cmp_eq(y, 0), y)
     return [x, y]
 
 

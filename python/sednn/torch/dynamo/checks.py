@@ -91,8 +91,10 @@ class Checks:
         #: memory nothing can read after a failed assertion.
         self.failed: Value | None = None
 
-    def add(self, node: Node, call: Any, operand: Value, is_bad: Value) -> None:
-        """`call` has the node's args and kwargs. `is_bad` has the dims of `operand`."""
+    def add(
+        self, node: Node, call: Any, operand: Value, is_bad: Value, values: Value
+    ) -> None:
+        """`call` has the node's args and kwargs. `is_bad` has the dims of `values`."""
         b, named = self._b, self._symbols.named
         args, kwargs = tree_map_only(
             Value, lambda x: _StandIn(named(x.dims), x.dtype, x is operand), named(call)
@@ -102,7 +104,7 @@ class Checks:
             self._bad[is_bad.dims] = _either(self._bad.get(is_bad.dims), is_bad)
             return
         failed = self._any(is_bad)
-        bad = b.select(is_bad, b.convert(operand, to="i64"), LIMITS["i64"].least)
+        bad = b.select(is_bad, b.convert(values, to="i64"), LIMITS["i64"].least)
         self._failures.append((failed, self._largest(bad)))
         self.failed = _either(self.failed, failed)
 

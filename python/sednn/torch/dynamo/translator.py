@@ -186,12 +186,12 @@ class Translator(Builder):
             self.values[node] = _on_sizes(node.target, self.arguments(node))
         self.failed_by[node] = self.checks.failed
 
-    def check(self, operand: Value, is_bad: Value) -> None:
-        """The node raises, as it does in eager, if any element of `operand` is bad."""
+    def check(self, operand: Value, is_bad: Value, values: Value) -> None:
+        """The node raises, as it does in eager, if any of these `values` of `operand` is bad."""
         if CHECKED not in self.node.meta and 0 not in is_bad.dims:
             given = (self.node.args, self.node.kwargs)
             call = torch.fx.node.map_arg(given, self.value_of)
-            self.checks.add(self.node, call, operand, is_bad)
+            self.checks.add(self.node, call, operand, is_bad, values)
 
     def arguments(self, node: Node) -> list[Any]:
         arguments = arguments_of(node)
