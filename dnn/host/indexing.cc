@@ -6,7 +6,7 @@
 #include "dnn/graph/elements.h"
 #include "dnn/graph/strides.h"
 #include "dnn/graph/tensor.h"
-#include "dnn/host/blocks.h"
+#include "dnn/host/slabs.h"
 
 namespace sednn::host {
 namespace {
@@ -20,9 +20,9 @@ Dims ReadAll(const TensorView& integers) {
   return values;
 }
 
-void CopyUnlessInPlace(const Call& call) {
-  if (call.in[0].data != call.out[0].data)
-    CopyElements(call.in[0], call.out[0], &call.pool);
+void CopyUnlessInPlace(const TensorView& x, const TensorView& y,
+                       const ThreadPool& pool) {
+  if (x.data != y.data) CopyElements(x, y, &pool);
 }
 
 // Pairs the elements of a table with those of a list: what is gathered from it
@@ -187,13 +187,18 @@ void Run(const ScatterOp& op, const Call& call) {
   const Indices indices(
       is_array ? static_cast<const int64_t*>(given.data) : copy.data(),
       Product(dims));
-  CopyUnlessInPlace(call);
-  const Lookup lookup(op.axis, y, call.in[2]);
-  if (!op.adds) return lookup.Assign(indices, call.pool);
-  if (AccumulatorType(y.type.dtype) == y.type.dtype)
-    return lookup.Add(indices, call.pool);
-  AddWidely(op.axis, y, call.in[2], {indices.begin(), indices.end()},
-            call.pool);
+  Dims shared = y.type.dims;
+  std::fill(shared.begin() + op.axis, shared.end(), 0);
+  ForEachSlab(y, shared, call.pool, [&](auto cut) {
+    const TensorView table = cut(y), list = cut(call.in[2]);
+    CopyUnlessInPlace(cut(call.in[0]), table, call.pool);
+    const Lookup lookup(op.axis, table, list);
+    if (!op.adds) return lookup.Assign(indices, call.pool);
+    if (AccumulatorType(y.type.dtype) == y.type.dtype)
+      return lookup.Add(indices, call.pool);
+    AddWidely(op.axis, table, list, {indices.begin(), indices.end()},
+              call.pool);
+  });
 }
 
 void Run(const DynamicUpdateSliceOp&, const Call& call) {
@@ -208,7 +213,7 @@ void Run(const DynamicUpdateSliceOp&, const Call& call) {
     dims[i] = std::min(dims[i], y.type.dims[i] - start[i]) - skipped[i];
     start[i] += skipped[i];
   }
-  CopyUnlessInPlace(call);
+  CopyUnlessInPlace(call.in[0], y, call.pool);
   if (Product(dims) == 0) return;
   CopyElements(Part(updates, dims, OffsetOf(skipped, updates.strides)),
                Part(y, dims, OffsetOf(start, y.strides)), &call.pool);

@@ -68,7 +68,10 @@ Totals::Totals(const ReduceMode& mode, DType dtype, int64_t count)
       [&]<typename T>(std::vector<T>& totals) {
         T identity = 0;
         reducer_->identity.Store(kDTypeOf<T>, &identity);
-        totals.assign(count, identity);
+        totals.resize(count);
+        if (identity != 0)
+          Vectorized(
+              [=, to = totals.data()] { std::fill_n(to, count, identity); });
       },
       totals_);
 }
@@ -107,10 +110,12 @@ TensorView Totals::Finish(int64_t terms, Dims dims, Dims strides) {
   return std::visit(
       [&]<typename T>(std::vector<T>& totals) -> TensorView {
         T counts[kMaxRow];
-        std::fill_n(counts, std::min(kMaxRow, std::ssize(totals)), terms);
-        for (int64_t at = 0; at < std::ssize(totals); at += kMaxRow) {
+        const int64_t size =
+            reducer_->finish.IsIdentity() ? 0 : std::ssize(totals);
+        std::fill_n(counts, std::min(kMaxRow, size), terms);
+        for (int64_t at = 0; at < size; at += kMaxRow) {
           reducer_->finish(&totals[at], counts, counts, &totals[at],
-                           std::min(kMaxRow, std::ssize(totals) - at));
+                           std::min(kMaxRow, size - at));
         }
         return {
             {kDTypeOf<T>, std::move(dims)}, std::move(strides), totals.data()};

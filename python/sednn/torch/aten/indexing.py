@@ -21,7 +21,7 @@ aten = torch.ops.aten
 
 _NO_REDUCTION, _MEAN = 0, 1
 # Up to this many writes to each line are made by comparing, which fuses and needs no sort.
-# Each takes a pass over the line, so a longer line than this gets only one.
+# Each takes a pass over the line, so a longer line than this gets only one, as on the CPU.
 _MOST_COMPARED, _LONGEST_COMPARED = 8, 1024
 
 
@@ -174,7 +174,9 @@ def _scatter_along(
     part = t.cast(t.slice(part, end=indices.dims), x.dtype)
     covers_x = indices.dims == (*x.dims[:axis], count, *x.dims[axis + 1 :])
     are_few = count <= 1 or (
-        count <= _MOST_COMPARED and x.dims[axis] <= _LONGEST_COMPARED
+        t.device.type != "cpu"
+        and count <= _MOST_COMPARED
+        and x.dims[axis] <= _LONGEST_COMPARED
     )
     # An input may be a large tensor that is updated in place.
     if not are_few or not covers_x or t.node.args[0].op == "placeholder":
