@@ -106,6 +106,20 @@ void Totals::Absorb(const Totals& later) {
       totals_);
 }
 
+void Totals::CombineNeighbours(int64_t run) {
+  std::visit(
+      [&]<typename T>(std::vector<T>& totals) {
+        const int64_t count = std::ssize(totals) / run;
+        Totals fewer(*mode_, kDTypeOf<T>, count);
+        std::vector<T>& own = std::get<std::vector<T>>(fewer.totals_);
+        Combine(mode_->combination, totals.data(),
+                {.rows = count, .step = 1, .count = run, .stride = 0},
+                own.data());
+        totals = std::move(own);
+      },
+      totals_);
+}
+
 TensorView Totals::Finish(int64_t terms, Dims dims, Dims strides) {
   return std::visit(
       [&]<typename T>(std::vector<T>& totals) -> TensorView {

@@ -15,6 +15,8 @@ class Totals {
   // Combines each term with its total in `to`, whose stride is 0 or 1.
   void Absorb(const Row& terms, const RowBlock& to);
   void Absorb(const Totals& later);
+  // Makes one total of each `run`.
+  void CombineNeighbours(int64_t run);
 
   // Turns the totals, of so many terms each, into results, which it owns.
   TensorView Finish(int64_t terms, Dims dims, Dims strides);

@@ -72,6 +72,17 @@ TEST_F(LargeTensorTest, ALoopCrossesAReshapeWhoseSidesNest) {
         3);
 }
 
+TEST_F(LargeTensorTest, AShortInnermostAxis) {
+  for (const auto& [dims, groups] :
+       {std::pair("[2,900,32,3]", "[2,1,32,1]"),
+        std::pair("[90,20,32,3]", "[90,1,32,1]")}) {
+    Check(absl::StrCat("input x: f32", dims, "; input m: f32", groups,
+                       "; output c = sub(x, m); ",
+                       "output y = reduce_mean(mul(c, c), axes=[1,3])"),
+          1);
+  }
+}
+
 TEST_F(LargeTensorTest, ALoopHoldsGathers) {
   for (const std::string_view image : kImages) {
     for (const int axis : {2, 3}) {
