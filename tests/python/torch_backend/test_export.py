@@ -105,6 +105,19 @@ def test_ports_are_named_by_their_paths():
     torch.testing.assert_close(got, (y, y, y.T, a, model.scale))
 
 
+@pytest.mark.parametrize("bad", [-1, 3])
+def test_an_index_out_of_range_reaches_no_other_row(bad):
+    x, at = torch.arange(1.0, 10).view(3, 3), torch.tensor([[0, 1], [bad, 2], [1, 2]])
+
+    def exported(function):
+        graph = export(Function(function), x, at.clamp(0, 2))
+        return compile(graph, "cpu")(x, at).tolist()
+
+    assert exported(lambda x, at: x.gather(1, at)) == [[1, 2], [0, 6], [8, 9]]
+    written = exported(lambda x, at: x.scatter(1, at, 0.0))
+    assert written == [[0, 0, 3], [4, 5, 0], [7, 0, 0]]
+
+
 def test_a_write_to_an_input_is_an_output_that_overwrites_it():
     def append(cache, position, x):
         return cache.index_copy_(0, position, x).sum(0)

@@ -44,7 +44,7 @@ def _check(
     t: Translator, indices: Value, least: int, size: int, ignored: int | None = None
 ) -> None:
     """Each index must lie in [least, size), or be the `ignored` one."""
-    if t.ranges.of(indices).within(Range(least, size - 1)):
+    if not t.raises or t.ranges.of(indices).within(Range(least, size - 1)):
         return
     at = t.cast(indices, "i64")
     if t.device.type == "cpu" and ignored is None and math.prod(at.dims) > 2:
@@ -140,10 +140,7 @@ def flip(t: Translator, x: Value, axes: Dims) -> Value:
 
 
 def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
-    """Where in row-major x each element of `indices` points, as for `torch.gather`.
-
-    An index out of range points into another line, so the caller must check them.
-    """
+    """Where in row-major x each element of `indices` points, as for `torch.gather`."""
     require(x.dims and len(x.dims) == len(indices.dims), "has a tensor of rank 0")
     axis %= len(x.dims)
     indices = t.cast(indices, "i64")
@@ -152,7 +149,9 @@ def _flat_places(t: Translator, x: Value, axis: int, indices: Value) -> Value:
     )
     for size, at in zip(x.dims[1:], others, strict=True):
         place = place * size + at
-    return place
+    if t.raises:  # The caller's check catches an index that points into another line.
+        return place
+    return t.select((indices >= 0) & (indices < x.dims[axis]), place, -1)
 
 
 def _pick(t: Translator, x: Value, axis: int, indices: Value) -> Value:

@@ -188,6 +188,8 @@ class _Trace:
 
 
 class _Exporter(Translator):
+    raises = False
+
     def __init__(
         self,
         trace: _Trace,
@@ -228,9 +230,6 @@ class _Exporter(Translator):
                 )
             self.output(target, self.values[node], aliases=target)
         return self.build()
-
-    def check(self, operand: Value, is_bad: Value) -> None:
-        """A graph raises no errors as it runs."""
 
     def _real(self, node: Node) -> Any:
         if node.op == "get_attr":

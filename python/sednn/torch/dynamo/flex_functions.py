@@ -226,6 +226,8 @@ class _FunctionTranslator(Translator):
     So a value's `dtype` says what PyTorch has, while its node gives an f64.
     """
 
+    raises = False
+
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, operator.attrgetter("name"), number_type="f64")
         #: The bools that are constant.
@@ -300,9 +302,6 @@ class _FunctionTranslator(Translator):
         if is_float(x.dtype):
             return self._typed(self.truncate(x), dtype)
         return self.ranges.assume(self._typed(x, dtype), *self.ranges.of(x))
-
-    def check(self, operand: Value, is_bad: Value) -> None:
-        """A function cannot raise."""
 
     def floor_quotient(self, a: Value, b: Value) -> Value:
         """In the form that attention computes in integers, if a and b are such."""

@@ -142,6 +142,9 @@ class Translator(Builder):
     would decide as they did.
     """
 
+    #: Whether a call of the graph raises if a check fails. If not, there are no checks.
+    raises = True
+
     def __init__(
         self,
         device: torch.device,
@@ -188,7 +191,7 @@ class Translator(Builder):
 
     def check(self, operand: Value, is_bad: Value, values: Value) -> None:
         """The node raises, as it does in eager, if any of these `values` of `operand` is bad."""
-        if CHECKED not in self.node.meta and 0 not in is_bad.dims:
+        if self.raises and CHECKED not in self.node.meta and 0 not in is_bad.dims:
             given = (self.node.args, self.node.kwargs)
             call = torch.fx.node.map_arg(given, self.value_of)
             self.checks.add(self.node, call, operand, is_bad, values)
