@@ -11,6 +11,7 @@
 #include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "Eigen/ThreadPool"
 #include "support/cancellation.h"
@@ -31,7 +32,19 @@ void LingerUntil(absl::FunctionRef<bool()> done) {
 
 // Of one loop.
 struct Progress {
-  explicit Progress(int64_t count) : unfinished(count) {}
+  // Tasks that have not started.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  Progress(int64_t count, int64_t share_count)
+      : shares(share_count), unfinished(count) {
+    for (int64_t i = 0; i < share_count; ++i) {
+      shares[i].next = count * i / share_count;
+      shares[i].end = count * (i + 1) / share_count;
+    }
+  }
 
   void Finish(int64_t tasks) {
     if (unfinished.fetch_sub(tasks) != tasks) return;
@@ -50,7 +63,7 @@ struct Progress {
     }
   }
 
-  std::atomic<int64_t> next = 0;
+  std::vector<Share> shares;
   std::atomic<int64_t> unfinished;
   std::mutex mutex;
   std::condition_variable finished;
@@ -74,12 +87,15 @@ struct ThreadPool::Workers {
     });
   }
 
-  // Asks `helpers` of the threads to call `work`.
-  void Post(int64_t helpers, const std::function<void()>& work) {
+  // From 1 for its own threads, and 0 for any other.
+  int NumberOfThisThread() const { return threads().CurrentThreadId() + 1; }
+
+  // Asks `helpers` of the threads to call `work` with their numbers.
+  void Post(int64_t helpers, const std::function<void(int)>& work) {
     const int64_t own = ++begun;
     for (int64_t i = 0; i < helpers; ++i) {
       threads().Schedule([this, own, work] {
-        work();
+        work(NumberOfThisThread());
         LingerUntil([&] { return posted > own; });
       });
     }
@@ -104,30 +120,36 @@ void ThreadPool::SkipTasksOnce(const std::atomic<bool>* flag) {
 
 void ThreadPool::ParallelFor(int64_t count,
                              absl::FunctionRef<void(int64_t)> task) const {
+  const int64_t helpers =
+      workers_ && count > 1 ? std::min<int64_t>(workers_->count, count - 1) : 0;
+  const auto progress =
+      std::make_shared<Progress>(count, skips_tasks ? helpers + 1 : 1);
   // A worker that starts after the return finds no index and skips `task`.
-  const auto progress = std::make_shared<Progress>(count);
-  const auto work = [progress, count, task, skips = skips_tasks] {
+  const auto work = [progress, task, skips = skips_tasks](int thread) {
     const auto* const outer = std::exchange(skips_tasks, skips);
     std::optional<CancellationScope> scope;  // For a long task to ask.
     if (skips != nullptr) scope.emplace([skips] { return skips->load(); });
-    for (int64_t i = progress->next++; i < count; i = progress->next++) {
-      int64_t finished = 1;
-      if (skips != nullptr && *skips) {
-        finished += count - std::min(progress->next.exchange(count), count);
-      } else {
-        // Other loops than a stream's call libraries with locks of their own.
-        std::optional<DelayForks> delay;
-        if (skips == nullptr) delay.emplace();
-        task(i);
+    std::vector<Progress::Share>& shares = progress->shares;
+    int64_t finished = 0;
+    for (size_t n = 0; n < shares.size(); ++n) {
+      auto& [next, end] = shares[(thread + n) % shares.size()];
+      for (int64_t i = next++; i < end; i = next++, ++finished) {
+        if (skips != nullptr && *skips) {
+          finished += end - std::min(next.exchange(end), end);
+        } else {
+          // Other loops than a stream's call libraries that have locks.
+          std::optional<DelayForks> delay;
+          if (skips == nullptr) delay.emplace();
+          task(i);
+        }
       }
-      progress->Finish(finished);
     }
     skips_tasks = outer;
+    progress->Finish(finished);
   };
   const AllowForks between_tasks;
-  if (workers_ && count > 1)
-    workers_->Post(std::min<int64_t>(workers_->count, count - 1), work);
-  work();
+  if (helpers > 0) workers_->Post(helpers, work);
+  work(helpers > 0 ? workers_->NumberOfThisThread() : 0);
   progress->Wait();
 }
 
