@@ -16,14 +16,15 @@ from benchmarks.workloads.random_products import Case
 
 SCALE = random_ops.Scale("cpu", (1 << 16, 1 << 22), [torch.float32], 4e9)
 TOLERANCE = 1e-4
-CALLS = 7
+LEAST_CALLS = 7
+LEAST_MICROSECONDS = 100_000  # Of all calls. The first few find the caches cold.
 SHORT = 1000  # Microseconds. Below this, PyTorch's own overhead decides.
 
 
 def microseconds(run: Callable[[], object]) -> float:
     time.sleep(0.25)  # OpenMP's threads spin for 0.2 s after their turn.
-    samples = []
-    for _ in range(CALLS):
+    samples: list[float] = []
+    while len(samples) < LEAST_CALLS or sum(samples) < LEAST_MICROSECONDS:
         began = time.perf_counter()
         run()
         samples.append((time.perf_counter() - began) * 1e6)

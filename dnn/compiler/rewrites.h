@@ -69,6 +69,9 @@ absl::StatusOr<Graph> Recompute(const Graph& graph);
 // tensor, and no wide copy is stored. Each gets its own iota too, so that the
 // dropouts of a model do not share a stored tensor of positions.
 absl::StatusOr<Graph> RepeatWideValues(const Graph& graph);
+// Also where no conversion comes before the subtraction. This is for a target
+// that has no loop over whole rows, which would keep the difference on chip.
+absl::StatusOr<Graph> RepeatWideAndCentredValues(const Graph& graph);
 
 // A scatter into zeros that is then added to a tensor adds to that tensor
 // itself, as in the gradient of an embedding that is tied to a model's head.

@@ -104,23 +104,39 @@ template <typename Function>
 void ForEachElement(const RowBlock& block, Function function) {
   Vectorized([=] {
     const auto [offset, rows, step, count, stride] = block;
-    const auto by_rows = [&](auto along) {
+    // A row's last vector may overlap the one before it.
+    const auto by_vectors = [&]<int Stride, int Width>() {
       for (int64_t row = 0; row < rows; ++row) {
-        for (int64_t i = 0; i < count; ++i)
-          function(row * count + i, offset + row * step + i * along);
+        for (int64_t next = 0; next < count; next += Width) {
+          const int64_t i = std::min(next, count - Width);
+          SEDNN_INDEPENDENT
+#pragma GCC unroll 1
+          for (int l = 0; l < Width; ++l) {
+            function(row * count + i + l,
+                     offset + row * step + (i + l) * Stride);
+          }
+        }
       }
     };
-    if (count < kLongRow / 2) {
+    const auto by_rows = [&]<int Stride>() {
+      if (count >= kLongRow)
+        return by_vectors.template operator()<Stride, kLongRow>();
+      by_vectors.template operator()<Stride, kLongRow / 4>();
+    };
+    if (stride == 0 && count >= kLongRow / 4) {
+      by_rows.template operator()<0>();
+    } else if (stride == 1 && count >= kLongRow / 4) {
+      by_rows.template operator()<1>();
+    } else if (count < kLongRow / 2) {
       for (int64_t i = 0; i < count; ++i) {
         for (int64_t row = 0; row < rows; ++row)
           function(row * count + i, offset + row * step + i * stride);
       }
-    } else if (stride == 0) {
-      by_rows(std::integral_constant<int64_t, 0>());
-    } else if (stride == 1) {
-      by_rows(std::integral_constant<int64_t, 1>());
     } else {
-      by_rows(stride);
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = 0; i < count; ++i)
+          function(row * count + i, offset + row * step + i * stride);
+      }
     }
   });
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <functional>
 
 #include "dnn/graph/strides.h"
 #include "dnn/host/blocks.h"
@@ -40,6 +40,20 @@ struct LineShape {
   int64_t parts = 1;  // Of each line.
 };
 
+// Each halving is a loop into a new array, which GCC makes one instruction of.
+template <int Lanes, typename T, typename Combine>
+T FoldHalves(const T* lanes, Combine combine) {
+  if constexpr (Lanes == 4) {
+    return combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));
+  } else {
+    T halves[Lanes / 2];
+#pragma GCC unroll 1
+    for (int l = 0; l < Lanes / 2; ++l)
+      halves[l] = combine(lanes[l], lanes[l + Lanes / 2]);
+    return FoldHalves<Lanes / 2>(halves, combine);
+  }
+}
+
 // The same part of neighbouring lines, or without `Across` of one.
 template <bool Across>
 struct Lines {
@@ -73,7 +87,7 @@ struct Lines {
           const auto at = [&](int64_t i) {
             return term(start + i * pitch + l, l, i);
           };
-          T some = at(first);
+          auto some = at(first);
 #pragma GCC unroll 8
           for (int k = 1; k < Places; ++k) some = combine(some, at(first + k));
           totals[l] = combine(totals[l], some);
@@ -111,19 +125,30 @@ struct Lines {
           lanes[l] = combine(lanes[l], l < taken ? identity : own);
         }
       }
-#pragma GCC unroll 4
-      for (int half = kLanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-        for (int l = 0; l < half; ++l)
-          lanes[l] = combine(lanes[l], lanes[l + half]);
-      }
-      *totals = lanes[0];
+      *totals = FoldHalves<kLanes>(lanes, combine);
     }
   }
 
+  // A few terms at a time are added in their own type, and those sums in f64.
   template <typename Term>
   void Sum(double* totals, Term term) const {
-    Fold(totals, 0.0, term, [](double a, double b) { return a + b; });
+    if constexpr (Across) {
+      Fold(totals, 0.0, term, std::plus<>());
+    } else {
+      constexpr int64_t kRun = 1024;
+      using T = decltype(term(start, start, start));
+      *totals = 0;
+      for (int64_t i = 0; i < length; i += kRun) {
+        T some;
+        Lines{start + i, std::min(kRun, length - i)}.Fold(
+            &some, T{0},
+            [=](int64_t at, int64_t l, int64_t place) {
+              return term(at, l, i + place);
+            },
+            std::plus<>());
+        *totals += some;
+      }
+    }
   }
 
   int64_t start;  // The offset of the first element.

@@ -31,31 +31,39 @@ Kernel KernelAmong(const Node& node) {
   return kernel;
 }
 
+// The layouts that a kernel takes. Empty for any that is dense.
+absl::StatusOr<std::vector<Dims>> LayoutsOf(const Op& op, const Dims& dims) {
+  std::optional<Norm> norm;
+  if (const auto* forward = op.As<NormOp>()) norm = forward->norm;
+  if (const auto* backward = op.As<NormBackwardOp>()) norm = backward->norm;
+  if (norm == Norm::kAdaptiveLayer)
+    return Decline("has no kernel for %s", op.name());
+  if (norm == Norm::kLayer || norm == Norm::kRms)
+    return std::vector<Dims>{RowMajorStrides(dims)};
+  if (norm == Norm::kInstance || op.As<GroupNormOp>() ||
+      op.As<GroupNormBackwardOp>())
+    return std::vector<Dims>{RowMajorStrides(dims), ChannelsLastStrides(dims)};
+  return std::vector<Dims>();
+}
+
 // As kernels.h asks. A declined op runs as its decomposition.
 absl::Status CheckDenseLines(const Piece& piece, const Node& node) {
-  const auto* const forward = node.op.As<NormOp>();
-  const auto* const backward = node.op.As<NormBackwardOp>();
-  const Norm norm = forward    ? forward->norm
-                    : backward ? backward->norm
-                               : Norm::kBatch;
-  if (norm == Norm::kAdaptiveLayer || norm == Norm::kInstance)
-    return Decline("has no kernel for %s", node.op.name());
   std::vector<ValueId> alike = {node.operands[0]};
-  if (backward || node.op.As<SoftmaxBackwardOp>())
+  if (node.op.As<NormBackwardOp>() || node.op.As<GroupNormBackwardOp>() ||
+      node.op.As<SoftmaxBackwardOp>())
     alike.push_back(node.operands[1]);
   if (!node.op.As<ArgExtremeOp>()) alike.push_back(node.results[0]);
   const Dims& dims = piece.graph.type(alike[0]).dims;
-  std::optional<Dims> strides;
-  if (norm != Norm::kBatch) strides = RowMajorStrides(dims);
+  ASSIGN_OR_RETURN(std::vector<Dims> layouts, LayoutsOf(node.op, dims));
   for (const ValueId id : alike) {
     const int operand = piece.OperandOf(id);
     if (operand == kNone) return Decline("needs its tensors in memory");
     const Port& port = piece.port(operand);
     const Dims own = NormalizeStrides(dims, port.strides);
-    if (!IsDenseF32(port.type, own) || own != strides.value_or(own) ||
-        Product(dims) > INT32_MAX)
+    if (!IsDenseF32(port.type, own) || Product(dims) > INT32_MAX ||
+        (!layouts.empty() && std::ranges::count(layouts, own) == 0))
       return Decline("needs dense tensors of f32 in one layout");
-    strides = own;
+    layouts = {own};
   }
   return absl::OkStatus();
 }
@@ -84,8 +92,9 @@ absl::StatusOr<Kernel> KernelFor(const Piece& piece) {
                   CumsumOp, PoolOp, PoolBackwardOp, MatmulOp, GroupedMatmulOp,
                   ConvOp, AttentionOp, GroupSumOp>(*work[0]);
   if (kernel.run != nullptr) return kernel;
-  kernel = KernelAmong<SoftmaxOp, SoftmaxBackwardOp, ArgExtremeOp, NormOp,
-                       NormBackwardOp>(*work[0]);
+  kernel =
+      KernelAmong<SoftmaxOp, SoftmaxBackwardOp, ArgExtremeOp, NormOp,
+                  NormBackwardOp, GroupNormOp, GroupNormBackwardOp>(*work[0]);
   if (kernel.run == nullptr) return Decline("has no kernel for %s", op.name());
   RETURN_IF_ERROR(CheckDenseLines(piece, *work[0]));
   return kernel;
@@ -174,6 +183,7 @@ Target MakeHostTarget(StreamExecutor& executor) {
   Target target = {executor.GetDeviceDescription(), &executor, "host"};
   target.engines.push_back(std::make_unique<HostEngine>(target.pool));
   target.rewrites = {SumOneHots, AccumulateScatters, SinkBroadcasts};
+  target.last_rewrites = {RepeatWideAndCentredValues};
   return target;
 }
 

@@ -29,13 +29,16 @@ void Run(const DynamicUpdateSliceOp& op, const Call& call);
 void Run(const SortOp& op, const Call& call);
 void Run(const CumsumOp& op, const Call& call);
 
-// softmax.cc and norms.cc. These take only dense tensors of f32, with one
-// layout for all that have the dims of x. For a row's norm it is row-major.
+// softmax.cc and channel_norms.cc. These take only dense tensors of f32, with
+// one layout for all that have the dims of x. For a row's norm it is row-major,
+// and for an instance or group norm that or channels-last.
 void Run(const SoftmaxOp& op, const Call& call);
 void Run(const SoftmaxBackwardOp& op, const Call& call);
 void Run(const ArgExtremeOp& op, const Call& call);
 void Run(const NormOp& op, const Call& call);
 void Run(const NormBackwardOp& op, const Call& call);
+void Run(const GroupNormOp& op, const Call& call);
+void Run(const GroupNormBackwardOp& op, const Call& call);
 
 // In the file of each op's name.
 void Run(const MatmulOp& op, const Call& call);

@@ -19,8 +19,9 @@ void WithCombination(ReduceMode::Combination combination, Function function) {
   using Limits = std::numeric_limits<T>;
   constexpr bool kIsReal = Limits::has_infinity;
   switch (combination) {
-    case ReduceMode::kSum:
-      return function(Wide<T>{0}, std::plus<>());
+    case ReduceMode::kSum:  // A row of floats is too short to need more bits.
+      return function(std::conditional_t<kIsReal, T, Wide<T>>{0},
+                      std::plus<>());
     case ReduceMode::kProduct:
       return function(Wide<T>{1}, std::multiplies<>());
     case ReduceMode::kMax:

@@ -53,9 +53,11 @@ class Walk {
   void Run() && {
     constexpr int64_t kMostParts = 64;
     constexpr int64_t kLeastTermsOfPart = 16;
+    // Setting up a slice takes about as long as a task's work.
+    constexpr int64_t kTasksPerSlice = 4, kEnoughSlices = 8;
     const int64_t tasks = Product(dims_) / StridedLoop::kElementsPerTask;
     if (reductions_.empty()) return RunInParts(tasks + 1);
-    if (tasks <= 1) {
+    if (tasks <= (is_slice_ ? kTasksPerSlice : 1)) {
       CrossShortRows();
       return RunInParts(1);
     }
@@ -66,7 +68,9 @@ class Walk {
       return RunInParts(parts);
     const int64_t axis = *std::ranges::find_if(
         order_, [&](int64_t own) { return kept_[own] > 1; });
-    const int64_t slices = std::min(tasks, dims_[axis]);
+    const int64_t slices =
+        std::min({tasks, dims_[axis],
+                  RoundUp(CeilDiv(tasks, kTasksPerSlice), kEnoughSlices)});
     call_.pool.ParallelFor(slices, [&](int64_t slice) {
       Slice(axis, Share(slice, slices, dims_[axis])).Run();
     });
@@ -176,6 +180,7 @@ class Walk {
 
   Walk Slice(int64_t axis, Span span) const {
     Walk slice = *this;
+    slice.is_slice_ = true;
     slice.dims_[axis] = slice.kept_[axis] = span.size;
     for (Walked& tensor : slice.tensors_)
       tensor.offset += span.start * tensor.strides[axis];
@@ -229,6 +234,7 @@ class Walk {
   Dims kept_;          // With 1 on the reduced axes.
   int64_t terms_ = 1;  // Of each result of a reduction.
   Dims order_;
+  bool is_slice_ = false;
   std::optional<int64_t> spread_;  // A reduced axis that the totals have too.
   std::vector<std::shared_ptr<const Tensor>> copies_;
   int64_t followed_elements_ = -1;

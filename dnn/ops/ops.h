@@ -6,6 +6,7 @@
 #include "dnn/ops/conv.h"
 #include "dnn/ops/matmul.h"
 #include "dnn/ops/norm/group_batch_norm.h"
+#include "dnn/ops/norm/group_norm.h"
 #include "dnn/ops/norm/lrn.h"
 #include "dnn/ops/norm/norm.h"
 #include "dnn/ops/norm/peer_batch_norm.h"

@@ -251,6 +251,7 @@ NORMS = {
     "rms_norm": ("s", lambda x, s, b: F.rms_norm(x, (7, 9), s, 1e-5) + b),
     "adaptive_layer_norm": ("u", lambda x, s, b: F.layer_norm(x, (9,)) * s + b),
     "instance_norm": ("c", lambda x, s, b: F.instance_norm(x, weight=s, bias=b)),
+    "group_norm": ("c", lambda x, s, b: F.group_norm(x, 2, s, b)),
     "batch_norm": ("c", lambda x, s, b: F.batch_norm(x, None, None, s, b, True)),
 }
 
@@ -332,8 +333,9 @@ def test_norm_and_its_gradients(sednn, norm):
     name, function = NORMS[norm]
     scale = getattr(t, name)
     statistics = "r" if norm == "rms_norm" else "m, r"
+    groups = ", groups=2" if norm == "group_norm" else ""
     lines = [
-        f"y, {statistics} = {norm}(x, {name}, sin({name}))",
+        f"y, {statistics} = {norm}(x, {name}, sin({name}){groups})",
         f"dx, ds, db = {norm}_backward(g, x, {name}, {statistics})",
     ]
     dx, ds, db = gradients(function, t.g, t.x, scale, scale.sin())

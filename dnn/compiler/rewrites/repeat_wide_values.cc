@@ -49,40 +49,44 @@ int LoopsReading(const Graph& graph, ValueId id, bool centred,
 }
 
 bool IsWidening(const Graph& graph, const Node& node) {
-  if (!node.op.As<ConvertOp>()) return false;
-  const TensorType& from = graph.type(node.operands[0]);
-  const ValueId to = node.results[0];
-  return from.elements() >= kLeastElements && !IsPacked(from.dtype) &&
-         BitWidth(from.dtype) < BitWidth(graph.type(to).dtype) &&
-         std::ranges::count(
-             graph.outputs(), node.operands[0],
-             [&](const Port& output) {
-               return output.aliases == kNone
-                          ? kNone
-                          : graph.inputs()[output.aliases].value;
-             }) == 0;
+  return node.op.As<ConvertOp>() &&
+         !IsPacked(graph.type(node.operands[0]).dtype) &&
+         BitWidth(graph.type(node.operands[0]).dtype) <
+             BitWidth(graph.type(node.results[0]).dtype);
 }
 
-// A new widening or iota, with the ops that lead from it to `id`.
-Value Repeated(Rewriter& rewriter, ValueId id) {
+bool IsLargeAndNeverOverwritten(const Graph& graph, ValueId id) {
+  return graph.type(id).elements() >= kLeastElements &&
+         std::ranges::none_of(graph.outputs(), [&](const Port& output) {
+           return output.aliases != kNone &&
+                  graph.inputs()[output.aliases].value == id;
+         });
+}
+
+// A new copy of a shared value, from the first that is not shared.
+Value Repeated(Rewriter& rewriter, const std::vector<bool>& shared,
+               ValueId id) {
   const Node& node = *rewriter.source().producer(id);
   std::vector<Value> operands = rewriter.Operands(node);
-  if (!node.op.As<ConvertOp>() && !operands.empty())
-    operands[0] = Repeated(rewriter, node.operands[0]);
+  if (!node.op.As<ConvertOp>() && !operands.empty() && shared[node.operands[0]])
+    operands[0] = Repeated(rewriter, shared, node.operands[0]);
   return rewriter.builder().AddNode(node.op, operands)[0];
 }
 
-}  // namespace
-
-absl::StatusOr<Graph> RepeatWideValues(const Graph& graph) {
+absl::StatusOr<Graph> RepeatForEachLoop(const Graph& graph, bool any_centring) {
   const std::vector<bool> fixed = FixedValues(graph);
   std::vector<bool> shared(graph.values().size());
   for (const Node& node : graph.nodes()) {
     std::vector<ValueId> repeated;
-    const ValueId wide = node.results[0];
-    const bool is_cheap = node.op.As<IotaOp>() != nullptr ||
-                          (!fixed[wide] && IsWidening(graph, node));
-    if (!is_cheap || LoopsReading(graph, wide, false, repeated) < 2) continue;
+    const ValueId result = node.results[0];
+    const bool centres = any_centring && !node.operands.empty() &&
+                         Centres(graph, node, node.operands[0]);
+    const bool is_cheap =
+        node.op.As<IotaOp>() != nullptr ||
+        (!fixed[result] && (centres || IsWidening(graph, node)) &&
+         IsLargeAndNeverOverwritten(graph, node.operands[0]));
+    if (!is_cheap || LoopsReading(graph, result, centres, repeated) < 2)
+      continue;
     for (const ValueId id : repeated) shared[id] = true;
   }
   if (std::ranges::count(shared, true) == 0) return graph;
@@ -94,12 +98,22 @@ absl::StatusOr<Graph> RepeatWideValues(const Graph& graph) {
       if (!shared[node.operands[i]]) continue;
       operands[i] = i > 0 && node.operands[i] == node.operands[0]
                         ? operands[0]
-                        : Repeated(rewriter, node.operands[i]);
+                        : Repeated(rewriter, shared, node.operands[i]);
     }
     rewriter.Replace(node, rewriter.builder().AddNode(node.op, operands));
   }
   ASSIGN_OR_RETURN(const Graph rewritten, std::move(rewriter).Finish());
   return RemoveDeadNodes(rewritten);
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> RepeatWideValues(const Graph& graph) {
+  return RepeatForEachLoop(graph, /*any_centring=*/false);
+}
+
+absl::StatusOr<Graph> RepeatWideAndCentredValues(const Graph& graph) {
+  return RepeatForEachLoop(graph, /*any_centring=*/true);
 }
 
 }  // namespace sednn

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dnn/ops/checks.h"
+#include "dnn/ops/norm/group_norm.h"
 #include "dnn/ops/norm/parts.h"
 #include "dnn/ops/pointwise.h"
 #include "dnn/ops/shape.h"
@@ -210,6 +211,7 @@ std::vector<Op> NormOps() {
                           Norm::kInstance, Norm::kBatch}) {
     ops.insert(ops.end(), {NormOp{norm}, NormBackwardOp{norm}});
   }
+  ops.insert(ops.end(), {GroupNormOp{}, GroupNormBackwardOp{}});
   return ops;
 }
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
 #include "tests/conformance/cases/cases.h"
 
 namespace sednn {
@@ -119,6 +120,29 @@ void AddBatchNorms(Cases& c) {
           "reshape(q, dims=[4,1]))), reshape(t, dims=[4,1]))");
 }
 
+void AddGroupNorms(Cases& c) {
+  const auto training = [](std::string_view x, int channels, int groups) {
+    return absl::StrCat(Inputs("x dy", std::string(x)),
+                        Inputs("s b", absl::StrCat("$T[", channels, "]")),
+                        "y, m, r = group_norm(x, s, b, groups=", groups,
+                        "); dx, ds, db = group_norm_backward(dy, x, s, m, r); ",
+                        Outputs("y dx ds db"));
+  };
+  const Dims image = {3, 12, 5, 7};
+  c.Add("group_norm", {"f32", "bf16"}, "fusion:many",
+        training("$T" + ToString(image), 12, 3) + Outputs("m r"));
+  c.Add("group_norm_channels_last", {"f32"}, "fusion:many",
+        training("$T" + ToString(image) + ChannelsLast(image), 12, 4));
+  c.Add("group_norm_of_a_matrix", {"f32"}, "fusion:many",
+        training("$T[5,24]", 24, 2));
+  c.Add("group_norm_far_from_zero", {"f32"}, "fusion:many",
+        "input x: $T[2,4,32]; " + Inputs("s b", "$T[4]") +
+            "output y = group_norm(x, s, b, groups=2)",
+        {{"x", {9999, 10001}}});
+  c.AddGradient("group_norm", absl::StrReplaceAll(training("f64[2,6,3]", 6, 2),
+                                                  {{"$T", "f64"}}));
+}
+
 void AddSamples(Cases& c) {
   const auto add = [&](const std::string& norm, const std::string& parameters,
                        const std::string& statistics) {
@@ -149,6 +173,10 @@ void AddSamples(Cases& c) {
                   "axes=[0,2,3]), squares, s, b, count=4096)");
   c.AddSample("dbn_weight",
               channels + "input dy: $T$D; dbn_weight(dy, x, s, m, r)");
+  c.AddSample("group_norm", channels + "group_norm(x, s, b, groups=1)");
+  c.AddSample("group_norm_backward", "input dy: $T$D; input s: $T[$C]; " +
+                                         Inputs("m r", "f32[$N,1]") +
+                                         "group_norm_backward(dy, x, s, m, r)");
   c.AddSample("lrn", "lrn(x, alpha=0.1)");
   c.AddSample("lrn_backward",
               "input dy: $T$D; lrn_backward(dy, x, radius=1, alpha=0.1)");
@@ -195,6 +223,7 @@ void AddNorms(Cases& c) {
   AddNorm(c, {"instance_norm", {3, 16, 5, 7}, {16}, {3, 16}});
   AddNorm(c, {"batch_norm", {3, 16, 5, 7}, {16}, {16}});
   AddBatchNorms(c);
+  AddGroupNorms(c);
   AddSamples(c);
   c.Add("one_tensor_as_x_and_dy", {"f16"}, "cudnn",
         "input x: $T[9,64]; input s: f32[64]; input r: f32[9,1]; dx, ds = "

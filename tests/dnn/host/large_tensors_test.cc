@@ -142,16 +142,23 @@ TEST_F(LargeTensorTest, Softmax) {
   }
 }
 
-TEST_F(LargeTensorTest, BatchNorm) {
-  for (const std::string_view image : kImages) {
-    const std::string channels =
-        image.find(",300,") == image.npos ? "3" : "300";
-    Check(absl::StrCat("input x: ", image, "; input dy: ", image,
-                       "; input s: f32[", channels, "]; input b: f32[",
-                       channels,
-                       "]; y, m, r = batch_norm(x, s, b); "
-                       "dx, ds, db = batch_norm_backward(dy, x, s, m, r); "
-                       "output y; output dx; output ds; output db"));
+TEST_F(LargeTensorTest, ChannelNorms) {
+  for (const auto& [norm, options] :
+       {std::pair("batch_norm", ""), std::pair("instance_norm", ""),
+        std::pair("group_norm", ", groups=3"),
+        std::pair("group_norm", ", groups=1")}) {
+    for (const std::string_view image : kImages) {
+      const std::string channels =
+          image.find(",300,") == image.npos ? "3" : "300";
+      const std::string_view layout = image.substr(image.find(']') + 1);
+      Check(absl::StrCat("input x: ", image, "; input dy: ", image,
+                         "; input s: f32[", channels, "]; input b: f32[",
+                         channels, "]; y, m, r = ", norm, "(x, s, b", options,
+                         "); dx, ds, db = ", norm, "_backward(dy, x, s, m, r)",
+                         "; output y", layout, "; output dx", layout,
+                         "; output ds; output db"),
+            2);
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-"""Layer, batch and weight norm, and the ReLU that follows a batch norm."""
+"""Layer, group, batch and weight norm, and the ReLU that follows a batch norm."""
 
 import math
 from typing import Any
@@ -53,6 +53,29 @@ def layer_norm_backward(
 ) -> tuple[Value, ...]:
     scale, _bias = _parameters(t, x, dims, scale, None)
     return t.layer_norm_backward(dy, x, scale, mean, inv_std).results
+
+
+@translates(aten.native_group_norm.default)
+def group_norm(
+    t: Translator, x: Value, scale: Optional, bias: Optional, *options: Any
+) -> tuple[Value, ...]:
+    *_, groups, epsilon = options
+    parameters = _parameters(t, x, x.dims[1:2], scale, bias)
+    return t.group_norm(x, *parameters, groups=groups, epsilon=epsilon).results
+
+
+@translates(aten.native_group_norm_backward.default)
+def group_norm_backward(
+    t: Translator,
+    dy: Value,
+    x: Value,
+    mean: Value,
+    inv_std: Value,
+    scale: Optional,
+    *_: Any,
+) -> tuple[Value, ...]:
+    scale, _bias = _parameters(t, x, x.dims[1:2], scale, None)
+    return t.group_norm_backward(dy, x, scale, mean, inv_std).results
 
 
 @translates(aten._native_batch_norm_legit_functional.default)

@@ -36,6 +36,11 @@ RMS_NORM = {
 }
 
 
+def _has_group_norm_kernel(x: Tensor) -> bool:
+    """Elsewhere its parts are fused with the ops around it."""
+    return x.device.type == "cpu" and x.dtype == torch.float32 and x.numel() > 0
+
+
 def _group_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -47,6 +52,8 @@ def _group_norm(
     epsilon: float,
 ) -> Any:
     """PyTorch's decomposition uses `as_strided` on the CPU, which sednn lacks."""
+    if _has_group_norm_kernel(x):
+        return NotImplemented
     rows = x.to(custom_ops.wide_type(x))
     rows = rows.reshape(batch, groups, channels // groups, pixels)
     variance, mean = torch.var_mean(rows, (2, 3), correction=0, keepdim=True)
@@ -56,6 +63,12 @@ def _group_norm(
     y = y if weight is None else y * weight.reshape(per_channel)
     y = y if bias is None else y + bias.reshape(per_channel)
     return y.to(x.dtype), *(v.view(batch, groups).to(x.dtype) for v in (mean, inv_std))
+
+
+def _group_norm_backward(dy: Tensor, x: Tensor, *others: Any) -> Any:
+    if _has_group_norm_kernel(x):
+        return NotImplemented
+    return decomposition_table[aten.native_group_norm_backward.default](dy, x, *others)
 
 
 def _smooth_l1_loss_backward(
@@ -87,6 +100,7 @@ _OWN_COMPOSITES = {
     aten._log_softmax.default: _log_softmax,
     aten.pow.Scalar: _power_of_number,
     aten.native_group_norm.default: _group_norm,
+    aten.native_group_norm_backward.default: _group_norm_backward,
     aten.smooth_l1_loss_backward.default: _smooth_l1_loss_backward,
 }
 
@@ -94,7 +108,6 @@ _OWN_COMPOSITES = {
 _COMPOSITES = get_decompositions(
     [
         aten._log_softmax_backward_data.default,
-        aten.native_group_norm_backward.default,
         aten.mse_loss.default,
         aten.mse_loss_backward.default,
         aten.smooth_l1_loss.default,
