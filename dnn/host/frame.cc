@@ -1,6 +1,7 @@
 #include "dnn/host/frame.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace sednn::host {
@@ -52,7 +53,9 @@ Instruction Copying(const Row* from, const Row* to) {
   return copy;
 }
 
-// Each row of the block has one index.
+constexpr int64_t kLongRow = 8;
+
+// Each row of the block is long, and has one index.
 template <typename Word>
 void GatherRows(const Instruction& gather, Word* values) {
   const Row& indices = *gather.operands[1];
@@ -68,7 +71,12 @@ void GatherRows(const Instruction& gather, Word* values) {
     }
     const Word* const from =
         table + offset + row * step + chosen[row] * gather.table_pitch;
-    if (stride == 1) {
+    if (stride == 1 && count <= 4 * kLongRow) {  // Too short to call libc for.
+      for (int64_t next = 0; next < count; next += kLongRow) {
+        const int64_t i = std::min(next, count - kLongRow);
+        std::memcpy(values + i, from + i, kLongRow * sizeof(Word));
+      }
+    } else if (stride == 1) {
       std::copy_n(from, count, values);
     } else {
       for (int64_t i = 0; i < count; ++i) values[i] = from[i * stride];
@@ -96,7 +104,6 @@ void GatherElements(const Instruction& gather, Word* __restrict values) {
 
 template <typename Word>
 void Gather(const Instruction& gather, int64_t count) {
-  constexpr int64_t kLongRow = 8;
   alignas(64) Word copy[kMaxRow];
   Word* const in_place = gather.result->Contiguous<Word>();
   const RowBlock& indices = gather.operands[1]->block;

@@ -108,17 +108,21 @@ void RunCumsum(const CumsumOp& op, const Call& call) {
 }
 
 // For dense tensors of f32 in one layout.
-void CumsumAcross(const LineShape& shape, const Call& call) {
+void CumsumOfDense(const LineShape& shape, const Call& call) {
   const float* const x = FloatsOf(call.in[0]);
   float* const y = FloatsOf(call.out[0]);
-  const auto add = [=](const Lines<true>& lines) {
-    double sums[Lines<true>::kMost];
+  ForEachLines(shape, call.pool, [=]<bool Across>(const Lines<Across>& lines) {
+    double sums[Lines<Across>::kMost];
     std::fill_n(sums, lines.count(), 0);
-    lines.ForEach([&](int64_t at, int64_t l, int64_t) {
+    const auto add = [&](int64_t at, int64_t l, int64_t) {
       y[at] = static_cast<float>(sums[l] += x[at]);
-    });
-  };
-  ForEachLines<true>(shape, TasksFor(shape), call.pool, add);
+    };
+    if constexpr (Across) {
+      lines.ForEach(add);
+    } else {
+      for (int64_t i = 0; i < lines.length; ++i) add(lines.start + i, 0, i);
+    }
+  });
 }
 
 }  // namespace
@@ -130,10 +134,8 @@ void Run(const SortOp& op, const Call& call) {
 
 void Run(const CumsumOp& op, const Call& call) {
   const TensorView& x = call.in[0];
-  if (const LineShape shape = LineShape::Along(x, op.axis);
-      shape.inner > 1 && IsDenseF32(x.type, x.strides) &&
-      x.strides == call.out[0].strides)
-    return CumsumAcross(shape, call);
+  if (IsDenseF32(x.type, x.strides) && x.strides == call.out[0].strides)
+    return CumsumOfDense(LineShape::Along(x, op.axis), call);
   (IsFloat(call.in[0].type.dtype) ? RunCumsum<double, double>
                                   : RunCumsum<int64_t, uint64_t>)(op, call);
 }

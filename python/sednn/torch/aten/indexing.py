@@ -48,7 +48,7 @@ def _check(
         return
     at = t.cast(indices, "i64")
     if t.device.type == "cpu" and ignored is None and math.prod(at.dims) > 2:
-        ends = t.reduce_min, t.reduce_max  # One pass finds both.
+        ends = t.reduce_min, t.reduce_max  # These are cheaper than a test of each.
         axes = range(len(at.dims))
         at = t.concatenate(*(t.view(end(at, axes=axes), [1]) for end in ends), axis=0)
     is_bad = (at < least) | (at >= size)
