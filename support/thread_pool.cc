@@ -127,14 +127,15 @@ void ThreadPool::ParallelFor(int64_t count,
   // A worker that starts after the return finds no index and skips `task`.
   const auto work = [progress, task, skips = skips_tasks](int thread) {
     const auto* const outer = std::exchange(skips_tasks, skips);
-    std::optional<CancellationScope> scope;  // For a long task to ask.
-    if (skips != nullptr) scope.emplace([skips] { return skips->load(); });
+    // For a long task to ask. The caller keeps its own, which may set the flag.
+    std::optional<CancellationScope> scope;
+    if (skips != outer) scope.emplace([skips] { return skips->load(); });
     std::vector<Progress::Share>& shares = progress->shares;
     int64_t finished = 0;
     for (size_t n = 0; n < shares.size(); ++n) {
       auto& [next, end] = shares[(thread + n) % shares.size()];
       for (int64_t i = next++; i < end; i = next++, ++finished) {
-        if (skips != nullptr && *skips) {
+        if (skips != nullptr && (*skips || !CheckCancelled().ok())) {
           finished += end - std::min(next.exchange(end), end);
         } else {
           // Other loops than a stream's call libraries that have locks.

@@ -133,13 +133,17 @@ Call::Call(const ExecutableHandle& handle, nb::handle operands,
 
 void Call::Run(const ExecutableHandle& handle) const {
   Unwrap(WithoutGil([&] {
-    return Finish(handle.executable.Run(stream(), operands_, workspace_));
+    return stream_.Run(
+        [&] { return handle.executable.Run(stream(), operands_, workspace_); },
+        may_stop_);
   }));
 }
 
 void Call::Replay(const ExecutableHandle& handle) const {
   Unwrap(WithoutGil([&] {
-    return Finish(handle.replayer->Run(stream(), operands_, workspace_));
+    return stream_.Run(
+        [&] { return handle.replayer->Run(stream(), operands_, workspace_); },
+        may_stop_);
   }));
   // With the GIL, so that no other thread of Python's synchronizes the device.
   handle.replayer->RecordRepeats();

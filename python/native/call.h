@@ -36,7 +36,7 @@ class Call {
 
   // As `CallStream::Finish`.
   absl::Status Finish(const absl::Status& queued) const {
-    return stream_.Finish(queued, may_stop_);
+    return stream_.Finish(queued);
   }
 
   // These raise. The second goes through the executable's `Replayer`.

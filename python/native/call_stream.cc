@@ -100,13 +100,19 @@ void CallStream::JoinFramework(nb::handle array) {
   joined_.push_back(std::move(other));
 }
 
-absl::Status CallStream::Finish(const absl::Status& queued,
-                                bool may_stop) const {
-  if (native_) return queued;
+absl::Status CallStream::Finish(absl::Status queued) const {
+  if (!native_) queued.Update(stream_->BlockHostUntilDone());
+  return queued;
+}
+
+absl::Status CallStream::Run(absl::FunctionRef<absl::Status()> enqueue,
+                             bool may_stop) const {
+  if (native_) return enqueue();
   std::exception_ptr raised;
-  absl::Status status = queued;
-  status.Update(static_cast<host::HostStream*>(stream_)->BlockHostUntilDoneOr(
-      [&] { return may_stop && (raised = RunSignalHandlers()) != nullptr; }));
+  const absl::Status status =
+      static_cast<host::HostStream*>(stream_)->RunOnThisThread(enqueue, [&] {
+        return may_stop && (raised = RunSignalHandlers()) != nullptr;
+      });
   if (raised) std::rethrow_exception(raised);
   return status;
 }

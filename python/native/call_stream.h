@@ -10,7 +10,7 @@
 
 namespace sednn::python {
 
-// Its methods raise, and all but `Finish` need the GIL.
+// Its methods raise, and all but `Finish` and `Run` need the GIL.
 class CallStream {
  public:
   // Without `stream`, it takes the current one of the framework of `first`, an
@@ -32,9 +32,12 @@ class CallStream {
   // The `cudaStream_t`, on a GPU.
   std::optional<uintptr_t> native() const { return native_; }
 
-  // Without the GIL. On the host it waits, as nobody else can. If `may_stop`,
-  // Ctrl-C then cuts the work short, and is thrown as Python's exception.
-  absl::Status Finish(const absl::Status& queued, bool may_stop) const;
+  // Without the GIL. On the host they wait, as nobody else can.
+  absl::Status Finish(absl::Status queued) const;
+  // Calls `enqueue` first. If `may_stop`, Ctrl-C cuts the host's work short,
+  // and is thrown as Python's exception.
+  absl::Status Run(absl::FunctionRef<absl::Status()> enqueue,
+                   bool may_stop) const;
 
  private:
   void JoinFramework(nb::handle array);

@@ -119,9 +119,12 @@ void Submit(const Commands& self, std::optional<uintptr_t> stream) {
   CallStream on(*self.device, stream, self.samples.front());
   for (const nb::object& array : self.samples) on.Join(array);
   Unwrap(WithoutGil([&] {
-    absl::Status status = self.buffer->Submit(on.get());
-    status.Update(on.get().KeepAlive(self.arrays));
-    return on.Finish(status, self.may_stop);
+    const auto submit = [&] {
+      absl::Status status = self.buffer->Submit(on.get());
+      status.Update(on.get().KeepAlive(self.arrays));
+      return status;
+    };
+    return on.Run(submit, self.may_stop);
   }));
 }
 

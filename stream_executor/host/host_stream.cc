@@ -100,17 +100,6 @@ absl::Status HostStream::BlockHostUntilDone() {
   return queue().status();
 }
 
-absl::Status HostStream::BlockHostUntilDoneOr(
-    absl::FunctionRef<bool()> give_up) {
-  constexpr std::chrono::milliseconds kPeriod(100);
-  while (!queue().Wait(kPeriod)) {
-    if (!give_up()) continue;
-    queue().Abandon();
-    return BlockHostUntilDone();
-  }
-  return queue().status();
-}
-
 absl::Status HostStream::RecordEvent(Event* event) {
   ASSIGN_OR_RETURN(HostEvent* const host_event, AsHostEvent(event));
   const auto reached = std::make_shared<std::promise<void>>();

@@ -43,10 +43,15 @@ class HostStream final : public Stream {
   // For queued work. The stream keeps the first error.
   void Report(const absl::Status& result) { queue().Report(result); }
 
-  // Asks `give_up` several times a second while it waits. On a yes, the stream
-  // cuts its work short, which leaves the results undefined, and has failed.
-  // Either way, no work is running when it returns.
-  absl::Status BlockHostUntilDoneOr(absl::FunctionRef<bool()> give_up);
+  // Waits for the stream, and calls `enqueue`. The work that this queues runs
+  // at once, on the calling thread, which saves two switches between threads.
+  // It asks `give_up` many times a second. On a yes, the stream cuts its work
+  // short, which leaves the results undefined, and has failed. Either way, no
+  // work is running when it returns.
+  absl::Status RunOnThisThread(absl::FunctionRef<absl::Status()> enqueue,
+                               absl::FunctionRef<bool()> give_up) {
+    return queue().RunOnThisThread(enqueue, give_up);
+  }
 
   bool ok() const override { return queue().status().ok(); }
   void* native_handle() const override { return nullptr; }

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <future>
+#include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+#include "support/cancellation.h"
 #include "support/fork.h"
 #include "support/thread_pool.h"
 
 namespace sednn::host {
 namespace {
+
+// The queue whose work this thread runs as it pushes it.
+thread_local WorkQueue* served_here = nullptr;
 
 // Whether `queue` is free of errors when it gets to the end of what it holds.
 std::future<bool> Outcome(WorkQueue& queue) {
@@ -54,6 +60,11 @@ WorkQueue::~WorkQueue() {
   worker_.join();
 }
 
+void WorkQueue::Push(std::function<void()> work) {
+  if (served_here != this) return Append({std::move(work), true});
+  if (!abandoned_ && CheckCancelled().ok()) work();
+}
+
 // Switches between threads are most of a short call's cost. So a thread is
 // woken only when it has something to do, and with the lock free.
 void WorkQueue::Append(Task task) {
@@ -73,16 +84,36 @@ void WorkQueue::Hold(const std::shared_ptr<const void>& owner) {
   tasks_.push_back({[held = owner]() mutable { held.reset(); }, false});
 }
 
-bool WorkQueue::Wait(std::optional<std::chrono::milliseconds> most) {
+void WorkQueue::Wait() {
   const AllowForks allow;
   std::unique_lock lock(mutex_);
-  const auto is_reached = [this, end = appended_] {
+  reached_.wait(lock, [this, end = appended_] {
     if (done_ < end) awaited_ = std::min(awaited_, end);
     return done_ >= end;
+  });
+}
+
+absl::Status WorkQueue::RunOnThisThread(
+    absl::FunctionRef<absl::Status()> enqueue,
+    absl::FunctionRef<bool()> give_up) {
+  Wait();
+  const auto serve = [](WorkQueue* queue) {
+    ThreadPool::SkipTasksOnce(queue ? &queue->abandoned_ : nullptr);
+    return std::exchange(served_here, queue);
   };
-  if (most) return reached_.wait_for(lock, *most, is_reached);
-  reached_.wait(lock, is_reached);
-  return true;
+  const absl::Cleanup restore = [&, outer = serve(this)] { serve(outer); };
+  const CancellationScope scope([&] {
+    serve(nullptr);  // What the callback does is no part of the work.
+    if (give_up()) {
+      Report(absl::CancelledError("the stream's work was abandoned"));
+      abandoned_ = true;
+    }
+    serve(this);
+    return abandoned_.load();
+  });
+  const absl::Status queued = enqueue();
+  Wait();
+  return queued.ok() ? status() : queued;
 }
 
 void WorkQueue::Serve() {
@@ -117,11 +148,6 @@ void WorkQueue::Report(const absl::Status& result) {
 absl::Status WorkQueue::status() const {
   const std::scoped_lock lock(mutex_);
   return status_;
-}
-
-void WorkQueue::Abandon() {
-  Report(absl::CancelledError("the stream's work was abandoned"));
-  abandoned_ = true;
 }
 
 }  // namespace sednn::host

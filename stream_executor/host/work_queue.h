@@ -1,17 +1,16 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace sednn::host {
@@ -35,22 +34,22 @@ class WorkQueue {
   // Finishes the queued work first.
   ~WorkQueue();
 
-  void Push(std::function<void()> work) { Append({std::move(work), true}); }
+  void Push(std::function<void()> work);
   // For a task that only tells a waiter how far the queue has come.
   void Mark(std::function<void()> mark) { Append({std::move(mark), false}); }
   // Holds `owner` until the work so far is done.
   void Hold(const std::shared_ptr<const void>& owner);
 
-  // Waits for the tasks so far. False if `most` has passed first.
-  bool Wait(std::optional<std::chrono::milliseconds> most = std::nullopt);
+  // Waits for the tasks so far.
+  void Wait();
+
+  // As `HostStream::RunOnThisThread`.
+  absl::Status RunOnThisThread(absl::FunctionRef<absl::Status()> enqueue,
+                               absl::FunctionRef<bool()> give_up);
 
   // Keeps the first error.
   void Report(const absl::Status& result);
   absl::Status status() const;
-
-  // Drops all work from now on, cuts short what is running, and fails the
-  // queue. Marks still run.
-  void Abandon();
 
   // Whether all work so far is done, with no error. It takes no lock.
   bool IsSettled() const { return unfinished_ == 0 && !failed_; }
@@ -67,7 +66,7 @@ class WorkQueue {
   QueueSet& siblings_;
   std::atomic<int64_t> unfinished_ = 0;
   std::atomic<bool> failed_;
-  std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> abandoned_ = false;  // All later work is dropped.
   mutable std::mutex mutex_;
   absl::Status status_;
   std::deque<Task> tasks_;

@@ -64,22 +64,42 @@ TEST(HostStreamTest, WorkThatAForkLeftBehindIsAnErrorInTheChild) {
   EXPECT_OK(stream->BlockHostUntilDone());
 }
 
+TEST(HostStreamTest, WorkOnTheCallingThreadKeepsItsPlaceInTheStream) {
+  const StreamSet unlisted;
+  HostStream stream(&Host(), unlisted);
+  std::vector<bool> were_here;
+  const auto note = [&, caller = std::this_thread::get_id()] {
+    return stream.DoHostCallback([&were_here, caller] {
+      were_here.push_back(std::this_thread::get_id() == caller);
+    });
+  };
+  ASSERT_OK(stream.DoHostCallback(
+      [] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }));
+  ASSERT_OK(note());
+  ASSERT_OK(stream.RunOnThisThread(note, [] { return false; }));
+  ASSERT_OK(note());
+  ASSERT_OK(stream.BlockHostUntilDone());
+  EXPECT_EQ(were_here, (std::vector{false, true, false}));
+}
+
 TEST(HostStreamTest, GivingUpCutsLoopsShortAndDropsTheRest) {
   const StreamSet unlisted;
   HostStream stream(&Host(), unlisted);
   const ThreadPool pool(2);
   std::atomic<int> tasks = 0;
   bool reached_the_rest = false;
-  ASSERT_OK(stream.DoHostCallback([&] {
-    pool.ParallelFor(200, [&](int64_t) {
+  const auto enqueue = [&] {
+    EXPECT_OK(stream.DoHostCallback([&] {
       pool.ParallelFor(200, [&](int64_t) {
-        ++tasks;
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        pool.ParallelFor(200, [&](int64_t) {
+          ++tasks;
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        });
       });
-    });
-  }));
-  ASSERT_OK(stream.DoHostCallback([&] { reached_the_rest = true; }));
-  EXPECT_ERROR(stream.BlockHostUntilDoneOr([] { return true; }), kCancelled,
+    }));
+    return stream.DoHostCallback([&] { reached_the_rest = true; });
+  };
+  EXPECT_ERROR(stream.RunOnThisThread(enqueue, [] { return true; }), kCancelled,
                "abandoned");
   EXPECT_LT(tasks, 200 * 100);
   EXPECT_FALSE(reached_the_rest);
