@@ -38,7 +38,7 @@ CALLERS = {
     *("__getitem__", "__rpow__", "__rsub__", "linalg.vector_norm", "matmul", "to"),
     *("adaptive_avg_pool2d", "adaptive_avg_pool3d", "max_pool2d", "max_pool3d"),
     *("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"),
-    *("batch_norm", "layer_norm", "nll_loss", "pad", "softmax"),
+    *("batch_norm", "group_norm", "layer_norm", "nll_loss", "pad", "softmax"),
     *("logsigmoid", "prelu"),
 }
 # Of an element, plus this much of the largest.

@@ -38,7 +38,7 @@ RMS_NORM = {
 
 def _has_group_norm_kernel(x: Tensor) -> bool:
     """Elsewhere its parts are fused with the ops around it."""
-    return x.device.type == "cpu" and x.dtype == torch.float32 and x.numel() > 0
+    return bool(x.is_cpu and x.dtype == torch.float32 and x.numel() > 0)
 
 
 def _group_norm(
