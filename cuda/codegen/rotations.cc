@@ -99,7 +99,7 @@ Emitter::Interceptor ReadsRotations(const FollowerIndices& followers,
       return std::nullopt;
     e.Evaluate(x, own);  // This declines an x that needs other lines itself.
     in_slice = true;
-    const Lanes value = e.Evaluate(x, other);
+    Lanes value = e.Evaluate(x, other);
     in_slice = false;
     return value;
   };

@@ -32,7 +32,8 @@ class RepeatedFilter {
             [own = &weights_[phase], pitch = pitch_](int64_t tap) {
               return own + tap * pitch;
             });
-      if ((phase += Width) >= period_) phase -= period_;
+      phase += Width;
+      if (phase >= period_) phase -= period_;
     });
   }
 

@@ -190,7 +190,8 @@ void Run(const ScatterOp& op, const Call& call) {
   Dims shared = y.type.dims;
   std::fill(shared.begin() + op.axis, shared.end(), 0);
   ForEachSlab(y, shared, call.pool, [&](auto cut) {
-    const TensorView table = cut(y), list = cut(call.in[2]);
+    const TensorView& table = cut(y);
+    const TensorView& list = cut(call.in[2]);
     CopyUnlessInPlace(cut(call.in[0]), table, call.pool);
     const Lookup lookup(op.axis, table, list);
     if (!op.adds) return lookup.Assign(indices, call.pool);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/log/check.h"
 #include "dnn/graph/strides.h"
 #include "dnn/graph/tensor.h"
 #include "dnn/host/blocks.h"
@@ -79,9 +80,12 @@ class Walk {
  private:
   // By axis of the loop, for a tensor that broadcasts to `dims`.
   Dims StridesOf(const TensorView& tensor, const Dims& dims) const {
-    const Dims own = BroadcastStrides(tensor.type.dims, tensor.strides,
-                                      static_cast<int>(dims.size()));
-    return dims == dims_ ? own : ReshapeStrides(dims, own, dims_).value();
+    Dims own = BroadcastStrides(tensor.type.dims, tensor.strides,
+                                static_cast<int>(dims.size()));
+    if (dims == dims_) return own;
+    const std::optional<Dims> split = ReshapeStrides(dims, own, dims_);
+    CHECK(split.has_value()) << "the loop's axes only split those of a value";
+    return *split;
   }
 
   // The loop follows the memory of the largest tensor, or of the first.
